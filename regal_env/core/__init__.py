@@ -1,0 +1,1 @@
+"""What both families share: problems, the evaluator, agents and their registry."""

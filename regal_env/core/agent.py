@@ -1,0 +1,64 @@
+"""Agents: callables that spend a budget on a problem."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar, overload
+
+import numpy as np
+
+from regal_env.core.evaluator import Evaluator
+from regal_env.core.registry import Registry
+
+Search = Callable[..., object]
+"""`search(evaluator, rng, **options)`. What it returns is ignored."""
+F = TypeVar("F", bound=Search)
+
+_AGENTS = Registry("agent", "regal_env.agents")
+
+
+@dataclass(frozen=True)
+class Agent:
+    """A search function with what it says of itself. A bare function supports every problem."""
+
+    search: Search
+    families: Collection[str] | None = None
+    """The `Problem.family` values that it supports; None for all."""
+    train: Callable[..., Mapping[str, Any]] | None = None
+    """`train(env_id, out, *, steps, seed, env_options, progress, **options)`, if it learns.
+
+    It saves a policy in the folder `out`, and returns a record of the training."""
+
+    def __call__(self, evaluator: Evaluator[Any], rng: np.random.Generator, **options: Any) -> None:
+        self.search(evaluator, rng, **options)
+
+    def supports(self, family: str) -> bool:
+        return self.families is None or family in self.families
+
+
+def find_agent(agent: str | Search) -> Agent:
+    """The agent that a name, a `"module:callable"` or a callable stands for."""
+    found = _AGENTS.find(agent) if isinstance(agent, str) else agent
+    return found if isinstance(found, Agent) else Agent(found)
+
+
+def agent_names() -> list[str]:
+    """The names of the installed and the registered agents."""
+    return _AGENTS.names()
+
+
+@overload
+def register_agent(name: str, *, families: Collection[str] | None = None) -> Callable[[F], F]: ...
+@overload
+def register_agent(name: str, agent: F, *, families: Collection[str] | None = None) -> F: ...
+def register_agent(
+    name: str, agent: F | None = None, *, families: Collection[str] | None = None
+) -> F | Callable[[F], F]:
+    """Make an agent known by name in this process. Without `agent`, this is a decorator."""
+
+    def register(search: F) -> F:
+        described = find_agent(search)
+        supported = described.families if families is None else families
+        _AGENTS.register(name, Agent(described.search, supported, described.train))
+        return search
+
+    return register if agent is None else register(agent)

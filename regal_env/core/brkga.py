@@ -1,0 +1,69 @@
+"""The biased random-key genetic algorithm, against which every gain is quoted."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from regal_env.core.errors import InputError, whole_number
+from regal_env.core.evaluator import Evaluator
+from regal_env.core.problem import Floats
+
+
+@dataclass(frozen=True)
+class Generation:
+    """What each generation is made of. The defaults are the reference search."""
+
+    population: int = 100
+    elite_share: float = 0.2
+    mutant_share: float = 0.15
+    elite_bias: float = 0.7
+    """The probability that a child takes a key from its elite parent."""
+
+    def __post_init__(self) -> None:
+        whole_number("population", self.population, minimum=2)
+        for name in ("elite_share", "mutant_share", "elite_bias"):
+            if not 0 <= getattr(self, name) <= 1:
+                raise InputError(f"{name} must lie in [0, 1], not {getattr(self, name)}")
+        if self.children < 1:
+            raise InputError(
+                f"{self.elites} elites and {self.mutants} mutants leave no room for children "
+                f"in a population of {self.population}"
+            )
+
+    @property
+    def elites(self) -> int:
+        return max(1, round(self.population * self.elite_share))
+
+    @property
+    def mutants(self) -> int:
+        return round(self.population * self.mutant_share)
+
+    @property
+    def children(self) -> int:
+        return self.population - self.elites - self.mutants
+
+
+def evolve(
+    evaluator: Evaluator[Any],
+    rng: np.random.Generator,
+    generation: Generation,
+    sample: Callable[[np.random.Generator, int], Floats],
+) -> None:
+    """Spend the evaluator's budget, whose `SearchOver` ends a generation that doesn't fit.
+
+    `sample(rng, count)` draws the keys of the first generation and of the mutants.
+    """
+    keys = sample(rng, generation.population)
+    scores = evaluator.evaluate_keys(keys)
+    while evaluator.remaining:
+        ranking = np.argsort(scores, kind="stable")
+        elites, others = ranking[: generation.elites], ranking[generation.elites :]
+        elite_parents = keys[rng.choice(elites, generation.children)]
+        other_parents = keys[rng.choice(others, generation.children)]
+        from_elite = rng.random(elite_parents.shape, dtype=np.float32) < generation.elite_bias
+        children = np.where(from_elite, elite_parents, other_parents)
+        newcomers = np.concatenate((children, sample(rng, generation.mutants)))
+        scores = np.concatenate((scores[elites], evaluator.evaluate_keys(newcomers)))
+        keys = np.concatenate((keys[elites], newcomers))

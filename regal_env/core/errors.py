@@ -1,0 +1,42 @@
+"""The errors that a user can mend, and the checks that raise the commonest."""
+
+import difflib
+from collections.abc import Iterable
+from numbers import Integral
+
+
+class RegalError(Exception):
+    """A failure whose message is meant for the user. The command prints it and exits 2."""
+
+
+class InputError(RegalError, ValueError):
+    """A file, name or value is wrong."""
+
+
+class DeviceError(RegalError, RuntimeError):
+    """No OpenCL device can do the work."""
+
+
+class MissingExtraError(RegalError, ImportError):
+    """An optional dependency isn't installed."""
+
+
+def did_you_mean(name: object, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that suggests the nearest known name; empty if none is."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+
+
+def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
+    """The error for a name that isn't one of `known`."""
+    names = list(known)
+    choices = f"Choose from: {', '.join(names)}." if names else "There are none."
+    return InputError(f"unknown {kind} {name!r}.{did_you_mean(name, names)} {choices}")
+
+
+def whole_number(name: str, value: object, *, minimum: int = 1) -> int:
+    """`value` as an int, if it is a whole number of at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
+    return int(value)

@@ -1,0 +1,180 @@
+"""The evaluator, which stands between an agent and a problem and keeps the budget."""
+
+import time
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from regal_env.core.errors import whole_number
+from regal_env.core.problem import Floats, Outcome, Problem, S
+
+MAX_IDLE_PROPOSALS = 1000
+"""How many proposals in a row may spend nothing before the agent is stopped."""
+
+
+class SearchOver(Exception):
+    """Raised to an agent that asks for more than it may have. `solve` ends the run quietly."""
+
+
+@dataclass(frozen=True)
+class Improvement:
+    """A point of the best-so-far trace."""
+
+    evaluation: int
+    """Counted from 1."""
+    score: float
+    cost: float
+    feasible: bool
+    seconds: float = field(compare=False)
+
+
+class Evaluator(Generic[S]):
+    """Evaluates solutions for an agent, counts them, and records the best so far.
+
+    Where a problem lists its solutions, as kernels do, a repeat is answered from memory and not
+    charged. Elsewhere every evaluation is charged.
+
+    Attributes:
+        trace: each evaluation that was better than all before it.
+        notes: what the agent wants stated beside its result, such as training done beforehand.
+    """
+
+    def __init__(
+        self, problem: Problem[S], budget: int, *, progress: Callable[[int], None] | None = None
+    ) -> None:
+        self.problem = problem
+        self.budget = whole_number("budget", budget)
+        self.trace: list[Improvement] = []
+        self.notes: dict[str, Any] = {}
+        self._progress = progress
+        self._spent = 0
+        self._finished = 0
+        self._idle = 0
+        self._memory: dict[Hashable, Outcome[S]] = {}
+        # A batch has no solutions, so its best row is decoded only when someone asks for it.
+        self._best: Outcome[S] | Floats | None = None
+        self._began = time.perf_counter()
+
+    @property
+    def spent(self) -> int:
+        """The evaluations charged so far."""
+        return self._spent
+
+    @property
+    def stalled(self) -> bool:
+        """Whether the agent was stopped for proposing without spending."""
+        return self._idle >= MAX_IDLE_PROPOSALS
+
+    @property
+    def remaining(self) -> int:
+        """The evaluations left: none once every solution is tried, or the agent has stalled."""
+        if self.stalled:
+            return 0
+        return min(self.budget, self.problem.num_solutions or self.budget) - self._spent
+
+    @property
+    def best(self) -> Outcome[S] | None:
+        """The outcome of lowest score so far."""
+        if isinstance(self._best, np.ndarray):
+            self._best = self.problem.evaluate(self.problem.decode(self._best))
+        return self._best
+
+    def ranked(self) -> list[Outcome[S]]:
+        """The outcomes that are kept, best first: all of a listed problem's, else the best."""
+        if self._memory:
+            return sorted(self._memory.values(), key=lambda outcome: outcome.score)
+        return [self.best] if self.best else []
+
+    def evaluate(self, solution: S) -> float:
+        """The score of a plan or a configuration."""
+        return self.outcome(solution).score
+
+    def evaluate_parameters(self, values: Mapping[str, Any]) -> float:
+        """The score of a value for each of `problem.parameters`."""
+        return self.evaluate(self.problem.from_parameters(values))
+
+    def evaluate_keys(self, keys: ArrayLike) -> Floats:
+        """The score of each row of keys.
+
+        Of a batch that would pass the budget, the rows that fit count, and then the run is over.
+        """
+        rows = self.problem.check_keys(keys)
+        if not len(rows):
+            self._count_idle()
+            return np.empty(0)
+        if self.problem.num_solutions is not None:
+            return np.array([self.evaluate(self.problem.decode(row)) for row in rows])
+        self._require_budget()
+        batch = self.problem.evaluate_keys(rows[: self.remaining])
+        count = len(batch.scores)
+        self._charge(count)
+        before = self.trace[-1].score if self.trace else np.nan
+        records = np.fmin.accumulate(np.concatenate(([before], batch.scores)))
+        for row in np.flatnonzero(records[1:] != records[:-1]):
+            self._best = rows[row].copy()
+            self._improve(int(row) + 1, batch.scores[row], batch.costs[row], batch.feasible[row])
+        self._finish(count)
+        if count < len(rows):
+            self._require_budget()
+        return batch.scores
+
+    def outcome(self, solution: S) -> Outcome[S]:
+        """Like `evaluate`, with everything that the evaluation found."""
+        listed = self.problem.num_solutions is not None
+        identity = self.problem.identity(solution) if listed else None
+        if identity in self._memory:
+            self._count_idle()
+            return self._memory[identity]
+        self._require_budget()
+        outcome = self.problem.evaluate(solution)
+        if listed:
+            self._memory[identity] = outcome
+        self._charge(1)
+        self._record(outcome)
+        return outcome
+
+    def begin_episode(self) -> None:
+        """Charge now for a solution that is built step by step, whether or not it is finished."""
+        self._require_budget()
+        self._charge(1)
+
+    def end_episode(self, solution: S) -> Outcome[S]:
+        """Evaluate the solution that `begin_episode` paid for."""
+        if self._finished == self._spent:
+            raise RuntimeError("end_episode needs a begin_episode of its own")
+        outcome = self.problem.evaluate(solution)
+        self._record(outcome)
+        return outcome
+
+    def _require_budget(self) -> None:
+        if not self.remaining:
+            raise SearchOver(f"the run is over, after {self._spent} evaluations")
+
+    def _count_idle(self) -> None:
+        self._idle += 1
+        if self.stalled:
+            raise SearchOver(f"{MAX_IDLE_PROPOSALS} proposals in a row held nothing new")
+
+    def _charge(self, count: int) -> None:
+        self._spent += count
+        self._idle = 0
+
+    def _record(self, outcome: Outcome[S]) -> None:
+        if not self.trace or outcome.score < self.trace[-1].score:
+            self._best = outcome
+            self._improve(1, outcome.score, outcome.cost, outcome.feasible)
+        self._finish(1)
+
+    def _improve(self, offset: int, score: float, cost: float, feasible: bool) -> None:
+        seconds = time.perf_counter() - self._began
+        self.trace.append(
+            Improvement(self._finished + offset, float(score), float(cost), bool(feasible), seconds)
+        )
+
+    def _finish(self, count: int) -> None:
+        self._finished += count
+        if self._progress:
+            self._progress(self._finished)

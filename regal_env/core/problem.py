@@ -1,0 +1,135 @@
+"""A problem: a search space and a cost, with the views that optimizers need."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from regal_env.core.errors import InputError
+
+S = TypeVar("S")
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One named dimension of a search space: a choice of `values`, or else a real in [0, 1]."""
+
+    name: str
+    values: tuple[Any, ...] | None = None
+    ordered: bool = True
+    """Whether neighbouring values are alike, as tile sizes are and device numbers aren't."""
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[S]):
+    """What one evaluation found."""
+
+    solution: S
+    score: float
+    """What agents minimise. Every feasible solution scores below every infeasible one."""
+    cost: float
+    """The objective, in the problem's unit."""
+    feasible: bool
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Batch(NamedTuple):
+    """The outcomes of rows of keys, without their solutions. Each array is [row]."""
+
+    scores: Floats
+    costs: Floats
+    feasible: Bools
+
+
+class Problem(ABC, Generic[S]):
+    """A search space over solutions of type `S`, and their cost, lower being better.
+
+    Nothing here counts evaluations: agents go through an `Evaluator`. A problem is a context
+    manager, which releases what it holds on exit.
+    """
+
+    family: ClassVar[str]
+    """`"graph"` or `"kernel"`. Agents name the families that they support."""
+
+    @property
+    @abstractmethod
+    def num_keys(self) -> int:
+        """The length of a row of random keys."""
+
+    @property
+    @abstractmethod
+    def parameters(self) -> Sequence[Parameter]:
+        """The search space as named parameters."""
+
+    @abstractmethod
+    def decode(self, keys: ArrayLike) -> S:
+        """The valid solution that one row of keys stands for."""
+
+    @abstractmethod
+    def from_parameters(self, values: Mapping[str, Any]) -> S:
+        """The valid solution that a value for each parameter stands for."""
+
+    @abstractmethod
+    def is_valid(self, solution: S) -> bool:
+        """Whether a solution can be evaluated as it is."""
+
+    @abstractmethod
+    def evaluate(self, solution: S) -> Outcome[S]:
+        """Cost one solution."""
+
+    def evaluate_keys(self, keys: ArrayLike) -> Batch:
+        """Cost each row of keys."""
+        outcomes = [self.evaluate(self.decode(row)) for row in self.check_keys(keys)]
+        return Batch(
+            np.array([outcome.score for outcome in outcomes], dtype=np.float64),
+            np.array([outcome.cost for outcome in outcomes], dtype=np.float64),
+            np.array([outcome.feasible for outcome in outcomes], dtype=np.bool_),
+        )
+
+    def sample_keys(self, rng: np.random.Generator, count: int) -> Floats:
+        """Rows of keys for solutions drawn without preference."""
+        return rng.random((count, self.num_keys))
+
+    @property
+    def num_solutions(self) -> int | None:
+        """How many valid solutions there are, if they are listed.
+
+        Listed solutions have an `identity`, by which a run answers repeats from memory.
+        """
+        return None
+
+    def identity(self, solution: S) -> Hashable:
+        """A value that is equal for solutions that are evaluated as the same one."""
+        return solution
+
+    def confirm(self, ranked: Sequence[Outcome[S]]) -> Outcome[S]:
+        """The outcome to report, of a run's outcomes, best first. Noisy problems measure again."""
+        return ranked[0]
+
+    def explain_infeasible(self, best: Outcome[S]) -> str:
+        """What to tell a user whose run found nothing feasible."""
+        return "no feasible solution was found"
+
+    def check_keys(self, keys: ArrayLike) -> Floats:
+        """`keys` as a contiguous [row, key] array, if that is what they are."""
+        rows = np.ascontiguousarray(keys, dtype=np.float64)
+        if rows.ndim != 2 or rows.shape[1] != self.num_keys:
+            raise InputError(f"keys must have the shape (rows, {self.num_keys}), not {rows.shape}")
+        if rows.size and not (rows.min() >= 0 and rows.max() <= 1):
+            raise InputError(f"keys must lie in [0, 1]; these span {rows.min()} to {rows.max()}")
+        return rows
+
+    def close(self) -> None:
+        """Release processes and devices. They are taken again if the problem is used again."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,79 @@
+"""Finding plug-ins by name, and checking the options that users give them."""
+
+import inspect
+import pkgutil
+from collections.abc import Callable, Mapping
+from importlib.metadata import entry_points
+from numbers import Integral, Real
+from typing import Any
+
+from regal_env.core.errors import InputError, unknown_name
+
+_OPTION_TYPES: dict[object, tuple[type, str]] = {
+    int: (Integral, "a whole number"),
+    int | None: (Integral, "a whole number"),
+    float: (Real, "a number"),
+    bool: (bool, "true or false"),
+    str: (str, "text"),
+}
+
+
+class Registry:
+    """The callables of one kind: those registered in this process, then the entry points."""
+
+    def __init__(self, kind: str, group: str) -> None:
+        self._kind = kind
+        self._group = group
+        self._registered: dict[str, Callable[..., Any]] = {}
+
+    def names(self) -> list[str]:
+        return sorted({*self._registered, *entry_points(group=self._group).names})
+
+    def register(self, name: str, plugin: Callable[..., Any]) -> None:
+        """Add a plug-in. An installed one can't be shadowed: figures are quoted by its name."""
+        if name in entry_points(group=self._group).names:
+            raise InputError(f"the {self._kind} {name!r} is already installed; choose another name")
+        self._registered[name] = plugin
+
+    def find(self, name: str) -> Callable[..., Any]:
+        """The plug-in of a name, or of `"module:callable"`."""
+        if name in self._registered:
+            return self._registered[name]
+        installed = entry_points(group=self._group)
+        if name not in installed.names and ":" not in name:
+            raise unknown_name(self._kind, name, self.names())
+        target = installed[name].value if name in installed.names else name
+        try:
+            plugin: Callable[..., Any] = pkgutil.resolve_name(target)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise InputError(f"can't load the {self._kind} {name!r}: {error}") from error
+        if not callable(plugin):
+            raise InputError(f"the {self._kind} {name!r} isn't callable")
+        return plugin
+
+
+def keyword_options(function: Callable[..., Any], skip: int = 0) -> dict[str, inspect.Parameter]:
+    """The options that a callable names, after its first `skip` arguments."""
+    parameters = list(inspect.signature(function).parameters.values())[skip:]
+    return {p.name: p for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)}
+
+
+def check_options(
+    owner: str, function: Callable[..., Any], options: Mapping[str, Any], skip: int = 0
+) -> None:
+    """Refuse an option that `function` doesn't take, lacks, or annotates as another plain type."""
+    known = keyword_options(function, skip)
+    takes_any = any(
+        p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values()
+    )
+    for name, value in options.items():
+        if name not in known:
+            if takes_any:
+                continue
+            raise unknown_name(f"{owner} option", name, known)
+        expected, description = _OPTION_TYPES.get(known[name].annotation, (object, ""))
+        if not isinstance(value, expected) and value is not known[name].default:
+            raise InputError(f"{owner}'s option {name} must be {description}, not {value!r}")
+    for name, parameter in known.items():
+        if parameter.default is parameter.empty and name not in options:
+            raise InputError(f"{owner} needs the option {name}")

@@ -1,0 +1,94 @@
+"""Running one agent on one problem."""
+
+import contextlib
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic
+
+import numpy as np
+
+from regal_env.core.agent import Search, find_agent
+from regal_env.core.errors import InputError, whole_number
+from regal_env.core.evaluator import MAX_IDLE_PROPOSALS, Evaluator, Improvement, SearchOver
+from regal_env.core.problem import Problem, S
+from regal_env.core.registry import check_options
+
+
+class InfeasibleWarning(UserWarning):
+    """A run ended without a feasible solution."""
+
+
+@dataclass(frozen=True)
+class Result(Generic[S]):
+    """The best solution of a run, and how it was reached."""
+
+    cost: float
+    """The objective in the problem's unit: runtime, bytes or milliseconds."""
+    score: float
+    feasible: bool
+    solution: S = field(repr=False)
+    details: Mapping[str, Any]
+    """A plan's runtime, peak memory, limit and bound, or a configuration's timings."""
+    evaluations: int
+    seconds: float = field(compare=False)
+    trace: tuple[Improvement, ...] = field(repr=False)
+    agent: str
+    seed: int
+    notes: Mapping[str, Any]
+    """What the agent stated, such as training done beforehand."""
+
+
+def solve(
+    problem: Problem[S],
+    agent: str | Search = "brkga",
+    *,
+    budget: int,
+    seed: int = 0,
+    progress: Callable[[int], None] | None = None,
+    **options: Any,
+) -> Result[S]:
+    """Let an agent spend `budget` evaluations on a problem.
+
+    Args:
+        agent: a name, `"module:callable"`, or a callable `(evaluator, rng, **options)`.
+        progress: called with the number of evaluations done so far.
+        options: the agent's own keywords.
+    """
+    found = find_agent(agent)
+    name = agent if isinstance(agent, str) else getattr(found.search, "__name__", repr(agent))
+    if not found.supports(problem.family):
+        raise InputError(f"the agent {name!r} doesn't support {problem.family} problems")
+    check_options(name, found.search, options, skip=2)
+    rng = np.random.default_rng(whole_number("seed", seed, minimum=0))
+
+    began = time.perf_counter()
+    evaluator = Evaluator(problem, budget, progress=progress)
+    with contextlib.suppress(SearchOver):
+        found(evaluator, rng, **options)
+    ranked = evaluator.ranked()
+    if not ranked:
+        raise InputError(f"the agent {name!r} returned without evaluating anything")
+    if evaluator.stalled:
+        warnings.warn(
+            f"{name} was stopped after {evaluator.spent} of {budget} evaluations: "
+            f"{MAX_IDLE_PROPOSALS} proposals in a row held nothing new",
+            stacklevel=2,
+        )
+    best = problem.confirm(ranked)
+    if not best.feasible:
+        warnings.warn(problem.explain_infeasible(best), InfeasibleWarning, stacklevel=2)
+    return Result(
+        cost=best.cost,
+        score=best.score,
+        feasible=best.feasible,
+        solution=best.solution,
+        details=best.details,
+        evaluations=evaluator.spent,
+        seconds=time.perf_counter() - began,
+        trace=tuple(evaluator.trace),
+        agent=name,
+        seed=seed,
+        notes=evaluator.notes,
+    )
