@@ -1,0 +1,1 @@
+"""Placing and scheduling computation graphs."""

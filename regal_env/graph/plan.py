@@ -1,0 +1,51 @@
+"""A plan: where each op runs and when each tensor is sent, as steps in order."""
+
+from dataclasses import dataclass, field
+
+from regal_env.core.files import PathLike
+from regal_env.graph.graph import Tensor
+from regal_env.graph.hardware import Hardware
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """Run the op of id `op` on a device."""
+
+    op: int
+    device: int
+    name: str | None = field(default=None, compare=False)
+    start: float | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Send:
+    """Send a tensor from its producer's device to the device `to`."""
+
+    tensor: Tensor
+    to: int
+    start: float | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tensor", Tensor(*self.tensor))
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Steps in order. Plans are equal when their steps are.
+
+    A plan that was costed also carries op names, start times, the hardware and the graph's
+    digest. They describe it, and have no effect on what it costs.
+    """
+
+    steps: tuple[Run | Send, ...] = field(repr=False)
+    hardware: Hardware | None = field(default=None, compare=False)
+    graph_digest: str | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "steps", tuple(self.steps))
+
+    def save(self, path: PathLike) -> None:
+        """Write the plan as JSON, which `load_plan` reads."""
+        from regal_env.graph.plan_file import save_plan
+
+        save_plan(self, path)

@@ -1,0 +1,93 @@
+"""Between a `Plan`, which names ops by id, and the simulator's arrays. Plans are checked here."""
+
+from numbers import Integral
+
+import numpy as np
+
+from regal_env.core.errors import InputError
+from regal_env.core.problem import Floats
+from regal_env.graph.graph import Graph, Tensor
+from regal_env.graph.hardware import Hardware
+from regal_env.graph.plan import Plan, Run, Send
+from regal_env.graph.simulator import Steps
+
+
+def to_plan(graph: Graph, hardware: Hardware, steps: Steps, starts: Floats | None = None) -> Plan:
+    """The plan of valid steps, with their start times if they are known."""
+    ops, tensors = graph.ops, graph.tensors
+    times = [None] * len(steps.item) if starts is None else starts[: len(steps.item)].tolist()
+    plan_steps = tuple(
+        Run(ops[item].id, device, ops[item].name, start)
+        if item < len(ops)
+        else Send(tensors[item - len(ops)], device, start)
+        for item, device, start in zip(
+            steps.item.tolist(), steps.device.tolist(), times, strict=True
+        )
+    )
+    return Plan(plan_steps, hardware, graph.digest)
+
+
+def to_steps(graph: Graph, hardware: Hardware, plan: Plan) -> Steps:
+    """A plan as arrays. One that breaks a rule is refused, naming its first bad step."""
+    if not isinstance(plan, Plan):
+        raise InputError(f"a graph's solution is a Plan, not a {type(plan).__name__}")
+    checker = _Checker(graph, hardware.devices)
+    items, devices = [], []
+    for index, step in enumerate(plan.steps):
+        try:
+            items.append(checker.run(step) if isinstance(step, Run) else checker.send(step))
+        except InputError as error:
+            raise InputError(f"invalid plan: steps[{index}] {error}") from None
+        devices.append(step.device if isinstance(step, Run) else step.to)
+    missing = [op for op in graph.ops if op.id not in checker.placement]
+    if missing:
+        others = f", nor do {len(missing) - 1} more" if len(missing) > 1 else ""
+        raise InputError(f"invalid plan: {missing[0]} never runs{others}")
+    return Steps(np.array(items, dtype=np.int64), np.array(devices, dtype=np.int64))
+
+
+class _Checker:
+    """Follows a plan. Each method checks a step and returns its `Steps.item`."""
+
+    def __init__(self, graph: Graph, devices: int) -> None:
+        self.graph = graph
+        self.devices = devices
+        self.placement: dict[int, int] = {}
+        self.sent: set[tuple[Tensor, int]] = set()
+
+    def run(self, step: Run) -> int:
+        if step.op not in self.graph.index_of:
+            raise InputError(f"runs op {step.op}, which isn't in the graph")
+        op = self.graph.op(step.op)
+        self._check_device(step.device)
+        if op.id in self.placement:
+            raise InputError(f"runs {op} a second time")
+        for predecessor in op.predecessors:
+            if predecessor not in self.placement:
+                raise InputError(f"runs {op} before {self.graph.op(predecessor)}, which it needs")
+        for tensor in op.inputs:
+            if self.placement[tensor[0]] != step.device and (tensor, step.device) not in self.sent:
+                raise InputError(
+                    f"runs {op} on device {step.device}, but its input, tensor {Tensor(*tensor)}, "
+                    f"hasn't been sent there from device {self.placement[tensor[0]]}"
+                )
+        self.placement[op.id] = step.device
+        return self.graph.index_of[op.id]
+
+    def send(self, step: Send) -> int:
+        tensor = step.tensor
+        if tensor not in self.graph.tensor_index_of:
+            raise InputError(f"sends tensor {tensor}, which isn't in the graph")
+        self._check_device(step.to)
+        if tensor.producer not in self.placement:
+            raise InputError(f"sends tensor {tensor} before {self.graph.op(tensor.producer)} runs")
+        if self.placement[tensor.producer] == step.to:
+            raise InputError(f"sends tensor {tensor} to device {step.to}, where it was made")
+        if (tensor, step.to) in self.sent:
+            raise InputError(f"sends tensor {tensor} to device {step.to} a second time")
+        self.sent.add((tensor, step.to))
+        return len(self.graph.ops) + self.graph.tensor_index_of[tensor]
+
+    def _check_device(self, device: int) -> None:
+        if not (isinstance(device, Integral) and 0 <= int(device) < self.devices):
+            raise InputError(f"uses device {device}, but the devices are 0 to {self.devices - 1}")

@@ -1,0 +1,110 @@
+"""The rules of the blocking cost model, a compiled step at a time. docs/cost-model.md states them.
+
+The simulator, the environments and the planners are all made of these steps, and an agent's own
+schedule builder can be too. Nothing here checks that a step is legal. An op's entry in
+`Machine.placement` must be set before any step that concerns the op or its outputs.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from regal_env.core.problem import Floats, Ints
+from regal_env.graph.jit import compiled
+from regal_env.graph.tables import Tables
+
+
+class Machine(NamedTuple):
+    """The devices, part of the way through a plan."""
+
+    placement: Ints  # [op] its device
+    finish: Floats  # [op] when it ended
+    clock: Floats  # [device] when it is free
+    held: Ints  # [device] bytes of tensors
+    most_held: Ints  # [device] the most so far, temporary memory included
+    persistent: Ints  # [device] bytes, of the ops so far; held for the whole run
+
+
+def new_machine(tables: Tables, batch: tuple[int, ...] = ()) -> Machine:
+    """Idle devices. `batch` gives every array leading axes."""
+    ops, devices = tables.cost.shape
+    return Machine(
+        placement=np.full((*batch, ops), -1, dtype=np.int64),
+        finish=np.zeros((*batch, ops)),
+        clock=np.zeros((*batch, devices)),
+        held=np.zeros((*batch, devices), dtype=np.int64),
+        most_held=np.zeros((*batch, devices), dtype=np.int64),
+        persistent=np.zeros((*batch, devices), dtype=np.int64),
+    )
+
+
+@compiled
+def home_of(tables: Tables, machine: Machine, tensor: int) -> int:
+    """The device of a tensor's producer."""
+    device: int = machine.placement[tables.producer[tensor]]
+    return device
+
+
+@compiled
+def time_op(tables: Tables, machine: Machine, op: int, device: int) -> float:
+    """Advance the clock over an op, and return its start. Its inputs are on the device by now."""
+    start: float = machine.clock[device]
+    for edge in range(tables.control_start[op], tables.control_start[op + 1]):
+        start = max(start, machine.finish[tables.controls[edge]])
+    machine.clock[device] = machine.finish[op] = start + tables.cost[op, device]
+    return start
+
+
+@compiled
+def time_send(tables: Tables, machine: Machine, tensor: int, device: int) -> float:
+    """Advance both devices' clocks over a send to `device`, and return its start."""
+    home = home_of(tables, machine, tensor)
+    start: float = max(machine.clock[home], machine.clock[device])
+    machine.clock[home] = machine.clock[device] = start + tables.send_time[tensor]
+    return start
+
+
+@compiled
+def allocate_op(tables: Tables, machine: Machine, op: int, device: int) -> int:
+    """Allocate an op's outputs, and return the bytes in use while it runs, persistent aside."""
+    machine.persistent[device] += tables.persistent[op]
+    machine.held[device] += tables.output_size[op]
+    in_use: int = machine.held[device] + tables.temporary[op]
+    machine.most_held[device] = max(machine.most_held[device], in_use)
+    return in_use
+
+
+@compiled
+def allocate_copy(tables: Tables, machine: Machine, tensor: int, device: int) -> int:
+    """Allocate a sent copy, and return the bytes then in use there, persistent aside."""
+    machine.held[device] += tables.sent_size[tensor]
+    in_use: int = machine.held[device]
+    machine.most_held[device] = max(machine.most_held[device], in_use)
+    return in_use
+
+
+@compiled
+def free_copy(tables: Tables, machine: Machine, tensor: int, device: int) -> None:
+    """Free a tensor on a device that has no more use for it, unless it is a final output there."""
+    if device != home_of(tables, machine, tensor):
+        machine.held[device] -= tables.sent_size[tensor]
+    elif not tables.is_final[tables.producer[tensor]]:
+        machine.held[device] -= tables.size[tensor]
+
+
+@compiled
+def runtime_of(machine: Machine) -> float:
+    """When the last step so far ends."""
+    latest = 0.0
+    for device in range(len(machine.clock)):
+        latest = max(latest, machine.clock[device])
+    return latest
+
+
+@compiled
+def peak_of(machine: Machine) -> int:
+    """The highest total so far on any device."""
+    peak = 0
+    for device in range(len(machine.clock)):
+        peak = max(peak, machine.most_held[device] + machine.persistent[device])
+    return peak
