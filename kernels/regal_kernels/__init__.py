@@ -1,0 +1,1 @@
+"""Tunable kernels, found through the `regal_env.kernels` entry points."""

@@ -1,0 +1,1 @@
+"""Tuning OpenCL kernels by real timings."""

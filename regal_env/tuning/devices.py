@@ -1,0 +1,90 @@
+"""Finding an OpenCL device that really works."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from functools import cache
+from importlib.resources import files
+
+import numpy as np
+
+from regal_env.core.errors import DeviceError
+from regal_env.tuning.kernel import Argument, Kernel, Launch, Output
+from regal_env.tuning.messages import Device, ListDevices, Status
+from regal_env.tuning.runner import START_TIMEOUT, Runner
+from regal_env.tuning.space import ParameterSpace
+from regal_env.tuning.worker import Worker, WorkerLost
+
+INSTALL_ADVICE = """\
+For a GPU, install its maker's OpenCL driver. For the CPU, install PoCL:
+  Debian, Ubuntu:  sudo apt install pocl-opencl-icd
+  conda:           conda install -c conda-forge pocl
+  Linux x86-64:    pip install 'pyopencl[pocl]', which needs a linker and the C library's
+                   development files (sudo apt install gcc) and a CPU that its LLVM knows"""
+
+_KINDS = ("gpu", "cpu", "other")
+_PROBE_ITEMS = 4096
+
+
+@cache
+def list_devices() -> tuple[Device, ...]:
+    """The devices that the installed drivers offer, working or not."""
+    try:
+        with Worker() as worker:
+            return tuple(worker.ask(ListDevices(), START_TIMEOUT))
+    except WorkerLost as loss:
+        raise DeviceError(f"can't list OpenCL devices: {loss}\n{INSTALL_ADVICE}") from None
+
+
+@cache
+def find_fault(device: Device) -> str | None:
+    """Why a real launch fails on a device, or None if it works. Being listed proves nothing."""
+    probe = Kernel(
+        name="probe",
+        source=files(__package__).joinpath("probe.cl").read_text(),
+        space=ParameterSpace({"UNUSED": (0,)}),
+        reference={"UNUSED": 0},
+        launch=lambda config: Launch((_PROBE_ITEMS,), (1,)),
+        arguments=_probe_arguments,
+    )
+    with closing(Runner(probe, device, repeats=1, timeout=START_TIMEOUT)) as runner:
+        try:
+            measurement = runner.measure(probe.reference)
+        except DeviceError as error:
+            return str(error)
+    # The probe may be too short for a coarse clock, and that is no fault.
+    return None if measurement.status in (Status.OK, Status.ZERO_TIME) else measurement.message
+
+
+def _probe_arguments(rng: np.random.Generator) -> Sequence[Argument]:
+    x = rng.random(_PROBE_ITEMS, dtype=np.float32)
+    return x, Output(2 * x.astype(np.float64) + 1, 1e-6)
+
+
+def choose_device(wanted: int | str | None = None) -> Device:
+    """The first working device that matches, GPUs before CPUs.
+
+    Args:
+        wanted: an index from `regal-env devices`, `"gpu"`, `"cpu"`, part of a device's or a
+            platform's name, or None for any.
+    """
+    devices = list_devices()
+    if not devices:
+        raise DeviceError(f"there is no OpenCL device.\n{INSTALL_ADVICE}")
+    matching = [device for device in devices if _matches(device, wanted)]
+    if not matching:
+        listing = "".join(f"\n  {device.index}: {device}" for device in devices)
+        raise DeviceError(f"no OpenCL device matches {wanted!r}. There are:{listing}")
+    for device in sorted(matching, key=lambda device: _KINDS.index(device.kind)):
+        if find_fault(device) is None:
+            return device
+    faults = "".join(f"\n  {device.index}: {device}: {find_fault(device)}" for device in matching)
+    raise DeviceError(f"no OpenCL device could run a test kernel:{faults}\n{INSTALL_ADVICE}")
+
+
+def _matches(device: Device, wanted: int | str | None) -> bool:
+    if wanted is None:
+        return True
+    word = str(wanted).strip().lower()
+    if word.isdecimal():
+        return device.index == int(word)
+    return device.kind == word if word in _KINDS else word in str(device).lower()

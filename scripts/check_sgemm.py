@@ -1,0 +1,40 @@
+"""Check random SGEMM configurations against NumPy, on a real device. Exits 1 if any fails.
+
+Each gets a size of its own, by turns a multiple of every tile and a ragged one.
+"""
+
+import argparse
+import sys
+from collections import Counter
+
+import numpy as np
+
+import regal_env
+from regal_env.cli.output import progress_bar
+from regal_env.tuning.devices import choose_device
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device")
+    arguments = parser.parse_args()
+
+    device, rng = choose_device(arguments.device), np.random.default_rng(arguments.seed)
+    statuses: Counter[str] = Counter()
+    with progress_bar("checking", arguments.count) as progress:
+        for number in range(arguments.count):
+            size = (rng.integers(1, 300, 3) if number % 2 else 128 * rng.integers(1, 3, 3)).tolist()
+            with regal_env.KernelProblem("sgemm", size=size, device=device, repeats=1) as problem:
+                outcome = problem.evaluate(problem.space[int(rng.integers(len(problem.space)))])
+            statuses[outcome.details["status"]] += 1
+            if not outcome.feasible:
+                print(size, outcome.solution, outcome.details["message"], flush=True)
+            progress(number + 1)
+    print(f"{device}: {dict(statuses)}")
+    sys.exit(statuses["ok"] != arguments.count)
+
+
+if __name__ == "__main__":
+    main()
