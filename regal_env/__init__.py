@@ -1,0 +1,121 @@
+"""Gymnasium environments and baselines for graph scheduling and OpenCL kernel tuning.
+
+Importing this registers the environments. Public names are imported at first use, so that it
+loads no numba, torch, pyopencl or matplotlib.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gymnasium import register
+
+if TYPE_CHECKING:
+    from regal_env.core.agent import Agent, register_agent
+    from regal_env.core.errors import DeviceError, InputError, MissingExtraError, RegalError
+    from regal_env.core.evaluator import Evaluator, SearchOver
+    from regal_env.core.problem import Outcome, Parameter, Problem
+    from regal_env.core.solve import InfeasibleWarning, Result, solve
+    from regal_env.envs.over_evaluator import make_env
+    from regal_env.graph.generator import generate_graph
+    from regal_env.graph.graph import Graph, Op, Tensor
+    from regal_env.graph.graph_file import UnknownSizeWarning, load_graph, save_graph
+    from regal_env.graph.hardware import Hardware
+    from regal_env.graph.plan import Plan, Run, Send
+    from regal_env.graph.plan_file import load_plan
+    from regal_env.graph.problem import GraphProblem
+    from regal_env.tuning.kernel import Kernel, Launch, Output
+    from regal_env.tuning.problem import KernelProblem
+    from regal_env.tuning.space import ParameterSpace
+
+__all__ = [
+    "Agent",
+    "DeviceError",
+    "Evaluator",
+    "Graph",
+    "GraphProblem",
+    "Hardware",
+    "InfeasibleWarning",
+    "InputError",
+    "Kernel",
+    "KernelProblem",
+    "Launch",
+    "MissingExtraError",
+    "Op",
+    "Outcome",
+    "Output",
+    "Parameter",
+    "ParameterSpace",
+    "Plan",
+    "Problem",
+    "RegalError",
+    "Result",
+    "Run",
+    "SearchOver",
+    "Send",
+    "Tensor",
+    "UnknownSizeWarning",
+    "generate_graph",
+    "load_graph",
+    "load_plan",
+    "make_env",
+    "register_agent",
+    "save_graph",
+    "solve",
+]
+
+_NAMES_BY_MODULE = {
+    "core.agent": ("Agent", "register_agent"),
+    "core.errors": ("DeviceError", "InputError", "MissingExtraError", "RegalError"),
+    "core.evaluator": ("Evaluator", "SearchOver"),
+    "core.problem": ("Outcome", "Parameter", "Problem"),
+    "core.solve": ("InfeasibleWarning", "Result", "solve"),
+    "envs.over_evaluator": ("make_env",),
+    "graph.generator": ("generate_graph",),
+    "graph.graph": ("Graph", "Op", "Tensor"),
+    "graph.graph_file": ("UnknownSizeWarning", "load_graph", "save_graph"),
+    "graph.hardware": ("Hardware",),
+    "graph.plan": ("Plan", "Run", "Send"),
+    "graph.plan_file": ("load_plan",),
+    "graph.problem": ("GraphProblem",),
+    "tuning.kernel": ("Kernel", "Launch", "Output"),
+    "tuning.problem": ("KernelProblem",),
+    "tuning.space": ("ParameterSpace",),
+}
+
+if not TYPE_CHECKING:  # Hidden from type checkers, so that they still catch a misspelt name.
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                value = globals()[name] = getattr(import_module(f"regal_env.{module}"), name)
+                return value
+        raise AttributeError(f"module 'regal_env' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+# The environments check the order of calls themselves. Without Gymnasium's two default wrappers,
+# `gym.make` returns an object on which `action_masks()` and the rest can be called directly.
+_UNWRAPPED: dict[str, Any] = {"order_enforce": False, "disable_env_checker": True}
+
+register(
+    "regal/GraphSchedule-v0",
+    "regal_env.envs.graph_schedule:GraphScheduleEnv",
+    kwargs={"memory_limit": "auto", "split": "train"},
+    **_UNWRAPPED,
+)
+register(
+    "regal/GraphPlacement-v0",
+    "regal_env.envs.graph_placement:GraphPlacementEnv",
+    kwargs={"memory_limit": "auto", "split": "train"},
+    **_UNWRAPPED,
+)
+register(
+    "regal/Sgemm-v0",
+    "regal_env.envs.tuning:TuningEnv",
+    kwargs={"kernel": "sgemm", "size": 512},
+    nondeterministic=True,
+    **_UNWRAPPED,
+)
