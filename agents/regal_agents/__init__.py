@@ -1,0 +1,1 @@
+"""Baseline agents, found through the `regal_env.agents` entry points."""

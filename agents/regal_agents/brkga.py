@@ -1,0 +1,32 @@
+"""The reference search."""
+
+from typing import Any
+
+import numpy as np
+
+from regal_env import Evaluator
+from regal_env.core.brkga import Generation, evolve
+
+_MIN_POPULATION = 10
+_MIN_GENERATIONS = 4
+
+
+def brkga(
+    evaluator: Evaluator[Any],
+    rng: np.random.Generator,
+    *,
+    population: int | None = None,
+    elite_share: float = Generation.elite_share,
+    mutant_share: float = Generation.mutant_share,
+    elite_bias: float = Generation.elite_bias,
+) -> None:
+    """The biased random-key genetic algorithm, which every gain is quoted against.
+
+    The population is 100. Under a budget of 400 it is a quarter of the budget, but at least 10, so
+    that there is still some breeding.
+    """
+    if population is None:
+        affordable = max(_MIN_POPULATION, evaluator.budget // _MIN_GENERATIONS)
+        population = min(Generation.population, affordable)
+    generation = Generation(population, elite_share, mutant_share, elite_bias)
+    evolve(evaluator, rng, generation, evaluator.problem.sample_keys)

@@ -1,0 +1,70 @@
+"""Stable-Baselines3's PPO and sb3-contrib's MaskablePPO. torch is loaded only when one runs."""
+
+import os
+from collections.abc import Callable, Collection, Mapping
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from regal_env import Agent, Evaluator, InputError, MissingExtraError
+
+_LEARNING_RATE = 3e-4  # Stable-Baselines3's own default.
+
+
+def _require_extra() -> None:
+    if not all(map(find_spec, ("stable_baselines3", "sb3_contrib", "safetensors", "torch"))):
+        raise MissingExtraError(
+            "this agent needs Stable-Baselines3, from the extra `rl`. In regal-env's checkout: "
+            "pip install '.[rl]'"
+        )
+
+
+def _make_agent(name: str, summary: str, families: Collection[str]) -> Agent:
+    def search(
+        evaluator: Evaluator[Any],
+        rng: np.random.Generator,
+        *,
+        policy: str | os.PathLike[str] | None = None,
+        env: str | None = None,
+        learning_rate: float = _LEARNING_RATE,
+        ent_coef: float = 0.0,
+    ) -> None:
+        _require_extra()
+        from regal_agents.sb3.search import learn_on_budget, play_policy
+
+        settings = {"learning_rate": learning_rate, "ent_coef": ent_coef}
+        if policy is None:
+            learn_on_budget(name, evaluator, rng, env, settings)
+        elif env:
+            raise InputError("a policy plays the environment that it was trained on: leave out env")
+        else:
+            play_policy(name, evaluator, rng, policy)
+
+    def train(
+        env_id: str,
+        out: str | os.PathLike[str],
+        *,
+        steps: int,
+        seed: int = 0,
+        env_options: Mapping[str, Any] | None = None,
+        progress: Callable[[int], None] | None = None,
+        learning_rate: float = _LEARNING_RATE,
+        ent_coef: float = 0.0,
+    ) -> Mapping[str, Any]:
+        _require_extra()
+        from regal_agents.sb3.training import train_policy
+
+        settings = {"learning_rate": learning_rate, "ent_coef": ent_coef}
+        return train_policy(name, env_id, out, steps, seed, env_options or {}, progress, settings)
+
+    search.__name__, search.__doc__ = name, summary
+    return Agent(search, families, train)
+
+
+ppo = _make_agent(
+    "ppo",
+    "Stable-Baselines3's PPO: learns within the budget, or plays a trained policy.",
+    ("graph", "kernel"),
+)
+maskable_ppo = _make_agent("maskable-ppo", "PPO that chooses among the legal actions.", ("graph",))
