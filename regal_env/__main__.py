@@ -1,0 +1,3 @@
+from regal_env.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `regal-env` command, one module a subcommand."""

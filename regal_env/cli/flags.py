@@ -1,0 +1,97 @@
+"""The flags that several commands take, and their parsing."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from regal_env.core.errors import InputError
+
+GraphFile = Annotated[
+    Path, Argument(metavar="GRAPH", help="A CostGraphDef: text or binary, gzipped or not.")
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Seed = Annotated[int, Option(help="The same seed gives the same choices.")]
+Budget = Annotated[int, Option(help="Evaluations that the agent may spend.")]
+AgentName = Annotated[
+    str | None,
+    Option(
+        help="A name from `regal-env list`, or module:callable. [default: brkga, or the policy's]"
+    ),
+]
+AgentOptions = Annotated[
+    list[str] | None,
+    Option("--option", "-o", metavar="NAME=VALUE", help="An option of the agent's. Repeatable."),
+]
+Policy = Annotated[Path | None, Option(help="A folder written by `train`, to play.")]
+
+Objective = Annotated[str | None, Option(help="runtime or peak_memory. [default: runtime]")]
+Devices = Annotated[int | None, Option(help="How many devices. [default: 2]")]
+MemoryLimit = Annotated[
+    str | None, Option(help="Per device: bytes, a size such as 16GiB, auto, or none.")
+]
+Bandwidth = Annotated[
+    float | None, Option(help="Bytes per unit of the graph's time. [default: unlimited]")
+]
+Latency = Annotated[
+    float | None, Option(help="The time that each send takes besides. [default: 0]")
+]
+Transfers = Annotated[str | None, Option(help="How sends hold the devices. [default: blocking]")]
+Plot = Annotated[Path | None, Option(help="Draw the plan to this .png, .svg or .pdf file.")]
+
+Size = Annotated[str | None, Option(help="The kernel's problem size: 512, or MxNxK.")]
+Device = Annotated[
+    str | None,
+    Option(help="An index from `regal-env devices`, gpu, cpu, or part of a name. [default: a GPU]"),
+]
+
+
+def given(**flags: Any) -> dict[str, Any]:
+    """The flags that the user set, so that the library's defaults hold for the rest."""
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+def parse_options(pairs: list[str] | None) -> dict[str, Any]:
+    """NAME=VALUE pairs. A value is JSON where it can be, and otherwise text."""
+    options = {}
+    for pair in pairs or ():
+        name, equals, text = pair.partition("=")
+        if not equals:
+            raise InputError(f"an option is written NAME=VALUE, not {pair!r}")
+        try:
+            value = json.loads(text)
+        except json.JSONDecodeError:
+            value = {"True": True, "False": False, "None": None}.get(text, text)
+        options[name.strip().replace("-", "_")] = value
+    return options
+
+
+def parse_size(text: str | None) -> int | list[int] | None:
+    if text is None:
+        return None
+    parts = [part.strip() for part in re.split("[x×,]", text.lower())]
+    if not all(part.isdecimal() for part in parts):
+        raise InputError(f"--size is a whole number or several, as in 64x128x32, not {text!r}")
+    return int(parts[0]) if len(parts) == 1 else [int(part) for part in parts]
+
+
+def check_output(path: Path | None, *others: Path | None) -> None:
+    """Refuse a file that can't or mustn't be written before the work is done, not after."""
+    if path is None:
+        return
+    if path.is_dir():
+        raise InputError(f"{path}: this is a folder, and a file's name is needed")
+    if any(other and other.resolve() == path.resolve() for other in others):
+        raise InputError(f"{path}: writing there would replace another file of this command's")
+    nearest = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"{path}: {nearest} isn't a folder that can be written to")
+
+
+def check_image(path: Path | None, *others: Path | None) -> None:
+    if path and path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"{path}: a picture's name ends in .png, .svg or .pdf")
+    check_output(path, *others)

@@ -1,0 +1,70 @@
+"""`regal-env list`."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from regal_env.cli import flags
+from regal_env.cli.output import say, show
+from regal_env.core.agent import agent_names, find_agent
+from regal_env.core.errors import InputError
+from regal_env.core.registry import keyword_options
+from regal_env.envs.over_evaluator import env_class, env_ids
+from regal_env.tuning.kernel import find_kernel, kernel_names
+
+
+def command(as_json: flags.Json = False) -> None:
+    """List the environments, agents and kernels."""
+    sections = {
+        "environments": _entries(env_ids(), _environment),
+        "agents": _entries(agent_names(), _agent),
+        "kernels": _entries(kernel_names(), _kernel),
+    }
+    if as_json:
+        show(sections, as_json=True)
+        return
+    for title, entries in sections.items():
+        print(title.capitalize())
+        width = max((len(entry["name"]) for entry in entries), default=0)
+        for entry in entries:
+            print(f"  {entry['name']:<{width}}  {entry['summary']}")
+            facts = [
+                f"{key}: {', '.join(entry[key])}"
+                for key in ("families", "options")
+                if entry.get(key)
+            ] + ["can be trained"] * entry.get("learns", False)
+            if facts:
+                print(f"  {'':<{width}}  ({'; '.join(facts)})")
+
+
+def _entries(names: list[str], describe: Callable[[str], dict[str, Any]]) -> list[dict[str, Any]]:
+    entries = []
+    for name in names:
+        try:
+            entries.append({"name": name, **describe(name)})
+        except InputError as error:  # One broken plug-in shouldn't hide the rest.
+            say(f"warning: {error}")
+    return entries
+
+
+def _summary(documented: object) -> str:
+    return (inspect.getdoc(documented) or "").partition("\n")[0]
+
+
+def _environment(env_id: str) -> dict[str, Any]:
+    return {"summary": _summary(env_class(env_id))}
+
+
+def _agent(name: str) -> dict[str, Any]:
+    agent = find_agent(name)
+    return {
+        "summary": _summary(agent.search),
+        "families": [family for family in ("graph", "kernel") if agent.supports(family)],
+        "options": list(keyword_options(agent.search, skip=2)),
+        "learns": agent.train is not None,
+    }
+
+
+def _kernel(name: str) -> dict[str, Any]:
+    factory = find_kernel(name)
+    return {"summary": _summary(factory), "options": list(keyword_options(factory))}

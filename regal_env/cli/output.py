@@ -1,0 +1,99 @@
+"""Printing: results to standard output, and everything else to standard error."""
+
+import json
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+from rich import progress
+from rich.console import Console
+
+_LOG_EVERY_SECONDS = 10.0
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def show(record: Mapping[str, Any], *, as_json: bool) -> None:
+    """Print a result: one JSON object, or a line for each entry that has a value."""
+    if as_json:
+        # JSON has no infinity, which is a failed kernel's time.
+        print(
+            json.dumps({key: None if value == math.inf else value for key, value in record.items()})
+        )
+        return
+    lines = {key: _readable(value) for key, value in record.items() if value not in (None, {}, "")}
+    width = max(map(len, lines))
+    for key, text in lines.items():
+        print(f"{key.replace('_', ' '):<{width}}  {text}")
+
+
+def _readable(value: object) -> str:
+    match value:
+        case bool():
+            return "yes" if value else "no"
+        case int():
+            return f"{value:,}"
+        case float():
+            return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+        case Mapping():
+            return " ".join(f"{key}={entry}" for key, entry in value.items())
+        case list() | tuple():
+            return " ".join(map(_readable, value))
+    return str(value)
+
+
+@contextmanager
+def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with the work done. Off a terminal it logs a line now and then.
+
+    Meanwhile whatever an agent prints goes to standard error, to keep it out of the result.
+    """
+    console = Console(stderr=True)
+    logged = time.monotonic()
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        refresh_per_second=2,  # Drawing takes the CPU from kernels that are being timed on it.
+    )
+    task = bar.add_task(label, total=total)
+
+    def update(done: int) -> None:
+        nonlocal logged
+        bar.update(task, completed=done)
+        if bar.disable and time.monotonic() - logged > _LOG_EVERY_SECONDS:
+            logged = time.monotonic()
+            say(f"{label}: {done}/{total}")
+
+    with redirect_stdout(sys.stderr), bar:
+        yield update
+
+
+@contextmanager
+def announcing_compilation() -> Iterator[None]:
+    """Say so, once, if numba has to compile: a silent first run looks like a hang."""
+    from numba.core import event
+
+    class Announcer(event.Listener):  # type: ignore[misc]
+        announced = False
+
+        def on_start(self, _: object) -> None:
+            if not self.announced:
+                self.announced = True
+                say("Compiling the simulator. Later runs reuse it.")
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Announcer()):
+        yield

@@ -1,0 +1,73 @@
+"""`regal-env train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from regal_env.cli import flags
+from regal_env.cli.output import announcing_compilation, progress_bar, show
+from regal_env.core.agent import find_agent
+from regal_env.core.errors import InputError
+from regal_env.core.policy import DESCRIPTION_FILE
+from regal_env.core.registry import check_options
+from regal_env.envs.over_evaluator import env_class
+
+
+def command(
+    env: Annotated[str, Argument(help="An environment's id, from `regal-env list`.")],
+    out: Annotated[Path, Option(help="The folder to write the policy to.")],
+    agent: Annotated[str, Option(help="An agent that learns.")] = "ppo",
+    steps: Annotated[
+        int | None, Option(help="Environment steps. [default: 100000 on graphs, 256 on a kernel]")
+    ] = None,
+    seed: flags.Seed = 0,
+    graphs: Annotated[
+        str | None, Option(help="A graph file or a folder of them. [default: synthetic]")
+    ] = None,
+    objective: flags.Objective = None,
+    devices: flags.Devices = None,
+    memory_limit: flags.MemoryLimit = None,
+    bandwidth: flags.Bandwidth = None,
+    latency: flags.Latency = None,
+    transfers: flags.Transfers = None,
+    size: flags.Size = None,
+    device: flags.Device = None,
+    env_option: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="Any other argument of the environment. Repeatable."),
+    ] = None,
+    option: flags.AgentOptions = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace a policy in --out.")] = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Train a policy, for `solve --policy` or `tune --policy` to play."""
+    found, cls = find_agent(agent), env_class(env)
+    if found.train is None:
+        raise InputError(f"the agent {agent!r} doesn't learn; `regal-env list` shows which do")
+    if not found.supports(cls.family):
+        raise InputError(f"the agent {agent!r} doesn't support {cls.family} problems")
+    flags.check_output(out / DESCRIPTION_FILE)
+    if (out / DESCRIPTION_FILE).exists() and not overwrite:
+        raise InputError(f"{out} already holds a policy; add --overwrite to replace it")
+    env_options = flags.parse_options(env_option) | flags.given(
+        graphs=graphs,
+        objective=objective,
+        devices=devices,
+        memory_limit=memory_limit,
+        bandwidth=bandwidth,
+        latency=latency,
+        transfers=transfers,
+        size=flags.parse_size(size),
+        device=device,
+    )
+    if cls.family == "graph":
+        check_options(env, cls, env_options)
+    if steps is None:
+        steps = 100_000 if cls.family == "graph" else 256
+    with announcing_compilation(), progress_bar(agent, steps) as progress:
+        arguments = {"steps": steps, "seed": seed, "env_options": env_options, "progress": progress}
+        arguments = flags.parse_options(option) | arguments
+        check_options(agent, found.train, arguments, skip=2)
+        record = found.train(env, out, **arguments)
+    show({"policy": str(out), "env": env, "agent": agent, **record}, as_json=as_json)

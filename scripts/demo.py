@@ -1,0 +1,61 @@
+"""The demo: optimise Inception v3's graph, then tune SGEMM. `scripts/demo` runs this."""
+
+from pathlib import Path
+
+import regal_env
+from regal_env.cli.output import announcing_compilation, progress_bar
+from regal_env.graph.plot import save_plot
+
+GRAPH = Path(__file__).parents[1] / "examples" / "inception_v3.pb.gz"
+OUT = Path("demo-output")
+GRAPH_BUDGET, KERNEL_BUDGET, KERNEL_SIZE = 20_000, 16, 512
+
+
+def optimise_graph() -> None:
+    graph = regal_env.load_graph(GRAPH)
+    print(f"1. Inception v3 as TensorFlow profiled it, {len(graph.ops)} ops, on two devices")
+    print("   with 128 MiB each and a link of 10 GB/s\n", flush=True)
+    problem = regal_env.GraphProblem(graph, memory_limit="128MiB", bandwidth=10_000)
+    alone = regal_env.GraphProblem(graph, devices=1)
+    with announcing_compilation():
+        rows = {
+            "one device": alone.evaluate(alone.greedy_plan()).details,
+            "greedy": problem.evaluate(problem.greedy_plan()).details,
+        }
+        for agent in ("random", "brkga"):
+            with progress_bar(agent, GRAPH_BUDGET) as progress:
+                result = regal_env.solve(problem, agent, budget=GRAPH_BUDGET, progress=progress)
+            rows[f"{agent}, {GRAPH_BUDGET:,} plans"] = result.details
+    for name, row in rows.items():
+        runtime, peak = row["runtime"] / 1000, row["peak_memory"] / 2**20
+        print(f"   {name:<22}{runtime:7,.0f} ms   peak {peak:4.0f} MiB")
+    print(f"   {'lower bound':<22}{problem.lower_bound / 1000:7,.0f} ms")
+    result.solution.save(OUT / "plan.json")
+    save_plot(problem, result.solution, OUT / "plan.png")
+    print(f"\n   BRKGA's plan is in {OUT / 'plan.json'}, and drawn in {OUT / 'plan.png'}.\n")
+
+
+def tune_kernel() -> None:
+    print(f"2. SGEMM of size {KERNEL_SIZE}: building, checking and timing {KERNEL_BUDGET} kernels")
+    # The timeout keeps a rare slow build from holding up the demo.
+    with regal_env.KernelProblem("sgemm", size=KERNEL_SIZE, timeout=20) as problem:
+        print(f"   on {problem.device}\n", flush=True)
+        with progress_bar("brkga", KERNEL_BUDGET) as progress:
+            result = regal_env.solve(problem, "brkga", budget=KERNEL_BUDGET, progress=progress)
+        reference = problem.evaluate_reference()
+    if not result.feasible:
+        return  # `solve` has said why.
+    for name, cost, details in (
+        ("reference", reference.cost, reference.details),
+        ("tuned, timed again", result.cost, result.details),
+    ):
+        print(f"   {name:<22}{cost:7.2f} ms   {details['gflops']:.1f} GFLOP/s")
+    print("\n  ", *(f"{name}={value}" for name, value in result.solution.items()))
+
+
+if __name__ == "__main__":
+    optimise_graph()
+    try:
+        tune_kernel()
+    except regal_env.DeviceError as error:
+        print(f"   Skipped: {error}")
