@@ -72,7 +72,7 @@ def parse_options(pairs: list[str] | None) -> dict[str, Any]:
 def parse_size(text: str | None) -> int | list[int] | None:
     if text is None:
         return None
-    parts = [part.strip() for part in re.split("[x×,]", text.lower())]
+    parts = [part.strip() for part in re.split("[x×]", text.lower())]
     if not all(part.isdecimal() for part in parts):
         raise InputError(f"--size is a whole number or several, as in 64x128x32, not {text!r}")
     return int(parts[0]) if len(parts) == 1 else [int(part) for part in parts]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
+import numpy as np
 from rich import progress
 from rich.console import Console
 
@@ -21,15 +22,30 @@ def say(text: str) -> None:
 def show(record: Mapping[str, Any], *, as_json: bool) -> None:
     """Print a result: one JSON object, or a line for each entry that has a value."""
     if as_json:
-        # JSON has no infinity, which is a failed kernel's time.
-        print(
-            json.dumps({key: None if value == math.inf else value for key, value in record.items()})
-        )
+        print(json.dumps(_plain(record)))
         return
-    lines = {key: _readable(value) for key, value in record.items() if value not in (None, {}, "")}
+    lines = {
+        key: _readable(value)
+        for key, value in _plain(record).items()
+        if value not in (None, {}, "")
+    }
     width = max(map(len, lines))
     for key, text in lines.items():
         print(f"{key.replace('_', ' '):<{width}}  {text}")
+
+
+def _plain(value: Any) -> Any:
+    """What JSON can hold. It has no infinity, which is a failed kernel's time."""
+    match value:
+        case np.ndarray() | np.generic():
+            return _plain(value.tolist())
+        case float():
+            return value if math.isfinite(value) else None
+        case Mapping():
+            return {str(key): _plain(entry) for key, entry in value.items()}
+        case list() | tuple():
+            return [_plain(entry) for entry in value]
+    return value if isinstance(value, int | None) else str(value)
 
 
 def _readable(value: object) -> str:

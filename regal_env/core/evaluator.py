@@ -64,6 +64,11 @@ class Evaluator(Generic[S]):
         return self._spent
 
     @property
+    def unfinished(self) -> int:
+        """The episodes that were charged and haven't ended."""
+        return self._spent - self._finished
+
+    @property
     def stalled(self) -> bool:
         """Whether the agent was stopped for proposing without spending."""
         return self._idle >= MAX_IDLE_PROPOSALS
@@ -143,7 +148,7 @@ class Evaluator(Generic[S]):
 
     def end_episode(self, solution: S) -> Outcome[S]:
         """Evaluate the solution that `begin_episode` paid for."""
-        if self._finished == self._spent:
+        if not self.unfinished:
             raise RuntimeError("end_episode needs a begin_episode of its own")
         outcome = self.problem.evaluate(solution)
         self._record(outcome)

@@ -47,4 +47,5 @@ def read_json(path: PathLike, schema: type[T], *, format_name: str, version: int
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         place = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in first["loc"])
-        raise InputError(f"{path}: {place.lstrip('.')}: {first['msg']}") from None
+        cause = first["msg"].removeprefix("Value error, ")
+        raise InputError(f"{path}: {place.lstrip('.')}: {cause}") from None

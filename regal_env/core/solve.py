@@ -1,6 +1,7 @@
 """Running one agent on one problem."""
 
 import contextlib
+import inspect
 import time
 import warnings
 from collections.abc import Callable, Mapping
@@ -60,6 +61,10 @@ def solve(
     name = agent if isinstance(agent, str) else getattr(found.search, "__name__", repr(agent))
     if not found.supports(problem.family):
         raise InputError(f"the agent {name!r} doesn't support {problem.family} problems")
+    try:
+        inspect.signature(found.search).bind_partial("evaluator", "rng")
+    except (TypeError, ValueError):
+        raise InputError(f"the agent {name!r} must take (evaluator, rng, **options)") from None
     check_options(name, found.search, options, skip=2)
     rng = np.random.default_rng(whole_number("seed", seed, minimum=0))
 

@@ -73,7 +73,7 @@ class TuningEnv(gym.Env[Any, Ints]):
             kernel if isinstance(kernel, KernelProblem) else KernelProblem(kernel, **options)
         )
         shape = self.problem.space.shape
-        self.action_space = spaces.MultiDiscrete(shape)
+        self.action_space = spaces.MultiDiscrete(list(shape))
         self.observation_space = spaces.Dict(
             history=spaces.Box(-_MAX_GAIN, _MAX_GAIN, (self.episode_steps, len(shape) + 2)),
             best=spaces.Box(-_MAX_GAIN, _MAX_GAIN, (len(shape) + 2,)),

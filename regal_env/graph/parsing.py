@@ -1,6 +1,7 @@
 """From a file's bytes to a CostGraphDef message, or to an error that says what the file is."""
 
 import gzip
+import io
 import re
 import zlib
 from pathlib import Path
@@ -44,7 +45,7 @@ def read_message(path: Path) -> Any:
 
 def _parse_text(path: Path, content: bytes) -> Any:
     try:
-        text = content.decode("utf-8-sig")
+        text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: this isn't UTF-8 text; save the file as UTF-8") from None
@@ -105,6 +106,8 @@ def _other_kind(content: bytes) -> str | None:
         return _RUN_METADATA
     if fields and (1, _LENGTH_DELIMITED) not in fields:
         return "another kind of protobuf message"
+    if (4, _LENGTH_DELIMITED) in fields:  # Its versions, which even the barest has.
+        return _GRAPH_DEF
     return None
 
 

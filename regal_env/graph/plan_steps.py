@@ -34,6 +34,8 @@ def to_steps(graph: Graph, hardware: Hardware, plan: Plan) -> Steps:
     checker = _Checker(graph, hardware.devices)
     items, devices = [], []
     for index, step in enumerate(plan.steps):
+        if not isinstance(step, Run | Send):
+            raise InputError(f"invalid plan: steps[{index}] is neither a Run nor a Send")
         try:
             items.append(checker.run(step) if isinstance(step, Run) else checker.send(step))
         except InputError as error:

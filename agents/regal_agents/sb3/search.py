@@ -21,8 +21,6 @@ _MAX_GRAPH_ENVS = 8
 class _IdleAfterBudget(gym.Wrapper[Any, Any, Any, Any]):
     """Waits once the budget is gone, so that other environments can finish what they paid for."""
 
-    idle = False
-
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         self._first, info = self.env.reset(**arguments)
         return self._first, info
@@ -31,7 +29,6 @@ class _IdleAfterBudget(gym.Wrapper[Any, Any, Any, Any]):
         try:
             return self.env.step(action)
         except SearchOver:
-            self.idle = True
             return self._first, 0.0, True, False, {}
 
 
@@ -55,7 +52,9 @@ def learn_on_budget(
     )
     with one_torch_thread():
         model = build_model(agent, envs, rollout, int(rng.integers(2**31)), settings)
-        model.learn(sys.maxsize, EachStep(lambda steps: not all(envs.get_attr("idle"))))
+        model.learn(
+            sys.maxsize, EachStep(lambda steps: evaluator.remaining + evaluator.unfinished > 0)
+        )
 
 
 def play_policy(

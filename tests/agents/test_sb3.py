@@ -1,0 +1,122 @@
+import shutil
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from sb3_contrib import MaskablePPO
+from stable_baselines3 import PPO
+
+import regal_agents.sb3
+from regal_env import (
+    Evaluator,
+    GraphProblem,
+    InputError,
+    KernelProblem,
+    MissingExtraError,
+    generate_graph,
+    solve,
+)
+from regal_env.core.agent import find_agent
+from tests import cases
+
+SAMPLE = cases.SAMPLES / "policy-v1"
+
+
+def mean_return(env, choose, episodes):
+    total = 0.0
+    for _ in range(episodes):
+        observation, terminated = env.reset()[0], False
+        while not terminated:
+            observation, reward, terminated, _, _ = env.step(choose(observation))
+            total += reward
+    return total / episodes
+
+
+def test_stock_maskable_ppo_clearly_beats_random_actions():
+    sizes = {"max_ops": 12, "max_tensors": 12, "max_edges": 8}
+    env = gym.make("regal/GraphSchedule-v0", graphs=cases.chains(), memory_limit=None, **sizes)
+    env.action_space.seed(0)
+    random = mean_return(env, lambda seen: env.action_space.sample(seen["action_mask"]), 200)
+    model = MaskablePPO("MultiInputPolicy", env, n_steps=256, gamma=1, learning_rate=1e-3, seed=0)
+    model.learn(6000)
+    learned = mean_return(
+        env, lambda seen: model.predict(seen, action_masks=env.action_masks())[0], 50
+    )
+    # The best return is -1. Sampling from the policy must close over half of the gap to it.
+    assert random < -1.3
+    assert learned > (random - 1) / 2
+
+
+def test_ppo_is_updated_many_times_within_a_small_budget(monkeypatch):
+    updates, train = [], PPO.train
+    monkeypatch.setattr(PPO, "train", lambda model: updates.append(train(model)))
+    solve(GraphProblem(cases.chains()), "ppo", budget=30)
+    assert len(updates) >= 15
+
+
+@pytest.mark.parametrize("agent", ["ppo", "maskable-ppo"])
+def test_every_episode_that_is_charged_is_finished(agent):
+    done = []
+    problem = GraphProblem(cases.diamond())
+    solve(problem, agent, budget=163, env="regal/GraphSchedule-v0", progress=done.append)
+    assert done[-1] == 163
+
+
+def test_a_trained_policy_is_saved_without_pickle_and_plays_better(tmp_path):
+    options = {"graphs": cases.chains(), "memory_limit": None, "max_ops": 12, "max_tensors": 12}
+    train = find_agent("maskable-ppo").train
+    train("regal/GraphPlacement-v0", tmp_path, steps=6000, env_options=options, learning_rate=2e-3)
+    assert sorted(file.name for file in tmp_path.iterdir()) == [
+        "policy.json",
+        "weights.safetensors",
+    ]
+    problem = GraphProblem(cases.chains())
+    result = solve(problem, "maskable-ppo", budget=1, policy=tmp_path)
+    assert (
+        result.cost
+        <= 70
+        < np.mean([solve(problem, "random", budget=1, seed=s).cost for s in range(20)])
+    )
+    assert result.notes["trained_beforehand"]["steps"] >= 6000
+
+
+def test_a_policy_is_trained_and_played_on_a_kernel(tmp_path, quick_kernel):
+    options = {"kernel": "tests.cases:twice", "size": 64, "episode_steps": 4}
+    find_agent("ppo").train("regal/Sgemm-v0", tmp_path, steps=8, env_options=options)
+    with pytest.raises(InputError, match="another kernel"):
+        solve(quick_kernel, "ppo", budget=2, policy=tmp_path)
+    with KernelProblem(cases.twice()) as problem:
+        assert solve(problem, "ppo", budget=2, policy=tmp_path).evaluations == 2
+
+
+def test_a_version_1_policy_opens_and_plays_as_it_did():
+    evaluator = Evaluator(GraphProblem(cases.diamond()), 1)
+    find_agent("maskable-ppo")(evaluator, np.random.default_rng(0), policy=SAMPLE)
+    assert evaluator.best.cost == 45
+    assert evaluator.notes["trained_beforehand"]["env"] == "regal/GraphSchedule-v0"
+
+
+@pytest.mark.parametrize(
+    ("agent", "problem", "cause"),
+    [
+        ("ppo", GraphProblem(cases.diamond()), "for the agent maskable-ppo"),
+        ("maskable-ppo", GraphProblem(cases.diamond(), devices=3), "number of devices"),
+        ("maskable-ppo", GraphProblem(generate_graph(0)), "max_ops is 4"),
+    ],
+)
+def test_a_policy_refuses_what_it_was_not_trained_for(agent, problem, cause):
+    with pytest.raises(InputError, match=cause):
+        solve(problem, agent, budget=1, policy=SAMPLE)
+
+
+def test_damaged_weights_are_refused(tmp_path):
+    weights = shutil.copytree(SAMPLE, tmp_path / "policy") / "weights.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-4])
+    with pytest.raises(InputError, match=r"weights\.safetensors: damaged"):
+        solve(GraphProblem(cases.diamond()), "maskable-ppo", budget=1, policy=weights.parent)
+
+
+def test_without_the_extra_the_error_names_the_install_command(monkeypatch):
+    monkeypatch.setattr(regal_agents.sb3, "find_spec", lambda name: None)
+    with pytest.raises(MissingExtraError, match=r"pip install '\.\[rl\]'"):
+        solve(GraphProblem(cases.diamond()), "ppo", budget=1)

@@ -1,0 +1,150 @@
+"""Graphs, plans and kernels for tests."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from regal_env import Graph, Kernel, Launch, Op, Output, ParameterSpace, Plan, Run, Send, Tensor
+
+SAMPLES = Path(__file__).parent / "samples"
+
+
+def diamond():
+    """1 feeds 2 and 3, which feed 4. On two devices the best runtime is 10 + 30 + 5."""
+    return Graph(
+        (
+            Op(1, "split", 10, output_sizes=(100,)),
+            Op(2, "left", 30, (Tensor(1),), output_sizes=(20,)),
+            Op(3, "right", 25, (Tensor(1),), output_sizes=(40,)),
+            Op(4, "join", 5, (Tensor(2), Tensor(3)), output_sizes=(8,)),
+        ),
+        "diamond",
+    )
+
+
+def diamond_plan():
+    return Plan([Run(1, 0), Send((1, 0), 1), Run(2, 0), Run(3, 1), Send((3, 0), 0), Run(4, 0)])
+
+
+def chains(count=4, length=3):
+    """Independent chains: keeping each on one device, and half on either, reaches the bound."""
+    return Graph(
+        Op(op, f"op{op}", 10, (Tensor(op - 1),) if op % length else (), output_sizes=(10,))
+        for op in range(count * length)
+    )
+
+
+def random_graph(rng, max_ops=14):
+    """With all that real files have: shuffled ops, repeated edges, weights, unknown sizes."""
+    ids, ops = rng.permutation(100)[: rng.integers(1, max_ops + 1)].tolist(), []
+
+    def sometimes(probability):
+        return int(rng.integers(-5, 60)) if rng.random() < probability else 0
+
+    def some(choices):
+        count = rng.integers(4) if choices else 0
+        return tuple(choices[rng.integers(len(choices))] for _ in range(count))
+
+    for op_id in ids:
+        tensors = [Tensor(op.id, port) for op in ops for port in range(len(op.output_sizes))]
+        is_weight = rng.random() < 0.15
+        op = Op(
+            op_id,
+            cost=abs(sometimes(0.9)),
+            inputs=() if is_weight else some(tensors),
+            control_inputs=some([op.id for op in ops]) if rng.random() < 0.4 else (),
+            output_sizes=(0,)
+            if is_weight
+            else tuple(sometimes(0.9) for _ in range(rng.integers(4))),
+            temporary_memory=sometimes(0.3),
+            persistent_memory=sometimes(1 if is_weight else 0.15),
+            is_final=bool(rng.random() < 0.2),
+        )
+        ops.append(op)
+    return Graph([ops[index] for index in rng.permutation(len(ops))])
+
+
+def random_links(rng):
+    if rng.random() < 0.3:
+        return {}
+    return {"bandwidth": float(rng.uniform(0.5, 9)), "latency": float(rng.integers(4))}
+
+
+def random_plan(rng, graph, devices, *, needless=0.0):
+    """Any placement, any order, and each send at any legal moment; some needless, if asked."""
+    where = {op.id: int(rng.integers(devices)) for op in graph.ops}
+    sends = {(t, where[op.id]) for op in graph.ops for t in op.inputs} | {
+        (t, device) for t in graph.tensors for device in range(devices) if rng.random() < needless
+    }
+    sends = sorted((t, device) for t, device in sends if device != where[t.producer])
+    left = [Run(op.id, where[op.id]) for op in graph.ops] + [Send(*send) for send in sends]
+    steps = []
+
+    def is_ready(step):
+        ran = {done.op for done in steps if isinstance(done, Run)}
+        if isinstance(step, Send):
+            return step.tensor.producer in ran
+        op = graph.op(step.op)
+        return set(op.predecessors) <= ran and not any(
+            Send(tensor, step.device) in left for tensor in op.inputs
+        )
+
+    while left:
+        ready = [step for step in left if is_ready(step)]
+        steps.append(ready[rng.integers(len(ready))])
+        left.remove(steps[-1])
+    return Plan(steps)
+
+
+_DOUBLE = """
+__kernel void twice(const __global float* x, __global float* y) {
+  const size_t i = get_global_id(0);
+  #if FAULT == 1
+  y[i] = 2.001f * x[i];
+  #elif FAULT == 2
+  if (i > 0) y[i] = 2.0f * x[i];
+  #elif FAULT == 3
+  this is not OpenCL;
+  #elif FAULT == 4
+  while (((volatile __global const float*)x)[i] < 2.0f) {}
+  #elif FAULT == 5
+  *(volatile __global float*)(ulong)(8 + (x[i] > 2.0f)) = 1.0f;
+  #else
+  if (FAULT == 7 && i == 0) printf("hello\\n");
+  y[i] = 2.0f * x[i];
+  #endif
+}
+"""
+FAULTS = [
+    "none",
+    "inexact",
+    "unwritten",
+    "syntax",
+    "endless",
+    "segfault",
+    "ragged launch",
+    "prints",
+]
+
+
+def _twice_launch(items, config):
+    return Launch((items + (config["FAULT"] == FAULTS.index("ragged launch")),), (config["GROUP"],))
+
+
+def _twice_arguments(items, rng):
+    x = rng.random(items, dtype=np.float32)
+    return x, Output(2 * x.astype(np.float64), 1e-6)
+
+
+def twice(faults=("none",), groups=(8, 16, 32), size=4096):
+    """y = 2 x: a real kernel that builds quickly, and misbehaves on request."""
+    values = {"FAULT": [FAULTS.index(fault) for fault in faults], "GROUP": groups}
+    return Kernel(
+        name="twice",
+        source=_DOUBLE,
+        space=ParameterSpace(values),
+        reference={name: choices[0] for name, choices in values.items()},
+        launch=partial(_twice_launch, size),
+        arguments=partial(_twice_arguments, size),
+    )

@@ -1,0 +1,39 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from regal_env import DeviceError, KernelProblem, save_graph
+from regal_env.tuning.devices import choose_device
+from tests import cases
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of files written by other tools, which aren't ours to ship."""
+    if not os.environ.get("REGAL_ENV_TEST_DATA"):
+        pytest.skip("REGAL_ENV_TEST_DATA doesn't name the folder of outside data")
+    return Path(os.environ["REGAL_ENV_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def device():
+    try:
+        return choose_device()
+    except DeviceError as error:
+        if os.environ.get("REGAL_ENV_REQUIRE_DEVICE"):
+            raise
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def quick_kernel(device):
+    """Six real configurations. One worker serves every test, so each is built only once."""
+    with KernelProblem(cases.twice(groups=(1, 2, 4, 8, 16, 32)), device=device) as problem:
+        yield problem
+
+
+@pytest.fixture
+def diamond_file(tmp_path):
+    save_graph(cases.diamond(), tmp_path / "diamond.pbtxt")
+    return tmp_path / "diamond.pbtxt"

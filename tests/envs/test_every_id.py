@@ -1,0 +1,95 @@
+import pickle
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env, data_equivalence
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_checker import check_env as sb3_check_env
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import SubprocVecEnv
+
+from regal_env import InputError
+from regal_env.envs.over_evaluator import env_ids
+
+
+@pytest.fixture(params=env_ids())
+def made_with(request):
+    """An id, and arguments: the defaults for graphs, and a small, short tuning."""
+    if not gym.spec(request.param).nondeterministic:
+        return request.param, {}
+    request.getfixturevalue("device")
+    return request.param, {"size": 16, "episode_steps": 2, "repeats": 1}
+
+
+@pytest.fixture
+def env(made_with):
+    with gym.make(made_with[0], **made_with[1]) as env:
+        env.action_space.seed(0)
+        yield env
+
+
+@pytest.mark.filterwarnings("error")
+def test_gymnasiums_checker_passes_without_a_warning(env):
+    check_env(env)
+
+
+# Its advice to flatten every array that isn't an image doesn't suit features by op or by step.
+@pytest.mark.filterwarnings("error", "ignore:Your observation .* has an unconventional shape")
+def test_sb3s_checker_passes(env):
+    sb3_check_env(env)
+
+
+def test_ppo_trains_under_subproc_vec_env(made_with):
+    env_id, arguments = made_with
+    envs = make_vec_env(
+        f"regal_env:{env_id}", 2, 0, env_kwargs=arguments, vec_env_cls=SubprocVecEnv
+    )
+    steps = 2 if arguments else 256
+    model = PPO("MultiInputPolicy", envs, n_steps=steps, batch_size=2 * steps, n_epochs=1, seed=0)
+    before = model.policy.parameters_to_vector()
+    model.learn(2 * steps)
+    envs.close()
+    assert len(model.ep_info_buffer) > 0
+    assert np.isfinite(model.policy.parameters_to_vector()).all()
+    assert (model.policy.parameters_to_vector() != before).any()
+
+
+def test_a_pickled_environment_goes_on_from_where_it_was(env):
+    env.reset(seed=0)
+    action = env.action_space.sample()
+    env.step(action)
+    with pickle.loads(pickle.dumps(env)) as twin:
+        # A tuning step that repeats is answered from memory, so this is exact there too.
+        assert data_equivalence(twin.step(action)[:4], env.step(action)[:4], exact=True)
+
+
+def test_forked_vector_environments_step(made_with):
+    envs = gym.make_vec(made_with[0], 2, "async", **made_with[1])
+    envs.action_space.seed(0)
+    envs.reset(seed=0)
+    observations, *_, infos = envs.step(envs.action_space.sample())
+    envs.close()
+    assert observations in envs.observation_space
+    assert infos["action_replaced"].shape == (2,)
+
+
+def test_misuse_is_named(env):
+    with pytest.raises(gym.error.ResetNeeded):
+        env.step(env.action_space.sample())
+    with pytest.raises(InputError, match="reset option"):
+        env.reset(options={"grpah": 0})
+    env.reset(seed=0)
+    for action in (env.action_space.sample() + 10**6, env.action_space.sample() + 0.5):
+        with pytest.raises(InputError, match="isn't in"):
+            env.step(action)
+
+
+def test_a_step_changes_the_picture(made_with):
+    with gym.make(made_with[0], render_mode="rgb_array", **made_with[1]) as env:
+        env.action_space.seed(0)
+        env.reset(seed=0)
+        first = env.render()
+        for _ in range(2):
+            env.step(env.action_space.sample())
+        assert (env.render() != first).any()

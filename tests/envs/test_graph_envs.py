@@ -1,0 +1,238 @@
+import pickle
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import data_equivalence
+
+import regal_env
+from regal_env import Evaluator, Graph, GraphProblem, InputError, Op, Plan, Run, Send, Tensor
+from regal_env.envs.graph_observation import DEVICE_FEATURES, OP_FEATURES
+from tests import cases, oracle
+
+SCHEDULE, PLACEMENT = "regal/GraphSchedule-v0", "regal/GraphPlacement-v0"
+both = pytest.mark.parametrize("env_id", [SCHEDULE, PLACEMENT])
+
+
+def follow(env, actions):
+    """The results of steps, until the actions or the episode end."""
+    results = []
+    for action in actions:
+        results.append(env.step(action))
+        if results[-1][2]:
+            break
+    return results
+
+
+def any_actions(env, rng):
+    return rng.integers(env.action_space.n, size=3000)
+
+
+@both
+@pytest.mark.parametrize("seed", range(5))
+def test_any_actions_end_in_a_plan_whose_score_is_minus_the_return(env_id, seed):
+    rng = np.random.default_rng(seed)
+    for _ in range(20):
+        graph, links = cases.random_graph(rng), cases.random_links(rng)
+        settings = {
+            "devices": int(rng.integers(1, 5)),
+            "objective": str(rng.choice(["runtime", "peak_memory"])),
+            "memory_limit": ["auto", None, 150][rng.integers(3)],
+            **links,
+        }
+        env = gym.make(env_id, graphs=graph, max_ops=16, max_tensors=45, max_edges=99, **settings)
+        env.reset()
+        results = follow(env, any_actions(env, rng))
+        observation, _, terminated, _, info = results[-1]
+        assert terminated
+        assert all(result[0] in env.observation_space for result in results)
+        truth = oracle.cost(graph, oracle.steps_of(info["plan"]), **links)
+        assert (info["runtime"], info["peak_memory"]) == truth
+        outcome = GraphProblem(graph, **settings).evaluate(info["plan"])
+        assert (info["cost"], info["feasible"]) == (outcome.cost, outcome.feasible)
+        assert sum(result[1] for result in results) == pytest.approx(-outcome.score)
+
+        # What the agent saw last: the exact time, and an estimate of memory that errs upwards.
+        seen = dict(zip(DEVICE_FEATURES, observation["device_features"].max(axis=0), strict=True))
+        assert seen["clock"] * (env.problem.runtime_bound or 1) == pytest.approx(truth[0])
+        assert seen["peak_memory"] * (env.problem.memory_bound or 1) >= truth[1] - 0.01
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_schedule_reaches_every_plan_without_a_needless_send(seed):
+    rng = np.random.default_rng(seed)
+    for _ in range(20):
+        graph, devices = cases.random_graph(rng), int(rng.integers(1, 5))
+        plan = cases.random_plan(rng, graph, devices)
+        env = gym.make(SCHEDULE, graphs=graph, devices=devices)
+        env.reset()
+        for action in env.plan_to_actions(plan):
+            assert env.action_masks()[action]
+            *_, info = env.step(action)
+            assert not info["action_replaced"]
+        assert info["plan"] == plan
+
+
+def test_the_mask_and_the_replacement_are_as_documented():
+    rng = np.random.default_rng(0)
+    for _ in range(30):
+        graph = cases.random_graph(rng)
+        env = gym.make(SCHEDULE, graphs=graph, devices=3, max_ops=15, max_tensors=45)
+        observation, _ = env.reset()
+        ran, there = set(), set()
+        while len(ran) < len(graph.ops):
+            legal = np.zeros((60, 3), dtype=bool)
+            for device in range(3):
+                for index, op in enumerate(graph.ops):
+                    inputs_there = all((tensor, device) in there for tensor in op.inputs)
+                    legal[index, device] = (
+                        op.id not in ran and set(op.control_inputs) <= ran and inputs_there
+                    )
+                for index, tensor in enumerate(graph.tensors):
+                    wanted = any(tensor in op.inputs for op in graph.ops if op.id not in ran)
+                    legal[15 + index, device] = (
+                        wanted and tensor.producer in ran and (tensor, device) not in there
+                    )
+            assert env.action_masks().tolist() == legal.ravel().tolist()
+            assert observation["action_mask"].tolist() == legal.ravel().tolist()
+            ready = [op.id not in ran and set(op.predecessors) <= ran for op in graph.ops]
+            assert (
+                observation["op_features"][: len(ready), OP_FEATURES.index("ready")].tolist()
+                == ready
+            )
+
+            asked, device = rng.integers(60), rng.integers(3)
+            item = next(i % 60 for i in range(asked, asked + 60) if legal[i % 60, device])
+            observation, *_, info = env.step(asked * 3 + device)
+            assert (info["action"], info["action_replaced"]) == (item * 3 + device, item != asked)
+            if item < 15:
+                ran.add(graph.ops[item].id)
+                there |= {(t, device) for t in graph.tensors if t.producer == graph.ops[item].id}
+            else:
+                there.add((graph.tensors[item - 15], device))
+
+
+def test_a_send_after_the_last_consumer_has_no_action():
+    env = gym.make(SCHEDULE, graphs=cases.diamond())
+    env.reset()
+    with pytest.raises(InputError, match=r"steps\[3\] is a needless send"):
+        env.plan_to_actions(Plan([Run(1, 0), Run(2, 0), Run(3, 0), Send((1, 0), 1), Run(4, 0)]))
+
+
+def test_observations_describe_the_graph_and_the_devices():
+    env = gym.make(SCHEDULE, graphs=cases.diamond(), memory_limit=280, max_ops=5, max_edges=5)
+    env.reset()
+    seen = follow(env, env.plan_to_actions(cases.diamond_plan())[:3])[-1][0]
+    assert seen["edges"].tolist() == [[0, 1, 0], [0, 2, 0], [1, 3, 1], [2, 3, 2], [0, 0, 0]]
+    assert seen["edge_mask"].tolist() == [1, 1, 1, 1, 0]
+    assert seen["op_devices"].tolist() == [[1, 0], [1, 0], [0, 0], [0, 0], [0, 0]]
+    assert seen["tensor_devices"][:3].tolist() == [[1, 1], [1, 0], [0, 0]]
+    assert seen["tensor_features"][0] == pytest.approx([1, 100 / 140, 1 / 2])
+    left = [1, 30 / 30, 100 / 140, 20 / 140, 0, 0, 0, 10 / 45, 35 / 45, 0, 1, 40 / 45]
+    assert seen["op_features"][1] == pytest.approx(left)
+    assert not seen["op_features"][4].any()
+    assert seen["device_features"][0] == pytest.approx([40 / 45, 0, 120 / 140, 120 / 140, 2])
+    assert seen["device_features"][1] == pytest.approx([10 / 45, 1, 100 / 140, 100 / 140, 2])
+
+
+def test_placement_previews_the_next_op_and_sends_just_in_time():
+    env = gym.make(PLACEMENT, graphs=cases.diamond(), memory_limit=None, latency=6)
+    env.reset()
+    seen = env.step(0)[0]
+    assert seen["next_op"].nonzero()[0].tolist() == [1]
+    assert seen["preview"].ravel() == pytest.approx([0, 0, 6 / 30, 100 / 140])
+    expected = [Run(1, 0), Run(2, 0), Send((1, 0), 1), Run(3, 1), Send((3, 0), 0), Run(4, 0)]
+    assert follow(env, [0, 1, 0])[-1][4]["plan"] == Plan(expected)
+    assert env.plan_to_actions(cases.diamond_plan()) == [0, 0, 1, 0]
+
+
+def test_placement_can_always_meet_the_auto_limit():
+    env = gym.make(PLACEMENT)
+    for seed in range(20):
+        env.reset(seed=seed)
+        plans = [env.problem.greedy_plan(aim) for aim in ("runtime", "peak_memory")]
+        plan = next(plan for plan in plans if env.problem.evaluate(plan).feasible)
+        assert follow(env, env.plan_to_actions(plan))[-1][4]["plan"] == plan
+
+
+@both
+def test_a_saved_state_replays_many_times_and_in_another_environment(env_id):
+    env, other, rng = gym.make(env_id), gym.make(env_id), np.random.default_rng(0)
+    env.reset(seed=0)
+    seen = follow(env, any_actions(env, rng)[:20])[-1][0]
+    state, actions = env.get_state(), any_actions(env, rng)
+    expected = follow(env, actions)
+    env.reset()
+    for target, saved in ((env, state), (env, state), (other, pickle.loads(pickle.dumps(state)))):
+        assert data_equivalence(target.set_state(saved), seen, exact=True)
+        assert data_equivalence(tuple(follow(target, actions)), tuple(expected), exact=True)
+    with pytest.raises(InputError, match="other spaces"):
+        gym.make(env_id, devices=3).set_state(state)
+
+
+@both
+def test_each_reset_draws_a_graph_unless_one_is_chosen(env_id, diamond_file):
+    env = gym.make(env_id, split="validation")
+    names = [env.reset(seed=0)[1]["graph"], *(env.reset()[1]["graph"] for _ in range(4))]
+    assert len(set(names)) == 5
+    assert env.reset(seed=0)[1]["graph"] == names[0]
+    assert env.reset(options={"graph": 7})[1]["graph"] == "synthetic/validation/7"
+    assert env.reset(options={"graph": cases.diamond()})[1]["lower_bound"] == 45
+    assert env.reset(options={"graph": diamond_file})[1]["graph"] == "diamond.pbtxt"
+
+
+def test_graphs_come_from_files_and_folders(diamond_file):
+    regal_env.save_graph(cases.chains(), diamond_file.parent / "chains.pb.gz")
+    (diamond_file.parent / "notes.txt").write_text("not a graph")
+    (diamond_file.parent / "._diamond.pbtxt").write_bytes(b"\x00\x05")
+    assert gym.make(SCHEDULE, graphs=str(diamond_file)).graphs == [cases.diamond()]
+    assert gym.make(SCHEDULE, graphs=diamond_file.parent).graphs == [
+        cases.chains(),
+        cases.diamond(),
+    ]
+
+
+@both
+def test_spaces_are_fixed_until_a_graph_outgrows_them(env_id):
+    default = gym.make(env_id)
+    assert gym.make(env_id, graphs=cases.diamond()).observation_space == default.observation_space
+    large = Graph(Op(i, inputs=(Tensor(i - 1),) * (i > 0), output_sizes=(1,)) for i in range(2100))
+    grown = gym.make(env_id, graphs=[cases.diamond(), large])
+    assert (grown.max_ops, grown.max_tensors, grown.max_edges) == (2100, 2100, 2099)
+    assert grown.reset(options={"graph": 1})[0] in grown.observation_space
+    with pytest.raises(InputError, match="max_ops is 201, and must be 2100"):
+        default.reset(options={"graph": large})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"max_ops": 100}, "201 or more for the synthetic graphs"),
+        ({"graphs": "synthetik"}, "no such file or folder. Did you mean 'synthetic'"),
+        ({"graphs": []}, "empty"),
+        ({"split": "valid"}, "Did you mean 'validation'"),
+        ({"graphs": cases.diamond(), "split": "test"}, "not among yours"),
+        ({"memory_limit": "lots"}, "memory limit"),
+    ],
+)
+def test_bad_arguments_are_refused_when_the_environment_is_made(arguments, cause):
+    with pytest.raises(InputError, match=cause):
+        gym.make(SCHEDULE, **arguments)
+
+
+def test_over_an_evaluator_each_started_or_restored_episode_is_charged():
+    evaluator = Evaluator(GraphProblem(cases.diamond()), 3)
+    env = regal_env.make_env(evaluator)
+    env.reset()
+    assert evaluator.spent == 0
+    env.step(0)
+    env.reset()
+    follow(env, [0, 0, 0])
+    state = env.get_state()
+    env.step(0)
+    assert (evaluator.spent, evaluator.best.cost) == (2, 70)
+    env.set_state(state)
+    env.step(1)
+    env.reset()
+    with pytest.raises(regal_env.SearchOver):
+        env.step(0)

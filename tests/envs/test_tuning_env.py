@@ -1,0 +1,69 @@
+import math
+
+import gymnasium as gym
+import pytest
+
+import regal_env
+from regal_env.envs.tuning import TuningEnv
+from tests import cases
+
+
+def test_rewards_sum_to_the_log_gain_over_the_reference(quick_kernel):
+    env = TuningEnv(quick_kernel, episode_steps=5)
+    reference = env.reset()[1]["reference_time_ms"]
+    results = [env.step([0, group]) for group in (5, 3, 5, 2, 4)]
+    times = [result[4]["time_ms"] for result in results]
+    assert [result[2] for result in results] == [False] * 4 + [True]
+    assert sum(result[1] for result in results) == pytest.approx(
+        math.log(reference / min(reference, *times))
+    )
+    assert (times[2], results[2][1]) == (times[0], 0)
+    last = results[-1][0]
+    assert last["history"][1] == pytest.approx([0, 3 / 5, math.log(reference / times[1]), 1])
+    assert last["progress"] == [1]
+    with pytest.raises(gym.error.ResetNeeded):
+        env.step([0, 0])
+
+
+def test_the_winner_is_timed_again(quick_kernel, monkeypatch):
+    timed, evaluate = [], quick_kernel.evaluate
+    monkeypatch.setattr(quick_kernel, "evaluate", lambda c: timed.append(evaluate(c)) or timed[-1])
+    env = TuningEnv(quick_kernel, episode_steps=1)
+    env.reset()
+    info = env.step([0, 4])[4]
+    reference, tried, fresh = timed
+    assert info["winner"] == min(reference, tried, key=lambda outcome: outcome.cost).solution
+    assert (info["winner"], info["winner_time_ms"]) == (fresh.solution, fresh.cost)
+
+
+def test_a_failure_earns_nothing(device):
+    with TuningEnv(cases.twice(("none", "unwritten")), device=device) as env:
+        env.reset()
+        observation, reward, _, _, info = env.step([1, 0])
+    assert (reward, info["status"], info["time_ms"]) == (0, "wrong_result", math.inf)
+    assert observation["history"][0, -1] == -1
+
+
+def test_a_reference_that_fails_is_an_error(device):
+    env = TuningEnv(cases.twice(("syntax",)), device=device)
+    with env, pytest.raises(regal_env.DeviceError, match="reference configuration"):
+        env.reset()
+
+
+def test_an_invalid_action_runs_the_nearest_valid_configuration(device):
+    with gym.make("regal/Sgemm-v0", size=(20, 30, 10)) as env:
+        reference = env.reset()[1]["reference"]
+        info = env.step(env.config_to_action(reference | {"VWM": 4}))[4]
+        assert (info["action_replaced"], info["status"]) == (True, "ok")
+        assert info["config"] == reference | {"VWM": 2}
+        assert not env.step(info["action"])[4]["action_replaced"]
+
+
+def test_over_an_evaluator_the_reference_and_repeats_are_free(quick_kernel):
+    evaluator = regal_env.Evaluator(quick_kernel, 2)
+    env = regal_env.make_env(evaluator, episode_steps=2)
+    for _ in range(2):
+        env.reset()
+        env.step([0, 1])
+        env.step([0, 1])
+    assert evaluator.spent == 1

@@ -1,0 +1,70 @@
+import csv
+
+import numpy as np
+import pytest
+
+from regal_env import generate_graph
+from regal_env.envs.graph_observation import SYNTHETIC_CAPACITY, Capacity
+from regal_env.graph.sources import SyntheticGraphs
+
+
+@pytest.fixture(scope="module")
+def graphs():
+    return [generate_graph(seed) for seed in range(200)]
+
+
+def test_a_seed_gives_one_graph():
+    assert generate_graph(3) == generate_graph(3) != generate_graph(4)
+
+
+def test_splits_and_generated_files_share_no_graph():
+    splits = [SyntheticGraphs(split)[:5] for split in ("train", "validation", "test")]
+    files = [generate_graph((seed, index)) for seed in range(4) for index in range(4)]
+    assert len({graph.digest for group in (*splits, files) for graph in group}) == 15 + 16
+
+
+def test_edges_go_upwards_and_the_source_precedes_ops_without_other_inputs(graphs):
+    for graph in graphs:
+        source, *ops = graph.ops
+        assert (source.name, source.id, source.cost) == ("_SOURCE", 0, 0)
+        assert all(op.predecessors and max(op.predecessors) < op.id for op in ops)
+        assert all(op.predecessors == [0] for op in ops if 0 in op.predecessors)
+
+
+def test_ops_follow_the_recipes_distributions(graphs):
+    counts = [len(graph.ops) - 1 for graph in graphs]
+    assert 50 <= min(counts) < 55
+    assert 195 < max(counts) <= 200
+    ops = [(graph, op) for graph in graphs for op in graph.ops[1:]]
+    shares = np.bincount([len(op.output_sizes) for _, op in ops]) / len(ops)
+    assert shares == pytest.approx([0.1, 0.8, 0.1], abs=0.01)
+    sizes = [size for _, op in ops for size in op.output_sizes]
+    assert (np.mean(sizes), np.std(sizes)) == pytest.approx((50, 10), abs=0.3)
+
+    controls = sum(bool(g.op(other).output_sizes) for g, op in ops for other in op.control_inputs)
+    assert controls / (controls + sum(len(op.inputs) for _, op in ops)) == pytest.approx(
+        0.2, abs=0.01
+    )
+    touched = [
+        (
+            op.cost,
+            sum(op.output_sizes) + sum(g.op(t.producer).output_sizes[t.port] for t in op.inputs),
+        )
+        for g, op in ops
+    ]
+    ratios = [cost / size for cost, size in touched if size]
+    assert (np.mean(ratios), np.std(ratios)) == pytest.approx((1, 0.1), abs=0.005)
+
+
+def test_the_default_spaces_hold_every_graph_with_room_to_spare(graphs):
+    needed = Capacity.of(graphs)
+    SYNTHETIC_CAPACITY.require(needed, "the sample")
+    assert 1400 < needed.edges < 1800
+
+
+def test_density_spans_that_of_regals_own_graphs(data, graphs):
+    with (data / "regal" / "validation_sizes.csv").open() as file:
+        theirs = [int(row[1]) / int(row[0]) for row in list(csv.reader(file))[1:]]
+    ours = [graph.num_edges / len(graph.ops) for graph in graphs]
+    assert min(ours) * 0.9 < min(theirs)
+    assert max(theirs) < max(ours) * 1.1

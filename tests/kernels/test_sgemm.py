@@ -1,0 +1,68 @@
+import dataclasses
+import zipfile
+
+import numpy as np
+import pytest
+
+from regal_env import InputError, KernelProblem
+from regal_kernels.sgemm import REFERENCE, sgemm
+
+
+def table(space):
+    positions = space.positions(np.arange(len(space)))
+    return np.column_stack(
+        [np.take(v, positions[:, i]) for i, v in enumerate(space.values.values())]
+    )
+
+
+def test_the_space_is_the_uci_tables_rows_in_order(data):
+    archive = zipfile.ZipFile(data / "tuning" / "sgemm_product_dataset.zip")
+    with archive, archive.open("sgemm_product.csv") as file:
+        names = file.readline().decode().split(",")[:14]
+        rows = np.loadtxt(file, delimiter=",", usecols=range(14), dtype=int)
+    space = sgemm().space
+    assert list(space.values) == names
+    assert np.array_equal(table(space), rows)
+
+
+def test_the_space_has_its_published_size_and_starts_with_the_reference():
+    space = sgemm().space
+    assert (len(space), np.prod(space.shape), space[0]) == (241_600, 1_327_104, REFERENCE)
+
+
+def test_the_expected_output_is_the_product_in_the_stated_layout():
+    a, b, c = sgemm((3, 4, 5)).arguments(np.random.default_rng(0))
+    assert (a.shape, b.shape, a.dtype) == ((5, 3), (5, 4), np.float32)
+    assert c.expected[2, 1] == pytest.approx(sum(float(a[k, 1]) * float(b[k, 2]) for k in range(5)))
+
+
+@pytest.mark.parametrize("size", [(1, 1, 1), (128, 128, 64), (131, 77, 45), (72, 200, 33)], ids=str)
+def test_random_configurations_give_correct_products(device, size):
+    rng = np.random.default_rng(size)
+    with KernelProblem("sgemm", size=size, device=device, repeats=1) as problem:
+        for number in rng.integers(len(problem.space), size=2):
+            outcome = problem.evaluate(problem.space[number])
+            assert outcome.feasible, (outcome.solution, outcome.details)
+
+
+@pytest.mark.parametrize("flags", [(1, 0, 1, 1), (0, 1, 0, 0)], ids=["staged", "direct"])
+def test_wide_vectors_are_right_at_ragged_edges(device, flags):
+    config = REFERENCE | {"MWG": 128, "NWG": 64, "VWM": 8, "VWN": 4, "NDIMB": 16}
+    config |= dict(zip(("STRM", "STRN", "SA", "SB"), flags, strict=True))
+    with KernelProblem("sgemm", size=(139, 70, 19), device=device, repeats=1) as problem:
+        outcome = problem.evaluate(config)
+    assert (outcome.solution, outcome.details["status"]) == (config, "ok")
+
+
+def test_the_check_notices_one_missing_term_in_a_long_sum(device):
+    kernel = sgemm((16, 16, 4097))
+    short = dataclasses.replace(kernel, macros={**kernel.macros, "SIZE_K": 4096})
+    for candidate, status in ((kernel, "ok"), (short, "wrong_result")):
+        with KernelProblem(candidate, device=device, repeats=1) as problem:
+            assert problem.evaluate(REFERENCE).details["status"] == status
+
+
+@pytest.mark.parametrize("size", [0, 1.5, "512", (1, 2), 50_000])
+def test_a_bad_size_is_refused(size):
+    with pytest.raises(InputError, match="size"):
+        sgemm(size)

@@ -1,0 +1,46 @@
+import pytest
+
+from regal_env import DeviceError
+from regal_env.tuning import devices
+from regal_env.tuning.messages import Device
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Stands in for a machine with several devices. The set that it gives holds the broken ones."""
+    kinds = {"Xeon": "cpu", "Old Radeon": "gpu", "GeForce": "gpu"}
+    listed = [
+        Device(index, name, kind, "Maker", "1.0", 256, (256,) * 3, 2**15, 2**30)
+        for index, (name, kind) in enumerate(kinds.items())
+    ]
+    broken = {"Old Radeon"}
+    monkeypatch.setattr(devices, "list_devices", lambda: listed)
+    monkeypatch.setattr(devices, "find_fault", lambda d: "no linker" if d.name in broken else None)
+    return broken
+
+
+@pytest.mark.parametrize(
+    ("wanted", "name"),
+    [
+        (None, "GeForce"),
+        ("GPU", "GeForce"),
+        ("cpu", "Xeon"),
+        (0, "Xeon"),
+        ("2", "GeForce"),
+        ("xeo", "Xeon"),
+    ],
+)
+def test_a_working_gpu_is_preferred_unless_another_is_asked_for(machine, wanted, name):
+    assert devices.choose_device(wanted).name == name
+
+
+def test_the_cpu_serves_when_no_gpu_works(machine):
+    machine.add("GeForce")
+    assert devices.choose_device().name == "Xeon"
+    with pytest.raises(DeviceError, match=r"(?s)GeForce.*no linker.*apt install pocl-opencl-icd"):
+        devices.choose_device("gpu")
+
+
+def test_an_unknown_device_lists_the_known(machine):
+    with pytest.raises(DeviceError, match=r"(?s)'fpga'.*0: Xeon"):
+        devices.choose_device("fpga")

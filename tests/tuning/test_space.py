@@ -1,0 +1,64 @@
+import itertools
+
+import pytest
+
+from regal_env import InputError, ParameterSpace
+
+VALUES = {"A": (1, 2, 4, 8), "B": (8, 3, 2), "C": (0, 1), "D": ("x", "y", "z")}
+
+
+def rule(c):
+    return (c["B"] % c["A"] == 0) & ((c["C"] == 1) | (c["D"] == "z"))
+
+
+EVERY = [dict(zip(VALUES, row, strict=True)) for row in itertools.product(*VALUES.values())]
+VALID = [config for config in EVERY if rule(config)]
+
+
+def test_configurations_come_in_the_order_of_the_product():
+    space = ParameterSpace(VALUES, [rule])
+    assert list(space) == VALID
+    assert [config for config in EVERY if config in space] == VALID
+
+
+def test_repair_finds_the_first_of_the_nearest():
+    def distance(one, other):
+        return sum(abs(v.index(one[name]) - v.index(other[name])) for name, v in VALUES.items())
+
+    space = ParameterSpace(VALUES, [rule])
+    for config in EVERY:
+        assert space.repair(config) == min(VALID, key=lambda valid: distance(config, valid))
+
+
+def test_an_inactive_parameter_makes_no_new_configurations():
+    space = ParameterSpace({"ON": (0, 1), "N": (1, 2, 3, 4)}, active={"N": lambda c: c["ON"] == 1})
+    assert len(space) == 1 + 4
+    assert space.repair({"ON": 0, "N": 4}) == {"ON": 0, "N": 1}
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({"A": 1}, "no value for B"),
+        (VALID[0] | {"A": 3}, "A must be"),
+        (VALID[0] | {"E": 0}, "'E'"),
+    ],
+)
+def test_a_configuration_outside_the_lists_is_refused(config, cause):
+    space = ParameterSpace(VALUES)
+    assert config not in space
+    with pytest.raises(InputError, match=cause):
+        space.repair(config)
+
+
+@pytest.mark.parametrize(
+    ("values", "constraints", "cause"),
+    [
+        ({"A": (1, 1)}, [], "distinct"),
+        ({"A": (1, 2)}, [lambda c: c["A"] > 2], "no configuration"),
+        (dict.fromkeys("ABCDEFGHIJ", range(10)), [], "at most"),
+    ],
+)
+def test_a_bad_space_is_refused(values, constraints, cause):
+    with pytest.raises(InputError, match=cause):
+        ParameterSpace(values, constraints)
