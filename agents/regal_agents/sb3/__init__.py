@@ -9,7 +9,10 @@ import numpy as np
 
 from regal_env import Agent, Evaluator, InputError, MissingExtraError
 
-_LEARNING_RATE = 3e-4  # Stable-Baselines3's own default.
+# A search has few updates to learn in. On validation graphs at 500 evaluations, this rate did as
+# well as Stable-Baselines3's default on GraphPlacement, and far better on GraphSchedule.
+_SEARCH_LEARNING_RATE = 2e-3
+_TRAINING_LEARNING_RATE = 3e-4
 
 
 def _require_extra() -> None:
@@ -20,14 +23,16 @@ def _require_extra() -> None:
         )
 
 
-def _make_agent(name: str, summary: str, families: Collection[str]) -> Agent:
+def _make_agent(
+    name: str, summary: str, families: Collection[str], default_env: str | None = None
+) -> Agent:
     def search(
         evaluator: Evaluator[Any],
         rng: np.random.Generator,
         *,
         policy: str | os.PathLike[str] | None = None,
         env: str | None = None,
-        learning_rate: float = _LEARNING_RATE,
+        learning_rate: float = _SEARCH_LEARNING_RATE,
         ent_coef: float = 0.0,
     ) -> None:
         _require_extra()
@@ -35,7 +40,7 @@ def _make_agent(name: str, summary: str, families: Collection[str]) -> Agent:
 
         settings = {"learning_rate": learning_rate, "ent_coef": ent_coef}
         if policy is None:
-            learn_on_budget(name, evaluator, rng, env, settings)
+            learn_on_budget(name, evaluator, rng, env or default_env, settings)
         elif env:
             raise InputError("a policy plays the environment that it was trained on: leave out env")
         else:
@@ -49,7 +54,7 @@ def _make_agent(name: str, summary: str, families: Collection[str]) -> Agent:
         seed: int = 0,
         env_options: Mapping[str, Any] | None = None,
         progress: Callable[[int], None] | None = None,
-        learning_rate: float = _LEARNING_RATE,
+        learning_rate: float = _TRAINING_LEARNING_RATE,
         ent_coef: float = 0.0,
     ) -> Mapping[str, Any]:
         _require_extra()
@@ -67,4 +72,9 @@ ppo = _make_agent(
     "Stable-Baselines3's PPO: learns within the budget, or plays a trained policy.",
     ("graph", "kernel"),
 )
-maskable_ppo = _make_agent("maskable-ppo", "PPO that chooses among the legal actions.", ("graph",))
+maskable_ppo = _make_agent(
+    "maskable-ppo",
+    "PPO that chooses among the legal actions.",
+    ("graph",),
+    "regal/GraphSchedule-v0",
+)
