@@ -86,6 +86,8 @@ def check_output(path: Path | None, *others: Path | None) -> None:
         raise InputError(f"{path}: this is a folder, and a file's name is needed")
     if any(other and other.resolve() == path.resolve() for other in others):
         raise InputError(f"{path}: writing there would replace another file of this command's")
+    if path.exists() and not path.is_file():
+        return
     nearest = next(parent for parent in path.absolute().parents if parent.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise InputError(f"{path}: {nearest} isn't a folder that can be written to")

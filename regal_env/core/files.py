@@ -14,6 +14,9 @@ T = TypeVar("T")
 
 def write_whole(path: PathLike, content: bytes) -> None:
     """Write a file completely or not at all, making its folder if need be."""
+    if Path(path).exists() and not Path(path).is_file():
+        Path(path).write_bytes(content)  # A pipe or a device, which renaming would destroy.
+        return
     target = Path(path).resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
