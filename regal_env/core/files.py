@@ -32,8 +32,7 @@ def read_json(path: PathLike, schema: type[T], *, format_name: str, version: int
     import pydantic
 
     try:
-        text = Path(path).read_text(encoding="utf-8-sig")
-        document = json.loads(text)
+        document = json.loads(Path(path).read_text(encoding="utf-8-sig"), parse_float=_number)
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: byte {error.start} isn't UTF-8 text") from None
     except json.JSONDecodeError as error:
@@ -46,9 +45,15 @@ def read_json(path: PathLike, schema: type[T], *, format_name: str, version: int
             f"reads {format_name} files up to version {version}"
         )
     try:
-        return pydantic.TypeAdapter(schema).validate_json(text, strict=True)
+        return pydantic.TypeAdapter(schema).validate_json(json.dumps(document), strict=True)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         place = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in first["loc"])
         cause = first["msg"].removeprefix("Value error, ")
         raise InputError(f"{path}: {place.lstrip('.')}: {cause}") from None
+
+
+def _number(text: str) -> float:
+    """JSON has one kind of number, and tools that work in floats write the id 3 as 3.0."""
+    value = float(text)
+    return int(value) if value.is_integer() else value

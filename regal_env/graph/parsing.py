@@ -17,16 +17,19 @@ from regal_env.graph.schema import CostGraphDef, field_names
 _GRAPH_DEF = "a TensorFlow GraphDef, which has no costs or sizes"
 _RUN_METADATA = "a TensorFlow RunMetadata: save its cost_graph field alone"
 _SAVED_MODEL = "a TensorFlow SavedModel"
+_META_GRAPH = "a TensorFlow MetaGraphDef"
 _ONNX = "an ONNX model"
 _KIND_BY_FIELD_NAME = {
     "op": _GRAPH_DEF,
     "cost_graph": _RUN_METADATA,
     "step_stats": _RUN_METADATA,
     "saved_model_schema_version": _SAVED_MODEL,
+    "meta_info_def": _META_GRAPH,
     "ir_version": _ONNX,
 }
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x19\x1b-\x1f]")
 _VARINT, _LENGTH_DELIMITED = 0, 2
+_Fields = dict[tuple[int, int], list[Any]]
 
 
 def read_message(path: Path) -> Any:
@@ -77,47 +80,55 @@ def _cause(report: str, line: str) -> str:
 
 def _parse_binary(path: Path, content: bytes) -> Any:
     # Protobuf's wire format names no type, so other messages often parse, as nonsense.
-    kind = _other_kind(content)
-    if kind:
+    if kind := _other_kind(content):
         raise InputError(f"{path}: not a CostGraphDef; it seems to be {kind}")
     try:
-        return CostGraphDef.FromString(content)
+        message: Any = CostGraphDef.FromString(content)
     except DecodeError:
         raise InputError(
             f"{path}: neither a binary CostGraphDef nor UTF-8 text. It may be cut short, "
             "another kind of file, or text in another encoding, such as UTF-16"
         ) from None
+    # Unknown fields alone prove nothing: a later TensorFlow may add some.
+    if not any(node.id for node in message.node) and (
+        len(UnknownFieldSet(message))
+        or any(len(UnknownFieldSet(node)) or not node.name.isprintable() for node in message.node)
+    ):
+        raise InputError(f"{path}: not a CostGraphDef; it seems to be another kind of protobuf")
+    return message
 
 
 def _other_kind(content: bytes) -> str | None:
-    """What a binary message seems to be, if its fields aren't a CostGraphDef's."""
+    """What a binary message seems to be, if it is one that people mistake for a CostGraphDef."""
     fields = _wire_fields(content)
     if (1, _VARINT) in fields:
         return _ONNX if (7, _LENGTH_DELIMITED) in fields else _SAVED_MODEL
-    # A GraphDef's node has text in field 3, its inputs, where ours has its id. Its attributes are
-    # in field 5 and begin with text, where our outputs begin with a size.
-    for node in fields.get((1, _LENGTH_DELIMITED), [])[:20]:
-        node_fields = _wire_fields(node)
-        outputs = node_fields.get((5, _LENGTH_DELIMITED), [])
-        if (3, _LENGTH_DELIMITED) in node_fields or any(o.startswith(b"\n") for o in outputs):
-            return _GRAPH_DEF
-    # Field 2 holds a RunMetadata's cost graph, whose first field is a node and not our float.
-    if any(cost.startswith(b"\n") for cost in fields.get((2, _LENGTH_DELIMITED), [])):
-        return _RUN_METADATA
-    if fields and (1, _LENGTH_DELIMITED) not in fields:
-        return "another kind of protobuf message"
-    if (4, _LENGTH_DELIMITED) in fields:  # Its versions, which even the barest has.
-        return _GRAPH_DEF
-    return None
+    for second in fields.get((2, _LENGTH_DELIMITED), []):
+        # Ours would begin with a float. A nested graph begins with a node.
+        if second.startswith(b"\n") and not _is_graph_def(fields):
+            return _META_GRAPH if _is_graph_def(_wire_fields(second)) else _RUN_METADATA
+    return _GRAPH_DEF if _is_graph_def(fields) else None
 
 
-def _wire_fields(content: bytes) -> dict[tuple[int, int], list[Any]]:
+def _is_graph_def(fields: _Fields) -> bool:
+    """Its nodes have text in field 3, their inputs, where ours have an id.
+
+    Their attributes are in field 5 and begin with text, where our outputs begin with a size.
+    """
+    for node in map(_wire_fields, fields.get((1, _LENGTH_DELIMITED), [])[:20]):
+        attributes = node.get((5, _LENGTH_DELIMITED), [])
+        if (3, _LENGTH_DELIMITED) in node or any(each.startswith(b"\n") for each in attributes):
+            return True
+    return False
+
+
+def _wire_fields(content: bytes) -> _Fields:
     """A message's values by field number and wire type; none if it isn't a message."""
     try:
         message = empty_pb2.Empty.FromString(content)
     except DecodeError:
         return {}
-    fields: dict[tuple[int, int], list[Any]] = {}
+    fields: _Fields = {}
     unknown: Any = UnknownFieldSet(message)
     for field in unknown:
         fields.setdefault((field.field_number, field.wire_type), []).append(field.data)

@@ -34,7 +34,7 @@ def test_a_version_1_file_opens_whole():
 
 
 def test_a_typed_plan_needs_only_its_steps(tmp_path):
-    text = HEAD + '\r\n"steps": [{"op": 0, "device": 1}, {"send": [0, 2], "to": 0}]}'
+    text = HEAD + '\r\n"steps": [{"op": 0, "device": 1.0}, {"send": [0, 2], "to": 0}]}'
     (tmp_path / "plan.json").write_text(text, "utf-8-sig")
     assert load_plan(tmp_path / "plan.json") == Plan([Run(0, 1), Send((0, 2), 0)])
 
