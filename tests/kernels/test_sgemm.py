@@ -4,7 +4,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from regal_env import InputError, KernelProblem
+from regal_env import InputError, KernelProblem, Output
 from regal_kernels.sgemm import REFERENCE, sgemm
 
 
@@ -66,3 +66,26 @@ def test_the_check_notices_one_missing_term_in_a_long_sum(device):
 def test_a_bad_size_is_refused(size):
     with pytest.raises(InputError, match="size"):
         sgemm(size)
+
+
+@pytest.mark.parametrize(("strm", "strn"), [(0, 1), (1, 0)])
+def test_threads_own_the_elements_that_the_parameters_say(device, strm, strn):
+    """The kernel is made to write each element's thread number in place of its sum."""
+
+    def owners(tile, threads, width, interleaved):
+        vector = np.arange(128) % tile // width
+        return vector % threads if interleaved else vector // (tile // width // threads)
+
+    config = REFERENCE | {"MWG": 64, "NWG": 128, "NDIMC": 16, "VWM": 2, "VWN": 4}
+    config |= {"STRM": strm, "STRN": strn}
+    expected = 100.0 * owners(128, 16, 4, strn)[:, None] + owners(64, 8, 2, strm)
+    kernel = sgemm(128)
+    thread = "(vector_m)((float)(100 * get_local_id(1) + get_local_id(0))));"
+    marked = dataclasses.replace(
+        kernel,
+        source=kernel.source.replace("sums[j * VWN + lane][i]);", thread),
+        arguments=lambda rng: (*kernel.arguments(rng)[:2], Output(expected, 0)),
+    )
+    with KernelProblem(marked, device=device, repeats=1) as problem:
+        outcome = problem.evaluate(config)
+    assert (outcome.solution, outcome.details["message"]) == (config, "")
