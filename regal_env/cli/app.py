@@ -2,13 +2,30 @@
 
 import sys
 import warnings
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from functools import wraps
 from pathlib import Path
+from typing import Any
 
 import typer
 
 from regal_env.cli import devices, evaluate, generate, listing, solve, train, tune
 from regal_env.cli.output import say
 from regal_env.core.errors import RegalError
+
+
+def _printing(command: Callable[..., str]) -> Callable[..., None]:
+    """Standard output gets what a command returns. What plug-ins print goes to standard error."""
+
+    @wraps(command)
+    def run(**flags: Any) -> None:
+        with redirect_stdout(sys.stderr):
+            result = command(**flags)
+        print(result)
+
+    return run
+
 
 app = typer.Typer(
     help="Schedule computation graphs and tune OpenCL kernels.",
@@ -17,13 +34,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("solve")(solve.command)
-app.command("evaluate")(evaluate.command)
-app.command("tune")(tune.command)
-app.command("train")(train.command)
-app.command("generate")(generate.command)
-app.command("list")(listing.command)
-app.command("devices")(devices.command)
+app.command("solve")(_printing(solve.command))
+app.command("evaluate")(_printing(evaluate.command))
+app.command("tune")(_printing(tune.command))
+app.command("train")(_printing(train.command))
+app.command("generate")(_printing(generate.command))
+app.command("list")(_printing(listing.command))
+app.command("devices")(_printing(devices.command))
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -36,6 +53,9 @@ def main(arguments: list[str] | None = None) -> None:
             app(arguments, prog_name="regal-env")
         except RegalError as error:
             say(f"error: {error}")
+            sys.exit(2)
+        except MemoryError as error:
+            say(f"error: this is too large for the machine's memory. {error}")
             sys.exit(2)
         except OSError as error:
             if error.filename is None:

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument
 
 from regal_env.cli import flags
-from regal_env.cli.output import announcing_compilation, say, show
+from regal_env.cli.output import announcing_compilation, format_result, say
 from regal_env.core.errors import InputError
 
 
@@ -21,7 +21,7 @@ def command(
     transfers: flags.Transfers = None,
     plot: flags.Plot = None,
     as_json: flags.Json = False,
-) -> None:
+) -> str:
     """Check a plan and cost it.
 
     Hardware that no flag sets is the plan's own, if it records any.
@@ -51,4 +51,6 @@ def command(
 
         save_plot(problem, plan, plot)
     costs = {name: outcome.details[name] for name in ("runtime", "peak_memory")}
-    show(costs | {"feasible": outcome.feasible} | asdict(problem.hardware), as_json=as_json)
+    return format_result(
+        costs | {"feasible": outcome.feasible} | asdict(problem.hardware), as_json=as_json
+    )

@@ -69,6 +69,14 @@ def parse_options(pairs: list[str] | None) -> dict[str, Any]:
     return options
 
 
+def parse_agent_options(pairs: list[str] | None, *reserved: str) -> dict[str, Any]:
+    """An agent's options, which may not be arguments that the command sets itself."""
+    options = parse_options(pairs)
+    for name in options.keys() & {"agent", "seed", "progress", *reserved}:
+        raise InputError(f"{name} isn't an agent's option; see --help for the flags")
+    return options
+
+
 def parse_size(text: str | None) -> int | list[int] | None:
     if text is None:
         return None

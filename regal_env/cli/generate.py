@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from regal_env.cli import flags
-from regal_env.cli.output import progress_bar, show
+from regal_env.cli.output import format_result, progress_bar
 from regal_env.core.errors import unknown_name, whole_number
 
 
@@ -16,7 +16,7 @@ def command(
     seed: flags.Seed = 0,
     suffix: Annotated[str, Option("--format", help="pbtxt, pb, pbtxt.gz or pb.gz.")] = "pbtxt",
     as_json: flags.Json = False,
-) -> None:
+) -> str:
     """Write synthetic graphs, by REGAL's recipe, each named after its digest."""
     from regal_env.graph.generator import generate_graph
     from regal_env.graph.graph_file import GRAPH_SUFFIXES, save_graph
@@ -30,4 +30,4 @@ def command(
             graph = generate_graph((seed, index))
             save_graph(graph, out / f"graph_{graph.digest[:16]}.{suffix}")
             progress(index + 1)
-    show({"folder": str(out), "graphs": count}, as_json=as_json)
+    return format_result({"folder": str(out), "graphs": count}, as_json=as_json)

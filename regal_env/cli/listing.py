@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from regal_env.cli import flags
-from regal_env.cli.output import say, show
+from regal_env.cli.output import format_result, say
 from regal_env.core.agent import agent_names, find_agent
 from regal_env.core.errors import InputError
 from regal_env.core.registry import keyword_options
@@ -13,7 +13,7 @@ from regal_env.envs.over_evaluator import env_class, env_ids
 from regal_env.tuning.kernel import find_kernel, kernel_names
 
 
-def command(as_json: flags.Json = False) -> None:
+def command(as_json: flags.Json = False) -> str:
     """List the environments, agents and kernels."""
     sections = {
         "environments": _entries(env_ids(), _environment),
@@ -21,20 +21,21 @@ def command(as_json: flags.Json = False) -> None:
         "kernels": _entries(kernel_names(), _kernel),
     }
     if as_json:
-        show(sections, as_json=True)
-        return
+        return format_result(sections, as_json=True)
+    lines = []
     for title, entries in sections.items():
-        print(title.capitalize())
+        lines.append(title.capitalize())
         width = max((len(entry["name"]) for entry in entries), default=0)
         for entry in entries:
-            print(f"  {entry['name']:<{width}}  {entry['summary']}")
+            lines.append(f"  {entry['name']:<{width}}  {entry['summary']}")
             facts = [
                 f"{key}: {', '.join(entry[key])}"
                 for key in ("families", "options")
                 if entry.get(key)
             ] + ["can be trained"] * entry.get("learns", False)
             if facts:
-                print(f"  {'':<{width}}  ({'; '.join(facts)})")
+                lines.append(f"  {'':<{width}}  ({'; '.join(facts)})")
+    return "\n".join(lines)
 
 
 def _entries(names: list[str], describe: Callable[[str], dict[str, Any]]) -> list[dict[str, Any]]:

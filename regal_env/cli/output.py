@@ -5,7 +5,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -19,19 +19,17 @@ def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def show(record: Mapping[str, Any], *, as_json: bool) -> None:
-    """Print a result: one JSON object, or a line for each entry that has a value."""
+def format_result(record: Mapping[str, Any], *, as_json: bool) -> str:
+    """One JSON object, or a line for each entry that has a value."""
     if as_json:
-        print(json.dumps(_plain(record)))
-        return
+        return json.dumps(_plain(record))
     lines = {
         key: _readable(value)
         for key, value in _plain(record).items()
         if value not in (None, {}, "")
     }
     width = max(map(len, lines))
-    for key, text in lines.items():
-        print(f"{key.replace('_', ' '):<{width}}  {text}")
+    return "\n".join(f"{key.replace('_', ' '):<{width}}  {text}" for key, text in lines.items())
 
 
 def _plain(value: Any) -> Any:
@@ -65,10 +63,7 @@ def _readable(value: object) -> str:
 
 @contextmanager
 def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with the work done. Off a terminal it logs a line now and then.
-
-    Meanwhile whatever an agent prints goes to standard error, to keep it out of the result.
-    """
+    """Gives a function to call with the work done. Off a terminal it logs a line now and then."""
     console = Console(stderr=True)
     logged = time.monotonic()
     bar = progress.Progress(
@@ -91,7 +86,7 @@ def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
             logged = time.monotonic()
             say(f"{label}: {done}/{total}")
 
-    with redirect_stdout(sys.stderr), bar:
+    with bar:
         yield update
 
 

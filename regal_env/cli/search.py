@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from regal_env.cli.flags import parse_options
+from regal_env.cli.flags import parse_agent_options
 from regal_env.cli.output import progress_bar
 from regal_env.core.agent import find_agent
-from regal_env.core.errors import InputError
 from regal_env.core.policy import read_description
 from regal_env.core.problem import Problem, S
 from regal_env.core.solve import Result, solve
@@ -26,9 +25,7 @@ class Search:
     def from_flags(
         cls, agent: str | None, budget: int, seed: int, pairs: list[str] | None, policy: Path | None
     ) -> Self:
-        options = parse_options(pairs)
-        for name in options.keys() & {"problem", "agent", "budget", "seed", "progress"}:
-            raise InputError(f"{name} isn't an agent's option; see --help for the flags")
+        options = parse_agent_options(pairs, "problem", "budget")
         if policy:
             options["policy"] = policy
             agent = agent or read_description(policy).agent

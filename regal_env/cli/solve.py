@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from regal_env.cli import flags
-from regal_env.cli.output import announcing_compilation, show
+from regal_env.cli.output import announcing_compilation, format_result
 from regal_env.cli.search import Search, describe_run
 
 
@@ -26,7 +26,7 @@ def command(
     out: Annotated[Path | None, Option(help="Write the best plan to this JSON file.")] = None,
     plot: flags.Plot = None,
     as_json: flags.Json = False,
-) -> None:
+) -> str:
     """Search for a graph's best plan."""
     from regal_env.graph.problem import GraphProblem
 
@@ -51,4 +51,4 @@ def command(
 
         save_plot(problem, result.solution, plot)
     found = {"objective": problem.objective, **result.details, "feasible": result.feasible}
-    show(found | {"score": result.score} | describe_run(result), as_json=as_json)
+    return format_result(found | {"score": result.score} | describe_run(result), as_json=as_json)

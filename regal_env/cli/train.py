@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from regal_env.cli import flags
-from regal_env.cli.output import announcing_compilation, progress_bar, show
+from regal_env.cli.output import announcing_compilation, format_result, progress_bar
 from regal_env.core.agent import find_agent
 from regal_env.core.errors import InputError
 from regal_env.core.policy import DESCRIPTION_FILE
@@ -40,7 +40,7 @@ def command(
     option: flags.AgentOptions = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a policy in --out.")] = False,
     as_json: flags.Json = False,
-) -> None:
+) -> str:
     """Train a policy, for `solve --policy` or `tune --policy` to play."""
     found, cls = find_agent(agent), env_class(env)
     if found.train is None:
@@ -67,7 +67,9 @@ def command(
         steps = 100_000 if cls.family == "graph" else 256
     with announcing_compilation(), progress_bar(agent, steps) as progress:
         arguments = {"steps": steps, "seed": seed, "env_options": env_options, "progress": progress}
-        arguments = flags.parse_options(option) | arguments
+        arguments |= flags.parse_agent_options(option, *arguments)
         check_options(agent, found.train, arguments, skip=2)
         record = found.train(env, out, **arguments)
-    show({"policy": str(out), "env": env, "agent": agent, **record}, as_json=as_json)
+    return format_result(
+        {"policy": str(out), "env": env, "agent": agent, **record}, as_json=as_json
+    )

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from regal_env.cli import flags
-from regal_env.cli.output import say, show
+from regal_env.cli.output import format_result, say
 from regal_env.cli.search import Search, describe_run
 
 
@@ -23,7 +23,7 @@ def command(
     option: flags.AgentOptions = None,
     policy: flags.Policy = None,
     as_json: flags.Json = False,
-) -> None:
+) -> str:
     """Search for a kernel's fastest configuration, by timing it on an OpenCL device."""
     from regal_env.tuning.problem import KernelProblem
 
@@ -44,4 +44,4 @@ def command(
         "speedup": reference.cost / result.cost if comparable else None,
         **result.details,
     }
-    show(found | describe_run(result), as_json=as_json)
+    return format_result(found | describe_run(result), as_json=as_json)

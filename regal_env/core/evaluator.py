@@ -24,7 +24,7 @@ class Improvement:
     """A point of the best-so-far trace."""
 
     evaluation: int
-    """Counted from 1."""
+    """How many evaluations had been charged by then, abandoned episodes included."""
     score: float
     cost: float
     feasible: bool
@@ -120,7 +120,8 @@ class Evaluator(Generic[S]):
         records = np.fmin.accumulate(np.concatenate(([before], batch.scores)))
         for row in np.flatnonzero(records[1:] != records[:-1]):
             self._best = rows[row].copy()
-            self._improve(int(row) + 1, batch.scores[row], batch.costs[row], batch.feasible[row])
+            number = self._spent - count + int(row) + 1
+            self._improve(number, batch.scores[row], batch.costs[row], batch.feasible[row])
         self._finish(count)
         if count < len(rows):
             self._require_budget()
@@ -170,16 +171,14 @@ class Evaluator(Generic[S]):
     def _record(self, outcome: Outcome[S]) -> None:
         if not self.trace or outcome.score < self.trace[-1].score:
             self._best = outcome
-            self._improve(1, outcome.score, outcome.cost, outcome.feasible)
+            self._improve(self._spent, outcome.score, outcome.cost, outcome.feasible)
         self._finish(1)
 
-    def _improve(self, offset: int, score: float, cost: float, feasible: bool) -> None:
+    def _improve(self, number: int, score: float, cost: float, feasible: bool) -> None:
         seconds = time.perf_counter() - self._began
-        self.trace.append(
-            Improvement(self._finished + offset, float(score), float(cost), bool(feasible), seconds)
-        )
+        self.trace.append(Improvement(number, float(score), float(cost), bool(feasible), seconds))
 
     def _finish(self, count: int) -> None:
         self._finished += count
         if self._progress:
-            self._progress(self._finished)
+            self._progress(self._spent)

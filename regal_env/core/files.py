@@ -50,7 +50,7 @@ def read_json(path: PathLike, schema: type[T], *, format_name: str, version: int
         first = error.errors()[0]
         place = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in first["loc"])
         cause = first["msg"].removeprefix("Value error, ")
-        raise InputError(f"{path}: {place.lstrip('.')}: {cause}") from None
+        raise InputError(": ".join(filter(None, (str(path), place.lstrip("."), cause)))) from None
 
 
 def _number(text: str) -> float:

@@ -57,6 +57,10 @@ def solve(
         progress: called with the number of evaluations done so far.
         options: the agent's own keywords.
     """
+    if not isinstance(problem, Problem):
+        raise InputError(
+            f"solve takes a problem, such as GraphProblem(graph), not a {type(problem).__name__}"
+        )
     found = find_agent(agent)
     name = agent if isinstance(agent, str) else getattr(found.search, "__name__", repr(agent))
     if not found.supports(problem.family):

@@ -208,11 +208,12 @@ class GraphEnv(gym.Env[Any, np.int64], ABC):
         return chosen
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
-        state, chosen = self._current, int(action)
+        state = self._current
         if state.finished:
             raise gym.error.ResetNeeded("the episode has ended: call reset()")
-        if chosen != action or not 0 <= chosen < self._num_actions:
+        if np.ndim(action) or not 0 <= action < self._num_actions or action % 1:
             raise InputError(f"the action {action!r} isn't in {self.action_space}")
+        chosen = int(action)
         if self._evaluator and not self._charged:
             self._evaluator.begin_episode()
             self._charged = True

@@ -17,9 +17,9 @@ from regal_env.graph.plan_steps import to_steps
 class GraphPlacementEnv(GraphEnv):
     """Choose a device for each op in turn, while a frozen rule orders the ops and the sends.
 
-    The ops come in `problem.greedy_order`: the order of the greedy runtime plan if the objective
-    is runtime and that plan fits the limit, and else of the greedy memory plan. An input that the
-    chosen device lacks is sent just before the op runs. So the `"auto"` limit can always be met.
+    The ops come in `problem.greedy_order`: that of the objective's greedy plan or, if that plan is
+    over the limit, of the greedy plan with the smaller peak. An input that the chosen device lacks
+    is sent just before the op runs. So the `"auto"` limit can always be met.
 
     ## Actions
     `Discrete(devices)`: the next op's device. All are legal.

@@ -117,6 +117,8 @@ class TuningEnv(gym.Env[Any, Ints]):
             raise InputError(f"the action {action!r} isn't in {self.action_space}")
         before = self._best
         outcome = self._evaluator.outcome(space.config_at(position))
+        if outcome.solution == self._outcomes[0].solution:
+            outcome = self._outcomes[0]  # A luckier timing of the reference is no gain over it.
         self._outcomes.append(outcome)
         taken, best = space.position_of(outcome.solution), self._best
         info = {

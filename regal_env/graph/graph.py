@@ -86,6 +86,8 @@ class Graph:
     def _check_op(self, op: Op) -> None:
         if not 0 <= op.cost < math.inf:
             raise InputError(f"{op} has the cost {op.cost}; a cost is finite and not negative")
+        if any(size % 1 for size in op.sizes):
+            raise InputError(f"{op} has the sizes {op.sizes}; a size is a whole number of bytes")
         for predecessor in op.predecessors:
             if predecessor not in self.index_of:
                 raise InputError(f"{op} has an input from op {predecessor}, which doesn't exist")
@@ -140,7 +142,7 @@ class Graph:
             f"{op.id} {float(op.cost)!r} {int(op.is_final)}"
             f"|{' '.join(f'{producer}:{port}' for producer, port in sorted(set(op.inputs)))}"
             f"|{' '.join(map(str, sorted(set(op.control_inputs))))}"
-            f"|{' '.join(str(max(size, 0)) for size in op.sizes)}"
+            f"|{' '.join(str(max(int(size), 0)) for size in op.sizes)}"
             for op in sorted(self.ops, key=lambda op: op.id)
         )
         return hashlib.sha256("\n".join(lines).encode()).hexdigest()

@@ -79,8 +79,8 @@ def _fill_node(node: Any, op: Op) -> None:
     node.id = op.id
     node.name = op.name
     node.compute_cost = int(op.cost)
-    node.temporary_memory_size = op.temporary_memory
-    node.persistent_memory_size = op.persistent_memory
+    node.temporary_memory_size = int(op.temporary_memory)
+    node.persistent_memory_size = int(op.persistent_memory)
     node.is_final = op.is_final
     node.control_input[:] = op.control_inputs
     del node.input_info[:]
@@ -90,4 +90,4 @@ def _fill_node(node: Any, op: Op) -> None:
     while len(node.output_info) < len(op.output_sizes):
         node.output_info.add(alias_input_port=-1)
     for output, size in zip(node.output_info, op.output_sizes, strict=True):
-        output.size = size
+        output.size = int(size)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, field_validator, model_validator
 
-from regal_env.core.errors import unknown_name
+from regal_env.core.errors import did_you_mean, unknown_name
 from regal_env.core.files import PathLike, read_json, write_whole
 from regal_env.graph.graph import Tensor
 from regal_env.graph.hardware import Hardware
@@ -37,10 +37,19 @@ class _Step(BaseModel):
         return Send(Tensor(*self.send), self.to or 0, self.start)
 
 
-class _PlanFile(BaseModel):
+class _PlanFile(BaseModel, extra="allow"):
     steps: list[_Step]
     hardware: Hardware | None = None
     graph_digest: str | None = None
+
+    @model_validator(mode="after")
+    def _has_no_misspelt_key(self) -> Self:
+        """Other tools may add keys of their own, but a near miss would silently lose ours."""
+        absent = type(self).model_fields.keys() - self.model_fields_set
+        for key in self.model_extra or ():
+            if suggestion := did_you_mean(key, absent):
+                raise ValueError(f"unknown key {key!r}.{suggestion}")
+        return self
 
     @field_validator("hardware", mode="plain")
     @classmethod

@@ -74,9 +74,11 @@ class GraphProblem(Problem[Plan]):
         if word in ("none", "inf"):
             return None
         if word == "auto":
-            peaks = (simulate(self.tables, self.greedy_steps(aim))[1] for aim in OBJECTIVES)
-            return max(1, min(peaks))
+            return max(1, min(self._peak_of(self.greedy_steps(aim)) for aim in OBJECTIVES))
         return parse_bytes(limit or 0)
+
+    def _peak_of(self, steps: Steps) -> int:
+        return simulate(self.tables, steps)[1]
 
     @property
     def memory_limit(self) -> int | None:
@@ -100,13 +102,13 @@ class GraphProblem(Problem[Plan]):
 
     @cached_property
     def greedy_order(self) -> Ints:
-        """The ops in the runtime plan's order, if that is the objective and it fits the limit.
+        """Positions in `graph.ops`, in the order of the objective's greedy plan.
 
-        Otherwise in the memory plan's. They are positions in `graph.ops`.
+        If that plan is over the limit, in the order of the greedy plan with the smaller peak.
         """
         steps = self.greedy_steps(self.objective)
-        if self.memory_limit is not None and simulate(self.tables, steps)[1] > self.memory_limit:
-            steps = self._memory_steps
+        if self.memory_limit is not None and self._peak_of(steps) > self.memory_limit:
+            steps = min(steps, *map(self.greedy_steps, OBJECTIVES), key=self._peak_of)
         return steps.item[steps.item < len(self.graph.ops)]
 
     @cached_property

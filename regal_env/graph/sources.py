@@ -53,15 +53,19 @@ def resolve_graphs(graphs: Graphs = SYNTHETIC, split: str = "train") -> Sequence
         return SyntheticGraphs(split)
     if split != "train":
         raise InputError(f"split={split!r} chooses among the {SYNTHETIC} graphs, not among yours")
-    given = [graphs] if isinstance(graphs, Graph | str | os.PathLike) else list(graphs)
+    given = (
+        list(graphs) if isinstance(graphs, Iterable) and not isinstance(graphs, str) else [graphs]
+    )
     if not given:
         raise InputError("graphs is empty")
     return [graph for entry in given for graph in _load(entry)]
 
 
-def _load(entry: Graph | PathLike) -> list[Graph]:
+def _load(entry: object) -> list[Graph]:
     if isinstance(entry, Graph):
         return [entry]
+    if not isinstance(entry, str | os.PathLike):
+        raise InputError(f"graphs are given as files, folders or Graph values, not {entry!r}")
     path = Path(entry)
     if not path.exists():
         raise InputError(f"{path}: no such file or folder.{did_you_mean(entry, [SYNTHETIC])}")

@@ -54,7 +54,7 @@ class KernelProblem(Problem[Config]):
         if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
             raise InputError(f"timeout must be a number of seconds above 0, not {timeout!r}")
         repeats = whole_number("repeats", repeats)
-        self.kernel = kernel if isinstance(kernel, Kernel) else make_kernel(kernel, **options)
+        self.kernel = kernel if isinstance(kernel, Kernel) else make_kernel(str(kernel), **options)
         self.device = device if isinstance(device, Device) else choose_device(device)
         try:
             self.space = self.kernel.space.restricted(partial(_fits, self.kernel, self.device))

@@ -56,10 +56,10 @@ def test_ppo_is_updated_many_times_within_a_small_budget(monkeypatch):
 
 @pytest.mark.parametrize("agent", ["ppo", "maskable-ppo"])
 def test_every_episode_that_is_charged_is_finished(agent):
-    done = []
-    problem = GraphProblem(cases.diamond())
-    solve(problem, agent, budget=163, env="regal/GraphSchedule-v0", progress=done.append)
-    assert done[-1] == 163
+    evaluator = Evaluator(GraphProblem(cases.diamond()), 164)
+    evaluator.begin_episode()  # Someone else's, which is never finished.
+    find_agent(agent)(evaluator, np.random.default_rng(0), env="regal/GraphSchedule-v0")
+    assert (evaluator.spent, evaluator.unfinished) == (164, 1)
 
 
 def test_a_trained_policy_is_saved_without_pickle_and_plays_better(tmp_path):

@@ -67,6 +67,7 @@ def test_evaluate_warns_of_a_plan_made_for_other_costs(run, diamond_file):
 
 def test_a_users_agent_may_print_without_spoiling_the_json(answer):
     Path("chatty_agent.py").write_text(
+        "print('noise at import')\n"
         "def search(evaluator, rng, *, word):\n"
         "    print('noise'); evaluator.notes['word'] = word\n"
         "    evaluator.notes['best'] = evaluator.evaluate_keys([[0] * 20])\n"
@@ -77,7 +78,7 @@ def test_a_users_agent_may_print_without_spoiling_the_json(answer):
 
 def test_train_saves_a_policy_that_solve_plays(run, answer):
     line = "train regal/GraphSchedule-v0 --agent maskable-ppo --steps 64 --out policy"
-    assert answer(line)["steps"] == 64
+    assert answer(f"{line} --seed 5000000000")["steps"] == 64
     solved = answer("solve diamond.pbtxt --policy policy --budget 3")
     assert (solved["agent"], solved["notes"]["trained_beforehand"]["steps"]) == ("maskable-ppo", 64)
     assert "--overwrite" in run(line)[2]
@@ -135,6 +136,15 @@ def test_devices_lists_the_one_that_tune_uses(run, answer, device):
         ("train regal/GraphSchedule-v0 --out p --agent brkga", "doesn't learn"),
         ("train regal/GraphSchedule-v0 --out p --size 4", "option 'size'"),
         ("train regal/Sgemm-v0 --out p --agent maskable-ppo", "doesn't support kernel"),
+        ("train regal/GraphSchedule-v0 --out p -o steps=9", "steps isn't an agent's option"),
+        ("train regal/GraphSchedule-v0 --out p --graphs nowhere", "no such file"),
+        ("train regal/Sgemm-v0 --out p --env-option kernel=3", "unknown kernel"),
+        ("solve diamond.pbtxt --agent ppo -o policy=7", "7: not a folder"),
+        (
+            f"solve diamond.pbtxt --policy {cases.SAMPLES}/policy-v1 -o ent_coef=1",
+            "no other option",
+        ),
+        ("solve diamond.pbtxt --devices 100000000000000000", "too large"),
         ("generate out --format onnx", "unknown format"),
     ],
 )

@@ -78,6 +78,7 @@ def test_no_feasible_plan_is_said_with_the_smallest_peak():
         ({"agent": lambda evaluator, rng: None}, "without evaluating anything"),
         ({"agent": batches, "btach": 3}, "Did you mean 'batch'"),
         ({"agent": batches, "batch": "many"}, "batch must be a whole number"),
+        ({"problem": cases.diamond()}, r"GraphProblem\(graph\), not a Graph"),
         ({"budget": 0}, "budget"),
         ({"seed": -1}, "seed"),
         ({"elite_share": 0.95}, "no room for children"),
@@ -85,4 +86,4 @@ def test_no_feasible_plan_is_said_with_the_smallest_peak():
 )
 def test_mistakes_are_named(problem, arguments, cause):
     with pytest.raises(InputError, match=cause):
-        solve(problem, **{"budget": 500} | arguments)
+        solve(**{"problem": problem, "budget": 500} | arguments)

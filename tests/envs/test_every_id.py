@@ -80,7 +80,8 @@ def test_misuse_is_named(env):
     with pytest.raises(InputError, match="reset option"):
         env.reset(options={"grpah": 0})
     env.reset(seed=0)
-    for action in (env.action_space.sample() + 10**6, env.action_space.sample() + 0.5):
+    valid = env.action_space.sample()
+    for action in (valid + 10**6, valid + 0.5, np.array([valid])):
         with pytest.raises(InputError, match="isn't in"):
             env.step(action)
 

@@ -8,6 +8,7 @@ from gymnasium.utils.env_checker import data_equivalence
 import regal_env
 from regal_env import Evaluator, Graph, GraphProblem, InputError, Op, Plan, Run, Send, Tensor
 from regal_env.envs.graph_observation import DEVICE_FEATURES, OP_FEATURES
+from regal_env.graph.episode import new_episode, place_op
 from tests import cases, oracle
 
 SCHEDULE, PLACEMENT = "regal/GraphSchedule-v0", "regal/GraphPlacement-v0"
@@ -146,11 +147,13 @@ def test_placement_previews_the_next_op_and_sends_just_in_time():
     assert env.plan_to_actions(cases.diamond_plan()) == [0, 0, 1, 0]
 
 
-def test_placement_can_always_meet_the_auto_limit():
-    env = gym.make(PLACEMENT)
-    for seed in range(20):
-        env.reset(seed=seed)
-        plans = [env.problem.greedy_plan(aim) for aim in ("runtime", "peak_memory")]
+@pytest.mark.parametrize("objective", ["runtime", "peak_memory"])
+@pytest.mark.parametrize("devices", [1, 2])
+def test_placement_can_always_meet_the_auto_limit(objective, devices):
+    env = gym.make(PLACEMENT, objective=objective, devices=devices)
+    for index in range(20):
+        env.reset(options={"graph": index})
+        plans = [env.problem.greedy_plan(aim) for aim in (objective, "runtime", "peak_memory")]
         plan = next(plan for plan in plans if env.problem.evaluate(plan).feasible)
         assert follow(env, env.plan_to_actions(plan))[-1][4]["plan"] == plan
 
@@ -210,6 +213,7 @@ def test_spaces_are_fixed_until_a_graph_outgrows_them(env_id):
         ({"max_ops": 100}, "201 or more for the synthetic graphs"),
         ({"graphs": "synthetik"}, "no such file or folder. Did you mean 'synthetic'"),
         ({"graphs": []}, "empty"),
+        ({"graphs": 5}, "not 5"),
         ({"split": "valid"}, "Did you mean 'validation'"),
         ({"graphs": cases.diamond(), "split": "test"}, "not among yours"),
         ({"memory_limit": "lots"}, "memory limit"),
@@ -218,6 +222,20 @@ def test_spaces_are_fixed_until_a_graph_outgrows_them(env_id):
 def test_bad_arguments_are_refused_when_the_environment_is_made(arguments, cause):
     with pytest.raises(InputError, match=cause):
         gym.make(SCHEDULE, **arguments)
+
+
+def test_episodes_along_a_batch_axis_step_apart():
+    def row(arrays, index):
+        return type(arrays)(*(row(a, index) if isinstance(a, tuple) else a[index] for a in arrays))
+
+    tables = GraphProblem(cases.diamond()).tables
+    batch, alone = new_episode(tables, (2,)), new_episode(tables)
+    for episode in (row(batch, 1), alone):
+        place_op(tables, episode, 0, 0)
+        place_op(tables, episode, 1, 1)
+    assert data_equivalence(row(batch, 1), alone, exact=True)
+    assert data_equivalence(row(batch, 0), new_episode(tables), exact=True)
+    assert batch.machine.clock.tolist() == [[0, 0], [10, 40]]
 
 
 def test_over_an_evaluator_each_started_or_restored_episode_is_charged():
@@ -230,7 +248,7 @@ def test_over_an_evaluator_each_started_or_restored_episode_is_charged():
     follow(env, [0, 0, 0])
     state = env.get_state()
     env.step(0)
-    assert (evaluator.spent, evaluator.best.cost) == (2, 70)
+    assert (evaluator.spent, evaluator.best.cost, evaluator.trace[0].evaluation) == (2, 70, 2)
     env.set_state(state)
     env.step(1)
     env.reset()

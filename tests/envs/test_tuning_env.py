@@ -25,6 +25,14 @@ def test_rewards_sum_to_the_log_gain_over_the_reference(quick_kernel):
         env.step([0, 0])
 
 
+def test_choosing_the_reference_earns_nothing(quick_kernel):
+    env = TuningEnv(quick_kernel)
+    for _ in range(5):
+        reference = env.reset()[1]
+        _, reward, _, _, info = env.step(env.config_to_action(reference["reference"]))
+        assert (reward, info["time_ms"]) == (0, reference["reference_time_ms"])
+
+
 def test_the_winner_is_timed_again(quick_kernel, monkeypatch):
     timed, evaluate = [], quick_kernel.evaluate
     monkeypatch.setattr(quick_kernel, "evaluate", lambda c: timed.append(evaluate(c)) or timed[-1])

@@ -137,6 +137,11 @@ def test_a_bad_file_is_refused_with_its_name_and_the_cause(tmp_path, content, ca
     assert len(str(caught.value)) < 400
 
 
+def test_a_fraction_of_a_byte_is_refused():
+    with pytest.raises(InputError, match="whole number of bytes"):
+        Graph([Op(0, output_sizes=(4.7,))])
+
+
 def test_saving_refuses_what_it_cannot_write(tmp_path):
     with pytest.raises(InputError, match=r"\.pbtxt"):
         save_graph(cases.diamond(), tmp_path / "graph.json")

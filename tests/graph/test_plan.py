@@ -34,7 +34,9 @@ def test_a_version_1_file_opens_whole():
 
 
 def test_a_typed_plan_needs_only_its_steps(tmp_path):
-    text = HEAD + '\r\n"steps": [{"op": 0, "device": 1.0}, {"send": [0, 2], "to": 0}]}'
+    text = (
+        HEAD + '"note": "mine",\r\n"steps": [{"op": 0, "device": 1.0}, {"send": [0, 2], "to": 0}]}'
+    )
     (tmp_path / "plan.json").write_text(text, "utf-8-sig")
     assert load_plan(tmp_path / "plan.json") == Plan([Run(0, 1), Send((0, 2), 0)])
 
@@ -50,6 +52,7 @@ def test_a_plan_of_numpy_integers_saves(tmp_path):
         (HEAD + '\n"steps": [}', "plan.json:2:11: not JSON"),
         ("[]", '"format": "regal-env-plan"'),
         ('{"format": "regal-env-plan", "version": 2}', "up to version 1"),
+        (HEAD + '"steps": [], "hardwre": {}}', "json: unknown key 'hardwre'. Did you mean"),
         (HEAD + '"step": []}', "steps: Field required"),
         (HEAD + '"steps": [{"op": 1}]}', r'steps\[0\]: a step has either "op" and "device"'),
         (HEAD + '"steps": [{"op": 1.5, "device": 0}]}', r"steps\[0\].op: .*integer"),

@@ -41,10 +41,10 @@ def _make_agent(
         settings = {"learning_rate": learning_rate, "ent_coef": ent_coef}
         if policy is None:
             learn_on_budget(name, evaluator, rng, env or default_env, settings)
-        elif env:
-            raise InputError("a policy plays the environment that it was trained on: leave out env")
+        elif env or (learning_rate, ent_coef) != (_SEARCH_LEARNING_RATE, 0):
+            raise InputError("a policy is played as it was trained, and takes no other option")
         else:
-            play_policy(name, evaluator, rng, policy)
+            play_policy(name, evaluator, rng, str(policy))
 
     def train(
         env_id: str,

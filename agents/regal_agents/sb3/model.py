@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import gymnasium as gym
+import numpy as np
 import torch
 from gymnasium.wrappers import FilterObservation
 from sb3_contrib import MaskablePPO
@@ -51,7 +52,11 @@ def without_edges(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
 
 
 def build_model(
-    agent: str, envs: VecEnv, rollout: Rollout, seed: int, settings: Mapping[str, float]
+    agent: str,
+    envs: VecEnv,
+    rollout: Rollout,
+    rng: np.random.Generator,
+    settings: Mapping[str, float],
 ) -> Model:
     for name, value in settings.items():
         if not 0 <= value < math.inf:
@@ -65,7 +70,7 @@ def build_model(
         # An episode's rewards add up to what is wanted, however late they come.
         gamma=1.0,
         policy_kwargs={"net_arch": _HIDDEN_LAYERS},
-        seed=seed,
+        seed=int(rng.integers(2**31)),
         device="cpu",
         **options,
     )

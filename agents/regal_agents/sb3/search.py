@@ -40,7 +40,7 @@ def learn_on_budget(
     settings: Mapping[str, float],
 ) -> None:
     """Train on the problem at hand, every episode charged. The run's best is the result."""
-    problem, budget = evaluator.problem, evaluator.remaining
+    problem, budget, abandoned = evaluator.problem, evaluator.remaining, evaluator.unfinished
     if isinstance(problem, GraphProblem):
         # Episodes side by side share the network's calls, but an update should see whole ones.
         count = min(max(budget // 40, 1), _MAX_GRAPH_ENVS)
@@ -51,9 +51,10 @@ def learn_on_budget(
         [lambda: _IdleAfterBudget(without_edges(make_env(evaluator, env_id)))] * rollout.envs
     )
     with one_torch_thread():
-        model = build_model(agent, envs, rollout, int(rng.integers(2**31)), settings)
+        model = build_model(agent, envs, rollout, rng, settings)
         model.learn(
-            sys.maxsize, EachStep(lambda steps: evaluator.remaining + evaluator.unfinished > 0)
+            sys.maxsize,
+            EachStep(lambda steps: evaluator.remaining + evaluator.unfinished > abandoned),
         )
 
 
@@ -71,8 +72,7 @@ def play_policy(
         raise InputError(
             f"{path}: this policy wasn't trained for such a problem: {error}"
         ) from None
-    seed = int(rng.integers(2**31))
-    model = build_model(agent, DummyVecEnv([lambda: env]), Rollout.sized_for(0, 1), seed, {})
+    model = build_model(agent, DummyVecEnv([lambda: env]), Rollout.sized_for(0, 1), rng, {})
     shapes = {name: tensor.shape for name, tensor in model.policy.state_dict().items()}
     if shapes != {name: tensor.shape for name, tensor in weights.items()}:
         raise InputError(

@@ -36,8 +36,7 @@ def train_policy(
     """Train for `steps`, rounded up to whole rollouts. Save to `out`, and return the record."""
     cls = env_class(env_id)
     rollout = Rollout.sized_for(whole_number("steps", steps), _ENVS[cls.family])
-    seed = whole_number("seed", seed, minimum=0)
-    Path(out).mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(whole_number("seed", seed, minimum=0))
 
     def report(steps_done: int) -> bool:
         if progress:
@@ -49,7 +48,8 @@ def train_policy(
         [lambda: Monitor(without_edges(gym.make(env_id, **env_options)))] * rollout.envs
     )
     with closing(envs), one_torch_thread():
-        model = build_model(agent, envs, rollout, seed, settings)
+        model = build_model(agent, envs, rollout, rng, settings)
+        Path(out).mkdir(parents=True, exist_ok=True)  # A bad folder fails now, not afterwards.
         model.learn(steps, EachStep(report))
         spaces = {name: envs.get_attr(name)[0] for name in cls.space_arguments}
     returns = [episode["r"] for episode in model.ep_info_buffer or ()]
