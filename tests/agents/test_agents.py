@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -26,14 +28,20 @@ def test_a_budget_of_one_is_enough(agent):
 
 
 @pytest.mark.parametrize("agent", AGENTS[:-1])
-@pytest.mark.parametrize(("budget", "spent"), [(4, 4), (50, 6)])
-def test_an_agent_tunes_a_kernel_until_its_budget_or_the_space_ends(
-    quick_kernel, agent, budget, spent
-):
-    result = solve(quick_kernel, agent, budget=budget)
-    assert (result.evaluations, result.feasible) == (spent, True)
+def test_an_agent_spends_its_budget_on_a_kernel(quick_kernel, agent):
+    result = solve(quick_kernel, agent, budget=3)
+    assert (result.evaluations, result.feasible) == (3, True)
     assert quick_kernel.is_valid(result.solution)
     assert result.cost == min(result.details["samples_ms"])
+
+
+@pytest.mark.filterwarnings("error:.* was stopped")
+@pytest.mark.parametrize("agent", AGENTS[:-1])
+def test_a_run_ends_when_every_configuration_is_tried(quick_kernel, agent, monkeypatch):
+    # Equal costs stand in for timings, whose noise would steer each run another way.
+    evaluate = quick_kernel.evaluate
+    monkeypatch.setattr(quick_kernel, "evaluate", lambda c: replace(evaluate(c), score=1, cost=1))
+    assert solve(quick_kernel, agent, budget=50).evaluations == 6
 
 
 def test_brkga_breeds_as_the_reference_search_says():
