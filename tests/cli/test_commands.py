@@ -19,7 +19,7 @@ def run(capsys, monkeypatch, diamond_file):
 
     def run(line):
         with pytest.raises(SystemExit) as stop:
-            main(line.split())
+            main([word.replace("SAMPLES", str(cases.SAMPLES)) for word in line.split()])
         return stop.value.code, *capsys.readouterr()
 
     return run
@@ -61,7 +61,7 @@ def test_no_feasible_plan_is_a_result_with_a_warning(run):
 
 def test_evaluate_warns_of_a_plan_made_for_other_costs(run, diamond_file):
     diamond_file.write_text(diamond_file.read_text().replace("cost: 30", "cost: 31"))
-    status, _, err = run(f"evaluate diamond.pbtxt {cases.SAMPLES / 'plan-v1.json'}")
+    status, _, err = run("evaluate diamond.pbtxt SAMPLES/plan-v1.json")
     assert (status, "made for another graph" in err) == (0, True)
 
 
@@ -126,7 +126,7 @@ def test_devices_lists_the_one_that_tune_uses(run, answer, device):
         ("solve diamond.pbtxt --policy nowhere", "policy.json"),
         ("evaluate diamond.pbtxt diamond.pbtxt", "diamond.pbtxt:1:1: not JSON"),
         (
-            f"evaluate diamond.pbtxt {cases.SAMPLES}/plan-v1.json --devices 1",
+            "evaluate diamond.pbtxt SAMPLES/plan-v1.json --devices 1",
             "v1.json: invalid plan",
         ),
         ("tune sgem", "Did you mean 'sgemm'"),
@@ -141,7 +141,7 @@ def test_devices_lists_the_one_that_tune_uses(run, answer, device):
         ("train regal/Sgemm-v0 --out p --env-option kernel=3", "unknown kernel"),
         ("solve diamond.pbtxt --agent ppo -o policy=7", "7: not a folder"),
         (
-            f"solve diamond.pbtxt --policy {cases.SAMPLES}/policy-v1 -o ent_coef=1",
+            "solve diamond.pbtxt --policy SAMPLES/policy-v1 -o ent_coef=1",
             "no other option",
         ),
         ("solve diamond.pbtxt --devices 100000000000000000", "too large"),
