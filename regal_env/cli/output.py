@@ -56,7 +56,7 @@ def _readable(value: object) -> str:
             return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
         case Mapping():
             return " ".join(f"{key}={entry}" for key, entry in value.items())
-        case list() | tuple():
+        case list():
             return " ".join(map(_readable, value))
     return str(value)
 

@@ -103,11 +103,13 @@ def _other_kind(content: bytes) -> str | None:
     fields = _wire_fields(content)
     if (1, _VARINT) in fields:
         return _ONNX if (7, _LENGTH_DELIMITED) in fields else _SAVED_MODEL
+    if _is_graph_def(fields):
+        return _GRAPH_DEF
     for second in fields.get((2, _LENGTH_DELIMITED), []):
         # Ours would begin with a float. A nested graph begins with a node.
-        if second.startswith(b"\n") and not _is_graph_def(fields):
+        if second.startswith(b"\n"):
             return _META_GRAPH if _is_graph_def(_wire_fields(second)) else _RUN_METADATA
-    return _GRAPH_DEF if _is_graph_def(fields) else None
+    return None
 
 
 def _is_graph_def(fields: _Fields) -> bool:

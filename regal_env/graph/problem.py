@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +24,11 @@ from regal_env.graph.simulator import Steps, simulate
 from regal_env.graph.tables import build_tables
 
 OBJECTIVES = ("runtime", "peak_memory")
+
+
+class _Greedy(NamedTuple):
+    steps: Steps
+    peak: int
 
 
 class GraphProblem(Problem[Plan]):
@@ -67,6 +72,7 @@ class GraphProblem(Problem[Plan]):
         self.runtime_bound = bounds.runtime_bound(self.tables, self.critical_path)
         self.memory_bound = bounds.memory_bound(self.tables)
         self._worst_runtime = bounds.worst_runtime(self.tables)
+        self._greedy_plans: dict[str, _Greedy] = {}
         self.hardware = replace(unlimited, memory_limit=self._limit_in_bytes(memory_limit))
 
     def _limit_in_bytes(self, limit: float | str | None) -> int | None:
@@ -74,11 +80,8 @@ class GraphProblem(Problem[Plan]):
         if word in ("none", "inf"):
             return None
         if word == "auto":
-            return max(1, min(self._peak_of(self.greedy_steps(aim)) for aim in OBJECTIVES))
+            return max(1, min(self._greedy(aim).peak for aim in OBJECTIVES))
         return parse_bytes(limit or 0)
-
-    def _peak_of(self, steps: Steps) -> int:
-        return simulate(self.tables, steps)[1]
 
     @property
     def memory_limit(self) -> int | None:
@@ -90,15 +93,11 @@ class GraphProblem(Problem[Plan]):
         """The objective's bound."""
         return self.runtime_bound if self.objective == "runtime" else self.memory_bound
 
-    def greedy_steps(self, objective: str) -> Steps:
-        """The frozen greedy planner's steps for an objective."""
-        return self._runtime_steps if objective == "runtime" else self._memory_steps
-
     def greedy_plan(self, objective: str | None = None) -> Plan:
         """The frozen greedy planner's plan for an objective, by default the problem's."""
         if objective not in (None, *OBJECTIVES):
             raise unknown_name("objective", objective, OBJECTIVES)
-        return self.evaluate_steps(self.greedy_steps(objective or self.objective)).solution
+        return self.evaluate_steps(self._greedy(objective or self.objective).steps).solution
 
     @cached_property
     def greedy_order(self) -> Ints:
@@ -106,18 +105,19 @@ class GraphProblem(Problem[Plan]):
 
         If that plan is over the limit, in the order of the greedy plan with the smaller peak.
         """
-        steps = self.greedy_steps(self.objective)
-        if self.memory_limit is not None and self._peak_of(steps) > self.memory_limit:
-            steps = min(steps, *map(self.greedy_steps, OBJECTIVES), key=self._peak_of)
-        return steps.item[steps.item < len(self.graph.ops)]
+        chosen = self._greedy(self.objective)
+        if self.memory_limit is not None and chosen.peak > self.memory_limit:
+            chosen = min(chosen, *map(self._greedy, OBJECTIVES), key=lambda plan: plan.peak)
+        return chosen.steps.item[chosen.steps.item < len(self.graph.ops)]
 
-    @cached_property
-    def _runtime_steps(self) -> Steps:
-        return plan_for_runtime(self.tables, self.path_after)
-
-    @cached_property
-    def _memory_steps(self) -> Steps:
-        return plan_for_memory(self.tables)
+    def _greedy(self, objective: str) -> _Greedy:
+        if objective not in self._greedy_plans:
+            if objective == "runtime":
+                steps = plan_for_runtime(self.tables, self.path_after)
+            else:
+                steps = plan_for_memory(self.tables)
+            self._greedy_plans[objective] = _Greedy(steps, simulate(self.tables, steps)[1])
+        return self._greedy_plans[objective]
 
     @property
     def num_keys(self) -> int:
@@ -186,14 +186,14 @@ class GraphProblem(Problem[Plan]):
         limit = self.memory_limit or math.inf
         feasible = peaks <= limit
         costs = runtimes if self.objective == "runtime" else peaks.astype(np.float64)
-        scores = self.over_bound(costs)
+        scores = self._over_bound(costs)
         if self.objective == "runtime":
             scores = np.where(
-                feasible, scores, self.over_bound(self._worst_runtime) * peaks / limit
+                feasible, scores, self._over_bound(self._worst_runtime) * peaks / limit
             )
         return Batch(scores, costs, feasible)
 
-    def over_bound(self, cost: Any) -> Any:
+    def _over_bound(self, cost: Any) -> Any:
         """A cost as a multiple of the bound. Where the bound is zero, 1 + cost keeps 1 the best."""
         return cost / self.lower_bound if self.lower_bound else 1.0 + cost
 
