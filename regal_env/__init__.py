@@ -23,9 +23,19 @@ if TYPE_CHECKING:
     from regal_env.graph.plan import Plan, Run, Send
     from regal_env.graph.plan_file import load_plan
     from regal_env.graph.problem import GraphProblem
-    from regal_env.tuning.kernel import Kernel, Launch, Output
+    from regal_env.tuning.arguments import InOut, Output
+    from regal_env.tuning.kernel import Kernel, Launch
+    from regal_env.tuning.measurement import Measurement, Sample, Status
     from regal_env.tuning.problem import KernelProblem
+    from regal_env.tuning.replay.problem import ReplayProblem
+    from regal_env.tuning.replay.recording import Recording
+    from regal_env.tuning.replay.sources import load_recording, load_recordings
+    from regal_env.tuning.replay.t4 import save_t4
     from regal_env.tuning.space import ParameterSpace
+    from regal_env.tuning.statistics import SeveralStatesWarning, summarize
+    from regal_env.tuning.store import Store
+    from regal_env.tuning.tuning_problem import TuningProblem
+    from regal_env.tuning.winner import Winner
 
 __all__ = [
     "Agent",
@@ -34,11 +44,13 @@ __all__ = [
     "Graph",
     "GraphProblem",
     "Hardware",
+    "InOut",
     "InfeasibleWarning",
     "InputError",
     "Kernel",
     "KernelProblem",
     "Launch",
+    "Measurement",
     "MissingExtraError",
     "Op",
     "Outcome",
@@ -47,20 +59,32 @@ __all__ = [
     "ParameterSpace",
     "Plan",
     "Problem",
+    "Recording",
     "RegalError",
+    "ReplayProblem",
     "Result",
     "Run",
+    "Sample",
     "SearchOver",
     "Send",
+    "SeveralStatesWarning",
+    "Status",
+    "Store",
     "Tensor",
+    "TuningProblem",
     "UnknownSizeWarning",
+    "Winner",
     "generate_graph",
     "load_graph",
     "load_plan",
+    "load_recording",
+    "load_recordings",
     "make_env",
     "register_agent",
     "save_graph",
+    "save_t4",
     "solve",
+    "summarize",
 ]
 
 _NAMES_BY_MODULE = {
@@ -77,9 +101,19 @@ _NAMES_BY_MODULE = {
     "graph.plan": ("Plan", "Run", "Send"),
     "graph.plan_file": ("load_plan",),
     "graph.problem": ("GraphProblem",),
-    "tuning.kernel": ("Kernel", "Launch", "Output"),
+    "tuning.arguments": ("InOut", "Output"),
+    "tuning.kernel": ("Kernel", "Launch"),
+    "tuning.measurement": ("Measurement", "Sample", "Status"),
     "tuning.problem": ("KernelProblem",),
+    "tuning.replay.problem": ("ReplayProblem",),
+    "tuning.replay.recording": ("Recording",),
+    "tuning.replay.sources": ("load_recording", "load_recordings"),
+    "tuning.replay.t4": ("save_t4",),
     "tuning.space": ("ParameterSpace",),
+    "tuning.statistics": ("SeveralStatesWarning", "summarize"),
+    "tuning.store": ("Store",),
+    "tuning.tuning_problem": ("TuningProblem",),
+    "tuning.winner": ("Winner",),
 }
 
 if not TYPE_CHECKING:  # Hidden from type checkers, so that they still catch a misspelt name.
@@ -117,5 +151,24 @@ register(
     "regal_env.envs.tuning:TuningEnv",
     kwargs={"kernel": "sgemm", "size": 512},
     nondeterministic=True,
+    **_UNWRAPPED,
+)
+register(
+    "regal/Kernel-v0",
+    "regal_env.envs.tuning:TuningEnv",
+    kwargs={"kernel": "sgemm"},
+    nondeterministic=True,
+    **_UNWRAPPED,
+)
+register(
+    "regal/SgemmReplay-v0",
+    "regal_env.envs.replay:ReplayEnv",
+    kwargs={"recordings": "sgemm-cpu-v1", "kernel": "sgemm"},
+    **_UNWRAPPED,
+)
+register(
+    "regal/KernelReplay-v0",
+    "regal_env.envs.replay:ReplayEnv",
+    kwargs={"recordings": "sgemm-cpu-v1"},
     **_UNWRAPPED,
 )

@@ -26,11 +26,12 @@ def main() -> None:
     with progress_bar("checking", arguments.count) as progress:
         for number in range(arguments.count):
             size = (rng.integers(1, 300, 3) if number % 2 else 128 * rng.integers(1, 3, 3)).tolist()
-            with regal_env.KernelProblem("sgemm", size=size, device=device, repeats=1) as problem:
-                outcome = problem.evaluate(problem.space[int(rng.integers(len(problem.space)))])
-            statuses[outcome.details["status"]] += 1
-            if not outcome.feasible:
-                print(size, outcome.solution, outcome.details["message"], flush=True)
+            with regal_env.KernelProblem("sgemm", size=size, device=device) as problem:
+                config = problem.space[int(rng.integers(len(problem.space)))]
+                checked = problem.check(config)
+            statuses[checked.status.value] += 1
+            if checked.message:
+                print(size, config, checked.message, flush=True)
             progress(number + 1)
     print(f"{device}: {dict(statuses)}")
     sys.exit(statuses["ok"] != arguments.count)

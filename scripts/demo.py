@@ -42,14 +42,11 @@ def tune_kernel() -> None:
         print(f"   on {problem.device}\n", flush=True)
         with progress_bar("brkga", KERNEL_BUDGET) as progress:
             result = regal_env.solve(problem, "brkga", budget=KERNEL_BUDGET, progress=progress)
-        reference = problem.evaluate_reference()
     if not result.feasible:
         return  # `solve` has said why.
-    for name, cost, details in (
-        ("reference", reference.cost, reference.details),
-        ("tuned, timed again", result.cost, result.details),
-    ):
-        print(f"   {name:<22}{cost:7.2f} ms   {details['gflops']:.1f} GFLOP/s")
+    times = {"reference": result.details["reference_time_ms"], "tuned, timed again": result.cost}
+    for name, time_ms in times.items():
+        print(f"   {name:<22}{time_ms:7.2f} ms   {2 * KERNEL_SIZE**3 / time_ms / 1e6:.1f} GFLOP/s")
     print("\n  ", *(f"{name}={value}" for name, value in result.solution.items()))
 
 

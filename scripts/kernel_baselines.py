@@ -16,7 +16,7 @@ ROUNDS = 5
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--agents", nargs="+", default=["random", "brkga", "optuna"])
+    parser.add_argument("--agents", nargs="+", default=["random", "brkga", "optuna", "bayes"])
     parser.add_argument("--size", type=int, default=512)
     parser.add_argument("--budget", type=int, default=40)
     parser.add_argument("--seeds", type=int, default=3)
@@ -32,7 +32,10 @@ def main() -> None:
                         problem, agent, budget=arguments.budget, seed=seed, progress=progress
                     )
                 winners.append((agent, result.solution))
-        rounds = [[problem.evaluate(config).cost for _, config in winners] for _ in range(ROUNDS)]
+        rounds = [
+            [problem.method.time_ms(problem.measure(config)) for _, config in winners]
+            for _ in range(ROUNDS)
+        ]
     times_ms = np.median(rounds, axis=0)
     names = np.array([name for name, _ in winners])
 

@@ -5,7 +5,20 @@ from pathlib import Path
 
 import numpy as np
 
-from regal_env import Graph, Kernel, Launch, Op, Output, ParameterSpace, Plan, Run, Send, Tensor
+from regal_env import (
+    Graph,
+    Kernel,
+    Launch,
+    Op,
+    Output,
+    ParameterSpace,
+    Plan,
+    Run,
+    Send,
+    Status,
+    Tensor,
+)
+from regal_env.tuning.replay.recording import Row, from_rows
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -110,6 +123,19 @@ __kernel void twice(const __global float* x, __global float* y) {
   while (((volatile __global const float*)x)[i] < 2.0f) {}
   #elif FAULT == 5
   *(volatile __global float*)(ulong)(8 + (x[i] > 2.0f)) = 1.0f;
+  #elif FAULT == 8
+  y[i] = 2.0f * x[i];
+  if (i == 0) y[get_global_size(0)] = x[get_global_size(0)];
+  #elif FAULT == 9
+  y[i] = 2.0f * x[i];
+  if (i == 0) y[-3] = 0.0f;
+  #elif FAULT == 10
+  y[i] = 2.0f * x[i];
+  ((__global float*)x)[i] = 0.0f;
+  #elif FAULT == 11
+  float sum = 0.0f;
+  for (int k = 0; k < 20000; ++k) sum = sum * 0.5f + x[i];
+  y[i] = sum;
   #else
   if (FAULT == 7 && i == 0) printf("hello\\n");
   y[i] = 2.0f * x[i];
@@ -125,6 +151,10 @@ FAULTS = [
     "segfault",
     "ragged launch",
     "prints",
+    "past the end",
+    "before the start",
+    "changes its input",
+    "slow",
 ]
 
 
@@ -144,7 +174,22 @@ def twice(faults=("none",), groups=(8, 16, 32), size=4096):
         name="twice",
         source=_DOUBLE,
         space=ParameterSpace(values),
-        reference={name: choices[0] for name, choices in values.items()},
         launch=partial(_twice_launch, size),
         arguments=partial(_twice_arguments, size),
     )
+
+
+def twice_config(fault, group=8):
+    return {"FAULT": FAULTS.index(fault), "GROUP": group}
+
+
+def recording(time_of, values, name="made up", runs=(1.0,)):
+    """Every combination, with runs that are multiples of `time_of(config)`. None is a failure."""
+    rows = []
+    for config in ParameterSpace(values):
+        time = time_of(config)
+        if time is None:
+            rows.append(Row(config, Status.LAUNCH_FAILED))
+        else:
+            rows.append(Row(config, Status.OK, time * np.mean(runs), [time * run for run in runs]))
+    return from_rows(name, rows, values)

@@ -29,7 +29,9 @@ def device():
 @pytest.fixture(scope="session")
 def quick_kernel(device):
     """Six real configurations. One worker serves every test, so each is built only once."""
-    with KernelProblem(cases.twice(groups=(1, 2, 4, 8, 16, 32)), device=device) as problem:
+    with KernelProblem(
+        cases.twice(groups=(1, 2, 4, 8, 16, 32)), device=device, workers=1, rounds=2
+    ) as problem:
         yield problem
 
 

@@ -15,11 +15,11 @@ EXAMPLES = [
 
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_example_runs(code, request, tmp_path, monkeypatch):
-    if "sgemm" in code.lower():
+    if re.search("KernelProblem|Sgemm-v0", code):
         request.getfixturevalue("device")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    exec(code, {"__name__": "example"})
+    exec(code, {"__name__": "__main__"})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -10,7 +10,7 @@ from typing import Any
 
 import typer
 
-from regal_env.cli import devices, evaluate, generate, listing, solve, train, tune
+from regal_env.cli import convert, devices, evaluate, generate, listing, solve, store, train, tune
 from regal_env.cli.output import say
 from regal_env.core.errors import RegalError
 
@@ -39,8 +39,14 @@ app.command("evaluate")(_printing(evaluate.command))
 app.command("tune")(_printing(tune.command))
 app.command("train")(_printing(train.command))
 app.command("generate")(_printing(generate.command))
+app.command("convert")(_printing(convert.command))
 app.command("list")(_printing(listing.command))
 app.command("devices")(_printing(devices.command))
+
+stores = typer.Typer(help="Query, export and merge stored measurements.", no_args_is_help=True)
+for each in (store.best, store.transfer, store.pareto, store.export, store.merge):
+    stores.command()(_printing(each))
+app.add_typer(stores, name="store")
 
 
 def main(arguments: list[str] | None = None) -> None:

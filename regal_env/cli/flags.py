@@ -47,6 +47,7 @@ Device = Annotated[
     str | None,
     Option(help="An index from `regal-env devices`, gpu, cpu, or part of a name. [default: a GPU]"),
 ]
+Case = Annotated[str | None, Option(help="Of a store's cases, the one whose id starts with this.")]
 
 
 def given(**flags: Any) -> dict[str, Any]:
@@ -55,18 +56,22 @@ def given(**flags: Any) -> dict[str, Any]:
 
 
 def parse_options(pairs: list[str] | None) -> dict[str, Any]:
-    """NAME=VALUE pairs. A value is JSON where it can be, and otherwise text."""
+    """NAME=VALUE pairs."""
     options = {}
     for pair in pairs or ():
         name, equals, text = pair.partition("=")
         if not equals:
             raise InputError(f"an option is written NAME=VALUE, not {pair!r}")
-        try:
-            value = json.loads(text)
-        except json.JSONDecodeError:
-            value = {"True": True, "False": False, "None": None}.get(text, text)
-        options[name.strip().replace("-", "_")] = value
+        options[name.strip().replace("-", "_")] = parse_value(text)
     return options
+
+
+def parse_value(text: str) -> Any:
+    """JSON where it can be, and otherwise text."""
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError:
+        return {"True": True, "False": False, "None": None}.get(text, text)
 
 
 def parse_agent_options(pairs: list[str] | None, *reserved: str) -> dict[str, Any]:

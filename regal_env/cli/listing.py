@@ -10,15 +10,18 @@ from regal_env.core.agent import agent_names, find_agent
 from regal_env.core.errors import InputError
 from regal_env.core.registry import keyword_options
 from regal_env.envs.over_evaluator import env_class, env_ids
-from regal_env.tuning.kernel import find_kernel, kernel_names
+from regal_env.tuning.kernel_registry import find_kernel, kernel_names
 
 
 def command(as_json: flags.Json = False) -> str:
-    """List the environments, agents and kernels."""
+    """List the environments, agents, kernels and recordings."""
+    from regal_env.tuning.replay.sources import recording_names
+
     sections = {
         "environments": _entries(env_ids(), _environment),
         "agents": _entries(agent_names(), _agent),
         "kernels": _entries(kernel_names(), _kernel),
+        "recordings": _entries(recording_names(), _recording),
     }
     if as_json:
         return format_result(sections, as_json=True)
@@ -67,5 +70,13 @@ def _agent(name: str) -> dict[str, Any]:
 
 
 def _kernel(name: str) -> dict[str, Any]:
-    factory = find_kernel(name)
-    return {"summary": _summary(factory), "options": list(keyword_options(factory))}
+    found = find_kernel(name)
+    if not callable(found):
+        return {"summary": found.name, "options": []}
+    return {"summary": _summary(found), "options": list(keyword_options(found))}
+
+
+def _recording(name: str) -> dict[str, Any]:
+    from regal_env.tuning.replay.sources import find_recording
+
+    return {"summary": _summary(find_recording(name))}

@@ -22,31 +22,31 @@ def say(text: str) -> None:
 def format_result(record: Mapping[str, Any], *, as_json: bool) -> str:
     """One JSON object, or a line for each entry that has a value."""
     if as_json:
-        return json.dumps(_plain(record))
+        return json.dumps(plain(record))
     lines = {
-        key: _readable(value)
-        for key, value in _plain(record).items()
-        if value not in (None, {}, "")
+        key: readable(value)
+        for key, value in plain(record).items()
+        if value not in (None, {}, [], "")
     }
     width = max(map(len, lines))
     return "\n".join(f"{key.replace('_', ' '):<{width}}  {text}" for key, text in lines.items())
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """What JSON can hold. It has no infinity, which is a failed kernel's time."""
     match value:
         case np.ndarray() | np.generic():
-            return _plain(value.tolist())
+            return plain(value.tolist())
         case float():
             return value if math.isfinite(value) else None
         case Mapping():
-            return {str(key): _plain(entry) for key, entry in value.items()}
+            return {str(key): plain(entry) for key, entry in value.items()}
         case list() | tuple():
-            return [_plain(entry) for entry in value]
+            return [plain(entry) for entry in value]
     return value if isinstance(value, int | None) else str(value)
 
 
-def _readable(value: object) -> str:
+def readable(value: object) -> str:
     match value:
         case bool():
             return "yes" if value else "no"
@@ -57,7 +57,7 @@ def _readable(value: object) -> str:
         case Mapping():
             return " ".join(f"{key}={entry}" for key, entry in value.items())
         case list():
-            return " ".join(map(_readable, value))
+            return " ".join(map(readable, value))
     return str(value)
 
 

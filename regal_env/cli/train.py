@@ -11,7 +11,7 @@ from regal_env.core.agent import find_agent
 from regal_env.core.errors import InputError
 from regal_env.core.policy import DESCRIPTION_FILE
 from regal_env.core.registry import check_options
-from regal_env.envs.over_evaluator import env_class
+from regal_env.envs.over_evaluator import env_class, is_live
 
 
 def command(
@@ -19,7 +19,7 @@ def command(
     out: Annotated[Path, Option(help="The folder to write the policy to.")],
     agent: Annotated[str, Option(help="An agent that learns.")] = "ppo",
     steps: Annotated[
-        int | None, Option(help="Environment steps. [default: 100000 on graphs, 256 on a kernel]")
+        int | None, Option(help="Environment steps. [default: 100000, or 256 on a device]")
     ] = None,
     seed: flags.Seed = 0,
     graphs: Annotated[
@@ -33,6 +33,9 @@ def command(
     transfers: flags.Transfers = None,
     size: flags.Size = None,
     device: flags.Device = None,
+    replay: Annotated[
+        list[str] | None, Option(metavar="RECORDING", help="A replay's recording. Repeatable.")
+    ] = None,
     env_option: Annotated[
         list[str] | None,
         Option(metavar="NAME=VALUE", help="Any other argument of the environment. Repeatable."),
@@ -60,11 +63,12 @@ def command(
         transfers=transfers,
         size=flags.parse_size(size),
         device=device,
+        recordings=replay,
     )
     if cls.family == "graph":
         check_options(env, cls, env_options)
     if steps is None:
-        steps = 100_000 if cls.family == "graph" else 256
+        steps = 256 if is_live(env) else 100_000
     with announcing_compilation(), progress_bar(agent, steps) as progress:
         arguments = {"steps": steps, "seed": seed, "env_options": env_options, "progress": progress}
         arguments |= flags.parse_agent_options(option, *arguments)

@@ -1,47 +1,171 @@
 """`regal-env tune`."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from regal_env.cli import flags
-from regal_env.cli.output import format_result, say
+from regal_env.cli.output import format_result, plain, say
 from regal_env.cli.search import Search, describe_run
+from regal_env.core.errors import InputError
+
+if TYPE_CHECKING:
+    from regal_env.core.solve import Result
+    from regal_env.tuning.rules import Config
+    from regal_env.tuning.tuning_problem import TuningProblem
 
 
 def command(
-    kernel: Annotated[str, Argument(help="A name from `regal-env list`, or module:callable.")],
+    kernel: Annotated[
+        str | None,
+        Argument(help="A name from `regal-env list`, FILE.py, FILE.py:NAME or MODULE:NAME."),
+    ] = None,
+    replay: Annotated[
+        str | None,
+        Option(metavar="RECORDING", help="Look times up in a file, or in a named recording."),
+    ] = None,
     size: flags.Size = None,
     device: flags.Device = None,
     agent: flags.AgentName = None,
     budget: flags.Budget = 40,
     seed: flags.Seed = 0,
+    statistic: Annotated[
+        str | None,
+        Option(help="min, mean, median or expected. [default: min, or the recorded time]"),
+    ] = None,
     repeats: Annotated[int | None, Option(help="Timed launches of each. [default: 5]")] = None,
     timeout: Annotated[
         float | None, Option(help="Seconds allowed for each configuration. [default: 120]")
+    ] = None,
+    cutoff: Annotated[
+        str | None,
+        Option(
+            help="Cut short what is this many times slower than the best, or none. [default: 10]"
+        ),
+    ] = None,
+    workers: Annotated[
+        int | None, Option(help="Configurations built at once. [default: one a core, up to 4]")
+    ] = None,
+    finalists: Annotated[int | None, Option(help="How many are timed again. [default: 4]")] = None,
+    rounds: Annotated[int | None, Option(help="How often they are. [default: 10]")] = None,
+    store: Annotated[
+        Path | None, Option(help="Keep every measurement in this SQLite file, and resume from it.")
+    ] = None,
+    fresh: Annotated[bool, Option("--fresh", help="Measure again what the store holds.")] = False,
+    noise: Annotated[bool, Option("--noise", help="Replay single runs, drawn at random.")] = False,
+    case: flags.Case = None,
+    out: Annotated[Path | None, Option(help="Write the winner to this JSON file.")] = None,
+    source: Annotated[Path | None, Option(help="Write the winner as OpenCL source.")] = None,
+    kernel_option: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="An option of the kernel's. Repeatable."),
     ] = None,
     option: flags.AgentOptions = None,
     policy: flags.Policy = None,
     as_json: flags.Json = False,
 ) -> str:
-    """Search for a kernel's fastest configuration, by timing it on an OpenCL device."""
+    """Search for a kernel's fastest configuration, on an OpenCL device or in a recording."""
+    search = Search.from_flags(agent, budget, seed, option, policy)
+    inputs = [
+        Path(name.partition(".py:")[0] + ".py" * (".py:" in name))
+        for name in (kernel, replay)
+        if name
+    ]
+    flags.check_output(out, source, store, *inputs)
+    flags.check_output(source, store, *inputs)
+    live = flags.given(
+        repeats=repeats,
+        timeout=timeout,
+        cutoff=cutoff,
+        workers=workers,
+        finalists=finalists,
+        rounds=rounds,
+        store=store,
+        fresh=fresh or None,
+        source=source,
+    )
+    replayed = flags.given(noise=noise or None, case=case)
+    for flag in live if replay else replayed:
+        raise InputError(f"--{flag} {'needs a device, and not' if replay else 'needs'} --replay")
+    settings = flags.given(device=device, statistic=statistic)
+    options = flags.parse_options(kernel_option)
+    if replay:
+        problem = _replay(replay, kernel, options, size=size, **settings, **replayed)
+    elif kernel:
+        problem = _live(kernel, options | flags.given(size=flags.parse_size(size)), settings | live)
+    else:
+        raise InputError("name a kernel, as in `regal-env tune sgemm`, or give --replay RECORDING")
+    with problem:
+        result = search.run(problem)
+    if out or source:
+        _save_winner(problem, result, out, source)
+    found = {"config": result.solution, "time_ms": result.cost, **result.details}
+    return format_result(
+        (found if as_json else _for_reading(found)) | describe_run(result), as_json=as_json
+    )
+
+
+def _live(name: str, options: Mapping[str, Any], settings: dict[str, Any]) -> "TuningProblem":
+    from regal_env.tuning.kernel_registry import make_kernel
     from regal_env.tuning.problem import KernelProblem
 
-    search = Search.from_flags(agent, budget, seed, option, policy)
-    settings = flags.given(
-        size=flags.parse_size(size), device=device, repeats=repeats, timeout=timeout
-    )
-    with KernelProblem(kernel, **settings) as problem:
-        say(f"Tuning {kernel} on {problem.device}")
-        result = search.run(problem)
-        # Timings drift, so the reference is timed right after the winner's fresh timing.
-        reference = problem.evaluate(problem.reference)
-    comparable = result.feasible and reference.feasible
-    found = {
-        "config": result.solution,
-        "time_ms": result.cost,
-        "reference_time_ms": reference.cost,
-        "speedup": reference.cost / result.cost if comparable else None,
-        **result.details,
+    settings.pop("source", None)
+    settings["resume"] = not settings.pop("fresh", False)
+    if "cutoff" in settings:
+        settings["cutoff"] = flags.parse_value(settings["cutoff"].capitalize())
+    problem = KernelProblem(make_kernel(name, **options), **settings)
+    say(f"Tuning {name} on {problem.device}")
+    return problem
+
+
+def _replay(
+    recording: str, name: str | None, options: Mapping[str, Any], **settings: Any
+) -> "TuningProblem":
+    from regal_env.tuning.kernel_registry import make_kernel
+    from regal_env.tuning.replay.problem import ReplayProblem
+
+    if options and not name:
+        raise InputError("--kernel-option needs a kernel")
+    kernel = make_kernel(name, **options) if name else None
+    problem = ReplayProblem(recording, kernel=kernel, **settings)
+    say(f"Replaying {problem.recording.name}")
+    return problem
+
+
+def _save_winner(
+    problem: "TuningProblem", result: "Result[Config]", out: Path | None, source: Path | None
+) -> None:
+    from regal_env.tuning.problem import KernelProblem
+    from regal_env.tuning.winner import Winner, save_config
+
+    if not result.feasible:
+        say("warning: there is no winner to write")
+        return
+    kept = {
+        key: result.details[key] for key in ("device", "statistic", "ties") if key in result.details
     }
-    return format_result(found | describe_run(result), as_json=as_json)
+    facts = plain({"time_ms": result.cost, **kept})
+    if isinstance(problem, KernelProblem):
+        winner = Winner(problem.kernel, result.solution)
+        if out:
+            winner.save(out, **facts)
+        if source:
+            winner.save_source(source)
+    elif out:
+        save_config(out, result.solution, **facts)
+
+
+def _for_reading(found: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the samples, and with a line for each statistic and each tie."""
+    nested = ("samples_ms", "statistics", "ties", "finalists")
+    lines = {key: value for key, value in found.items() if key not in nested}
+    for number, tie in enumerate(found.get("ties", ()), 1):
+        lines[f"tie {number}"] = tie
+    if statistics := found.get("statistics"):
+        lines["samples"] = statistics["count"]
+        lines |= {f"{key}_ms": statistics[key] for key in ("min", "mean", "median", "expected")}
+        lines |= {key: statistics[key] for key in ("spread", "normality_p")}
+        lines["states_ms"] = [state["time_ms"] for state in statistics["states"]]
+    return lines

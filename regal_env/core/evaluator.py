@@ -1,7 +1,8 @@
 """The evaluator, which stands between an agent and a problem and keeps the budget."""
 
+import contextlib
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
@@ -111,7 +112,7 @@ class Evaluator(Generic[S]):
             self._count_idle()
             return np.empty(0)
         if self.problem.num_solutions is not None:
-            return np.array([self.evaluate(self.problem.decode(row)) for row in rows])
+            return self._evaluate_listed([self.problem.decode(row) for row in rows])
         self._require_budget()
         batch = self.problem.evaluate_keys(rows[: self.remaining])
         count = len(batch.scores)
@@ -126,6 +127,17 @@ class Evaluator(Generic[S]):
         if count < len(rows):
             self._require_budget()
         return batch.scores
+
+    def _evaluate_listed(self, solutions: Sequence[S]) -> Floats:
+        by_identity = {self.problem.identity(solution): solution for solution in solutions}
+        new = [solution for key, solution in by_identity.items() if key not in self._memory]
+        scores = []
+        with self.problem.preparing(new[: self.remaining]), contextlib.suppress(SearchOver):
+            for solution in solutions:
+                scores.append(self.evaluate(solution))
+        if len(scores) < len(solutions):
+            self._require_budget()
+        return np.array(scores)
 
     def outcome(self, solution: S) -> Outcome[S]:
         """Like `evaluate`, with everything that the evaluation found."""

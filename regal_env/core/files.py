@@ -1,10 +1,12 @@
-"""Reading JSON files against a schema, and writing files whole."""
+"""Reading text and JSON against a schema, and writing files whole."""
 
+import gzip
 import json
 import os
 import secrets
+import zlib
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from regal_env.core.errors import InputError
 
@@ -27,30 +29,68 @@ def write_whole(path: PathLike, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
+def write_packed(path: PathLike, content: bytes) -> None:
+    """`write_whole`, gzipped if the name ends in `.gz`."""
+    is_packed = Path(path).suffix.lower() == ".gz"
+    write_whole(path, gzip.compress(content, mtime=0) if is_packed else content)
+
+
+def unpack(name: PathLike, content: bytes) -> bytes:
+    """A file's content, gunzipped if it is gzipped."""
+    try:
+        return gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{name}: the gzip data are damaged: {error}") from None
+
+
+def decode(name: PathLike, content: bytes) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{name}: byte {error.start} isn't UTF-8 text; save it as UTF-8") from None
+
+
+def parse_json(name: PathLike, text: str) -> Any:
+    try:
+        return json.loads(text, parse_float=_number)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{name}:{error.lineno}:{error.colno}: not JSON: {error.msg}") from None
+
+
 def read_json(path: PathLike, schema: type[T], *, format_name: str, version: int) -> T:
     """Read a file of one of our JSON formats, up to `version`, into the type `schema`."""
-    import pydantic
+    document = parse_json(path, decode(path, Path(path).read_bytes()))
+    return read_document(path, document, schema, format_name=format_name, version=version)
 
-    try:
-        document = json.loads(Path(path).read_text(encoding="utf-8-sig"), parse_float=_number)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: byte {error.start} isn't UTF-8 text") from None
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}:{error.lineno}:{error.colno}: not JSON: {error.msg}") from None
+
+def read_document(
+    name: PathLike, document: Any, schema: type[T], *, format_name: str, version: int
+) -> T:
+    """`read_json`, for a file that is already parsed."""
     if not isinstance(document, dict) or document.get("format") != format_name:
-        raise InputError(f'{path}: expected a JSON object with "format": "{format_name}"')
+        raise InputError(f'{name}: expected a JSON object with "format": "{format_name}"')
     if document.get("version") not in range(1, version + 1):
         raise InputError(
-            f'{path}: "version" is {json.dumps(document.get("version"))}, and this release '
+            f'{name}: "version" is {json.dumps(document.get("version"))}, and this release '
             f"reads {format_name} files up to version {version}"
         )
+    return validate(name, document, schema, strict=True)
+
+
+def validate(name: PathLike, document: Any, schema: type[T], *, strict: bool = False) -> T:
+    """Parsed JSON as the type `schema`, or an error that says where it isn't."""
+    import pydantic
+
+    adapter = pydantic.TypeAdapter(schema)
     try:
-        return pydantic.TypeAdapter(schema).validate_json(json.dumps(document), strict=True)
+        if strict:  # Only from JSON text does strict validation make tuples and dataclasses.
+            return adapter.validate_json(json.dumps(document), strict=True)
+        return adapter.validate_python(document)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         place = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in first["loc"])
         cause = first["msg"].removeprefix("Value error, ")
-        raise InputError(": ".join(filter(None, (str(path), place.lstrip("."), cause)))) from None
+        raise InputError(": ".join(filter(None, (str(name), place.lstrip("."), cause)))) from None
 
 
 def _number(text: str) -> float:

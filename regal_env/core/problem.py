@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
@@ -107,6 +108,13 @@ class Problem(ABC, Generic[S]):
     def identity(self, solution: S) -> Hashable:
         """A value that is equal for solutions that are evaluated as the same one."""
         return solution
+
+    def begin_run(self, rng: np.random.Generator) -> None:
+        """Forget earlier runs. A problem that draws noise draws it from `rng`."""
+
+    def preparing(self, solutions: Sequence[S]) -> AbstractContextManager[None]:
+        """A context in which each of these listed solutions is evaluated. Work can start early."""
+        return nullcontext()
 
     def confirm(self, ranked: Sequence[Outcome[S]]) -> Outcome[S]:
         """The outcome to report, of a run's outcomes, best first. Noisy problems measure again."""

@@ -19,9 +19,13 @@ _OPTION_TYPES: dict[object, tuple[type, str]] = {
 
 
 class Registry:
-    """The callables of one kind: those registered in this process, then the entry points."""
+    """The plug-ins of one kind: those registered in this process, then the entry points.
 
-    def __init__(self, kind: str, group: str) -> None:
+    Each is a callable, or an instance of `also`.
+    """
+
+    def __init__(self, kind: str, group: str, also: type | tuple[()] = ()) -> None:
+        self._also = also
         self._kind = kind
         self._group = group
         self._registered: dict[str, Callable[..., Any]] = {}
@@ -47,7 +51,7 @@ class Registry:
             plugin: Callable[..., Any] = pkgutil.resolve_name(target)
         except (ImportError, AttributeError, ValueError) as error:
             raise InputError(f"can't load the {self._kind} {name!r}: {error}") from error
-        if not callable(plugin):
+        if not (callable(plugin) or isinstance(plugin, self._also)):
             raise InputError(f"the {self._kind} {name!r} isn't callable")
         return plugin
 

@@ -74,6 +74,7 @@ def solve(
 
     began = time.perf_counter()
     evaluator = Evaluator(problem, budget, progress=progress)
+    problem.begin_run(rng.spawn(1)[0])
     with contextlib.suppress(SearchOver):
         found(evaluator, rng, **options)
     ranked = evaluator.ranked()

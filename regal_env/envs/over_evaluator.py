@@ -23,6 +23,11 @@ def env_class(env_id: str) -> Any:
     return load_env_creator(str(gym.spec(env_id).entry_point))
 
 
+def is_live(env_id: str) -> bool:
+    """Whether one of our ids times kernels on a device."""
+    return gym.spec(env_id).nondeterministic
+
+
 def make_env(
     evaluator: Evaluator[Any], env_id: str | None = None, **options: Any
 ) -> gym.Env[Any, Any]:

@@ -1,8 +1,9 @@
-"""`regal/Sgemm-v0`: tuning a kernel by timing it."""
+"""`regal/Sgemm-v0` and `regal/Kernel-v0`: tuning a kernel by timing it."""
 
 import math
 from collections.abc import Mapping
-from typing import Any, Self
+from operator import lt, mul
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -13,9 +14,9 @@ from regal_env.core.errors import InputError, unknown_name, whole_number
 from regal_env.core.evaluator import Evaluator
 from regal_env.core.problem import Ints, Outcome
 from regal_env.envs.frames import METADATA, check_render_mode, to_rgb_array
-from regal_env.tuning.kernel import Kernel
-from regal_env.tuning.problem import KernelProblem
-from regal_env.tuning.space import Config
+from regal_env.tuning.kernel_registry import KernelLike
+from regal_env.tuning.rules import Config
+from regal_env.tuning.tuning_problem import TuningProblem
 
 Observation = dict[str, NDArray[np.float32]]
 
@@ -23,7 +24,7 @@ _MAX_GAIN = 10.0
 
 
 class TuningEnv(gym.Env[Any, Ints]):
-    """Try configurations of a kernel, one a step, to beat its reference configuration.
+    """Time configurations of a kernel, one a step, to beat its reference configuration.
 
     ## Actions
     `MultiDiscrete`: for each parameter, the index of a value. A configuration that breaks the
@@ -43,22 +44,22 @@ class TuningEnv(gym.Env[Any, Ints]):
     time). A slower configuration, a failure or a repeat earns 0. A repeat is answered from memory.
 
     ## Episode end
-    It terminates after `episode_steps` steps. The last `info` has the `winner`, and
-    `winner_time_ms` from a fresh timing.
+    It terminates after `episode_steps` steps. The last `info` has the `winner` of a final among the
+    episode's best, and `winner_time_ms` from that final.
 
     ## Arguments
-    - `kernel`, and any of `KernelProblem`'s keywords: `size`, `device`, `repeats`, `timeout`.
+    - `kernel`, and any of `KernelProblem`'s keywords: `size`, `device`, `repeats`, `store`...
     - `episode_steps`.
     """
 
     metadata = METADATA
-    family = KernelProblem.family
+    family = TuningProblem.family
     space_arguments = ("episode_steps",)
     """The arguments that shape the spaces, besides the problem's. Each is also an attribute."""
 
     def __init__(
         self,
-        kernel: KernelProblem | Kernel | str,
+        kernel: TuningProblem | KernelLike,
         *,
         episode_steps: int = 16,
         render_mode: str | None = None,
@@ -66,12 +67,14 @@ class TuningEnv(gym.Env[Any, Ints]):
     ) -> None:
         self.render_mode = check_render_mode(render_mode)
         self.episode_steps = whole_number("episode_steps", episode_steps)
-        if isinstance(kernel, KernelProblem) and options:
-            raise InputError(f"a KernelProblem is already made, and takes no {', '.join(options)}")
-        self._owns_problem = not isinstance(kernel, KernelProblem)
-        self.problem = (
-            kernel if isinstance(kernel, KernelProblem) else KernelProblem(kernel, **options)
-        )
+        self._owns_problem = not isinstance(kernel, TuningProblem)
+        if not isinstance(kernel, TuningProblem):
+            from regal_env.tuning.problem import KernelProblem
+
+            kernel = KernelProblem(kernel, **options)
+        elif options:
+            raise InputError(f"this problem is already made, and takes no {', '.join(options)}")
+        self.problem = kernel
         shape = self.problem.space.shape
         self.action_space = spaces.MultiDiscrete(list(shape))
         self.observation_space = spaces.Dict(
@@ -79,16 +82,16 @@ class TuningEnv(gym.Env[Any, Ints]):
             best=spaces.Box(-_MAX_GAIN, _MAX_GAIN, (len(shape) + 2,)),
             progress=spaces.Box(0.0, 1.0, (1,)),
         )
+        self._scales = [1 / max(size - 1, 1) for size in shape]
         self._run: Evaluator[Config] | None = None
         # The reference first, then an outcome for each step.
         self._outcomes: list[Outcome[Config]] = []
-        self._evaluator: Evaluator[Config]
 
-    @classmethod
-    def over(cls, evaluator: Evaluator[Config], **options: Any) -> Self:
+    @staticmethod
+    def over(evaluator: Evaluator[Config], **options: Any) -> "TuningEnv":
         """An environment that spends an evaluator's budget, and shares its memory of repeats."""
-        assert isinstance(evaluator.problem, KernelProblem)
-        env = cls(evaluator.problem, **options)
+        assert isinstance(evaluator.problem, TuningProblem)
+        env = TuningEnv(evaluator.problem, **options)
         env._run = evaluator
         return env
 
@@ -96,69 +99,90 @@ class TuningEnv(gym.Env[Any, Ints]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
-        for name in options or {}:
-            raise unknown_name("reset option", name, [])
+        info = self._choose_problem(seed is not None, options or {})
         # Timings drift, so an episode on its own starts afresh. A run keeps one reference, as it
         # keeps its other timings.
-        if self._run and self._outcomes:
-            del self._outcomes[1:]
-        else:
-            self._outcomes = [self.problem.evaluate_reference()]
-        self._evaluator = self._run or Evaluator(self.problem, self.episode_steps)
-        reference = self._outcomes[0]
-        info = {"reference": dict(reference.solution), "reference_time_ms": reference.cost}
+        if not self._run:
+            self.problem.begin_run(self.np_random)
+            self._outcomes = []
+        self._outcomes = self._outcomes[:1] or [self.problem.evaluate_reference()]
+        reference = self._best = self._outcomes[0]
+        self._reference = self.problem.space.nearest(reference.solution)
+        self._memory = {self._reference: reference}
+        self._best_row = np.array(
+            self._row(self.problem.space.position(self._reference), reference), dtype=np.float32
+        )
+        self._history = np.zeros((self.episode_steps, len(self._best_row)), dtype=np.float32)
+        info |= {"reference": dict(reference.solution), "reference_time_ms": reference.cost}
         return self._observe(), info
 
+    def _choose_problem(self, seeded: bool, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Set `problem` for the next episode, and return what `info` says of it."""
+        for name in options:
+            raise unknown_name("reset option", name, [])
+        return {}
+
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
-        if not 0 < len(self._outcomes) <= self.episode_steps:
+        step, space = len(self._outcomes) - 1, self.problem.space
+        if not 0 <= step < self.episode_steps:
             raise gym.error.ResetNeeded("no episode is under way: call reset()")
-        position, space = np.asarray(action), self.problem.space
-        if position.dtype.kind not in "iu" or position.astype(np.int64) not in self.action_space:
-            raise InputError(f"the action {action!r} isn't in {self.action_space}")
-        before = self._best
-        outcome = self._evaluator.outcome(space.config_at(position))
-        if outcome.solution == self._outcomes[0].solution:
-            outcome = self._outcomes[0]  # A luckier timing of the reference is no gain over it.
+        wanted = self._position(action)
+        number = space.nearest_to(wanted)
+        outcome, taken, before = self._outcome(number), space.position(number), self._best
         self._outcomes.append(outcome)
-        taken, best = space.position_of(outcome.solution), self._best
+        self._history[step] = self._row(taken, outcome)
+        if outcome.cost < before.cost:
+            self._best, self._best_row = outcome, self._history[step]
         info = {
-            "action": taken,
-            "action_replaced": bool((taken != position).any()),
+            "action": np.array(taken),
+            "action_replaced": taken != wanted,
             "config": dict(outcome.solution),
             "status": outcome.details["status"],
             "message": outcome.details["message"],
             "time_ms": outcome.cost,
-            "best_time_ms": best.cost,
+            "best_time_ms": self._best.cost,
             "reference_time_ms": self._outcomes[0].cost,
         }
-        terminated = len(self._outcomes) > self.episode_steps
-        if terminated and not self._run:  # A run's winner is timed again by `solve`.
-            winner = self.problem.confirm(sorted(self._outcomes, key=lambda each: each.cost))
+        terminated = step + 1 == self.episode_steps
+        if terminated and not self._run:  # A run's winner is settled by `solve`.
+            winner = self.problem.winner(sorted(self._outcomes, key=lambda each: each.cost))
             info |= {"winner": dict(winner.solution), "winner_time_ms": winner.cost}
-        return self._observe(), math.log(before.cost / best.cost), terminated, False, info
+        return self._observe(), math.log(before.cost / self._best.cost), terminated, False, info
 
     def config_to_action(self, config: Mapping[str, Any]) -> Ints:
         """The action that asks for a configuration."""
         return self.problem.space.position_of(config)
 
-    @property
-    def _best(self) -> Outcome[Config]:
-        return min(self._outcomes, key=lambda outcome: outcome.cost)
+    def _position(self, action: Any) -> list[int]:
+        array, shape = np.asarray(action), self.problem.space.shape
+        if array.dtype.kind in "iu" and array.shape == (len(shape),):
+            position: list[int] = array.tolist()
+            if min(position) >= 0 and all(map(lt, position, shape)):
+                return position
+        raise InputError(f"the action {action!r} isn't in {self.action_space}")
 
-    def _row(self, outcome: Outcome[Config]) -> NDArray[np.float32]:
-        space = self.problem.space
-        scaled = space.position_of(outcome.solution) / np.maximum(np.array(space.shape) - 1, 1)
-        gain = math.log(self._outcomes[0].cost / outcome.cost) if outcome.feasible else 0.0
-        row = np.array([*scaled, gain, 1 if outcome.feasible else -1], dtype=np.float32)
-        return row.clip(-_MAX_GAIN, _MAX_GAIN)
+    def _outcome(self, number: int) -> Outcome[Config]:
+        if self._run:
+            outcome = self._run.outcome(self.problem.space[number])
+            # A luckier timing of the reference is no gain over it.
+            return self._outcomes[0] if number == self._reference else outcome
+        if number not in self._memory:
+            self._memory[number] = self.problem.evaluate_number(number)
+        return self._memory[number]
+
+    def _row(self, position: list[int], outcome: Outcome[Config]) -> list[float]:
+        if not outcome.feasible:
+            return [*map(mul, position, self._scales), 0, -1]
+        gain = math.log(self._outcomes[0].cost / outcome.cost)
+        return [*map(mul, position, self._scales), max(-_MAX_GAIN, min(gain, _MAX_GAIN)), 1]
 
     def _observe(self) -> Observation:
-        best, steps = self._row(self._best), self._outcomes[1:]
-        history = np.zeros((self.episode_steps, len(best)), dtype=np.float32)
-        for step, outcome in enumerate(steps):
-            history[step] = self._row(outcome)
-        progress = np.array([len(steps) / self.episode_steps], dtype=np.float32)
-        return {"history": history, "best": best, "progress": progress}
+        progress = np.array([(len(self._outcomes) - 1) / self.episode_steps], dtype=np.float32)
+        return {
+            "history": self._history.copy(),
+            "best": self._best_row.copy(),
+            "progress": progress,
+        }
 
     def render(self) -> Any:
         """The episode's timings and the best so far, as an RGB array."""

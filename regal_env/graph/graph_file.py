@@ -1,6 +1,5 @@
 """Loading and saving graphs as TensorFlow's CostGraphDef."""
 
-import gzip
 import warnings
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from google.protobuf import text_format
 
 from regal_env.core.errors import InputError
-from regal_env.core.files import PathLike, write_whole
+from regal_env.core.files import PathLike, write_packed
 from regal_env.graph.graph import Graph, Op, Tensor
 from regal_env.graph.parsing import read_message
 from regal_env.graph.schema import CostGraphDef
@@ -56,7 +55,7 @@ def save_graph(graph: Graph, path: PathLike) -> None:
         content = text_format.MessageToString(message, as_utf8=True).encode()
     else:
         content = message.SerializeToString()
-    write_whole(path, gzip.compress(content, mtime=0) if name.endswith(".gz") else content)
+    write_packed(path, content)
 
 
 def _to_op(node: Any) -> Op:

@@ -1,9 +1,7 @@
 """From a file's bytes to a CostGraphDef message, or to an error that says what the file is."""
 
-import gzip
 import io
 import re
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +10,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from regal_env.core.errors import InputError, did_you_mean
+from regal_env.core.files import unpack
 from regal_env.graph.schema import CostGraphDef, field_names
 
 _GRAPH_DEF = "a TensorFlow GraphDef, which has no costs or sizes"
@@ -34,12 +33,7 @@ _Fields = dict[tuple[int, int], list[Any]]
 
 def read_message(path: Path) -> Any:
     """The message in a file. Compression and encoding go by content, so any name will do."""
-    content = path.read_bytes()
-    if content.startswith(b"\x1f\x8b"):
-        try:
-            content = gzip.decompress(content)
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"{path}: the gzip data are damaged: {error}") from None
+    content = unpack(path, path.read_bytes())
     # Every binary node but the first has an id, whose tag is a control character.
     if _CONTROL_CHARACTER.search(content) or (".pb" in path.suffixes and b"{" not in content):
         return _parse_binary(path, content)

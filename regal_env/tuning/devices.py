@@ -1,6 +1,5 @@
 """Finding an OpenCL device that really works."""
 
-from collections.abc import Sequence
 from contextlib import closing
 from functools import cache
 from importlib.resources import files
@@ -8,10 +7,11 @@ from importlib.resources import files
 import numpy as np
 
 from regal_env.core.errors import DeviceError
-from regal_env.tuning.kernel import Argument, Kernel, Launch, Output
-from regal_env.tuning.messages import Device, ListDevices, Status
-from regal_env.tuning.runner import START_TIMEOUT, Runner
-from regal_env.tuning.space import ParameterSpace
+from regal_env.tuning.arguments import Output
+from regal_env.tuning.kernel import Launch, Program
+from regal_env.tuning.measurement import Measurement
+from regal_env.tuning.messages import Device, ListDevices
+from regal_env.tuning.runner import START_TIMEOUT, Failed, Runner
 from regal_env.tuning.worker import Worker, WorkerLost
 
 INSTALL_ADVICE = """\
@@ -30,43 +30,37 @@ def list_devices() -> tuple[Device, ...]:
     """The devices that the installed drivers offer, working or not."""
     try:
         with Worker() as worker:
-            return tuple(worker.ask(ListDevices(), START_TIMEOUT))
+            reply = worker.ask(ListDevices(), START_TIMEOUT)
     except WorkerLost as loss:
-        raise DeviceError(f"can't list OpenCL devices: {loss}\n{INSTALL_ADVICE}") from None
+        reply = Measurement(loss.status, message=str(loss))
+    if isinstance(reply, Measurement):
+        raise DeviceError(f"can't list OpenCL devices: {reply.message}\n{INSTALL_ADVICE}")
+    return tuple(reply)
 
 
 @cache
 def find_fault(device: Device) -> str | None:
     """Why a real launch fails on a device, or None if it works. Being listed proves nothing."""
-    probe = Kernel(
-        name="probe",
-        source=files(__package__).joinpath("probe.cl").read_text(),
-        space=ParameterSpace({"UNUSED": (0,)}),
-        reference={"UNUSED": 0},
-        launch=lambda config: Launch((_PROBE_ITEMS,), (1,)),
-        arguments=_probe_arguments,
-    )
-    with closing(Runner(probe, device, repeats=1, timeout=START_TIMEOUT)) as runner:
-        try:
-            measurement = runner.measure(probe.reference)
-        except DeviceError as error:
-            return str(error)
-    # The probe may be too short for a coarse clock, and that is no fault.
-    return None if measurement.status in (Status.OK, Status.ZERO_TIME) else measurement.message
+    source = files(__package__).joinpath("probe.cl").read_text()
+    x = np.random.default_rng(0).random(_PROBE_ITEMS, dtype=np.float32)
+    arguments = x, Output(2 * x.astype(np.float64) + 1, 1e-6)
+    try:
+        with closing(Runner(arguments, device, START_TIMEOUT)) as runner:
+            runner.prepare(Program("probe", source, (), Launch((_PROBE_ITEMS,), (1,))))
+    except (DeviceError, Failed) as error:
+        return str(error)
+    return None
 
 
-def _probe_arguments(rng: np.random.Generator) -> Sequence[Argument]:
-    x = rng.random(_PROBE_ITEMS, dtype=np.float32)
-    return x, Output(2 * x.astype(np.float64) + 1, 1e-6)
-
-
-def choose_device(wanted: int | str | None = None) -> Device:
+def choose_device(wanted: Device | int | str | None = None) -> Device:
     """The first working device that matches, GPUs before CPUs.
 
     Args:
         wanted: an index from `regal-env devices`, `"gpu"`, `"cpu"`, part of a device's or a
             platform's name, or None for any.
     """
+    if isinstance(wanted, Device):
+        return wanted
     devices = list_devices()
     if not devices:
         raise DeviceError(f"there is no OpenCL device.\n{INSTALL_ADVICE}")

@@ -1,45 +1,35 @@
-"""A tunable OpenCL kernel, and the registry of them."""
+"""A tunable OpenCL kernel."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from regal_env.core.errors import InputError
-from regal_env.core.registry import Registry, check_options
-from regal_env.tuning.space import ParameterSpace, Rule
-
-_KERNELS = Registry("kernel", "regal_env.kernels")
-
-
-@dataclass(frozen=True)
-class Output:
-    """An argument that the kernel writes. Its buffer is filled with NaN before a checked launch."""
-
-    expected: NDArray[np.float64]
-    tolerance: NDArray[np.float64] | float
-    """The largest error allowed, for each element or for all."""
-    dtype: type[np.floating[Any]] = np.float32
-
-    @property
-    def nbytes(self) -> int:
-        return self.expected.size * np.dtype(self.dtype).itemsize
-
-
-Argument = NDArray[Any] | np.generic | Output
-"""An input array, a NumPy scalar, or an output."""
+from regal_env.tuning.arguments import Argument, checked_arguments
+from regal_env.tuning.rules import Config, Rule, ask
+from regal_env.tuning.space import ParameterSpace
 
 
 class Launch(NamedTuple):
-    """Work-items in each dimension: in all, and in a work-group."""
+    """Work-items in each dimension: in all, and in a work-group. None leaves that to the driver."""
 
     global_size: tuple[int, ...]
-    local_size: tuple[int, ...]
+    local_size: tuple[int, ...] | None
 
 
-@dataclass(frozen=True)
+class Program(NamedTuple):
+    """One configuration of a kernel, ready to build and launch."""
+
+    name: str
+    source: str
+    """With the parameters and the macros defined at its top."""
+    options: tuple[str, ...]
+    launch: Launch
+
+
+@dataclass(frozen=True, eq=False)
 class Kernel:
     """OpenCL source at one problem size, with what is needed to build, launch and check it.
 
@@ -50,38 +40,84 @@ class Kernel:
     """The name of the `__kernel` function."""
     source: str = field(repr=False)
     space: ParameterSpace = field(repr=False)
-    reference: Mapping[str, Any]
-    """The configuration that episodes measure their gain against."""
-    launch: Callable[[Mapping[str, Any]], Launch] = field(repr=False)
-    """A configuration's launch sizes. Like a `Rule`, it is also given arrays."""
-    arguments: Callable[[np.random.Generator], Sequence[Argument]] = field(repr=False)
-    """Random inputs, and the outputs that they should give, in the kernel's order."""
+    _: KW_ONLY
+    launch: Rule = field(repr=False)
+    """A configuration's global and local size, each one number or a tuple."""
+    arguments: Sequence[Argument] | Callable[[np.random.Generator], Sequence[Argument]] = field(
+        repr=False
+    )
+    """Inputs and the outputs that they should give, in the kernel's order; or a function of a
+    random generator that makes them, when they are first needed."""
+    reference: Mapping[str, Any] = field(default_factory=dict)
+    """The configuration that gains are measured against. By default the space's first."""
     macros: Mapping[str, Any] = field(default_factory=dict)
-    """Macros that are the same in every configuration, such as the problem size."""
+    """Macros that are the same in every configuration."""
+    options: Sequence[str] | Rule = field(default=(), repr=False)
+    """The compiler's options, or a function that gives a configuration's."""
     local_memory: Rule | None = field(default=None, repr=False)
-    """The bytes of local memory that a configuration uses."""
+    """The bytes of local memory that a configuration uses. Those that don't fit are never run."""
+    features: Mapping[str, Rule] = field(default_factory=dict, repr=False)
+    """Numbers that help to predict a configuration's time, for agents that model it."""
+    size: str | None = None
+    """The problem size, as stores show it. By default the arguments' shapes."""
     flops: float | None = None
     """Floating-point operations in a launch, for reporting throughput."""
 
-    def build_options(self, config: Mapping[str, Any]) -> list[str]:
-        return [f"-D{name}={value}" for name, value in {**self.macros, **config}.items()]
+    def __post_init__(self) -> None:
+        if not isinstance(self.source, str) or "{" not in self.source:
+            raise InputError(f"a kernel's source is OpenCL text, not {self.source!r}")
+        if not isinstance(self.space, ParameterSpace):
+            raise InputError("a kernel's space is a ParameterSpace(values, constraints)")
+        if not callable(self.launch):
+            raise InputError("launch is a function from a configuration to (global, local) sizes")
+        macros = {name: (value,) for name, value in self.macros.items()}
+        for name, values in (*macros.items(), *self.space.values.items()):
+            if not (name.isidentifier() and name.isascii()):
+                raise InputError(f"{name!r} can't be the name of a macro")
+            if any("\n" in str(value) for value in values):
+                raise InputError(f"the macro {name} can't hold a line break")
+        for name in macros.keys() & self.space.values.keys():
+            raise InputError(f"{name} is both a parameter and a fixed macro")
+        object.__setattr__(self, "reference", self.reference or self.space[0])
+        self.launch_sizes(self.space.repair(self.reference))
+
+    def make_arguments(self) -> tuple[Argument, ...]:
+        """The arguments, the same at every call."""
+        if callable(self.arguments):
+            return checked_arguments(self.arguments(np.random.default_rng(0)))
+        return checked_arguments(self.arguments)
+
+    def launch_sizes(self, config: Config) -> Launch:
+        sizes = ask(self.launch, config)
+        try:
+            whole, group = sizes
+            launch = Launch(_sizes(whole), None if group is None else _sizes(group))
+        except (TypeError, ValueError):
+            raise InputError(
+                f"launch must give (global size, local size), each up to three whole numbers; "
+                f"for {config} it gives {sizes!r}"
+            ) from None
+        if launch.local_size and len(launch.local_size) != len(launch.global_size):
+            raise InputError(f"the global and the local size differ in dimensions: {sizes!r}")
+        return launch
+
+    def program(self, config: Config) -> Program:
+        defines = "".join(
+            f"#define {name} {int(value) if isinstance(value, bool) else value}\n"
+            for name, value in {**self.macros, **config}.items()
+        )
+        options = ask(self.options, config) if callable(self.options) else self.options
+        return Program(
+            self.name,
+            # The line directive keeps the compiler's messages true to the user's text.
+            f"{defines}#line 1\n{self.source.removeprefix(chr(0xFEFF))}",
+            tuple(filter(None, [options] if isinstance(options, str) else options or ())),
+            self.launch_sizes(config),
+        )
 
 
-def make_kernel(name: str, **options: Any) -> Kernel:
-    """Call a kernel factory with its options."""
-    factory = find_kernel(name)
-    check_options(name, factory, options)
-    kernel = factory(**options)
-    if not isinstance(kernel, Kernel):
-        raise InputError(f"{name} returned a {type(kernel).__name__}, not a Kernel")
-    return kernel
-
-
-def find_kernel(name: str) -> Callable[..., Any]:
-    """The kernel factory of a name, or of `"module:callable"`."""
-    return _KERNELS.find(name)
-
-
-def kernel_names() -> list[str]:
-    """The names of the installed kernels."""
-    return _KERNELS.names()
+def _sizes(sizes: Any) -> tuple[int, ...]:
+    numbers = np.atleast_1d(sizes)
+    if numbers.ndim > 1 or not 1 <= len(numbers) <= 3 or (numbers % 1).any() or numbers.min() < 0:
+        raise ValueError(sizes)
+    return tuple(map(int, numbers))

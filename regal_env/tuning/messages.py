@@ -1,41 +1,17 @@
-"""What passes between a program and its device worker. All of it is plain data."""
+"""What passes between a program and its device worker. All of it is plain data.
 
-import math
+A request that fails is answered with a `Measurement` that says why.
+"""
+
 from dataclasses import dataclass
-from enum import StrEnum
 
-from regal_env.tuning.kernel import Argument, Launch
-
-
-class Status(StrEnum):
-    """How a measurement ended. Only `ok` has a time."""
-
-    OK = "ok"
-    BUILD_FAILED = "build_failed"
-    LAUNCH_FAILED = "launch_failed"
-    WRONG_RESULT = "wrong_result"
-    ZERO_TIME = "zero_time"
-    CRASHED = "crashed"
-    TIMED_OUT = "timed_out"
-
-
-@dataclass(frozen=True)
-class Measurement:
-    """The timings of one configuration, or why there are none."""
-
-    status: Status
-    samples_ms: tuple[float, ...] = ()
-    message: str = ""
-
-    @property
-    def time_ms(self) -> float:
-        """The fastest sample, since noise only adds time; infinite after a failure."""
-        return min(self.samples_ms, default=math.inf)
+from regal_env.tuning.arguments import Argument
+from regal_env.tuning.kernel import Program
 
 
 @dataclass(frozen=True)
 class Device:
-    """An OpenCL device, as its driver describes it."""
+    """An OpenCL device, as its driver describes it. Sizes are in bytes."""
 
     index: int
     """Its place among the devices of all platforms."""
@@ -48,6 +24,13 @@ class Device:
     max_group_shape: tuple[int, ...]
     local_memory: int
     max_buffer: int
+    global_memory: int = 0
+    cache: int = 0
+    compute_units: int = 1
+    max_clock_mhz: int = 0
+    timer_tick_ns: int = 1
+    vendor: str = ""
+    version: str = ""
 
     def __str__(self) -> str:
         return f"{self.name} ({self.kind.upper()}; {self.platform} {self.driver})"
@@ -60,18 +43,36 @@ class ListDevices:
 
 @dataclass(frozen=True)
 class Load:
-    """Put a kernel's arguments on a device. Answered with None, or with the driver's error."""
+    """Put a kernel's arguments on a device. Answered with None."""
 
-    device: int
-    name: str
-    source: str
+    device: Device
     arguments: tuple[Argument, ...]
 
 
 @dataclass(frozen=True)
-class Measure:
-    """Build, check and time the loaded kernel. Answered with a `Measurement`."""
+class Build:
+    """Build the program that later requests launch. Answered with None."""
 
-    options: list[str]
-    launch: Launch
+    program: Program
+
+
+@dataclass(frozen=True)
+class Check:
+    """Launch once, for at most `limit_ms`, and check the result. Answered with None."""
+
+    limit_ms: float
+
+
+@dataclass(frozen=True)
+class Time:
+    """Time launches, fewer if they take over `slow_ms`. Answered with a `Measurement`."""
+
     repeats: int
+    slow_ms: float
+
+
+@dataclass(frozen=True)
+class Call:
+    """Launch on other inputs, None standing for each `Output`. Answered with the outputs."""
+
+    inputs: tuple[Argument | None, ...]

@@ -1,10 +1,26 @@
-"""Everything that touches OpenCL. Only the worker process imports this."""
+"""Building, checking and timing on an OpenCL device. Only the worker process imports this."""
+
+import math
+import time
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
+from numpy.typing import NDArray
 
-from regal_env.tuning.kernel import Argument, Launch, Output
-from regal_env.tuning.messages import Device, Load, Measure, Measurement, Status
+from regal_env.tuning.arguments import Output
+from regal_env.tuning.buffers import GuardedBuffer
+from regal_env.tuning.conditions import Conditions
+from regal_env.tuning.kernel import Launch, Program
+from regal_env.tuning.measurement import Measurement, Sample, Status
+from regal_env.tuning.messages import Call, Device, Load, Time
+
+_KEPT_BUILDS = 64
+
+
+class Failure(Exception):
+    """A configuration's fault. Its arguments are a `Status` and a message."""
 
 
 def _all_devices() -> list[cl.Device]:
@@ -33,79 +49,148 @@ def list_devices() -> list[Device]:
             max_group_shape=tuple(device.max_work_item_sizes),
             local_memory=device.local_mem_size,
             max_buffer=device.max_mem_alloc_size,
+            global_memory=device.global_mem_size,
+            cache=device.global_mem_cache_size,
+            compute_units=device.max_compute_units,
+            max_clock_mhz=device.max_clock_frequency,
+            timer_tick_ns=device.profiling_timer_resolution,
+            vendor=device.vendor.strip(),
+            version=device.version.strip(),
         )
         for index, device in enumerate(_all_devices())
     ]
 
 
 class LoadedKernel:
-    """A kernel's source, with its arguments on a device."""
+    """A kernel's arguments on a device, and the program that was last built for them."""
+
+    _kernel: cl.Kernel
+    _launch: Launch
 
     def __init__(self, load: Load) -> None:
-        self._load = load
-        self._context = cl.Context([_all_devices()[load.device]])
+        self._device = load.device
+        device = _all_devices()[load.device.index]
         profiling = cl.command_queue_properties.PROFILING_ENABLE
-        self._queue = cl.CommandQueue(self._context, properties=profiling)
-        self._values = [self._to_device(argument) for argument in load.arguments]
-        self._outputs = [
-            (position, argument, value)
-            for position, (argument, value) in enumerate(
-                zip(load.arguments, self._values, strict=True)
-            )
-            if isinstance(argument, Output) and isinstance(value, cl.Buffer)
+        self._queue = cl.CommandQueue(cl.Context([device]), properties=profiling)
+        self._values = [
+            each if isinstance(each, np.generic) else GuardedBuffer(self._queue, each, position)
+            for position, each in enumerate(load.arguments)
         ]
+        self._buffers = [value for value in self._values if isinstance(value, GuardedBuffer)]
+        is_nvidia = "cl_nv_device_attribute_query" in device.extensions
+        self._conditions = Conditions(load.device, device.pci_bus_id_nv if is_nvidia else None)
+        self._compiled = lru_cache(_KEPT_BUILDS)(self._compile)
+        self._checked_ms = math.inf
 
-    def _to_device(self, argument: Argument) -> cl.Buffer | np.generic:
-        flags = cl.mem_flags
-        if isinstance(argument, Output):
-            return cl.Buffer(self._context, flags.READ_WRITE, argument.nbytes)
-        if isinstance(argument, np.ndarray):
-            host = np.ascontiguousarray(argument)
-            return cl.Buffer(self._context, flags.READ_ONLY | flags.COPY_HOST_PTR, hostbuf=host)
-        return argument
-
-    def measure(self, request: Measure) -> Measurement:
-        """Build, launch once to warm up and to check the result, then time the repeats."""
+    def _compile(self, name: str, source: str, options: tuple[str, ...]) -> cl.Kernel:
         try:
-            program = cl.Program(self._context, self._load.source).build(request.options)
-            kernel = cl.Kernel(program, self._load.name)
+            return cl.Kernel(cl.Program(self._queue.context, source).build(list(options)), name)
         except cl.Error as error:
-            return Measurement(Status.BUILD_FAILED, message=str(error))
+            # The copy of the source that pyopencl points to goes when the worker does.
+            log = str(error).partition("\n(source saved as")[0]
+            if "INVALID_KERNEL_NAME" in log:
+                log = f"the source has no __kernel function named {name}"
+            raise Failure(Status.BUILD_FAILED, log) from None
+
+    def build(self, program: Program) -> None:
+        self._kernel = self._compiled(program.name, program.source, program.options)
+        self._launch = program.launch
+        if self._kernel.num_args != len(self._values):
+            raise Failure(
+                Status.LAUNCH_FAILED,
+                f"{program.name} takes {self._kernel.num_args} arguments, "
+                f"and is given {len(self._values)}",
+            )
+        for position, value in enumerate(self._values):
+            self._set_argument(
+                position, value.buffer if isinstance(value, GuardedBuffer) else value
+            )
+
+    def _set_argument(self, position: int, value: Any) -> None:
         try:
-            kernel.set_args(*self._values)
-            self._poison_outputs()
-            self._launch(kernel, request.launch)
-            if mismatch := self._first_mismatch():
-                return Measurement(Status.WRONG_RESULT, message=mismatch)
-            samples = tuple(self._launch(kernel, request.launch) for _ in range(request.repeats))
+            self._kernel.set_arg(position, value)
         except cl.Error as error:
-            return Measurement(Status.LAUNCH_FAILED, message=str(error))
-        if min(samples) <= 0:
-            return Measurement(Status.ZERO_TIME, message="the device's clock gave a time of zero")
-        return Measurement(Status.OK, samples)
+            given = value.dtype if isinstance(value, np.generic) else "an array"
+            raise Failure(
+                Status.LAUNCH_FAILED, f"argument {position} can't be {given}: {error}"
+            ) from None
 
-    def _launch(self, kernel: cl.Kernel, launch: Launch) -> float:
-        """One launch's milliseconds, by the device's profiling clock."""
-        event = cl.enqueue_nd_range_kernel(self._queue, kernel, *launch)
-        event.wait()
-        return (event.profile.end - event.profile.start) * 1e-6
+    def check(self, limit_ms: float) -> None:
+        event = self._start(outputs_too=True)
+        if math.isfinite(limit_ms):
+            self._watch(event, limit_ms)
+        self._checked_ms = _duration_ms(event)
+        self._verify()
 
-    def _poison_outputs(self) -> None:
-        """Without this, an earlier configuration's right answer would pass for a later one's."""
-        for _, output, buffer in self._outputs:
-            nans = np.full(output.expected.shape, np.nan, output.dtype)
-            cl.enqueue_copy(self._queue, buffer, nans)
+    def _watch(self, event: cl.Event, limit_ms: float) -> None:
+        """Fail once the launch has surely run for longer than the limit.
 
-    def _first_mismatch(self) -> str | None:
-        for position, output, buffer in self._outputs:
-            actual = np.empty(output.expected.shape, output.dtype)
-            cl.enqueue_copy(self._queue, actual, buffer)
-            # Negated, so that NaN counts as wrong.
-            wrong = ~(np.abs(actual - output.expected) <= output.tolerance)
-            if wrong.any():
-                first = np.unravel_index(wrong.argmax(), wrong.shape)
-                return (
-                    f"{wrong.sum()} of {wrong.size} elements of argument {position} are wrong: "
-                    f"{[int(i) for i in first]} is {actual[first]}, not {output.expected[first]}"
-                )
-        return None
+        The count starts when the driver says that it is running: PoCL compiles before that. On a
+        CPU it is of this process's own work, so that other builds can't make a launch seem slow.
+        """
+        states = cl.command_execution_status
+        on_cpu = self._device.kind == "cpu"
+        clock, units = (
+            (time.process_time, self._device.compute_units) if on_cpu else (time.monotonic, 1)
+        )
+        self._queue.flush()
+        began, pause = clock(), 1e-4
+        while (state := event.command_execution_status) > states.COMPLETE:
+            if state != states.RUNNING:
+                began = clock()
+            elif (clock() - began) / units * 1000 > limit_ms:
+                raise Failure(Status.TOO_SLOW, f"a launch was stopped after {limit_ms:,.0f} ms")
+            time.sleep(pause)
+            pause = min(2 * pause, 0.01)
+
+    def time(self, request: Time) -> Measurement:
+        # It takes two slow launches to be cut short, since one may be the machine's doing.
+        slow = self._checked_ms > request.slow_ms
+        if not slow:
+            self._start(outputs_too=True).wait()  # The wait for a turn has cooled the device.
+        samples: list[Sample] = []
+        while len(samples) < request.repeats and not (slow and samples):
+            conditions, at = self._conditions.read(), time.time()
+            samples.append(Sample(_duration_ms(self._start()), at, *conditions))
+            slow = slow and samples[-1].time_ms > request.slow_ms
+        self._verify()  # Again, as a race needn't show at the first launch.
+        if min(samples).time_ms < max(self._device.timer_tick_ns, 1) * 1e-6:
+            raise Failure(Status.ZERO_TIME, "a launch took less than a tick of the device's timer")
+        cut_short = len(samples) < request.repeats
+        return Measurement(
+            Status.OK,
+            tuple(samples),
+            "cut short, as far slower than the best" if cut_short else "",
+            cut_short,
+            self._kernel.get_work_group_info(
+                cl.kernel_work_group_info.LOCAL_MEM_SIZE, self._queue.device
+            ),
+        )
+
+    def call(self, request: Call) -> list[NDArray[Any]]:
+        for position, (value, given) in enumerate(zip(self._values, request.inputs, strict=True)):
+            if not isinstance(value, GuardedBuffer):
+                self._set_argument(position, given)
+            elif isinstance(given, np.ndarray):
+                value.write(given)
+        cl.enqueue_nd_range_kernel(self._queue, self._kernel, *self._launch).wait()
+        for buffer in self._buffers:
+            if overrun := buffer.overrun():
+                raise Failure(Status.WRONG_RESULT, overrun)
+        return [buffer.read() for buffer in self._buffers if isinstance(buffer.argument, Output)]
+
+    def _start(self, *, outputs_too: bool = False) -> cl.Event:
+        for buffer in self._buffers:
+            buffer.restore(outputs_too=outputs_too)
+        return cl.enqueue_nd_range_kernel(self._queue, self._kernel, *self._launch)
+
+    def _verify(self) -> None:
+        for buffer in self._buffers:
+            if fault := buffer.fault():
+                raise Failure(Status.WRONG_RESULT, fault)
+
+
+def _duration_ms(event: cl.Event) -> float:
+    """A launch's time by the device's profiling clock, once it has ended."""
+    event.wait()
+    return (event.profile.end - event.profile.start) * 1e-6

@@ -1,31 +1,50 @@
 """Tuning one kernel on one device, as a problem for agents."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from regal_env.core.errors import DeviceError, InputError, whole_number
-from regal_env.core.problem import Floats, Outcome, Parameter, Problem
+from regal_env.core.files import PathLike
+from regal_env.core.problem import Outcome
+from regal_env.tuning.bench import Bench
 from regal_env.tuning.devices import choose_device
-from regal_env.tuning.kernel import Kernel, make_kernel
-from regal_env.tuning.messages import Device, Status
-from regal_env.tuning.runner import Runner
-from regal_env.tuning.space import Config, ParameterSpace
+from regal_env.tuning.final import Finalist, hold_final
+from regal_env.tuning.kernel import Kernel
+from regal_env.tuning.kernel_registry import KernelLike, make_kernel
+from regal_env.tuning.measurement import Measurement, Status
+from regal_env.tuning.messages import Device
+from regal_env.tuning.method import Method
+from regal_env.tuning.rules import Config
+from regal_env.tuning.statistics import SeveralStatesWarning, find_statistic, summarize
+from regal_env.tuning.store import Store
+from regal_env.tuning.tuning_problem import TuningProblem, comparison
 
 
-class KernelProblem(Problem[Config]):
-    """Find a kernel's fastest configuration. Cost and score are milliseconds; a failure's are inf.
+class KernelProblem(TuningProblem):
+    """Find a kernel's fastest configuration, by timing it.
 
     Args:
-        kernel: a `Kernel`, or the name of one (or `"module:callable"`) to make with `options`.
+        kernel: a `Kernel`, or a function, name, `"module:name"` or `"file.py"` that gives one.
         device: an index from `regal-env devices`, `"gpu"`, `"cpu"`, or part of a name. By
             default a GPU if one works, else a CPU.
-        repeats: timed launches after the warm-up. The fastest is the configuration's time.
+        repeats: timed launches of each configuration.
+        statistic: which of them is its time: `"min"`, `"mean"`, `"median"` or `"expected"`.
         timeout: seconds allowed for one configuration's build and launches together.
+        cutoff: a configuration this many times slower than the run's best is cut short. None
+            cuts none.
+        workers: how many configurations of a batch are built at once. By default one a core, up
+            to four, as far as the device's memory allows.
+        finalists: how many of a run's best are timed again, in turns.
+        rounds: how often.
+        store: an SQLite file that gets every measurement as it is made.
+        resume: whether what the store holds is used, in place of measuring it again.
         options: the kernel's own keywords, such as `size`.
 
     Attributes:
@@ -33,88 +52,67 @@ class KernelProblem(Problem[Config]):
         reference: the kernel's reference configuration, or the nearest that the device allows.
     """
 
-    family = "kernel"
     kernel: Kernel
     device: Device
-    space: ParameterSpace
-    reference: Config
-    _runner: Runner
 
     def __init__(
         self,
-        kernel: Kernel | str,
+        kernel: KernelLike,
         *,
         device: Device | int | str | None = None,
         repeats: int = 5,
+        statistic: str = "min",
         timeout: float = 120.0,
+        cutoff: float | None = 10.0,
+        workers: int | None = None,
+        finalists: int = 4,
+        rounds: int = 10,
+        store: Store | PathLike | None = None,
+        resume: bool = True,
         **options: Any,
     ) -> None:
-        if isinstance(kernel, Kernel) and options:
-            raise InputError(f"a Kernel is already made, and takes no {', '.join(options)}")
-        if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
-            raise InputError(f"timeout must be a number of seconds above 0, not {timeout!r}")
-        repeats = whole_number("repeats", repeats)
-        self.kernel = kernel if isinstance(kernel, Kernel) else make_kernel(str(kernel), **options)
-        self.device = device if isinstance(device, Device) else choose_device(device)
+        self.method = Method(repeats, statistic, timeout, cutoff, workers, resume)
+        self.finalists = whole_number("finalists", finalists)
+        self.rounds = whole_number("rounds", rounds)
+        self.kernel = make_kernel(kernel, **options)
+        self.features = self.kernel.features
+        self.device = choose_device(device)
         try:
             self.space = self.kernel.space.restricted(partial(_fits, self.kernel, self.device))
-        except InputError:
+        except InputError as error:
+            if error.__cause__:
+                raise
             raise DeviceError(
                 f"no configuration of {self.kernel.name} fits the limits of {self.device}"
             ) from None
         self.reference = self.space.repair(self.kernel.reference)
-        self._runner = Runner(self.kernel, self.device, repeats=repeats, timeout=timeout)
+        if store is not None and not isinstance(store, Store):
+            store = Store(store, create=True)
+        self.store = store
+        self._bench = Bench(self.kernel, self.space, self.device, self.method, store)
 
-    @property
-    def num_keys(self) -> int:
-        return len(self.space.shape)
+    def begin_run(self, rng: np.random.Generator) -> None:
+        self._bench.begin_run()
 
-    @property
-    def num_solutions(self) -> int:
-        return len(self.space)
+    @contextmanager
+    def preparing(self, solutions: Sequence[Config]) -> Iterator[None]:
+        with self._bench.ahead([self.space.nearest(solution) for solution in solutions]):
+            yield
 
-    @property
-    def parameters(self) -> Sequence[Parameter]:
-        return tuple(Parameter(name, values) for name, values in self.space.values.items())
+    def evaluate_number(self, number: int) -> Outcome[Config]:
+        return self._outcome(number, self._bench.candidate(number))
 
-    def decode(self, keys: ArrayLike) -> Config:
-        """A key for each parameter: [0, 1] is cut into equal parts, one for each value."""
-        (row,) = self.check_keys(np.asarray(keys)[None])
-        shape = np.array(self.space.shape)
-        position = np.minimum((row * shape).astype(np.int64), shape - 1)
-        return self.space.repair(self.space.config_at(position))
+    def measure(self, config: Mapping[str, Any]) -> Measurement:
+        """A fresh measurement of a configuration, or of its repair, that is never cut short."""
+        return self._bench.afresh(self.space.nearest(config))
 
-    def sample_keys(self, rng: np.random.Generator, count: int) -> Floats:
-        """Keys of valid configurations, each as likely as any other."""
-        positions = self.space.positions(rng.integers(len(self.space), size=count))
-        return (positions + 0.5) / self.space.shape
-
-    def from_parameters(self, values: Mapping[str, Any]) -> Config:
-        return self.space.repair(values)
-
-    def is_valid(self, solution: Config) -> bool:
-        return solution in self.space
-
-    def identity(self, solution: Config) -> Hashable:
-        return tuple(self.space.repair(solution).values())
-
-    def evaluate(self, solution: Config) -> Outcome[Config]:
-        """Time a configuration, or the nearest valid one, which is then the outcome's."""
-        config = self.space.repair(solution)
-        measurement = self._runner.measure(config)
-        time_ms, worked = measurement.time_ms, measurement.status is Status.OK
-        details = {
-            "status": measurement.status.value,
-            "message": measurement.message,
-            "samples_ms": measurement.samples_ms,
-            "gflops": self.kernel.flops / time_ms / 1e6 if self.kernel.flops and worked else None,
-            "device": str(self.device),
-        }
-        return Outcome(config, time_ms, time_ms, worked, details)
+    def check(self, config: Mapping[str, Any]) -> Measurement:
+        """Build a configuration, or its repair, and check its result, without timing it."""
+        return self._bench.check(self.space.nearest(config))
 
     def evaluate_reference(self) -> Outcome[Config]:
         """A fresh timing of the reference configuration, which has to work."""
-        outcome = self.evaluate(self.reference)
+        outcome = self._outcome(self.space.nearest(self.reference), self.measure(self.reference))
         if not outcome.feasible:
             raise DeviceError(
                 f"the reference configuration of {self.kernel.name} failed on {self.device} "
@@ -123,27 +121,72 @@ class KernelProblem(Problem[Config]):
         return outcome
 
     def confirm(self, ranked: Sequence[Outcome[Config]]) -> Outcome[Config]:
-        """Time the winner again, as its first time was the luckiest. If it now fails, the next."""
-        reported = ranked[0]
-        for outcome in ranked:
-            if outcome.feasible:
-                reported = self.evaluate(outcome.solution)
-                if reported.feasible:
-                    break
-        return reported
+        outcome = self.winner(ranked)
+        if outcome.feasible and (warning := outcome.details["statistics"]["warning"]):
+            warnings.warn(f"for the winner, {warning}", SeveralStatesWarning, stacklevel=3)
+        return outcome
 
-    def explain_infeasible(self, best: Outcome[Config]) -> str:
-        return (
-            f"no configuration worked on {self.device}. One ended as {best.details['status']}: "
-            f"{best.details['message']}"
+    def winner(self, ranked: Sequence[Outcome[Config]]) -> Outcome[Config]:
+        """Hold a final, as the first times were the luckiest. If all fail in it, the next best."""
+        working = list(dict.fromkeys(self.space.nearest(o.solution) for o in ranked if o.feasible))
+        statistic, outcome = find_statistic(self.method.statistic), ranked[0]
+        for start in range(0, len(working), self.finalists):
+            entrants = {n: Finalist(n) for n in working[start : start + self.finalists]}
+            number = self.space.nearest(self.reference)
+            reference = entrants.get(number, Finalist(number))
+            guest = None if number in entrants else reference
+            final = hold_final(
+                self._bench.afresh, statistic, [*entrants.values()], self.rounds, guest
+            )
+            if not final[0].failure:
+                return self._final_outcome(final, reference)
+            outcome = self._outcome(final[0].number, final[0].failure)
+        details = {**outcome.details, **comparison(math.inf, math.inf)}
+        return Outcome(outcome.solution, math.inf, math.inf, False, details)
+
+    def _final_outcome(self, final: Sequence[Finalist], reference: Finalist) -> Outcome[Config]:
+        first = final[0]
+        return self._outcome(
+            first.number,
+            Measurement(Status.OK, tuple(first.samples)),
+            first.time_ms,
+            **comparison(first.time_ms, reference.time_ms),
+            statistic=self.method.statistic,
+            statistics=asdict(summarize(first.samples)),
+            ties=[self.space[each.number] for each in final[1:] if each.tied],
+            finalists=[
+                {
+                    "config": self.space[each.number],
+                    "time_ms": each.time_ms,
+                    "status": each.failure.status.value if each.failure else Status.OK.value,
+                    "tied": each.tied,
+                }
+                for each in final
+            ],
+            resumed=self._bench.resumed,
         )
 
+    def _outcome(
+        self, number: int, measurement: Measurement, time_ms: float | None = None, **more: Any
+    ) -> Outcome[Config]:
+        time_ms = time_ms or self.method.time_ms(measurement)
+        worked = measurement.status is Status.OK
+        details = {
+            "status": measurement.status.value,
+            "message": measurement.message,
+            "samples_ms": measurement.samples_ms,
+            "gflops": self.kernel.flops / time_ms / 1e6 if self.kernel.flops and worked else None,
+            "device": str(self.device),
+        }
+        return Outcome(self.space[number], time_ms, time_ms, worked, details | more)
+
     def close(self) -> None:
-        self._runner.close()
+        self._bench.close()
 
 
 def _fits(kernel: Kernel, device: Device, config: Mapping[str, Any]) -> Any:
-    group = kernel.launch(config).local_size
+    _, group = kernel.launch(config)
+    group = group if isinstance(group, tuple | list) else (1 if group is None else group,)
     fits = reduce(np.multiply, group) <= device.max_group_size
     for items, limit in zip(group, device.max_group_shape, strict=False):
         fits = fits & (items <= limit)

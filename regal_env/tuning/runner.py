@@ -1,66 +1,138 @@
-"""Measuring one kernel's configurations on one device."""
+"""Measuring one kernel's configurations through one worker."""
 
-from collections.abc import Mapping
+import math
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from typing import Any
 
-import numpy as np
-
 from regal_env.core.errors import DeviceError
-from regal_env.tuning.kernel import Kernel, Launch
-from regal_env.tuning.messages import Device, Load, Measure, Measurement
+from regal_env.tuning.arguments import Argument, size_in_bytes
+from regal_env.tuning.kernel import Program
+from regal_env.tuning.measurement import Measurement, Status
+from regal_env.tuning.messages import Build, Call, Check, Device, Load, Time
+from regal_env.tuning.turns import turn
 from regal_env.tuning.worker import Worker, WorkerLost
 
 START_TIMEOUT = 120.0
 """Seconds for a worker to start and load its driver, which no configuration is to blame for."""
 
+# Under these, cutting a configuration short saves less than it risks: fewer samples, or for a
+# launch that is stopped, no time at all and a new worker.
+_SHORTEST_CUT_MS = 20.0
+_SHORTEST_STOP_MS = 1000.0
+
+_STAGES = {Build: "the build", Check: "the first launch", Time: "timing", Call: "the launch"}
+
+
+class Failed(Exception):
+    """A request failed, and the worker is gone."""
+
+    def __init__(self, measurement: Measurement) -> None:
+        super().__init__(f"{measurement.status}: {measurement.message}")
+        self.measurement = measurement
+
 
 class Runner:
-    """Keeps a worker with the kernel's arguments loaded, and starts another when one is lost."""
+    """Keeps a worker with the kernel's arguments loaded, and starts another after any failure.
 
-    def __init__(self, kernel: Kernel, device: Device, *, repeats: int, timeout: float) -> None:
-        self.kernel = kernel
-        self.device = device
-        self.repeats = repeats
-        self.timeout = timeout
-        self._worker: Worker | None = None
+    Args:
+        timeout: seconds for a configuration's build and launches together, less waiting for turns.
+    """
 
-    def measure(self, config: Mapping[str, Any]) -> Measurement:
-        """Build, check and time a configuration. Its failure is a status, not an exception."""
-        if not (self._worker and self._worker.usable):
-            self._worker = self._start_worker()
-        launch = Launch(*(tuple(map(int, sizes)) for sizes in self.kernel.launch(config)))
-        request = Measure(self.kernel.build_options(config), launch, self.repeats)
-        try:
-            measurement: Measurement = self._worker.ask(request, self.timeout)
-        except WorkerLost as loss:
-            return Measurement(loss.status, message=str(loss))
-        if not measurement.samples_ms:
-            # A kernel that failed may have damaged the driver's state or the inputs.
-            self.close()
-        return measurement
-
-    def _start_worker(self) -> Worker:
-        arguments = tuple(self.kernel.arguments(np.random.default_rng(0)))
-        largest = max((argument.nbytes for argument in arguments), default=0)
-        if largest > self.device.max_buffer:
+    def __init__(self, arguments: Sequence[Argument], device: Device, timeout: float) -> None:
+        largest = max(map(size_in_bytes, arguments))
+        if largest > device.max_buffer:
             raise DeviceError(
-                f"{self.kernel.name} needs a buffer of {largest:,} bytes, and {self.device} "
-                f"allows {self.device.max_buffer:,}"
+                f"the kernel needs a buffer of {largest:,} bytes, and {device} allows "
+                f"{device.max_buffer:,}"
             )
-        worker = Worker()
-        load = Load(self.device.index, self.kernel.name, self.kernel.source, arguments)
+        self._load = Load(device, tuple(arguments))
+        self._device = device
+        self._timeout = self._seconds_left = timeout
+        self._worker: Worker | None = None
+        self._aborted = False
+
+    def measure(
+        self,
+        program: Program,
+        repeats: int,
+        slow_ms: Callable[[], float] = lambda: math.inf,
+        keep: Callable[[Measurement], Measurement] = lambda measurement: measurement,
+    ) -> Measurement:
+        """Build, check and time a program. Its failure is a status, not an exception.
+
+        Args:
+            slow_ms: gives the time over which a launch is far slower than the best so far.
+            keep: takes the measurement before any other timing can start, and gives the result.
+        """
         try:
-            error = worker.ask(load, START_TIMEOUT)
+            self.prepare(program, slow_ms)
+            with turn(self._device, alone=True):
+                return keep(self._ask(Time(repeats, max(slow_ms(), _SHORTEST_CUT_MS))))
+        except Failed as failed:
+            return keep(failed.measurement)
+
+    def prepare(self, program: Program, slow_ms: Callable[[], float] = lambda: math.inf) -> None:
+        """Build a program and check its result, or raise `Failed`."""
+        if not self.is_loaded:
+            with turn(self._device, alone=False):
+                self._start_worker()
+        self._seconds_left = self._timeout
+        with turn(None, alone=False):
+            self._ask(Build(program))
+        # On a CPU the first launch is mostly more compiling.
+        with turn(self._device, alone=self._device.kind != "cpu"):
+            self._ask(Check(max(slow_ms(), _SHORTEST_STOP_MS)))
+
+    def call(self, inputs: Sequence[Argument | None]) -> Any:
+        """The prepared program's outputs for other inputs, or raise `Failed`."""
+        self._seconds_left = self._timeout
+        with turn(self._device, alone=False):
+            return self._ask(Call(tuple(inputs)))
+
+    @property
+    def is_loaded(self) -> bool:
+        return bool(self._worker and self._worker.usable)
+
+    def _start_worker(self) -> None:
+        self._raise_if_aborted()
+        self._worker = Worker()
+        try:
+            failure = self._worker.ask(self._load, START_TIMEOUT)
         except WorkerLost as loss:
-            error = str(loss)
-        if error:
-            worker.close()
-            raise DeviceError(f"can't load {self.kernel.name} on {self.device}: {error}")
-        return worker
+            failure = Measurement(loss.status, message=str(loss))
+        if failure:
+            self.close()
+            raise DeviceError(f"can't load the arguments on {self._device}: {failure.message}")
+
+    def _ask(self, request: Build | Check | Time | Call) -> Any:
+        assert self._worker
+        self._raise_if_aborted()
+        began = time.monotonic()
+        try:
+            reply = self._worker.ask(request, max(self._seconds_left, 0))
+        except WorkerLost as loss:
+            self._raise_if_aborted()
+            late = loss.status is Status.TIMED_OUT
+            cause = f"the limit of {self._timeout:g} s passed" if late else loss
+            reply = Measurement(loss.status, message=f"during {_STAGES[type(request)]}, {cause}")
+        self._seconds_left -= time.monotonic() - began
+        if isinstance(reply, Measurement) and reply.status is not Status.OK:
+            self.close()  # A kernel that failed may have damaged the driver's state or the inputs.
+            raise Failed(reply)
+        return reply
+
+    def abort(self) -> None:
+        """From another thread: end the work at hand, and all later, with `CancelledError`."""
+        self._aborted = True
+        if self._worker:
+            self._worker.kill()
+
+    def _raise_if_aborted(self) -> None:
+        if self._aborted:
+            raise CancelledError
 
     def close(self) -> None:
         if self._worker:
             self._worker.close()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_worker": None}

@@ -1,111 +1,167 @@
 """Parameter spaces: the configurations that a kernel can be built in."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from operator import getitem, mul
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from regal_env.core.errors import InputError, unknown_name
-from regal_env.core.problem import Bools, Ints
-
-Config = dict[str, Any]
-"""A value for each parameter."""
-Rule = Callable[[Mapping[str, Any]], Any]
-"""A function of a configuration. It is given an array for each parameter, to answer for every
-configuration at once, so it is written with `&` and `|`, not `and` and `or`."""
+from regal_env.core.problem import Ints
+from regal_env.tuning.rules import Config, Rule, apply_rule, column
 
 MAX_COMBINATIONS = 50_000_000
+"""The most combinations of values that constraints are tried on."""
+
+# Repairs come from a table over all combinations, unless it would be both large and nearly empty.
+_SMALL_TABLE = 4_000_000
+_SPARSEST_TABLE = 20
 
 
 class ParameterSpace:
     """The combinations of parameter values that meet every constraint.
 
-    They are numbered in the order of the product, the last parameter changing fastest. A
+    They are *numbered* in the order of the product, the last parameter changing fastest. A
     *position* is a configuration written as the index of each value in its parameter's list.
 
     Args:
-        values: each parameter's values, in order: neighbours should be alike.
+        values: each parameter's numbers or strings, in order: neighbours should be alike.
         constraints: rules that a valid configuration meets.
         active: for a parameter that matters only sometimes, the rule for when it does. Otherwise
             it has its first value, so that it makes no new configurations.
+        among: positions, [configuration, parameter], outside which nothing is valid.
     """
 
     def __init__(
         self,
-        values: Mapping[str, Sequence[Any]],
+        values: Mapping[str, Iterable[Any]],
         constraints: Sequence[Rule] = (),
         active: Mapping[str, Rule] | None = None,
+        among: ArrayLike | None = None,
     ) -> None:
-        self.values = {name: tuple(choices) for name, choices in values.items()}
-        self.constraints = tuple(constraints)
+        self.values = {name: _checked_values(name, choices) for name, choices in values.items()}
+        self.constraints = (constraints,) if callable(constraints) else tuple(constraints)
         self.active = dict(active or {})
         self.shape = tuple(map(len, self.values.values()))
-        for name, choices in self.values.items():
-            if not choices or len(set(choices)) < len(choices):
-                raise InputError(f"the parameter {name} needs distinct values, not {choices}")
+        for rule in (*self.constraints, *self.active.values()):
+            if not callable(rule):
+                raise InputError(f"a constraint is a function of a configuration, not {rule!r}")
         for name in self.active.keys() - self.values.keys():
             raise unknown_name("parameter", name, self.values)
-        if not self.shape or math.prod(self.shape) > MAX_COMBINATIONS:
+        limit = MAX_COMBINATIONS if among is None else np.iinfo(np.int64).max
+        if not self.shape or math.prod(self.shape) > limit:
             raise InputError(
-                f"a space needs a parameter, and at most {MAX_COMBINATIONS:,} combinations of "
+                f"a space needs a parameter, and at most {limit:,} combinations of "
                 f"values; this has {len(self.shape)} and {math.prod(self.shape):,}"
             )
-        self._valid = self._check_every_combination()
-        self._cells = np.flatnonzero(self._valid)
+        self._strides = [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
+        self._indices = {
+            name: {value: index for index, value in enumerate(choices)}
+            for name, choices in self.values.items()
+        }
+        self._is_listed = among is not None
+        self._cells = self._valid_cells(among)
         if not len(self._cells):
             raise InputError("no configuration meets the constraints")
 
-    def _check_every_combination(self) -> Bools:
-        axes = np.meshgrid(*self.values.values(), indexing="ij", sparse=True)
-        columns = dict(zip(self.values, axes, strict=True))
-        valid = np.ones(self.shape, dtype=np.bool_)
+    def _valid_cells(self, among: ArrayLike | None) -> Ints:
+        """A *cell* is a combination's place in the product, valid or not."""
+        if among is None:
+            grid = np.meshgrid(*map(column, self.values.values()), indexing="ij", sparse=True)
+            return np.flatnonzero(self._meet_rules(dict(zip(self.values, grid, strict=True))))
+        positions = np.asarray(among)
+        if self.constraints or self.active:
+            positions = positions[self._meet_rules(self._columns(positions))]
+        cells = np.sort(self.cells_at(positions))
+        return cells[np.diff(cells, prepend=-1) > 0]
+
+    def _meet_rules(self, columns: Mapping[str, NDArray[Any]]) -> NDArray[np.bool_]:
+        valid = np.ones(np.broadcast_shapes(*(c.shape for c in columns.values())), dtype=np.bool_)
         for constraint in self.constraints:
-            valid &= constraint(columns)
+            np.logical_and(
+                valid, apply_rule(constraint, columns, valid), out=valid, casting="unsafe"
+            )
         for name, is_active in self.active.items():
-            valid &= is_active(columns) | (columns[name] == self.values[name][0])
+            at_first = columns[name] == self.values[name][0]
+            valid &= apply_rule(is_active, columns, valid).astype(np.bool_) | at_first
         return valid
+
+    def _columns(self, positions: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        lists = enumerate(self.values.items())
+        return {name: column(choices)[positions[..., axis]] for axis, (name, choices) in lists}
 
     def restricted(self, *constraints: Rule) -> "ParameterSpace":
         """The same parameters under further constraints."""
-        return ParameterSpace(self.values, (*self.constraints, *constraints), self.active)
+        among = self._all_positions if self._is_listed else None
+        return ParameterSpace(self.values, (*self.constraints, *constraints), self.active, among)
 
     def __len__(self) -> int:
         return len(self._cells)
 
     def __getitem__(self, number: int) -> Config:
-        return self.config_at(self.positions(number))
+        return self.config_at(self.position(number))
 
     def __iter__(self) -> Iterator[Config]:
         return (self[number] for number in range(len(self)))
 
     def __contains__(self, config: Mapping[str, Any]) -> bool:
         try:
-            return bool(self._valid[tuple(self.position_of(config))])
+            return bool(self.numbers_at(self.position_of(config)) >= 0)
         except InputError:
             return False
 
+    def position(self, number: int) -> list[int]:
+        """The position of the valid configuration with this number."""
+        cell = self._cells.item(number)
+        return [
+            cell // stride % size for stride, size in zip(self._strides, self.shape, strict=True)
+        ]
+
     def positions(self, numbers: ArrayLike) -> Ints:
         """The positions, [..., parameter], of the valid configurations with these numbers."""
-        return np.stack(np.unravel_index(self._cells[np.asarray(numbers)], self.shape), axis=-1)
+        cells = self._cells[np.asarray(numbers)][..., None]
+        return np.asarray(cells // np.array(self._strides) % self.shape)
 
-    def config_at(self, position: Ints) -> Config:
+    def cells_at(self, positions: ArrayLike) -> Ints:
+        """Each position's place in the product of the values, valid or not."""
+        return np.asarray(np.asarray(positions) @ np.array(self._strides, dtype=np.int64))
+
+    def numbers_at(self, positions: ArrayLike) -> Ints:
+        """The number of the configuration at each position, or -1 where it isn't valid."""
+        cells = self.cells_at(positions)
+        numbers = np.minimum(self._cells.searchsorted(cells), len(self) - 1)
+        return np.where(self._cells[numbers] == cells, numbers, -1)
+
+    def apply_each(self, rules: Iterable[Rule], positions: ArrayLike) -> list[NDArray[Any]]:
+        """Each rule's answers for the configurations at these positions."""
+        columns = self._columns(np.asarray(positions))
+        return [apply_rule(rule, columns) for rule in rules]
+
+    def config_at(self, position: Iterable[int]) -> Config:
         """The configuration at a position, valid or not."""
-        pairs = zip(self.values.items(), position, strict=True)
-        return {name: choices[index] for (name, choices), index in pairs}
+        return dict(zip(self.values, map(getitem, self.values.values(), position), strict=True))
 
     def position_of(self, config: Mapping[str, Any]) -> Ints:
         """The position of a configuration, valid or not, whose values are all in the lists."""
+        return np.array(self._indices_of(config))
+
+    def _indices_of(self, config: Mapping[str, Any]) -> list[int]:
         for name in config.keys() - self.values.keys():
             raise unknown_name("parameter", name, self.values)
-        for name, choices in self.values.items():
-            if name not in config:
-                raise InputError(f"the configuration has no value for {name}")
-            if config[name] not in choices:
-                raise InputError(f"{name} must be one of {choices}, not {config[name]!r}")
-        return np.array([choices.index(config[name]) for name, choices in self.values.items()])
+        try:
+            return [indices[config[name]] for name, indices in self._indices.items()]
+        except (KeyError, TypeError):
+            for name, choices in self.values.items():
+                if name not in config:
+                    raise InputError(f"the configuration has no value for {name}") from None
+                if config[name] not in choices:
+                    raise InputError(
+                        f"{name} must be one of {choices}, not {config[name]!r}"
+                    ) from None
+            raise
 
     def repair(self, config: Mapping[str, Any]) -> Config:
         """The valid configuration nearest to `config`: itself, if it is valid.
@@ -113,31 +169,73 @@ class ParameterSpace:
         Inactive parameters first take their first values. Distance is then the sum, over the
         parameters, of places moved along their lists. Ties go to the lowest number.
         """
-        position = self.position_of(config)
-        for axis, name in enumerate(self.values):
-            if name in self.active and not self.active[name](config):
-                position[axis] = 0
-        if self._valid[tuple(position)]:
-            return self.config_at(position)
-        return self[self._nearest[tuple(position)]]
+        return self[self.nearest(config)]
+
+    def nearest(self, config: Mapping[str, Any]) -> int:
+        """The number of a configuration's repair."""
+        return self.nearest_to(self._indices_of(config))
+
+    def nearest_to(self, position: Sequence[int]) -> int:
+        """The number of the repair of the configuration at a position."""
+        if self.active:
+            config = self.config_at(position)
+            position = [
+                0 if name in self.active and not self.active[name](config) else index
+                for name, index in zip(self.values, position, strict=True)
+            ]
+        cell = sum(map(mul, position, self._strides))
+        number = int(self._cells.searchsorted(cell))
+        if number < len(self._cells) and self._cells.item(number) == cell:
+            return number
+        if self._repairs is not None:
+            return int(self._repairs.item(cell))
+        offsets = self._all_positions - np.array(position, dtype=np.int32)
+        return int(np.abs(offsets).sum(axis=1).argmin())
+
+    def nearest_to_each(self, positions: Ints) -> Ints:
+        """`nearest_to` for each row of [row, parameter]."""
+        if self.active or self._repairs is None:
+            return np.array([self.nearest_to(row) for row in positions.tolist()], dtype=np.int64)
+        return self._repairs[self.cells_at(positions)].astype(np.int64)
 
     @cached_property
-    def _nearest(self) -> Ints:
-        """For every position, the number of the nearest valid configuration.
+    def _all_positions(self) -> NDArray[np.int32]:
+        return self.positions(np.arange(len(self))).astype(np.int32)
+
+    @cached_property
+    def _repairs(self) -> NDArray[np.int32] | None:
+        """For every cell, the number of the nearest valid configuration.
 
         This distance separates by axis, so a sweep each way along each axis finds it. Holding
         distance × count + number in one integer lets `minimum` break the ties too.
         """
-        count = len(self)
-        nearest = np.full(self.shape, (sum(self.shape) + 1) * count, dtype=np.int64)
-        nearest.flat[self._cells] = np.arange(count)
-        for axis in range(nearest.ndim):
-            forwards = np.moveaxis(nearest, axis, 0)
+        count, cells = len(self), math.prod(self.shape)
+        if cells > max(_SMALL_TABLE, _SPARSEST_TABLE * count):
+            return None
+        nearest = np.full(cells, (sum(self.shape) + 1) * count, dtype=np.int64)
+        nearest[self._cells] = np.arange(count)
+        for size, stride in zip(self.shape, self._strides, strict=True):
+            forwards = nearest.reshape(-1, size, stride).swapaxes(0, 1)
             for lines in (forwards, forwards[::-1]):
-                for index in range(1, len(lines)):
-                    lines[index] = np.minimum(lines[index], lines[index - 1] + count)
-        return nearest % count
+                for index in range(1, size):
+                    np.minimum(lines[index], lines[index - 1] + count, out=lines[index])
+        return (nearest % count).astype(np.int32)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The tables take megabytes to send, and milliseconds to make again.
-        return type(self), (self.values, self.constraints, self.active)
+        among = self._all_positions if self._is_listed else None
+        return type(self), (self.values, self.constraints, self.active, among)
+
+
+def _checked_values(name: str, choices: Iterable[Any]) -> tuple[Any, ...]:
+    if isinstance(choices, str) or not isinstance(choices, Iterable):
+        raise InputError(f"the parameter {name} needs a list of values, not {choices!r}")
+    values = tuple(each.item() if isinstance(each, np.generic) else each for each in choices)
+    for value in values:
+        if not (
+            isinstance(value, str) or (isinstance(value, int | float) and math.isfinite(value))
+        ):
+            raise InputError(f"the values of {name} must be numbers or strings, not {value!r}")
+    if not values or len(set(values)) < len(values):
+        raise InputError(f"the parameter {name} needs distinct values, not {values}")
+    return values

@@ -19,8 +19,9 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import IO, Any, Self
 
-from regal_env.tuning.messages import Status
+from regal_env.tuning.measurement import Status
 
+_MAIN = "regal_env.tuning.worker_main"
 _GONE = object()
 
 
@@ -43,10 +44,12 @@ class Worker:
             # Processes that share a kernel cache can break each other's builds.
             "POCL_CACHE_DIR": folder,
             "PYOPENCL_NO_CACHE": "1",
+            "TMPDIR": folder,
+            "OPENBLAS_NUM_THREADS": "1",  # Its idle threads would spin beside a timing.
         }
         with self._log.open("ab") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "regal_env.tuning.worker_main", folder],
+                [sys.executable, "-P", "-m", _MAIN, folder, str(os.getpid())],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -89,6 +92,11 @@ class Worker:
         output = self._log.read_text(errors="replace").strip()[-1000:]
         return f"the worker process ended ({cause}){': ' if output else ''}{output}"
 
+    def kill(self) -> None:
+        """End the process, from any thread. Whoever is waiting for its reply cleans up."""
+        if self.usable:
+            _kill(self._process)
+
     def close(self) -> None:
         self._stop()
 
@@ -106,10 +114,19 @@ def _read_replies(pipe: IO[bytes], replies: SimpleQueue[Any]) -> None:
     replies.put(_GONE)
 
 
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    """With its whole group: a driver may have started a compiler."""
+    if sys.platform == "win32":
+        process.kill()
+    elif process.returncode is None:  # Once it is reaped, its id may be another's.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
 def _stop(process: subprocess.Popen[bytes], folder: str, owner: int) -> None:
     if os.getpid() != owner:
         return
-    process.kill()
+    _kill(process)
     process.wait()
     assert process.stdin
     with contextlib.suppress(BrokenPipeError):

@@ -4,53 +4,81 @@ import contextlib
 import os
 import pickle
 import shutil
+import signal
 import sys
 import threading
+import time
 import traceback
 from queue import SimpleQueue
 
-from regal_env.tuning.messages import ListDevices, Load, Measure
+from regal_env.tuning.measurement import Measurement, Status
+from regal_env.tuning.messages import Build, Call, Check, ListDevices, Load, Time
 
 
-def _read_requests(requests: SimpleQueue[object], folder: str) -> None:
-    """The pipe closes when the parent ends, however it ends. So do we, even mid-kernel."""
-    with contextlib.suppress(EOFError, pickle.UnpicklingError):
-        while True:
-            requests.put(pickle.load(sys.stdin.buffer))
+def _end(folder: str) -> None:
+    """Even in the middle of a build or a launch, and with any compiler that the driver started."""
     shutil.rmtree(folder, ignore_errors=True)
+    if sys.platform != "win32":
+        os.killpg(os.getpid(), signal.SIGKILL)
     os._exit(0)
 
 
-def main(folder: str) -> None:
+def _read_requests(requests: SimpleQueue[object], folder: str) -> None:
+    """The pipe closes when the parent ends, however it ends."""
+    with contextlib.suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            requests.put(pickle.load(sys.stdin.buffer))
+    _end(folder)
+
+
+def _watch_parent(parent: int, folder: str) -> None:
+    """Unless a fork of the parent holds it open."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    _end(folder)
+
+
+def main(folder: str, parent: int) -> None:
     # Drivers and kernels may print. Keep the real standard output for replies alone.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     requests: SimpleQueue[object] = SimpleQueue()
     threading.Thread(target=_read_requests, args=(requests, folder), daemon=True).start()
+    if sys.platform != "win32":
+        threading.Thread(target=_watch_parent, args=(parent, folder), daemon=True).start()
 
     import pyopencl as cl
 
-    from regal_env.tuning.opencl import LoadedKernel, list_devices
+    from regal_env.tuning.opencl import Failure, LoadedKernel, list_devices
 
     while True:
         reply: object = None
-        match requests.get():
-            case ListDevices():
-                reply = list_devices()
-            case Load() as load:
-                try:
+        try:
+            match requests.get():
+                case ListDevices():
+                    reply = list_devices()
+                case Load() as load:
                     kernel = LoadedKernel(load)
-                except cl.Error as error:
-                    reply = str(error)
-            case Measure() as measure:
-                reply = kernel.measure(measure)
+                case Build(program):
+                    kernel.build(program)
+                case Check(limit_ms):
+                    kernel.check(limit_ms)
+                case Time() as request:
+                    reply = kernel.time(request)
+                case Call() as call:
+                    reply = kernel.call(call)
+        except Failure as failure:
+            status, message = failure.args
+            reply = Measurement(status, message=message, cut_short=status is Status.TOO_SLOW)
+        except cl.Error as error:
+            reply = Measurement(Status.LAUNCH_FAILED, message=str(error))
         pickle.dump(reply, replies)
         replies.flush()
 
 
 if __name__ == "__main__":
     try:
-        main(sys.argv[1])
+        main(sys.argv[1], int(sys.argv[2]))
     except BaseException:
         # A normal exit would wait on the lock that the reading thread holds on standard input.
         traceback.print_exc()

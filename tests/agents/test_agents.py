@@ -1,13 +1,12 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
-from regal_env import Evaluator, GraphProblem, InputError, generate_graph, solve
+from regal_env import Evaluator, GraphProblem, InputError, ReplayProblem, generate_graph, solve
 from regal_env.core.agent import find_agent
 from tests import cases, oracle
 
 AGENTS = ["random", "brkga", "optuna", "ppo", "maskable-ppo"]
+KERNEL_AGENTS = ["random", "brkga", "optuna", "ppo", "annealing", "bayes"]
 
 
 @pytest.mark.parametrize("agent", AGENTS)
@@ -27,21 +26,19 @@ def test_a_budget_of_one_is_enough(agent):
     assert solve(GraphProblem(cases.diamond()), agent, budget=1).evaluations == 1
 
 
-@pytest.mark.parametrize("agent", AGENTS[:-1])
+@pytest.mark.parametrize("agent", KERNEL_AGENTS)
 def test_an_agent_spends_its_budget_on_a_kernel(quick_kernel, agent):
     result = solve(quick_kernel, agent, budget=3)
     assert (result.evaluations, result.feasible) == (3, True)
     assert quick_kernel.is_valid(result.solution)
-    assert result.cost == min(result.details["samples_ms"])
+    assert min(result.details["samples_ms"]) <= result.cost <= max(result.details["samples_ms"])
 
 
 @pytest.mark.filterwarnings("error:.* was stopped")
-@pytest.mark.parametrize("agent", AGENTS[:-1])
-def test_a_run_ends_when_every_configuration_is_tried(quick_kernel, agent, monkeypatch):
-    # Equal costs stand in for timings, whose noise would steer each run another way.
-    evaluate = quick_kernel.evaluate
-    monkeypatch.setattr(quick_kernel, "evaluate", lambda c: replace(evaluate(c), score=1, cost=1))
-    assert solve(quick_kernel, agent, budget=50).evaluations == 6
+@pytest.mark.parametrize("agent", KERNEL_AGENTS)
+def test_a_run_ends_when_every_configuration_is_tried(agent):
+    problem = ReplayProblem(cases.recording(lambda c: 1, {"A": (1,), "B": range(6)}))
+    assert solve(problem, agent, budget=50).evaluations == 6
 
 
 def test_brkga_breeds_as_the_reference_search_says():

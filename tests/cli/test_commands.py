@@ -7,32 +7,6 @@ from pathlib import Path
 import pytest
 
 from regal_env import load_graph, load_plan
-from regal_env.cli.app import main
-from tests import cases
-
-
-@pytest.fixture
-def run(capsys, monkeypatch, diamond_file):
-    """Runs a command line beside diamond.pbtxt, and gives (exit status, stdout, stderr)."""
-    monkeypatch.chdir(diamond_file.parent)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-
-    def run(line):
-        with pytest.raises(SystemExit) as stop:
-            main([word.replace("SAMPLES", str(cases.SAMPLES)) for word in line.split()])
-        return stop.value.code, *capsys.readouterr()
-
-    return run
-
-
-@pytest.fixture
-def answer(run):
-    def answer(line):
-        status, out, err = run(f"{line} --json")
-        assert status == 0, err
-        return json.loads(out, parse_constant=pytest.fail)
-
-    return answer
 
 
 def test_solve_writes_a_plan_that_evaluate_costs_the_same(answer):
@@ -104,8 +78,8 @@ def test_devices_lists_the_one_that_tune_uses(run, answer, device):
     listed = answer("devices")
     assert listed["devices"][listed["default"]]["fault"] is None
     assert f"{device}: works, the default" in run("devices")[1]
-    tuned = answer(f"tune sgemm --size 24x16x8 --budget 2 --agent random --device {device.index}")
-    assert (len(tuned["config"]), tuned["evaluations"], tuned["device"]) == (14, 2, str(device))
+    tuned = answer(f"tune sgemm --size 24x16x8 --budget 1 --rounds 1 --device {device.index}")
+    assert (len(tuned["config"]), tuned["evaluations"], tuned["device"]) == (14, 1, str(device))
     assert tuned["time_ms"] == min(tuned["samples_ms"])
 
 

@@ -11,15 +11,17 @@ from stable_baselines3.common.vec_env import SubprocVecEnv
 
 from regal_env import InputError
 from regal_env.envs.over_evaluator import env_ids
+from tests import cases
 
 
 @pytest.fixture(params=env_ids())
 def made_with(request):
-    """An id, and arguments: the defaults for graphs, and a small, short tuning."""
+    """An id, and arguments: the defaults, but for a small, short tuning on a device."""
     if not gym.spec(request.param).nondeterministic:
         return request.param, {}
     request.getfixturevalue("device")
-    return request.param, {"size": 16, "episode_steps": 2, "repeats": 1}
+    kernel = {"size": 16} if "Sgemm" in request.param else {"kernel": cases.twice()}
+    return request.param, kernel | {"episode_steps": 2, "repeats": 1, "rounds": 1}
 
 
 @pytest.fixture

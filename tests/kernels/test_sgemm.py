@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from regal_env import InputError, KernelProblem, Output
-from regal_kernels.sgemm import REFERENCE, sgemm
+from regal_kernels.sgemm import REFERENCE, matmul, sgemm
+from tests import cases
 
 
 def table(space):
@@ -89,3 +90,14 @@ def test_threads_own_the_elements_that_the_parameters_say(device, strm, strn):
     with KernelProblem(marked, device=device, repeats=1) as problem:
         outcome = problem.evaluate(config)
     assert (outcome.solution, outcome.details["message"]) == (config, "")
+
+
+def test_matmul_multiplies_numpy_arrays_with_a_winner(device):
+    rng = np.random.default_rng(0)
+    winner = cases.SAMPLES / "winner-v1.json"
+    for _ in range(2):
+        a, b = rng.normal(size=(37, 20)), rng.normal(size=(45, 20)).T
+        assert matmul(a, b, winner, device=device.index) == pytest.approx(a @ b, abs=1e-4)
+    assert matmul(a[:, :0], b[:0], winner).tolist() == np.zeros((37, 45)).tolist()
+    with pytest.raises(InputError, match=r"\(37, 20\) and \(37, 20\)"):
+        matmul(a, a, winner)

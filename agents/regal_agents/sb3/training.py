@@ -17,10 +17,9 @@ from regal_agents.sb3.model import EachStep, Rollout, build_model, one_torch_thr
 from regal_env.core.errors import whole_number
 from regal_env.core.files import PathLike
 from regal_env.core.policy import Description, save_policy
-from regal_env.envs.over_evaluator import env_class
+from regal_env.envs.over_evaluator import env_class, is_live
 
-# Timings on one device would disturb each other, so a kernel gets a single environment.
-_ENVS = {"graph": 8, "kernel": 1}
+_ENVS = 8
 
 
 def train_policy(
@@ -35,7 +34,8 @@ def train_policy(
 ) -> dict[str, Any]:
     """Train for `steps`, rounded up to whole rollouts. Save to `out`, and return the record."""
     cls = env_class(env_id)
-    rollout = Rollout.sized_for(whole_number("steps", steps), _ENVS[cls.family])
+    # Environments in one process would only wait for each other's timings.
+    rollout = Rollout.sized_for(whole_number("steps", steps), 1 if is_live(env_id) else _ENVS)
     rng = np.random.default_rng(whole_number("seed", seed, minimum=0))
 
     def report(steps_done: int) -> bool:

@@ -1,0 +1,47 @@
+"""Multiplying NumPy arrays with a tuned configuration."""
+
+import threading
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from regal_env import InputError, Winner
+from regal_env.core.files import PathLike
+from regal_env.tuning.winner import load_config
+from regal_kernels.sgemm.definition import sgemm
+
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def matmul(
+    a: ArrayLike,
+    b: ArrayLike,
+    config: Mapping[str, Any] | PathLike,
+    *,
+    device: int | str | None = None,
+) -> NDArray[np.float32]:
+    """`a @ b` in float32, on an OpenCL device, with a configuration or a winner file.
+
+    The first call at a shape builds the kernel and checks it. The last four builds are kept.
+    """
+    left, right = np.asarray(a), np.asarray(b)
+    if left.ndim != 2 or right.ndim != 2 or left.shape[1] != right.shape[0]:
+        raise InputError(f"can't multiply arrays of shapes {left.shape} and {right.shape}")
+    (m, k), n = left.shape, right.shape[1]
+    if not m * n * k:
+        return np.zeros((m, n), dtype=np.float32)
+    values = config if isinstance(config, Mapping) else load_config(config)
+    with _ONE_AT_A_TIME:
+        # The kernel's A is [K][M], and its C is [N][M].
+        product: NDArray[np.float32] = _winner((m, n, k), (*values.items(),), device)(left.T, right)
+    return product.T
+
+
+@lru_cache(maxsize=4)
+def _winner(
+    size: tuple[int, int, int], config: tuple[tuple[str, Any], ...], device: int | str | None
+) -> Winner:
+    return Winner(sgemm(size), dict(config), device=device)

@@ -1,0 +1,34 @@
+"""The recordings of SGEMM that are known by name."""
+
+import os
+from pathlib import Path
+
+from regal_env import RegalError
+
+UCI_FILE = "sgemm_product_dataset.zip"
+UCI_URL = f"https://archive.ics.uci.edu/ml/machine-learning-databases/00440/{UCI_FILE}"
+UCI_SHA256 = "8d3ee0d82708df11b54debc6a4fbade77c604a047f019fa7940413032eb7b096"
+
+
+def cpu() -> Path:
+    """Our kernel at size 512 on two cores of an AMD EPYC: 1,196 configurations, bundled."""
+    return Path(__file__).with_name("sgemm-cpu-v1.json.gz")
+
+
+def uci() -> Path:
+    """CLTune's kernel at size 2048 on a GTX 680: all 241,600 configurations, a 3 MB download.
+
+    By Paredes and Ballester-Ripoll, CC BY 4.0, DOI 10.24432/C5MK70. `REGAL_ENV_CACHE` names
+    another folder than the user's cache, and `REGAL_ENV_UCI_URL` a mirror.
+    """
+    import pooch
+
+    url = os.environ.get("REGAL_ENV_UCI_URL") or UCI_URL
+    folder = os.environ.get("REGAL_ENV_CACHE") or pooch.os_cache("regal-env")
+    try:
+        return Path(pooch.retrieve(url, f"sha256:{UCI_SHA256}", UCI_FILE, folder))
+    except (OSError, ValueError) as error:
+        raise RegalError(
+            f"can't download the UCI table from {url}: {error}\n"
+            f"If you have {UCI_FILE}, give its path, or put it in {folder}."
+        ) from None

@@ -1,0 +1,31 @@
+"""`regal-env convert`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from regal_env.cli import flags
+from regal_env.cli.output import format_result
+from regal_env.core.errors import InputError
+
+
+def command(
+    recording: Annotated[str, Argument(help="Anything that `tune --replay` reads.")],
+    out: Annotated[Path, Argument(help="A .json or .json.gz file to write.")],
+    size: Annotated[str | None, Option(help="Of a store's cases, the one of this size.")] = None,
+    device: Annotated[str | None, Option(help="Of a store's cases, this device's.")] = None,
+    case: flags.Case = None,
+    as_json: flags.Json = False,
+) -> str:
+    """Write a recording, or a store's measurements, in the T4 format that other tuners read."""
+    from regal_env.tuning.replay.sources import load_recording
+    from regal_env.tuning.replay.t4 import save_t4
+
+    if not out.name.lower().endswith((".json", ".json.gz")):
+        raise InputError(f"{out}: a T4 file's name ends in .json or .json.gz")
+    flags.check_output(out, Path(recording))
+    found = load_recording(recording, size=size, device=device, case=case)
+    save_t4(found, out)
+    facts = {"configurations": len(found), "failed": found.failures, "best_ms": found.best.time_ms}
+    return format_result({"file": str(out), **facts}, as_json=as_json)

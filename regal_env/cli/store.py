@@ -1,0 +1,143 @@
+"""`regal-env store`: a store's queries, its export, and merging."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from regal_env.cli import flags
+from regal_env.cli.output import format_result, readable
+
+if TYPE_CHECKING:
+    from regal_env.tuning.store import Store
+    from regal_env.tuning.store.queries import Standing, Transfer
+    from regal_env.tuning.store.records import Case
+
+File = Annotated[Path, Argument(metavar="STORE", help="A file that `tune --store` wrote.")]
+Kernel = Annotated[str | None, Option(help="Only this kernel.")]
+Size = Annotated[str | None, Option(help="Only this problem size.")]
+Device = Annotated[str | None, Option(help="Only devices with this in their name.")]
+Statistic = Annotated[str, Option(help="min, mean, median or expected, of all the samples.")]
+
+
+def best(
+    store: File,
+    kernel: Kernel = None,
+    size: Size = None,
+    device: Device = None,
+    statistic: Statistic = "min",
+    as_json: flags.Json = False,
+) -> str:
+    """The fastest configuration of each kernel, size and device."""
+    found = _open(store).best(statistic=statistic, kernel=kernel, size=size, device=device)
+    return _standings("best", found, as_json)
+
+
+def pareto(
+    store: File,
+    kernel: Kernel = None,
+    size: Size = None,
+    device: Device = None,
+    statistic: Statistic = "min",
+    as_json: flags.Json = False,
+) -> str:
+    """The configurations that no other beats in time, spread and local memory."""
+    found = _open(store).pareto(statistic=statistic, kernel=kernel, size=size, device=device)
+    return _standings("pareto", found, as_json)
+
+
+def transfer(
+    store: File,
+    kernel: Kernel = None,
+    size: Size = None,
+    statistic: Statistic = "min",
+    as_json: flags.Json = False,
+) -> str:
+    """How each device's best configuration fares on the others."""
+    found = _open(store).transfer(statistic=statistic, kernel=kernel, size=size)
+    if as_json:
+        return format_result({"transfer": list(map(_transfer, found))}, as_json=True)
+    lines = []
+    for case, own in groupby(found, key=lambda each: each.best.case):
+        lines.append(f"The best of {case}")
+        lines += [f"  on {each.on.where}: {_fate(each)}" for each in own]
+    return "\n".join(lines) or "No kernel has worked at one size on two devices."
+
+
+def export(
+    store: File,
+    out: Annotated[Path, Argument(help="A .json or .json.gz file to write.")],
+    kernel: Kernel = None,
+    size: Size = None,
+    device: Device = None,
+    as_json: flags.Json = False,
+) -> str:
+    """Write measurements for others to merge, with no logs, source, or names of users or hosts."""
+    flags.check_output(out, store)
+    count = _open(store).export(out, kernel=kernel, size=size, device=device)
+    return format_result({"file": str(out), "measurements": count}, as_json=as_json)
+
+
+def merge(
+    store: Annotated[Path, Argument(metavar="STORE", help="The store to add to, or to make.")],
+    files: Annotated[list[Path], Argument(help="Exports, or other stores.")],
+    as_json: flags.Json = False,
+) -> str:
+    """Add other people's measurements. Those that the store has already change nothing."""
+    added = _open(store, create=True).merge(*files)
+    return format_result({"store": str(store), "added": added}, as_json=as_json)
+
+
+def _open(path: Path, *, create: bool = False) -> "Store":
+    from regal_env.tuning.store import Store
+
+    return Store(path, create=create)
+
+
+def _standings(key: str, standings: Sequence["Standing"], as_json: bool) -> str:
+    if as_json:
+        records = [_standing(s) | {"statistics": asdict(s.statistics)} for s in standings]
+        return format_result({key: records}, as_json=True)
+    lines = []
+    for case, own in groupby(standings, key=lambda each: each.case):
+        lines.append(str(case))
+        for each in own:
+            spread = "unknown" if each.spread is None else f"{each.spread:.1%}"
+            memory = "unknown" if each.local_memory is None else f"{each.local_memory:,} bytes"
+            lines.append(
+                f"  {readable(each.time_ms)} ms of {len(each.samples)} samples, spread {spread}, "
+                f"local memory {memory}\n    {readable(each.config)}"
+            )
+            lines += [f"    {warning}" for warning in [each.statistics.warning] if warning]
+    return "\n".join(lines) or "No configuration has worked."
+
+
+def _case(case: "Case") -> dict[str, Any]:
+    facts = {key: getattr(case, key) for key in ("kernel", "size", "device", "driver", "features")}
+    return {"case": case.id, **facts}
+
+
+def _standing(standing: "Standing") -> dict[str, Any]:
+    facts = {key: getattr(standing, key) for key in ("config", "time_ms", "spread", "local_memory")}
+    return _case(standing.case) | facts
+
+
+def _transfer(found: "Transfer") -> dict[str, Any]:
+    return {
+        "best": _standing(found.best),
+        "on": _case(found.on),
+        "status": found.there and found.there.status.value,
+        "time_ms": found.there and found.there.time_ms,
+        "slowdown": found.slowdown,
+    }
+
+
+def _fate(found: "Transfer") -> str:
+    if found.there is None:
+        return "not measured"
+    if found.slowdown is None:
+        return found.there.status.value
+    return f"{readable(found.there.time_ms)} ms, {found.slowdown:.2f} times its own best"

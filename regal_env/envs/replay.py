@@ -1,0 +1,75 @@
+"""`regal/SgemmReplay-v0` and `regal/KernelReplay-v0`: tuning against recorded timings."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from regal_env.core.errors import InputError, unknown_name, whole_number
+from regal_env.envs.tuning import TuningEnv
+from regal_env.tuning.kernel_registry import KernelLike
+from regal_env.tuning.replay.problem import replay_problems
+from regal_env.tuning.replay.sources import RecordingLike, load_recordings
+
+
+class ReplayEnv(TuningEnv):
+    """Look configurations up in a recording, one a step, to beat its reference configuration.
+
+    ## Actions, observations and rewards
+    Those of `TuningEnv`. For a known kernel the spaces are the live environment's, however little
+    of them was recorded. A configuration that the recording lacks is replaced by the nearest that
+    it has.
+
+    ## Episode end
+    It terminates after `episode_steps` steps. The last `info` has the `winner`, and its recorded
+    time as `winner_time_ms`.
+
+    ## Reset
+    Of several recordings, each reset draws one other than the last, and `info["recording"]` names
+    it. `options={"recording": index}` chooses.
+
+    ## Arguments
+    - `recordings`: a name, a file or a `Recording`, or a list of them. A store gives one for each
+      of its cases, or for those that `size`, `device` and `case` choose.
+    - `kernel`, `noise`, `statistic`: as in `ReplayProblem`.
+    - `episode_steps`.
+    """
+
+    def __init__(
+        self,
+        recordings: RecordingLike | Sequence[RecordingLike],
+        *,
+        kernel: KernelLike | Literal[False] | None = None,
+        noise: bool = False,
+        statistic: str | None = None,
+        size: str | int | None = None,
+        device: str | None = None,
+        case: str | None = None,
+        episode_steps: int = 16,
+        render_mode: str | None = None,
+        **unknown: Any,
+    ) -> None:
+        for name in unknown:
+            known = "recordings kernel noise statistic size device case episode_steps render_mode"
+            raise unknown_name("option", name, known.split())
+        loaded = load_recordings(recordings, size=size, device=device, case=case)
+        if not loaded:
+            raise InputError("the list of recordings is empty")
+        self.problems = replay_problems(loaded, kernel=kernel, noise=noise, statistic=statistic)
+        self._index: int | None = None
+        super().__init__(self.problems[0], episode_steps=episode_steps, render_mode=render_mode)
+
+    def _choose_problem(self, seeded: bool, options: Mapping[str, Any]) -> dict[str, Any]:
+        for name in options.keys() - {"recording"}:
+            raise unknown_name("reset option", name, ["recording"])
+        count = len(self.problems)
+        if "recording" in options:
+            index = whole_number("recording", options["recording"], minimum=0)
+            if index >= count:
+                raise InputError(f"recording must be below {count}, not {index}")
+        elif count == 1:
+            index = 0
+        elif seeded or self._index is None:  # A seed alone settles what follows it.
+            index = int(self.np_random.integers(count))
+        else:
+            index = (self._index + int(self.np_random.integers(1, count))) % count
+        self._index, self.problem = index, self.problems[index]
+        return {"recording": self.problems[index].recording.name}

@@ -1,0 +1,59 @@
+"""Finding a kernel by its name, its module or its file."""
+
+import os
+import runpy
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from regal_env.core.errors import InputError, unknown_name
+from regal_env.core.registry import Registry, check_options
+from regal_env.tuning.kernel import Kernel
+
+KernelLike = Kernel | Callable[..., Kernel] | str | os.PathLike[str]
+"""A `Kernel`, a function that makes one, or where to find either: an installed name,
+`"module:name"`, `"file.py:name"`, or `"file.py"` if it is called `kernel` there."""
+
+_KERNELS = Registry("kernel", "regal_env.kernels", also=Kernel)
+
+
+def make_kernel(kernel: KernelLike, **options: Any) -> Kernel:
+    """The kernel, made with `options` if it comes from a function."""
+    found = find_kernel(os.fspath(kernel)) if isinstance(kernel, str | os.PathLike) else kernel
+    name = getattr(found, "__name__", str(kernel))
+    if callable(found):
+        check_options(name, found, options)
+        found = found(**options)
+    elif options:
+        raise InputError(f"this Kernel is already made, and takes no {', '.join(options)}")
+    if not isinstance(found, Kernel):
+        raise InputError(f"{name} gives a {type(found).__name__}, not a Kernel")
+    return found
+
+
+def find_kernel(name: str) -> Any:
+    """The kernel, or the function that makes it."""
+    file, _, attribute = name.rpartition(":")
+    if name.endswith(".py"):
+        file, attribute = name, "kernel"
+    if name.endswith(".cl"):
+        raise InputError(
+            f"{name}: OpenCL source alone has no parameters or launch sizes. Name a Python file "
+            "that describes it as a regal_env.Kernel"
+        )
+    if not file.endswith(".py"):
+        return _KERNELS.find(name)
+    if not Path(file).is_file():
+        raise InputError(f"{file}: there is no such file")
+    defined = runpy.run_path(file)
+    kernels = [key for key, value in defined.items() if isinstance(value, Kernel)]
+    if attribute not in defined and name == file and len(kernels) == 1:
+        attribute = kernels[0]
+    if attribute not in defined:
+        raise InputError(f"{file}: {unknown_name('kernel', attribute, kernels)}")
+    return defined[attribute]
+
+
+def kernel_names() -> list[str]:
+    """The names of the installed kernels."""
+    return _KERNELS.names()

@@ -1,0 +1,1 @@
+"""Recordings of real measurements, and tuning against them with no device."""

@@ -1,0 +1,89 @@
+"""Putting a recording in a kernel's own parameters, so that its spaces are the live ones."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from regal_env.core.errors import InputError
+from regal_env.tuning.kernel import Kernel
+from regal_env.tuning.kernel_registry import kernel_names, make_kernel
+from regal_env.tuning.replay.recording import Recording, merged_values
+
+Values = Mapping[str, tuple[Any, ...]]
+
+
+def align(recording: Recording, values: Values) -> Recording:
+    """The same rows, with these parameters and values.
+
+    Names match in any letter case. A parameter that `values` lacks is dropped if it never varies,
+    and one that the recording lacks is added if it has only one value.
+    """
+    names = _matching_names(recording, values)
+    for extra in recording.values.keys() - names.values():
+        if len(recording.measured_values(extra)) > 1:
+            raise InputError(
+                f"{recording.name}: {extra} varies, and isn't one of {', '.join(values)}"
+            )
+    positions = np.zeros((len(recording), len(values)), dtype=np.int32)
+    for axis, (name, choices) in enumerate(values.items()):
+        if name not in names:
+            if len(choices) > 1:
+                raise InputError(f"{recording.name}: it has no values of {name}")
+            continue
+        own = names[name]
+        for value in (each for each in recording.measured_values(own) if each not in choices):
+            raise InputError(f"{recording.name}: {own} must be one of {choices}, not {value!r}")
+        places = [choices.index(v) if v in choices else -1 for v in recording.values[own]]
+        positions[:, axis] = np.take(places, recording.positions[:, [*recording.values].index(own)])
+    stated = recording.reference or {}
+    reference = {name: stated.get(names.get(name, ""), values[name][0]) for name in values}
+    fits = stated and all(reference[name] in values[name] for name in values)
+    return replace(
+        recording, values=dict(values), positions=positions, reference=reference if fits else None
+    )
+
+
+def _matching_names(recording: Recording, values: Values) -> dict[str, str]:
+    """The recording's name for each parameter that it has."""
+    folded = {name.casefold(): name for name in recording.values if name not in values}
+    pairs = ((n, n if n in recording.values else folded.get(n.casefold())) for n in values)
+    return {name: own for name, own in pairs if own}
+
+
+def recognise(recordings: Sequence[Recording]) -> Kernel | None:
+    """The installed kernel whose parameters and values all the recordings have, if there is one."""
+    for name in kernel_names():
+        kernel = _default_kernel(name)
+        if not kernel:
+            continue
+        values = kernel.space.values
+        if all(len(_matching_names(each, values)) == len(values) for each in recordings):
+            try:
+                for recording in recordings:
+                    align(recording, values)
+            except InputError as error:
+                warnings.warn(f"{error}. So it isn't replayed as {name}", stacklevel=3)
+            else:
+                return kernel
+    return None
+
+
+@cache
+def _default_kernel(name: str) -> Kernel | None:
+    try:
+        return make_kernel(name)
+    except InputError:  # It needs options, or is a broken plug-in. `kernel=` will say which.
+        return None
+
+
+def merged_with(values: Values, recording: Recording) -> Values:
+    """The same parameters, with the recording's values among theirs."""
+    names = _matching_names(recording, values)
+    return {
+        name: merged_values(own, recording.values[names[name]] if name in names else ())
+        for name, own in values.items()
+    }

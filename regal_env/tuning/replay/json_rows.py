@@ -1,0 +1,46 @@
+"""What Kernel Tuner's caches and T4 files have in common: a result as JSON values."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from regal_env.core.errors import InputError
+from regal_env.tuning.measurement import Status
+from regal_env.tuning.replay.recording import Row
+from regal_env.tuning.replay.spellings import failure_named
+
+_NO_TIME = 1e20
+
+
+def parameter_value(value: Any) -> Any:
+    """A list or a null, which other tuners allow, becomes its text."""
+    plain = isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value))
+    return value if plain else json.dumps(value)
+
+
+def timed_row(
+    where: str,
+    config: Mapping[str, Any],
+    time: Any,
+    runs: Any,
+    unit_ms: float = 1,
+    run_ms: float = 1,
+) -> Row:
+    """The row for a `time`, which may stand for a failure, or be missing if there are `runs`."""
+    if isinstance(time, str):
+        if not (status := failure_named(time)):
+            raise InputError(f"{where}: {time!r} is neither a time nor a word for a failure")
+        return Row(config, status)
+    if not isinstance(runs, list) or (time is None and not runs):
+        raise InputError(f"{where}: it has no time, and no list of runs")
+    numbers = runs if time is None else [time, *runs]
+    if not {*map(type, numbers)} <= {int, float} or min(numbers) < 0:
+        raise InputError(f"{where}: times must be numbers, and not negative: {numbers!r:.200}")
+    if not all(number < _NO_TIME for number in numbers):
+        return Row(config, Status.FAILED)
+    if min(numbers) == 0:
+        return Row(config, Status.ZERO_TIME)
+    runs_ms = [run * run_ms for run in runs]
+    time_ms = math.fsum(runs_ms) / len(runs) if time is None else time * unit_ms
+    return Row(config, Status.OK, time_ms, runs_ms)

@@ -1,0 +1,134 @@
+"""Tuning against a recording, as a problem for agents."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import reduce
+from typing import Any, Literal
+
+import numpy as np
+
+from regal_env.core.errors import InputError
+from regal_env.core.problem import Outcome
+from regal_env.tuning.kernel import Kernel
+from regal_env.tuning.kernel_registry import KernelLike, make_kernel
+from regal_env.tuning.replay.alignment import align, merged_with, recognise
+from regal_env.tuning.replay.recording import STATUSES, Recording
+from regal_env.tuning.replay.sources import RecordingLike, load_recording
+from regal_env.tuning.rules import Config
+from regal_env.tuning.space import ParameterSpace
+from regal_env.tuning.statistics import summarize
+from regal_env.tuning.tuning_problem import TuningProblem, comparison
+
+_STATUS_NAMES = [status.value for status in STATUSES]
+
+
+class ReplayProblem(TuningProblem):
+    """Find a recording's fastest configuration, by looking times up.
+
+    Args:
+        recording: a `Recording`, a name from `regal-env list`, or a file.
+        kernel: the kernel that was recorded, whose parameter values, reference and features the
+            replay takes. By default the installed one with the recording's parameters, if any.
+            False keeps the recording's own parameters.
+        noise: whether an evaluation gives one of the recorded runs, and not the recorded time.
+        statistic: work each time out from its runs, as `KernelProblem` does.
+        size, device, case: choose among a store's cases.
+
+    Attributes:
+        space: the recorded configurations, failed ones included.
+        reference: the working configuration nearest to the kernel's or the recording's
+            reference. With neither, the first that works.
+        optimum_ms: the best recorded time. It is for reports, and no agent may read it.
+    """
+
+    def __init__(
+        self,
+        recording: RecordingLike,
+        *,
+        kernel: KernelLike | Literal[False] | None = None,
+        noise: bool = False,
+        statistic: str | None = None,
+        size: str | int | None = None,
+        device: str | None = None,
+        case: str | None = None,
+    ) -> None:
+        found = load_recording(recording, size=size, device=device, case=case)
+        known = _recorded_kernel([found], kernel)
+        found = align(found, known.space.values if known else found.values)
+        if noise and np.diff(found.run_starts).max() < 2:
+            raise InputError(f"{found.name} has one time a configuration, so no noise to draw")
+        if found.failures == len(found):
+            raise InputError(f"{found.name}: none of its {len(found):,} configurations worked")
+        self.recording = found.with_statistic(statistic) if statistic else found
+        self.noise = noise
+        self.features = dict(known.features) if known else {}
+        self.optimum_ms = float(self.recording.times_ms.min())
+        self.space = ParameterSpace(found.values, among=found.positions)
+        if known and known.space.active:
+            space = ParameterSpace(found.values, (), known.space.active, found.positions)
+            self.space = space if len(space) == len(found) else self.space
+        # The recording's row for each of the space's numbers.
+        self._rows = np.argsort(self.space.cells_at(found.positions))
+        working = ParameterSpace(found.values, among=found.positions[np.isfinite(found.times_ms)])
+        self.reference = working.repair(known.reference if known else found.reference or working[0])
+        self._reference = self.space.nearest(self.reference)
+        self._rng = np.random.default_rng(0)
+
+    def begin_run(self, rng: np.random.Generator) -> None:
+        self._rng = rng
+
+    def evaluate_number(self, number: int) -> Outcome[Config]:
+        return self._look_up(number, self.noise)
+
+    def evaluate_reference(self) -> Outcome[Config]:
+        return self._look_up(self._reference, False)
+
+    def _look_up(self, number: int, noise: bool) -> Outcome[Config]:
+        recording, row = self.recording, self._rows.item(number)
+        time_ms, runs = recording.times_ms.item(row), recording.runs(row)
+        if noise and runs:
+            time_ms = runs[int(self._rng.random() * len(runs))]
+            runs = (time_ms,)
+        status = _STATUS_NAMES[recording.statuses.item(row)]
+        details = {"status": status, "message": "", "samples_ms": runs}
+        return Outcome(self.space[number], time_ms, time_ms, time_ms < math.inf, details)
+
+    def winner(self, ranked: Sequence[Outcome[Config]]) -> Outcome[Config]:
+        """The one that seemed best, at its recorded time."""
+        return self._look_up(self.space.nearest(ranked[0].solution), False)
+
+    def confirm(self, ranked: Sequence[Outcome[Config]]) -> Outcome[Config]:
+        best = self.winner(ranked)
+        runs = best.details["samples_ms"]
+        more: dict[str, Any] = {
+            **comparison(best.cost, self.evaluate_reference().cost),
+            "optimum_ms": self.optimum_ms,
+            "share_of_optimum": self.optimum_ms / best.cost,
+            "statistics": asdict(summarize(runs)) if runs else None,
+            "recording": self.recording.name,
+            "device": self.recording.about.get("device"),
+        }
+        return replace(best, details={**best.details, **more})
+
+
+def replay_problems(
+    recordings: Sequence[Recording],
+    *,
+    kernel: KernelLike | Literal[False] | None = None,
+    **options: Any,
+) -> list[ReplayProblem]:
+    """A problem for each recording, all with the same parameters and values."""
+    known = _recorded_kernel(recordings, kernel)
+    if known:
+        return [ReplayProblem(each, kernel=known, **options) for each in recordings]
+    values = reduce(merged_with, recordings, recordings[0].values)
+    return [ReplayProblem(align(each, values), kernel=False, **options) for each in recordings]
+
+
+def _recorded_kernel(
+    recordings: Sequence[Recording], kernel: KernelLike | Literal[False] | None
+) -> Kernel | None:
+    if kernel is False:
+        return None
+    return recognise(recordings) if kernel is None else make_kernel(kernel)

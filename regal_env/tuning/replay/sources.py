@@ -1,0 +1,140 @@
+"""Finding recordings by name or by file, and telling their formats apart."""
+
+import io
+import json
+import math
+import zipfile
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from regal_env.core.errors import InputError, did_you_mean
+from regal_env.core.files import PathLike, decode, parse_json, unpack
+from regal_env.core.registry import Registry
+from regal_env.tuning.replay.kernel_tuner import parse_interrupted, read_cache
+from regal_env.tuning.replay.recording import Recording, Row, from_rows
+from regal_env.tuning.replay.t4 import read_t4
+from regal_env.tuning.store import Store
+from regal_env.tuning.store.database import Contents, is_sqlite
+from regal_env.tuning.store.exchange import FORMAT, read_export
+from regal_env.tuning.store.queries import pooled
+from regal_env.tuning.store.records import Case, Entry
+from regal_env.tuning.store.selection import Selection
+
+RecordingLike = Recording | Store | PathLike
+"""A recording, its name from `regal-env list`, or its file."""
+
+_RECORDINGS = Registry("recording", "regal_env.recordings")
+_TABLES = (".csv", ".tsv", ".parquet")
+
+
+def load_recording(source: RecordingLike, **selection: Any) -> Recording:
+    """Read UCI's zip, CSV, Parquet, a Kernel Tuner cache, T4, a store or a store's export.
+
+    Args:
+        selection: of a store's several cases, the one with this `kernel`, `size`, `device` or
+            `case`.
+    """
+    found = load_recordings(source, **selection)
+    if len(found) > 1:
+        listing = "".join(f"\n  {recording.name}" for recording in found)
+        raise InputError(f"choose one of these by its size, device or case:{listing}")
+    return found[0]
+
+
+def load_recordings(
+    source: RecordingLike | Sequence[RecordingLike], **selection: Any
+) -> list[Recording]:
+    """Like `load_recording`, with a recording for each of a store's cases, and each of a list."""
+    if isinstance(source, Sequence) and not isinstance(source, str):
+        return [found for each in source for found in load_recordings(each, **selection)]
+    wanted = Selection.of(**selection)
+    found = source if isinstance(source, Recording) else _read(source)
+    if isinstance(found, Recording):
+        if wanted != Selection():
+            raise InputError(f"{found.name} is one recording, so there is nothing to choose from")
+        return [found]
+    chosen = wanted.choose(str(source), [case for case, _ in found])
+    return [_from_case(f"{source}: {case}", case, own) for case, own in found if case in chosen]
+
+
+def _from_case(name: str, case: Case, entries: Sequence[Entry]) -> Recording:
+    """Every sample is a run."""
+    rows = []
+    for config, found in pooled(entries):
+        runs = found.samples_ms
+        rows.append(Row(config, found.status, sum(runs) / len(runs) if runs else math.inf, runs))
+    about = {"kernel": case.kernel, "size": case.size, "device": f"{case.device}, {case.driver}"}
+    return from_rows(name, rows, case.values, reference=case.reference, about=about)
+
+
+def recording_names() -> list[str]:
+    """The names of the installed recordings."""
+    return _RECORDINGS.names()
+
+
+def find_recording(name: str) -> Callable[[], PathLike]:
+    """The function that gives a named recording's file."""
+    return _RECORDINGS.find(name)
+
+
+def _read(source: Store | PathLike) -> Recording | Contents:
+    if isinstance(source, Store):
+        return source.contents()
+    if not isinstance(source, str) and not hasattr(source, "__fspath__"):
+        raise InputError(f"a recording is a name or a file, not {source!r}")
+    name = str(source)
+    is_named = isinstance(source, str) and name in recording_names()
+    path = Path(find_recording(name)() if is_named else source).expanduser()
+    if path.is_dir():
+        raise InputError(f"{name}: this is a folder, and a recording's file is needed")
+    if not path.exists():
+        raise InputError(f"{name}: there is no such file.{did_you_mean(name, recording_names())}")
+    if is_sqlite(path):
+        return Store(path).contents()
+    return _parse(name, unpack(name, path.read_bytes()))
+
+
+def _parse(name: str, content: bytes) -> Recording | Contents:
+    if content.startswith(b"PK\3\4"):
+        content = _table_in_zip(name, content)
+    if content.startswith(b"PAR1"):
+        from regal_env.tuning.replay.table_files import read_parquet
+
+        return read_parquet(name, content)
+    text = decode(name, content)
+    del content
+    if not text[:100].lstrip().startswith("{"):
+        from regal_env.tuning.replay.table_files import read_csv
+
+        return read_csv(name, text)
+    try:
+        document = json.loads(text)
+    except json.JSONDecodeError:
+        document = parse_interrupted(text) or parse_json(name, text)
+    if document.get("format") == FORMAT:
+        return read_export(name, document)
+    if "cache" in document:
+        return read_cache(name, document)
+    if "results" in document:
+        return read_t4(name, document)
+    raise InputError(
+        f'{name}: this JSON has neither Kernel Tuner\'s "cache" nor T4\'s "results", and isn\'t a '
+        "store's export"
+    )
+
+
+def _table_in_zip(name: str, content: bytes) -> bytes:
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            members = [PurePosixPath(member) for member in archive.namelist()]
+            # macOS adds a hidden twin of each file.
+            tables = [m for m in members if m.suffix.lower() in _TABLES and m.name[0] != "."]
+            if len(tables) == 1:
+                return archive.read(str(tables[0]))
+    except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
+        raise InputError(f"{name}: can't unpack this zip file: {error}") from None
+    if any(member.parts[0] == "xl" or member.name == "content.xml" for member in members):
+        raise InputError(f"{name}: this is a spreadsheet; save it as CSV")
+    raise InputError(f"{name}: a zip file must hold one CSV or Parquet table, not {len(tables)}")

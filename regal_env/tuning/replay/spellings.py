@@ -1,0 +1,31 @@
+"""How other tools spell units of time, and failures."""
+
+from regal_env.tuning.measurement import Status
+
+MILLISECONDS = {
+    word: milliseconds
+    for milliseconds, words in {
+        1e3: "s sec second seconds",
+        1.0: "ms msec millisecond milliseconds miliseconds",
+        1e-3: "us \N{GREEK SMALL LETTER MU}s usec microsecond microseconds",
+        1e-6: "ns nanosecond nanoseconds",
+    }.items()
+    for word in words.split()
+}
+"""The milliseconds in each unit."""
+
+_FAILURES = {
+    **{status.value: status for status in Status if status is not Status.OK},
+    **dict.fromkeys(("fail", "error", "invalid", "inf", "infinity"), Status.FAILED),
+    "timeout": Status.TIMED_OUT,
+    # Kernel Tuner's
+    "errorconfig": Status.FAILED,
+    "invalidconfig": Status.FAILED,
+    "compilationfailedconfig": Status.BUILD_FAILED,
+    "runtimefailedconfig": Status.LAUNCH_FAILED,
+}
+
+
+def failure_named(word: str) -> Status | None:
+    """The failure that a word in place of a time stands for."""
+    return _FAILURES.get(word.strip().casefold().replace(" ", "_"))

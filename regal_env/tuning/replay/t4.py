@@ -1,0 +1,125 @@
+"""T4, the open results format of autotuners, version 1.0.0."""
+
+import json
+import unicodedata
+import warnings
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+from regal_env.core.errors import InputError, unknown_name
+from regal_env.core.files import PathLike, validate, write_packed
+from regal_env.tuning.measurement import Status
+from regal_env.tuning.replay.json_rows import parameter_value, timed_row
+from regal_env.tuning.replay.recording import Recording, Row, from_rows
+from regal_env.tuning.replay.spellings import MILLISECONDS, failure_named
+
+VERSION = 1
+"""Of what we add under `metadata.regal_env`."""
+
+_FAILURES = {
+    "compile": Status.BUILD_FAILED,
+    "runtime": Status.LAUNCH_FAILED,
+    "correctness": Status.WRONG_RESULT,
+    "timeout": Status.TIMED_OUT,
+    "constraints": Status.FAILED,
+}
+_INVALIDITIES = {
+    Status.OK: "correct",
+    Status.BUILD_FAILED: "compile",
+    Status.WRONG_RESULT: "correctness",
+    Status.TIMED_OUT: "timeout",
+    Status.TOO_SLOW: "timeout",
+}
+
+
+class _Result(TypedDict):
+    configuration: dict[str, Any]
+    invalidity: Literal["correct", "compile", "runtime", "correctness", "timeout", "constraints"]
+    times: NotRequired[dict[str, Any]]
+    measurements: NotRequired[list[dict[str, Any]]]
+
+
+class _Ours(TypedDict):
+    version: int
+    about: dict[str, str]
+    values: dict[str, list[Any]]
+    reference: dict[str, Any] | None
+
+
+class _Metadata(TypedDict, total=False):
+    timeunit: str
+    regal_env: _Ours
+
+
+class _File(TypedDict):
+    results: list[_Result]
+    metadata: NotRequired[_Metadata]
+
+
+def read_t4(name: str, document: Any) -> Recording:
+    """`invalidity` says what failed. Real files' `correctness` doesn't."""
+    file = validate(name, document, _File)
+    metadata = file.get("metadata", {})
+    ours = metadata.get("regal_env") or _Ours(version=VERSION, about={}, values={}, reference=None)
+    if ours["version"] > VERSION:
+        raise InputError(
+            f"{name}: metadata.regal_env has version {ours['version']}, and this release reads up "
+            f"to version {VERSION}"
+        )
+    rows, units = [], set()
+    for number, result in enumerate(file["results"]):
+        config = {key: parameter_value(value) for key, value in result["configuration"].items()}
+        timing = next((m for m in result.get("measurements", ()) if m.get("name") == "time"), {})
+        time = timing.get("value")
+        if result["invalidity"] != "correct":
+            rows.append(Row(config, failure_named(str(time)) or _FAILURES[result["invalidity"]]))
+            continue
+        where, runs = f"{name}: results[{number}]", result.get("times", {}).get("runtimes", [])
+        if isinstance(time, list):
+            time, runs = None, runs or time
+        unit = timing.get("unit") or metadata.get("timeunit")
+        run_unit = metadata.get("timeunit") or unit
+        units.add(run_unit)
+        rows.append(timed_row(where, config, time, runs, _ms(where, unit), _ms(where, run_unit)))
+    if None in units:
+        warnings.warn(f"{name} states no unit of time, so it is read as milliseconds", stacklevel=2)
+    declared = {key: list(map(parameter_value, values)) for key, values in ours["values"].items()}
+    return from_rows(name, rows, declared, reference=ours["reference"], about=ours["about"])
+
+
+def _ms(where: str, unit: object) -> float:
+    word = unicodedata.normalize("NFKC", str(unit or "ms")).strip().casefold()
+    if word not in MILLISECONDS:
+        raise InputError(f"{where}: {unknown_name('unit', unit, ('s', 'ms', 'us', 'ns'))}")
+    return MILLISECONDS[word]
+
+
+def save_t4(recording: Recording, path: PathLike) -> None:
+    """Write a recording as T4, gzipped if the name ends in `.gz`."""
+    ours = {
+        "version": VERSION,
+        "about": dict(recording.about),
+        "values": dict(recording.values),
+        "reference": recording.reference and dict(recording.reference),
+    }
+    document = {
+        "schema_version": "1.0.0",
+        "metadata": {"timeunit": "milliseconds", "regal_env": ours},
+        "results": [_result(recording.row(index)) for index in range(len(recording))],
+    }
+    write_packed(path, json.dumps(document, allow_nan=False).encode())
+
+
+def _result(row: Row) -> dict[str, Any]:
+    worked = row.status is Status.OK
+    # As in Kernel Tuner's files, a failure's time is its name.
+    value = row.time_ms if worked else row.status.value
+    return {
+        "configuration": row.config,
+        "objectives": ["time"],
+        "times": {"runtimes": row.runs_ms},
+        "invalidity": _INVALIDITIES.get(row.status, "runtime"),
+        "correctness": int(worked),
+        "measurements": [{"name": "time", "value": value, "unit": "ms"}],
+    }

@@ -1,0 +1,140 @@
+"""Recordings that are tables: a column for each parameter, and one or more of times."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from regal_env.core.errors import InputError
+from regal_env.core.problem import Floats
+from regal_env.tuning.measurement import Status
+from regal_env.tuning.replay.cells import Column, Place, read_numbers
+from regal_env.tuning.replay.recording import STATUSES, Recording, merged_values, without_repeats
+from regal_env.tuning.replay.spellings import MILLISECONDS, failure_named
+
+_TIME = re.compile(
+    rf"(?:run[ _-]?time|time|run(?=[ _#-]*\d))[ _#-]*(?P<run>\d*)"
+    rf"(?:[ _(\[/]+(?:in )?(?P<unit>{'|'.join(MILLISECONDS)})[)\]]?)?"
+)
+_ROW_NUMBER = re.compile(r"__index_level_\d+__|unnamed: \d+|index|run")
+_NO_RUN = r"|nan|na|#?n/a|null|none|-"
+_OK = STATUSES.index(Status.OK)
+
+
+class TimeColumn(NamedTuple):
+    run: int | None
+    """Its number, if it is one of several runs."""
+    unit_ms: float
+
+
+def time_column(header: str) -> TimeColumn | None:
+    """What a header such as `Run2 (ms)`, `Run_time` or `time [s]` says, if it heads times."""
+    found = _TIME.fullmatch(_plain(header))
+    if not found:
+        return None
+    return TimeColumn(
+        int(found["run"]) if found["run"] else None, MILLISECONDS[found["unit"] or "ms"]
+    )
+
+
+def _plain(header: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", header).casefold().split())
+
+
+def read_table(name: str, table: pa.Table, place: Place, delimiter: str = ",") -> Recording:
+    if not table.num_rows:
+        raise InputError(f"{name}: there are no measurements in it")
+    parameters, times = _sort_columns(name, table)
+    numbers = read_numbers([*parameters, *times], place, delimiter)
+    values, positions = {}, np.empty((table.num_rows, len(parameters)), dtype=np.int32)
+    for axis, column in enumerate(parameters):
+        cells = _parameter_cells(column, numbers[axis], place)
+        values[column.name] = merged_values((), cells)
+        index = {value: place for place, value in enumerate(values[column.name])}
+        positions[:, axis] = np.array([index[cell] for cell in cells])[column.codes]
+
+    statuses = np.full(table.num_rows, _OK, dtype=np.uint8)
+    timed = {
+        kind.run: kind.unit_ms * _times(column, cells, statuses, place)
+        for (column, kind), cells in zip(times.items(), numbers[len(parameters) :], strict=True)
+    }
+    numbered = [column for run, column in timed.items() if run is not None]
+    runs = np.column_stack(numbered or [timed[None]])
+    has_run = ~np.isnan(runs)
+    with np.errstate(invalid="ignore"):
+        means = np.nansum(runs, axis=1) / has_run.sum(axis=1)
+    if None in timed:
+        means = np.where(np.isnan(timed[None]), means, timed[None])
+    statuses[np.isnan(means) & (statuses == _OK)] = STATUSES.index(Status.FAILED)
+    worked = statuses == _OK
+    has_run &= worked[:, None]
+    starts = np.concatenate(([0], has_run.sum(axis=1).cumsum()))
+    times_ms = np.where(worked, means, np.inf)
+    return without_repeats(
+        Recording(name, values, positions, statuses, times_ms, runs[has_run], starts)
+    )
+
+
+def _sort_columns(name: str, table: pa.Table) -> tuple[list[Column], dict[Column, TimeColumn]]:
+    """Each in an order of its own, so that the file's doesn't matter."""
+    parameters: list[Column] = []
+    times: dict[Column, TimeColumn] = {}
+    headers: dict[object, str] = {}
+    for index, header in enumerate(table.column_names):
+        column, kind = Column(header.strip(), table.column(index)), time_column(header)
+        if not column.name and index > 0 and not column.matches("").all():
+            raise InputError(f"{name}: column {index + 1} has values, and no name")
+        if not column.name or _ROW_NUMBER.fullmatch(_plain(header)):
+            continue
+        key = kind.run if kind else _plain(header)
+        if key in headers:
+            raise InputError(f"{name}: the columns {headers[key]!r} and {header!r} say the same")
+        headers[key] = header
+        if kind:
+            times[column] = kind
+        else:
+            parameters.append(column)
+    if not times:
+        raise no_times(name, table.column_names)
+    parameters.sort(key=lambda column: _plain(column.name))
+    return parameters, dict(sorted(times.items(), key=lambda pair: pair[1].run or 0))
+
+
+def no_times(name: str, headers: Sequence[str]) -> InputError:
+    return InputError(
+        f"{name}: no column is headed as times are, such as 'Run1 (ms)', 'Run_time' or 'time (s)'. "
+        f"The first row has: {', '.join(headers)[:300]!r}"
+    )
+
+
+def _parameter_cells(column: Column, numbers: Floats, place: Place) -> list[Any]:
+    """[cell]: numbers if any cell is one, since a stray word is likelier a mistake than a value."""
+    is_number = np.isfinite(numbers)
+    if not is_number.any() and column.is_text:
+        if column.matches("true|false").all():
+            return list(column.matches("true").tolist())
+        return [column.text(code) for code in range(len(numbers))]
+    if not is_number.all():
+        raise column.error(place, ~is_number, "where other rows have a number")
+    return [int(number) if number.is_integer() else number for number in numbers.tolist()]
+
+
+def _times(column: Column, numbers: Floats, statuses: NDArray[np.uint8], place: Place) -> Floats:
+    """[row]: a column's times, or NaN. The failures that it shows are put in `statuses`."""
+    if (numbers < 0).any():
+        raise column.error(place, numbers < 0, "and a time can't be negative")
+    found = np.full(len(numbers), _OK, dtype=np.uint8)
+    found[numbers == 0] = STATUSES.index(Status.ZERO_TIME)
+    found[numbers >= 1e20] = STATUSES.index(Status.FAILED)
+    if np.isnan(numbers).any():
+        for code in np.flatnonzero(np.isnan(numbers) & ~column.matches(_NO_RUN)).tolist():
+            if not (status := failure_named(column.text(code))):
+                cell = np.arange(len(numbers)) == code
+                raise column.error(place, cell, "which is neither a time nor a word for a failure")
+            found[code] = STATUSES.index(status)
+    np.copyto(statuses, found[column.codes], where=statuses == _OK)
+    return np.asarray(numbers[column.codes])

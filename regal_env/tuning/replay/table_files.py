@@ -1,0 +1,90 @@
+"""CSV, as people save it, and Parquet."""
+
+import csv
+import re
+
+import pyarrow as pa
+import pyarrow.csv
+
+from regal_env.core.errors import InputError
+from regal_env.tuning.replay.recording import Recording
+from regal_env.tuning.replay.table import no_times, read_table, time_column
+
+_DELIMITERS = ",;\t|"
+_BLANK = f'{_DELIMITERS} "\u00a0\x1a'
+_HEADER_WITHIN = 200
+
+
+def read_parquet(name: str, content: bytes) -> Recording:
+    from pyarrow.parquet import ParquetFile
+
+    try:
+        table = ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+        return read_table(name, table, lambda row: f"{name}, row {row + 1}")
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(
+            f"{name}: can't read this as a Parquet table of timings: {error}"
+        ) from None
+
+
+def read_csv(name: str, text: str) -> Recording:
+    """Blank rows, `#` comments and anything above the header are passed over."""
+    lines = text.splitlines()
+    header, delimiter, headers = _find_header(name, lines)
+    kept = [n for n in range(header + 1, len(lines)) if _holds_cells(lines[n])]
+    body = "\n".join([lines[n] for n in kept]).encode() + b"\n"
+    del lines
+    ragged = []
+
+    def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
+        ragged.append(row)
+        return "error"
+
+    places = list(map(str, range(len(headers))))
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(body),
+            pyarrow.csv.ReadOptions(column_names=places, use_threads=False),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, invalid_row_handler=on_ragged),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(places, pa.dictionary(pa.int32(), pa.string()))
+            ),
+        )
+    except pa.ArrowException as error:
+        if not ragged:
+            raise InputError(f"{name}: can't read this as CSV: {error}") from None
+        raise InputError(
+            f"{name}:{kept[ragged[0].number - 1] + 1}: this row has {ragged[0].actual_columns} "
+            f"cells, and the header on line {header + 1} has {len(headers)}"
+        ) from None
+    table = table.rename_columns(headers)
+    return read_table(name, table, lambda row: f"{name}:{kept[row] + 1}", delimiter)
+
+
+def _holds_cells(line: str) -> bool:
+    return line.lstrip(_BLANK)[:1] not in ("", "#")
+
+
+def _find_header(name: str, lines: list[str]) -> tuple[int, str, list[str]]:
+    """Of the first lines that name a column of times, the last before the numbers start."""
+    found = None
+    for number, line in enumerate(lines[:_HEADER_WITHIN]):
+        if len(line) > csv.field_size_limit():
+            break
+        # NumPy writes its header as a comment.
+        splits = {d: next(csv.reader([line.removeprefix("#")], delimiter=d)) for d in _DELIMITERS}
+        headers = [d for d, cells in splits.items() if cells[1:] and any(map(time_column, cells))]
+        if headers:
+            delimiter = max(headers, key=lambda each: len(splits[each]))
+            found = number, delimiter, splits[delimiter]
+        elif found and _holds_cells(line) and any(map(_looks_numeric, splits[found[1]])):
+            break
+    if not found:
+        raise no_times(name, [next(filter(_holds_cells, lines), "")])
+    if not any(map(_holds_cells, lines[found[0] + 1 :])):
+        raise InputError(f"{name}: there are no measurements in it")
+    return found
+
+
+def _looks_numeric(cell: str) -> bool:
+    return bool(re.fullmatch(r"\s*\d[\d.,]*\s*", cell))

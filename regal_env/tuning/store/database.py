@@ -1,0 +1,165 @@
+"""The store's SQLite file."""
+
+import json
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import astuple
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from regal_env.core.errors import InputError
+from regal_env.core.files import PathLike
+from regal_env.tuning.measurement import Sample, Status
+from regal_env.tuning.store.records import Case, Entry
+from regal_env.tuning.store.selection import Selection
+
+VERSION = 1
+APPLICATION_ID = int.from_bytes(b"RGLM")
+_SQLITE_HEADER = b"SQLite format 3\0"
+
+_WAIT_SECONDS = 120
+
+Contents = list[tuple[Case, list[Entry]]]
+
+
+class Database:
+    """Measurements in an SQLite file, which several processes can write to at once.
+
+    Each call is one transaction on a connection of its own. So a store can be pickled and forked,
+    and a process that is killed leaves it whole.
+
+    Args:
+        create: make the file if there is none.
+    """
+
+    def __init__(self, path: PathLike, *, create: bool = False) -> None:
+        self.path = Path(path).expanduser().absolute()
+        if self.path.is_dir() or not (create or self.path.exists()):
+            raise InputError(f"{path}: there is no such file")
+        if create:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self._transaction(write=create, create=create) as db:
+            marks = [
+                db.execute(f"PRAGMA {m}").fetchone()[0] for m in ("application_id", "user_version")
+            ]
+            if (
+                create
+                and marks == [0, 0]
+                and not db.execute("SELECT 1 FROM sqlite_master").fetchone()
+            ):
+                for statement in files(__package__).joinpath("schema.sql").read_text().split(";"):
+                    db.execute(statement)
+                db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+                db.execute(f"PRAGMA user_version = {VERSION}")
+            elif marks[0] != APPLICATION_ID:
+                raise InputError(f"{path}: this isn't a store of regal-env's measurements")
+            elif marks[1] > VERSION:
+                raise InputError(
+                    f"{path}: this store has version {marks[1]}, and this release reads stores up "
+                    f"to version {VERSION}"
+                )
+
+    @contextmanager
+    def _transaction(
+        self, *, write: bool = False, create: bool = False
+    ) -> Iterator[sqlite3.Connection]:
+        address = f"{self.path.as_uri()}?mode={'rwc' if create else 'rw'}"
+        try:
+            connection = sqlite3.connect(address, _WAIT_SECONDS, isolation_level=None, uri=True)
+            with closing(connection), connection:
+                # A writer that began as a reader could fail at once, where this waits.
+                connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                yield connection
+        except (sqlite3.Error, OverflowError) as error:
+            raise InputError(f"{self.path}: can't use this as a store: {error}") from None
+
+    def add(self, contents: Iterable[tuple[Case, Iterable[Entry]]]) -> int:
+        """Add the entries that the store lacks, all or none. Returns how many there were."""
+        added = 0
+        with self._transaction(write=True) as db:
+            for case, entries in contents:
+                _insert_case(db, case, "IGNORE")
+                added += sum(_insert_entry(db, case.id, entry) for entry in entries)
+        return added
+
+    def describe(self, case: Case) -> None:
+        """Add a case, or bring its features, parameter values and reference up to date."""
+        with self._transaction(write=True) as db:
+            _insert_case(db, case, "REPLACE")
+
+    def cases(self) -> list[Case]:
+        """The cases that have measurements."""
+        with self._transaction() as db:
+            rows = db.execute(
+                "SELECT * FROM cases WHERE EXISTS "
+                "(SELECT 1 FROM measurements WHERE case_id = cases.id) "
+                "ORDER BY kernel, size, source, device, id"
+            ).fetchall()
+        return [Case(*row[1:-3], *map(json.loads, row[-3:])) for row in rows]
+
+    def entries(self, case: Case, config: Mapping[str, Any] | None = None) -> list[Entry]:
+        """A case's measurements, or one configuration's, oldest first."""
+        where, values = "case_id = ?", [case.id]
+        if config is not None:
+            where, values = f"{where} AND config = ?", [*values, config_key(config)]
+        with self._transaction() as db:
+            rows = db.execute(
+                f"SELECT * FROM measurements WHERE {where} ORDER BY at, id", values
+            ).fetchall()
+            sample_rows = db.execute(
+                "SELECT samples.* FROM measurements JOIN samples ON measurement = number "
+                f"WHERE {where} ORDER BY measurement, launch",
+                values,
+            ).fetchall()
+        samples = defaultdict(list)
+        for number, _, *sample in sample_rows:
+            samples[number].append(Sample(*sample))
+        return [
+            Entry(name, json.loads(text), at, Status(status), (*samples[number],), bool(cut), *rest)
+            for number, _, name, text, at, status, cut, *rest in rows
+        ]
+
+    def contents(self, selection: Selection | None = None) -> Contents:
+        """Every case with its measurements, or the selected ones, of which there must be one."""
+        cases = selection.choose(str(self), self.cases()) if selection else self.cases()
+        return [(case, self.entries(case)) for case in cases]
+
+    def __str__(self) -> str:
+        return self.path.name
+
+
+def is_sqlite(path: PathLike) -> bool:
+    if not Path(path).is_file():  # Reading would take bytes from a pipe.
+        return False
+    with Path(path).open("rb") as file:
+        return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
+
+
+def config_key(config: Mapping[str, Any]) -> str:
+    """The same text for equal configurations, though one has 2.0 where another has 2."""
+    whole = {name: int(v) for name, v in config.items() if isinstance(v, float) and v.is_integer()}
+    return json.dumps({**config, **whole}, sort_keys=True)
+
+
+def _insert_case(db: sqlite3.Connection, case: Case, on_conflict: str) -> None:
+    *key, features, values, reference = astuple(case)
+    row = (case.id, *key, *map(json.dumps, (features, values, reference)))
+    db.execute(f"INSERT OR {on_conflict} INTO cases VALUES (?,?,?,?,?,?,?,?,?,?,?)", row)
+
+
+def _insert_entry(db: sqlite3.Connection, case_id: str, e: Entry) -> bool:
+    row = (case_id, e.id, config_key(e.config), e.at, e.status.value, e.cut_short, e.local_memory)
+    inserted = db.execute(
+        "INSERT INTO measurements VALUES (NULL,?,?,?,?,?,?,?,?,?,?,?,?) "
+        "ON CONFLICT (id) DO NOTHING",
+        (*row, e.program, e.check, e.timeout, e.cutoff, e.message),
+    )
+    if inserted.rowcount:
+        db.executemany(
+            "INSERT INTO samples VALUES (?,?,?,?,?,?,?)",
+            [(inserted.lastrowid, launch, *sample) for launch, sample in enumerate(e.samples)],
+        )
+    return bool(inserted.rowcount)

@@ -1,0 +1,93 @@
+"""What a store holds. Exports hold the same, so reading one checks it against these types."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from regal_env.tuning.measurement import Measurement, Sample, Status
+
+Number = Annotated[float, Field(allow_inf_nan=False)]
+Value = bool | int | Number | str
+"""A parameter's value."""
+
+_LARGEST = 1e11
+
+
+def digest(*facts: Any) -> str:
+    text = json.dumps(facts, sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Case:
+    """One kernel source at one problem size, on one device under one driver."""
+
+    kernel: str
+    source: str
+    """The digest of the source."""
+    size: str
+    arguments: str
+    """The digest of the parameters' names, the fixed macros, the scalars, and the arrays' types."""
+    device: str
+    driver: str
+    compute_units: int
+    features: dict[str, Any] = field(compare=False, repr=False)
+    """What else is known of the device and its host. It isn't part of the key."""
+    values: dict[str, list[Value]] = field(compare=False, repr=False)
+    """The kernel's parameters, as they were when it was last tuned here. Nor is this."""
+    reference: dict[str, Value] = field(compare=False, repr=False)
+
+    @property
+    def id(self) -> str:
+        return digest(self.task, self.device, self.driver, self.compute_units)
+
+    @property
+    def task(self) -> str:
+        """What the same work on other devices has in common."""
+        return digest(self.kernel, self.source, self.size, self.arguments)
+
+    @property
+    def where(self) -> str:
+        return f"{self.device} ({self.compute_units} units, {self.driver})"
+
+    def __str__(self) -> str:
+        return f"{self.kernel} at size {self.size} on {self.where}, case {self.id[:8]}"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One measurement of one configuration."""
+
+    id: str
+    """Random, so that the same measurement is known again in any store."""
+    config: dict[str, Value]
+    at: Number
+    status: Status
+    samples: tuple[Sample, ...]
+    cut_short: bool
+    local_memory: Annotated[int, Field(ge=0, lt=2**63)] | None
+    program: str
+    """The digest of the launch sizes and the compiler's options."""
+    check: str
+    """The digest of the expected outputs and their tolerances."""
+    timeout: Number
+    cutoff: Number | None
+    message: str = ""
+    """The compiler's log, or why it failed. It can hold paths, so it is never exported."""
+
+    def __post_init__(self) -> None:
+        if bool(self.samples) != (self.status is Status.OK):
+            raise ValueError("a measurement has samples if its status is ok, and only then")
+        for sample in self.samples:
+            readings = (reading for reading in sample if reading is not None)
+            if not (sample.time_ms > 0 and all(0 <= reading < _LARGEST for reading in readings)):
+                raise ValueError(f"a sample can't be {list(sample)}")
+
+    @property
+    def measurement(self) -> Measurement:
+        return Measurement(
+            self.status, self.samples, self.message, self.cut_short, self.local_memory
+        )

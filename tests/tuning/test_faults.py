@@ -1,0 +1,144 @@
+"""Each fault comes from a real kernel on a real device."""
+
+import dataclasses
+import math
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from regal_env import InfeasibleWarning, KernelProblem, Store, solve
+from tests import cases
+from tests.cases import twice_config as config
+
+
+@pytest.fixture(scope="module")
+def faulty(device):
+    with KernelProblem(cases.twice(cases.FAULTS), device=device, repeats=3) as problem:
+        yield problem
+
+
+@pytest.fixture
+def cpu(device):
+    if device.kind != "cpu":
+        pytest.skip("on a GPU this could hang the display, or fail in another way")
+    return device
+
+
+@pytest.fixture
+def endless_header(tmp_path):
+    """A file that a compiler waits on for ever."""
+    if not hasattr(os, "mkfifo"):
+        pytest.skip("needs a named pipe")
+    os.mkfifo(tmp_path / "endless.h")
+    return tmp_path / "endless.h"
+
+
+def hanging_build(header):
+    kernel = cases.twice(groups=(8, 16))
+    source = f'#if GROUP == 16\n#include "{header}"\n#endif\n{kernel.source}'
+    return dataclasses.replace(kernel, source=source)
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "message"),
+    [
+        ("inexact", "wrong_result", "in argument 1 (float32), 40"),
+        ("unwritten", "wrong_result", "1 of 4096 elements are wrong: [0] is nan"),
+        ("past the end", "wrong_result", "out of bounds, past the end of argument 1"),
+        ("before the start", "wrong_result", "out of bounds, before the start of argument 1"),
+        ("changes its input", "wrong_result", "changed argument 0, which isn't an InOut"),
+        ("syntax", "build_failed", ":9:"),  # The log's line is that of the user's source.
+        ("ragged launch", "launch_failed", "INVALID_WORK_GROUP_SIZE"),
+        ("segfault", "crashed", "Segmentation fault"),
+    ],
+)
+def test_a_fault_is_a_failure_without_a_time_and_tuning_goes_on(faulty, fault, status, message):
+    if fault == "segfault" and faulty.device.kind != "cpu":
+        pytest.skip("only on a CPU does a stray write end the process")
+    # This also leaves the right answer in the output buffer, for the faulty kernel to hide behind.
+    assert len(faulty.evaluate(config("none")).details["samples_ms"]) == 3
+    outcome = faulty.evaluate(config(fault))
+    assert (outcome.feasible, outcome.cost, outcome.details["status"]) == (False, math.inf, status)
+    assert message in outcome.details["message"]
+
+
+def test_a_kernel_that_prints_does_not_disturb_the_replies(faulty):
+    assert faulty.evaluate(config("prints")).feasible
+
+
+def test_an_endless_kernel_times_out(cpu):
+    with KernelProblem(cases.twice(("endless",)), device=cpu, timeout=1.5) as problem:
+        assert problem.evaluate(config("endless")).details["status"] == "timed_out"
+
+
+def test_an_endless_build_times_out_and_is_recorded(device, endless_header, tmp_path):
+    kernel, path = hanging_build(endless_header), tmp_path / "store"
+    with KernelProblem(kernel, device=device, timeout=1, store=path) as problem:
+        details = problem.evaluate(config("none", 16)).details
+    assert details["message"] == "during the build, the limit of 1 s passed"
+    ((_, (entry,)),) = Store(path).contents()
+    assert entry.status == details["status"] == "timed_out"
+
+
+def test_a_launch_that_the_timer_cannot_see_has_no_time(device):
+    coarse = dataclasses.replace(device, timer_tick_ns=10**10)
+    with KernelProblem(cases.twice(), device=coarse) as problem:
+        outcome = problem.evaluate(config("none"))
+    assert (outcome.details["status"], outcome.cost) == ("zero_time", math.inf)
+
+
+def test_a_far_slower_candidate_is_cut_short(cpu):
+    with KernelProblem(cases.twice(("none", "slow", "endless")), device=cpu) as problem:
+        assert len(problem.evaluate(config("slow")).details["samples_ms"]) == 5  # The best so far.
+        problem.evaluate(config("none"))
+        slow = problem.evaluate(config("slow"))
+        assert (slow.feasible, len(slow.details["samples_ms"])) == (True, 1)
+        assert len(problem.measure(config("slow")).samples) == 5
+        assert problem.evaluate(config("endless")).details["status"] == "too_slow"
+
+
+def test_a_run_in_which_nothing_works_says_why(device):
+    problem = KernelProblem(cases.twice(("unwritten",)), device=device)
+    with problem, pytest.warns(InfeasibleWarning, match="wrong_result"):
+        result = solve(problem, "random", budget=2)
+    assert (result.feasible, result.evaluations) == (False, 2)
+
+
+@pytest.mark.parametrize("stage", ["launch", "build", "launch, with a forked child left"])
+def test_a_busy_worker_ends_with_its_killed_parent(cpu, endless_header, stage):
+    code = (
+        "import os, sys, psutil, regal_env\n"
+        "from tests import cases\n"
+        "from tests.tuning.test_faults import hanging_build\n"
+        "build = sys.argv[1] == 'build'\n"
+        "kernel = hanging_build(sys.argv[2]) if build else cases.twice(('none', 'endless'))\n"
+        "problem = regal_env.KernelProblem(kernel, device=sys.argv[3], cutoff=None)\n"
+        "problem.evaluate_reference(); assert 'pyopencl' not in sys.modules\n"
+        "(worker,) = psutil.Process().children()\n"
+        "if 'fork' in sys.argv[1] and os.fork() == 0: sys.stdin.read(); os._exit(0)\n"
+        "print(worker.pid, flush=True)\n"
+        "problem.evaluate(problem.space[-1])"
+    )
+    command = [sys.executable, "-c", code, stage, endless_header, str(cpu.index)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=Path(__file__).parents[2], **pipes) as parent:
+        worker = psutil.Process(int(parent.stdout.readline()))
+        time.sleep(0.7)
+        assert is_running(worker)
+        parent.kill()
+        deadline = time.monotonic() + 30
+        while is_running(worker) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        assert not is_running(worker)
+
+
+def is_running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -1,0 +1,174 @@
+"""A kernel as a user writes it, and using its winner."""
+
+import dataclasses
+import subprocess
+import sys
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from regal_env import (
+    DeviceError,
+    InOut,
+    InputError,
+    Kernel,
+    KernelProblem,
+    Output,
+    ParameterSpace,
+    Winner,
+)
+from regal_env.tuning.kernel_registry import make_kernel
+from tests import cases
+
+N = 256
+SOURCE = """
+__kernel void mixed(float a, const __global float* x, __global float* y, __global uint* index,
+                    __global float* offset) {
+  const TYPE i = get_global_id(0);
+  y[i] += a * x[i];
+  index[i] = i;
+  offset[i] = x[i] + OFFSET;
+}
+"""
+
+
+def mixed(**changes):
+    x, y = np.random.default_rng(0).random((2, N), dtype=np.float32)
+    described = {
+        "space": ParameterSpace(
+            {
+                "GROUP": np.array([8, 16, 24]),
+                "TYPE": ["unsigned int", "long"],
+                "FLAG": ["-DOFFSET=1", "-DOFFSET=2"],
+            },
+            [lambda c: N % c["GROUP"] == 0 and c["GROUP"] > 4],
+        ),
+        "launch": lambda c: (N, min(c["GROUP"], 64)),
+        "options": lambda c: [c["FLAG"]],
+        "arguments": [
+            np.float32(3),
+            x,
+            InOut(y, y + 3.0 * x, relative=1e-6),
+            Output(np.arange(N, dtype=np.uint32)),
+            Output(x + 1.0, 1e-6),
+        ],
+    }
+    return Kernel("mixed", SOURCE, **described | changes)
+
+
+def test_scalars_several_outputs_restored_arrays_and_build_options(device):
+    with gym.make("regal/Kernel-v0", kernel=mixed(), device=device) as env:
+        assert env.reset()[1]["reference"] == {
+            "GROUP": 8,
+            "TYPE": "unsigned int",
+            "FLAG": "-DOFFSET=1",
+        }
+        # The result is checked after the last of six launches too.
+        info = env.step([2, 1, 0])[4]
+        assert (info["config"]["GROUP"], info["status"]) == (16, "ok")
+        assert "argument 4" in env.step([0, 0, 1])[4]["message"]
+
+
+def test_a_winner_runs_on_other_arrays(device, tmp_path):
+    Winner(mixed(), {"GROUP": 16, "TYPE": "long", "FLAG": "-DOFFSET=1"}).save(tmp_path / "w.json")
+    x, y = np.arange(N, dtype=np.float32), np.ones(N, dtype=np.float32)
+    with Winner(mixed(), tmp_path / "w.json", device=device) as winner:
+        for a in (2, -0.5):
+            added, index, offset = winner(a, x, y)
+            assert np.array_equal(added, 1 + a * x)
+        assert np.array_equal([index, offset - 1, y], [x, x, np.ones(N)])
+        with pytest.raises(InputError, match=r"argument 1 must have the shape \(256,\)"):
+            winner(2, x[1:], y)
+
+
+def test_a_winner_that_is_invalid_or_wrong_is_refused(device):
+    with pytest.raises(InputError, match="breaks the constraints"):
+        Winner(mixed(), {"GROUP": 24, "TYPE": "long", "FLAG": "-DOFFSET=1"})
+    wrong = Winner(cases.twice(("inexact",)), cases.twice_config("inexact"), device=device)
+    with pytest.raises(DeviceError, match="wrong_result"):
+        wrong(np.ones(4096))
+
+
+def test_a_winners_source_builds_and_runs_without_this_package(device, tmp_path):
+    Winner(cases.twice(), cases.twice_config("none", 16)).save_source(tmp_path / "twice.cl")
+    code = f"""
+import json, numpy as np, pyopencl as cl, pyopencl.array as ca
+source = open("twice.cl").read()
+head = source.partition("\\n\\n")[0].splitlines()
+facts = {{key: json.loads(value) for key, value in (line[3:].split(": ") for line in head)}}
+device = [d for platform in cl.get_platforms() for d in platform.get_devices()][{device.index}]
+queue = cl.CommandQueue(cl.Context([device]))
+x = ca.to_device(queue, np.arange(4096, dtype=np.float32))
+kernel = cl.Kernel(cl.Program(queue.context, source).build(facts["options"]), facts["kernel"])
+kernel(queue, facts["global_size"], facts["local_size"], x.data, x.data)
+print(facts["local_size"], x.get()[-1])
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.stdout == "[16] 8190.0\n", done.stderr
+
+
+def test_the_sample_winner_of_version_1_opens():
+    assert Winner("sgemm", cases.SAMPLES / "winner-v1.json").config["MWG"] == 64
+
+
+def test_a_missing_argument_and_a_wrong_name_are_named(device):
+    kernel = mixed()
+    for changes, message in (
+        ({"arguments": kernel.arguments[1:]}, "takes 5 arguments, and is given 4"),
+        ({"name": "mixd"}, "no __kernel function named mixd"),
+    ):
+        with KernelProblem(dataclasses.replace(kernel, **changes), device=device) as problem:
+            assert message in problem.check(problem.reference).message
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"arguments": [3, Output(np.ones(3))]}, r"argument 0 is a Python int.*np\.int32"),
+        ({"arguments": [np.ones(3)]}, "no argument is an Output"),
+        ({"launch": lambda c: (N / 3, 1)}, "whole numbers"),
+        ({"launch": lambda c: ((N, 1), 8)}, "differ in dimensions"),
+        ({"launch": lambda c: (N, c["GRUOP"])}, "Did you mean 'GROUP'"),
+        ({"space": {"GROUP": [1]}}, "ParameterSpace"),
+        ({"macros": {"GROUP": 1}}, "both a parameter and"),
+        ({"macros": {"A B": 1}}, "name of a macro"),
+        ({"reference": {"GROUP": 8}}, "no value for TYPE"),
+    ],
+)
+def test_a_mistake_in_the_description_is_named(changes, message):
+    with pytest.raises(InputError, match=message):
+        mixed(**changes).make_arguments()
+
+
+@pytest.mark.parametrize(
+    ("output", "right", "wrong"),
+    [
+        (Output(np.array([100.0]), 0.1, relative=0.01), 101.09, 101.11),
+        (Output(np.array([np.nan])), np.nan, 0),
+        (Output(np.array([np.inf]), relative=0.1), np.inf, 1e30),
+        (Output(np.array([5], dtype=np.uint8), 1), 4, 255),
+        (Output(np.array([-128], dtype=np.int8), 1), -127, 127),
+        (Output(np.array([2**62 + 1])), 2**62 + 1, 2**62),
+        (Output(np.array([2**63 + 1], dtype=np.uint64)), 2**63 + 1, 2**63),
+        (Output(np.array([7]), dtype=np.int32), 7, 8),
+    ],
+)
+def test_the_tolerance_is_the_outputs_own_and_an_unwritten_one_is_wrong(output, right, wrong):
+    assert output.mismatch(np.array([right], output.dtype)) is None
+    assert output.mismatch(np.array([wrong], output.dtype))
+    assert output.mismatch(output.before())
+
+
+def test_a_kernel_is_found_in_a_file_or_a_module(tmp_path):
+    path = tmp_path / "my kernel.py"
+    path.write_text("from tests.cases import twice\nmade = twice(size=64)\n")
+    assert make_kernel(path).launch_sizes(cases.twice_config("none")).global_size == (64,)
+    assert make_kernel(f"{path}:twice", groups=[4]).reference["GROUP"] == 4
+    assert make_kernel("tests.cases:twice").name == "twice"
+    with pytest.raises(InputError, match="Did you mean 'made'"):
+        make_kernel(f"{path}:maed")
+    with pytest.raises(InputError, match="already made, and takes no size"):
+        make_kernel(path, size=3)
