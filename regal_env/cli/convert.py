@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from regal_env.cli import flags
 from regal_env.cli.output import format_result
-from regal_env.core.errors import InputError
+from regal_env.core.files import check_json_name
 
 
 def command(
@@ -22,8 +22,7 @@ def command(
     from regal_env.tuning.replay.sources import load_recording
     from regal_env.tuning.replay.t4 import save_t4
 
-    if not out.name.lower().endswith((".json", ".json.gz")):
-        raise InputError(f"{out}: a T4 file's name ends in .json or .json.gz")
+    check_json_name(out)
     flags.check_output(out, Path(recording))
     found = load_recording(recording, size=size, device=device, case=case)
     save_t4(found, out)

@@ -35,6 +35,12 @@ def write_packed(path: PathLike, content: bytes) -> None:
     write_whole(path, gzip.compress(content, mtime=0) if is_packed else content)
 
 
+def check_json_name(path: PathLike) -> None:
+    """So that arguments in the wrong order can't replace a store or a table."""
+    if not Path(path).name.lower().endswith((".json", ".json.gz")):
+        raise InputError(f"{path}: the name of the file to write ends in .json or .json.gz")
+
+
 def unpack(name: PathLike, content: bytes) -> bytes:
     """A file's content, gunzipped if it is gzipped."""
     try:

@@ -83,6 +83,8 @@ class TuningEnv(gym.Env[Any, Ints]):
             progress=spaces.Box(0.0, 1.0, (1,)),
         )
         self._scales = [1 / max(size - 1, 1) for size in shape]
+        lists = self.problem.space.values.items()
+        self._reals = [name for name, values in lists if {*map(type, values)} == {int, float}]
         self._run: Evaluator[Config] | None = None
         # The reference first, then an outcome for each step.
         self._outcomes: list[Outcome[Config]] = []
@@ -113,7 +115,7 @@ class TuningEnv(gym.Env[Any, Ints]):
             self._row(self.problem.space.position(self._reference), reference), dtype=np.float32
         )
         self._history = np.zeros((self.episode_steps, len(self._best_row)), dtype=np.float32)
-        info |= {"reference": dict(reference.solution), "reference_time_ms": reference.cost}
+        info |= {"reference": self._shown(reference), "reference_time_ms": reference.cost}
         return self._observe(), info
 
     def _choose_problem(self, seeded: bool, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -136,7 +138,7 @@ class TuningEnv(gym.Env[Any, Ints]):
         info = {
             "action": np.array(taken),
             "action_replaced": taken != wanted,
-            "config": dict(outcome.solution),
+            "config": self._shown(outcome),
             "status": outcome.details["status"],
             "message": outcome.details["message"],
             "time_ms": outcome.cost,
@@ -146,7 +148,7 @@ class TuningEnv(gym.Env[Any, Ints]):
         terminated = step + 1 == self.episode_steps
         if terminated and not self._run:  # A run's winner is settled by `solve`.
             winner = self.problem.winner(sorted(self._outcomes, key=lambda each: each.cost))
-            info |= {"winner": dict(winner.solution), "winner_time_ms": winner.cost}
+            info |= {"winner": self._shown(winner), "winner_time_ms": winner.cost}
         return self._observe(), math.log(before.cost / self._best.cost), terminated, False, info
 
     def config_to_action(self, config: Mapping[str, Any]) -> Ints:
@@ -169,6 +171,13 @@ class TuningEnv(gym.Env[Any, Ints]):
         if number not in self._memory:
             self._memory[number] = self.problem.evaluate_number(number)
         return self._memory[number]
+
+    def _shown(self, outcome: Outcome[Config]) -> Config:
+        """A vector environment stacks values in the first one's type, which would make 1 of 1.5."""
+        config = dict(outcome.solution)
+        for name in self._reals:
+            config[name] = float(config[name])
+        return config
 
     def _row(self, position: list[int], outcome: Outcome[Config]) -> list[float]:
         if not outcome.feasible:

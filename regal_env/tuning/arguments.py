@@ -37,8 +37,9 @@ class Output:
                 f"a tolerance of shape {np.shape(self.tolerance)} doesn't fit an output of shape "
                 f"{expected.shape}"
             ) from None
-        if not ((allowed >= 0).all() and self.relative >= 0):
-            raise InputError("a tolerance can't be negative or NaN")
+        for each in (allowed, np.asarray(self.relative)):
+            if each.dtype.kind not in "iuf" or not (each >= 0).all():
+                raise InputError("a tolerance is a number, or an array of them, of 0 or more")
 
     def before(self) -> NDArray[Any]:
         """What the array holds before a launch, so that an unwritten element can't pass."""

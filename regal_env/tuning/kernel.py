@@ -1,5 +1,7 @@
 """A tunable OpenCL kernel."""
 
+import hashlib
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
@@ -70,6 +72,15 @@ class Kernel:
             raise InputError("a kernel's space is a ParameterSpace(values, constraints)")
         if not callable(self.launch):
             raise InputError("launch is a function from a configuration to (global, local) sizes")
+        if not isinstance(self.reference, Mapping):
+            raise InputError(
+                "reference is the configuration that gains are measured against. The right answer "
+                "goes among the arguments, as Output(expected)"
+            )
+        if not (isinstance(self.features, Mapping) and all(map(callable, self.features.values()))):
+            raise InputError("features is a dict from names to functions of a configuration")
+        if callable(self.arguments) and not inspect.signature(self.arguments).parameters:
+            raise InputError("a function that makes the arguments takes one: a random generator")
         macros = {name: (value,) for name, value in self.macros.items()}
         for name, values in (*macros.items(), *self.space.values.items()):
             if not (name.isidentifier() and name.isascii()):
@@ -80,6 +91,11 @@ class Kernel:
             raise InputError(f"{name} is both a parameter and a fixed macro")
         object.__setattr__(self, "reference", self.reference or self.space[0])
         self.launch_sizes(self.space.repair(self.reference))
+
+    @property
+    def digest(self) -> str:
+        """Of the source, however a checkout ends its lines."""
+        return hashlib.sha256("\n".join(self.source.splitlines()).encode()).hexdigest()[:32]
 
     def make_arguments(self) -> tuple[Argument, ...]:
         """The arguments, the same at every call."""

@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,8 @@ def find_kernel(name: str) -> Any:
         return _KERNELS.find(name)
     if not Path(file).is_file():
         raise InputError(f"{file}: there is no such file")
+    if (folder := str(Path(file).resolve().parent)) not in sys.path:
+        sys.path.append(folder)  # For the modules beside it. Last, to shadow nothing.
     defined = runpy.run_path(file)
     kernels = [key for key, value in defined.items() if isinstance(value, Kernel)]
     if attribute not in defined and name == file and len(kernels) == 1:

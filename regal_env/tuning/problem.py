@@ -186,6 +186,8 @@ class KernelProblem(TuningProblem):
 
 def _fits(kernel: Kernel, device: Device, config: Mapping[str, Any]) -> Any:
     _, group = kernel.launch(config)
+    if isinstance(group, np.ndarray) and not isinstance(next(iter(config.values())), np.ndarray):
+        group = group.tolist()  # One configuration's sizes, and not a size for each of many.
     group = group if isinstance(group, tuple | list) else (1 if group is None else group,)
     fits = reduce(np.multiply, group) <= device.max_group_size
     for items, limit in zip(group, device.max_group_shape, strict=False):

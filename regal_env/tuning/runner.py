@@ -1,9 +1,9 @@
 """Measuring one kernel's configurations through one worker."""
 
 import math
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
+from contextlib import AbstractContextManager
 from typing import Any
 
 from regal_env.core.errors import DeviceError
@@ -68,7 +68,7 @@ class Runner:
         """
         try:
             self.prepare(program, slow_ms)
-            with turn(self._device, alone=True):
+            with self._turn(self._device, alone=True):
                 return keep(self._ask(Time(repeats, max(slow_ms(), _SHORTEST_CUT_MS))))
         except Failed as failed:
             return keep(failed.measurement)
@@ -76,24 +76,27 @@ class Runner:
     def prepare(self, program: Program, slow_ms: Callable[[], float] = lambda: math.inf) -> None:
         """Build a program and check its result, or raise `Failed`."""
         if not self.is_loaded:
-            with turn(self._device, alone=False):
+            with self._turn(self._device, alone=False):
                 self._start_worker()
         self._seconds_left = self._timeout
-        with turn(None, alone=False):
+        with self._turn(None, alone=False):
             self._ask(Build(program))
         # On a CPU the first launch is mostly more compiling.
-        with turn(self._device, alone=self._device.kind != "cpu"):
+        with self._turn(self._device, alone=self._device.kind != "cpu"):
             self._ask(Check(max(slow_ms(), _SHORTEST_STOP_MS)))
 
     def call(self, inputs: Sequence[Argument | None]) -> Any:
         """The prepared program's outputs for other inputs, or raise `Failed`."""
         self._seconds_left = self._timeout
-        with turn(self._device, alone=False):
+        with self._turn(self._device, alone=False):
             return self._ask(Call(tuple(inputs)))
 
     @property
     def is_loaded(self) -> bool:
         return bool(self._worker and self._worker.usable)
+
+    def _turn(self, device: Device | None, *, alone: bool) -> AbstractContextManager[None]:
+        return turn(device, alone=alone, meanwhile=self._raise_if_aborted)
 
     def _start_worker(self) -> None:
         self._raise_if_aborted()
@@ -109,7 +112,6 @@ class Runner:
     def _ask(self, request: Build | Check | Time | Call) -> Any:
         assert self._worker
         self._raise_if_aborted()
-        began = time.monotonic()
         try:
             reply = self._worker.ask(request, max(self._seconds_left, 0))
         except WorkerLost as loss:
@@ -117,7 +119,7 @@ class Runner:
             late = loss.status is Status.TIMED_OUT
             cause = f"the limit of {self._timeout:g} s passed" if late else loss
             reply = Measurement(loss.status, message=f"during {_STAGES[type(request)]}, {cause}")
-        self._seconds_left -= time.monotonic() - began
+        self._seconds_left -= self._worker.waited
         if isinstance(reply, Measurement) and reply.status is not Status.OK:
             self.close()  # A kernel that failed may have damaged the driver's state or the inputs.
             raise Failed(reply)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from regal_env.core.errors import InputError, unknown_name
 from regal_env.core.problem import Ints
-from regal_env.tuning.rules import Config, Rule, apply_rule, column
+from regal_env.tuning.rules import BulkRule, Columns, Config, Rule, column
 
 MAX_COMBINATIONS = 50_000_000
 """The most combinations of values that constraints are tried on."""
@@ -74,22 +74,21 @@ class ParameterSpace:
             return np.flatnonzero(self._meet_rules(dict(zip(self.values, grid, strict=True))))
         positions = np.asarray(among)
         if self.constraints or self.active:
-            positions = positions[self._meet_rules(self._columns(positions))]
+            positions = positions[self._meet_rules(self.columns(positions))]
         cells = np.sort(self.cells_at(positions))
         return cells[np.diff(cells, prepend=-1) > 0]
 
-    def _meet_rules(self, columns: Mapping[str, NDArray[Any]]) -> NDArray[np.bool_]:
+    def _meet_rules(self, columns: Columns) -> NDArray[np.bool_]:
         valid = np.ones(np.broadcast_shapes(*(c.shape for c in columns.values())), dtype=np.bool_)
         for constraint in self.constraints:
-            np.logical_and(
-                valid, apply_rule(constraint, columns, valid), out=valid, casting="unsafe"
-            )
+            valid &= BulkRule(constraint)(columns, valid).astype(np.bool_)
         for name, is_active in self.active.items():
             at_first = columns[name] == self.values[name][0]
-            valid &= apply_rule(is_active, columns, valid).astype(np.bool_) | at_first
+            valid &= BulkRule(is_active)(columns, valid).astype(np.bool_) | at_first
         return valid
 
-    def _columns(self, positions: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    def columns(self, positions: NDArray[Any]) -> Columns:
+        """Each parameter's values at these positions."""
         lists = enumerate(self.values.items())
         return {name: column(choices)[positions[..., axis]] for axis, (name, choices) in lists}
 
@@ -134,11 +133,6 @@ class ParameterSpace:
         cells = self.cells_at(positions)
         numbers = np.minimum(self._cells.searchsorted(cells), len(self) - 1)
         return np.where(self._cells[numbers] == cells, numbers, -1)
-
-    def apply_each(self, rules: Iterable[Rule], positions: ArrayLike) -> list[NDArray[Any]]:
-        """Each rule's answers for the configurations at these positions."""
-        columns = self._columns(np.asarray(positions))
-        return [apply_rule(rule, columns) for rule in rules]
 
     def config_at(self, position: Iterable[int]) -> Config:
         """The configuration at a position, valid or not."""

@@ -2,6 +2,7 @@
 
 import json
 import textwrap
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +22,9 @@ from regal_env.tuning.runner import Failed, Runner
 
 FORMAT = "regal-env-winner"
 VERSION = 1
+
+# A worker's replies say nothing of whose request they answer.
+_ONE_CALL_AT_A_TIME = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -100,9 +104,10 @@ class Winner:
             raise InputError(f"{self.kernel.name} takes {len(wanted)} inputs, not {len(inputs)}")
         given = {n: _like(arguments[n], each, n) for n, each in zip(wanted, inputs, strict=True)}
         try:
-            if not self._runner.is_loaded:
-                self._runner.prepare(self.program)
-            outputs = self._runner.call([given.get(n) for n in range(len(arguments))])
+            with _ONE_CALL_AT_A_TIME:
+                if not self._runner.is_loaded:
+                    self._runner.prepare(self.program)
+                outputs = self._runner.call([given.get(n) for n in range(len(arguments))])
         except Failed as failed:
             raise DeviceError(f"{self.kernel.name} failed ({failed})") from None
         return outputs[0] if len(outputs) == 1 else tuple(outputs)

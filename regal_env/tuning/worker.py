@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import weakref
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -23,6 +24,7 @@ from regal_env.tuning.measurement import Status
 
 _MAIN = "regal_env.tuning.worker_main"
 _GONE = object()
+_TICK_SECONDS = 0.25
 
 
 class WorkerLost(Exception):
@@ -34,7 +36,11 @@ class WorkerLost(Exception):
 
 
 class Worker:
-    """One process, which answers the requests of `messages`, one at a time."""
+    """One process, which answers the requests of `messages`, one at a time.
+
+    Attributes:
+        waited: the seconds that the last reply took.
+    """
 
     def __init__(self) -> None:
         folder = tempfile.mkdtemp(prefix="regal-env-")
@@ -56,6 +62,7 @@ class Worker:
                 env=environment,
                 start_new_session=True,  # Ctrl-C is the parent's to handle.
             )
+        self.waited = 0.0
         self._owner = os.getpid()
         self._replies: SimpleQueue[Any] = SimpleQueue()
         self._stop = weakref.finalize(self, _stop, self._process, folder, self._owner)
@@ -74,7 +81,7 @@ class Worker:
             with contextlib.suppress(BrokenPipeError):  # The reply will say that it is gone.
                 pickle.dump(request, self._process.stdin)
                 self._process.stdin.flush()
-            reply = self._replies.get(timeout=timeout)
+            reply = self._await_reply(timeout)
             if reply is _GONE:
                 raise WorkerLost(Status.CRASHED, self._last_words())
         except Empty:
@@ -85,6 +92,18 @@ class Worker:
             self.close()
             raise
         return reply
+
+    def _await_reply(self, timeout: float) -> Any:
+        """Counts in ticks, so that time that this process spends suspended is no one's fault."""
+        self.waited = 0.0
+        while self.waited < timeout:
+            began = time.monotonic()
+            try:
+                with contextlib.suppress(Empty):
+                    return self._replies.get(timeout=min(_TICK_SECONDS, timeout - self.waited))
+            finally:
+                self.waited += min(time.monotonic() - began, 2 * _TICK_SECONDS)
+        raise Empty
 
     def _last_words(self) -> str:
         code = self._process.wait()

@@ -73,6 +73,7 @@ def test_stores_are_exported_merged_queried_and_converted(run, answer, tmp_path)
         ("store best t.csv", "not a database"),
         ("store best store-v1.db --kernel sgemm", "nothing matches kernel 'sgemm'"),
         ("store export store-v1.db store-v1.db", "would replace"),
+        ("store export store-v1.db team.db", "ends in .json"),
         ("store merge store-v1.db t.csv", "not JSON"),
         ("convert t.csv t.parquet", "ends in .json"),
     ],

@@ -137,3 +137,10 @@ def test_the_bundled_recording_is_a_complete_sub_space_that_says_how_it_was_made
     assert all(recording.config(row) in whole for row in range(len(recording)))
     assert (recording.failures, set(np.diff(recording.run_starts))) == (0, {4})
     assert {"kernel", "size", "device", "method"} <= recording.about.keys()
+
+
+def test_a_vector_environment_keeps_fractions_in_a_configuration():
+    recording = cases.recording(lambda c: 1, {"A": (1, 1.5)})
+    envs = gym.make_vec("regal/KernelReplay-v0", 2, recordings=recording)
+    envs.reset()
+    assert envs.step(np.array([[0], [1]]))[4]["config"]["A"].tolist() == [1, 1.5]

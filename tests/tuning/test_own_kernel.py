@@ -3,6 +3,7 @@
 import dataclasses
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium as gym
 import numpy as np
@@ -44,7 +45,7 @@ def mixed(**changes):
             },
             [lambda c: N % c["GROUP"] == 0 and c["GROUP"] > 4],
         ),
-        "launch": lambda c: (N, min(c["GROUP"], 64)),
+        "launch": lambda c: (N, np.array([min(c["GROUP"], 64)])),
         "options": lambda c: [c["FLAG"]],
         "arguments": [
             np.float32(3),
@@ -78,6 +79,9 @@ def test_a_winner_runs_on_other_arrays(device, tmp_path):
             added, index, offset = winner(a, x, y)
             assert np.array_equal(added, 1 + a * x)
         assert np.array_equal([index, offset - 1, y], [x, x, np.ones(N)])
+        with ThreadPoolExecutor(4) as threads:
+            firsts = threads.map(lambda a: winner(a, y, y)[0][0], range(60))
+            assert list(firsts) == list(range(1, 61))
         with pytest.raises(InputError, match=r"argument 1 must have the shape \(256,\)"):
             winner(2, x[1:], y)
 
@@ -135,6 +139,9 @@ def test_a_missing_argument_and_a_wrong_name_are_named(device):
         ({"space": {"GROUP": [1]}}, "ParameterSpace"),
         ({"macros": {"GROUP": 1}}, "both a parameter and"),
         ({"macros": {"A B": 1}}, "name of a macro"),
+        ({"reference": np.add}, r"as Output\(expected\)"),
+        ({"arguments": lambda: []}, "a random generator"),
+        ({"features": [len]}, "features is a dict"),
         ({"reference": {"GROUP": 8}}, "no value for TYPE"),
     ],
 )
@@ -162,9 +169,11 @@ def test_the_tolerance_is_the_outputs_own_and_an_unwritten_one_is_wrong(output, 
     assert output.mismatch(output.before())
 
 
-def test_a_kernel_is_found_in_a_file_or_a_module(tmp_path):
+def test_a_kernel_is_found_in_a_file_or_a_module(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "beside_it.py").write_text("from tests.cases import twice")
     path = tmp_path / "my kernel.py"
-    path.write_text("from tests.cases import twice\nmade = twice(size=64)\n")
+    path.write_text("from beside_it import twice\nmade = twice(size=64)\n")
     assert make_kernel(path).launch_sizes(cases.twice_config("none")).global_size == (64,)
     assert make_kernel(f"{path}:twice", groups=[4]).reference["GROUP"] == 4
     assert make_kernel("tests.cases:twice").name == "twice"

@@ -12,6 +12,7 @@ import pytest
 from regal_env import InputError, KernelProblem, Store, solve
 from regal_env.tuning import conditions
 from regal_env.tuning.runner import Runner
+from regal_env.tuning.turns import turn
 from tests import cases
 
 
@@ -122,6 +123,9 @@ def test_a_timing_waits_for_another_process_and_not_for_a_killed_one(quick_kerne
         f"with turn({quick_kernel.device!r}, alone=True): input('held\\n')"
     )
     quick_kernel.measure(quick_kernel.reference)
+    began = time.monotonic()
+    quick_kernel.measure(quick_kernel.reference)
+    unhindered = time.monotonic() - began
     other = subprocess.Popen(
         [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     )
@@ -131,7 +135,7 @@ def test_a_timing_waits_for_another_process_and_not_for_a_killed_one(quick_kerne
         target=lambda: found.append(quick_kernel.measure(quick_kernel.reference))
     )
     thread.start()
-    thread.join(0.5)
+    thread.join(10 * unhindered)
     killed = time.time()
     other.kill()
     other.communicate()
@@ -166,3 +170,13 @@ def test_sampled_keys_are_uniform_over_valid_configurations(device):
 def test_a_bad_setting_is_named(name, value):
     with pytest.raises(InputError, match=name):
         KernelProblem(cases.twice(), **{name: value})
+
+
+def test_a_batch_that_waits_for_its_turn_can_be_interrupted(device):
+    problem = KernelProblem(cases.twice(), device=device, workers=2)
+    before = threading.active_count()
+    with turn(device, alone=True), pytest.raises(KeyboardInterrupt):  # noqa: PT012, SIM117
+        with problem.preparing(list(problem.space)):
+            time.sleep(0.1)
+            raise KeyboardInterrupt
+    assert threading.active_count() <= before

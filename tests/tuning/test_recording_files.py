@@ -69,6 +69,9 @@ def each_line(change, text=CLEAN):
         CLEAN.replace("\n", "\n\n,,,\n  \n"),
         "Timings, run 3, of 2026\nTime,,,\n\n" + CLEAN + "# Measured twice.\n",
         "# " + CLEAN,
+        CLEAN.replace("\n", "\n# warm, run 1\n", 1),
+        "Run 3, GTX 680\n2024\n" + CLEAN,
+        each_line(lambda line: f"{'ID,Min (ms)' if 'TILE' in line else f'{CLEAN.index(line)},1'},{line}"),
         each_line(lambda line: ",".join(reversed(line.split(",")))),
         each_line(lambda line: f"{'' if 'TILE' in line else len(line)},{line},,"),
         CLEAN.replace("16,", "16.0,").replace("2.25", "2.25E+00"),
@@ -93,6 +96,8 @@ def test_a_csv_as_people_save_it_gives_the_same_rows(load, text):
         (CLEAN.replace("2.25", '"2,25"'), "decimal comma, and elsewhere there is '0.5'"),
         ("A;time\n1;1.234\n", "could be decimals or thousands"),
         ('A,time\n1,"1,234"\n', "could be decimals or thousands"),
+        ("A\ttime\n1\t1.234\n2\t987\n", "could be decimals or thousands"),
+        ("A,time,status\n1,2,odd\n", "status is 'odd'"),
         (CLEAN.replace("Run2", "Run1"), "say the same"),
         (CLEAN.replace("SPLIT", ""), "column 2 has values, and no name"),
         (CLEAN.encode("utf-16"), "isn't UTF-8"),
@@ -109,6 +114,13 @@ def test_a_table_that_is_wrong_or_ambiguous_gets_a_message(load, text, message):
 def test_units_are_converted_and_a_repeated_configuration_is_pooled(load):
     recording = load("TILE,SPLIT,run,Time [s]\n1,a,1,0.002\n2,b,1,0\n1,a,2,0.004\n")
     assert rows(recording) == {(1, "a"): ("ok", 3, (2, 4)), (2, "b"): ("zero_time", math.inf, ())}
+
+
+def test_a_status_fails_a_row_and_a_column_of_results_is_noticed(load):
+    recording = load("ROW,Mean,status\n1,5,ok\n2,0.1,wrong_result\n1,7,\n")
+    assert (recording.values, recording.times_ms.tolist()) == ({"ROW": (1, 2)}, [6, math.inf])
+    with pytest.warns(UserWarning, match="GFLOPS is read as a parameter"):
+        load("A,GFLOPS,time\n" + "".join(f"{n % 2},{n}.5,1\n" for n in range(20)))
 
 
 def test_a_zip_and_parquet_give_the_same_rows(load, tmp_path):

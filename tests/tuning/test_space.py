@@ -62,3 +62,26 @@ def test_a_configuration_outside_the_lists_is_refused(config, cause):
 def test_a_bad_space_is_refused(values, constraints, cause):
     with pytest.raises(InputError, match=cause):
         ParameterSpace(values, constraints)
+
+
+def scaled_in_place(c):
+    size = c["TILE"]
+    size *= 4
+    return size <= 64
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda c: c["TILE"] == 8 if "4" in c["TYPE"] else True,
+        lambda c: len(c["TYPE"]) == 5,
+        lambda c: not (c["FLAG"] is True and c["TILE"] == 16),
+        lambda c: c["FLAG"] + c["FLAG"] == 2,
+        lambda c: c["FLAG"] and 32 % (c["TILE"] * c["FLAG"]) == 0,
+        scaled_in_place,
+    ],
+)
+def test_a_constraint_means_what_it_says_of_one_configuration(rule):
+    values = {"TILE": (8, 16, 24), "TYPE": ("float", "float4"), "FLAG": (False, True)}
+    space = ParameterSpace(values, [rule, lambda c: ~(c["TILE"] > 16)])
+    assert list(space) == [c for c in ParameterSpace(values) if rule(c) and c["TILE"] <= 16]

@@ -86,6 +86,7 @@ def test_only_what_this_run_could_have_measured_is_used_again(device, store, mon
     assert stored(changes={"space": cases.twice(("none",), (4, 8)).space, "reference": {}})
     assert "elements are wrong" in stored("inexact")["message"]
     assert not stored("inexact", looser)
+    assert not stored("inexact", {"arguments": [x[::-1], y]})
     assert not stored(repeats=6)
     assert not stored(resume=False)
     assert not stored(changes={"source": kernel.source + "// Edited."})
@@ -183,6 +184,27 @@ def test_one_wrong_result_disqualifies_unless_the_check_has_changed_since(store)
     mended = [entry(2, **wrong, at=1, check="mistaken"), entry(2, 2, at=2)]
     store.add([(case(), [*racy, *mended, entry(3, 3)])])
     assert store.best()[0].config == {"A": 2}
+
+
+def test_a_mended_launch_or_a_retry_voids_a_failure(store):
+    def wrong(a, **changes):
+        return dataclasses.replace(entry(a, status=Status.WRONG_RESULT, at=1), **changes)
+
+    old_times = dataclasses.replace(entry(1, 0.1), program="half the work")
+    retried = dataclasses.replace(entry(2, 2, at=2), retry=True)
+    entries = [old_times, wrong(1, program="half the work"), entry(1, 5, at=2), wrong(2), retried]
+    store.add([(case(), entries), (case(size="a draft"), [wrong(1)])])
+    assert ReplayProblem(store).recording.times_ms.tolist() == [5, 2]
+
+
+def test_a_failure_is_tried_again_if_a_header_may_have_changed(device, store, tmp_path):
+    kernel, header = cases.twice(), tmp_path / "mine.h"
+    kernel = dataclasses.replace(kernel, source=f'#include "{header}"\n{kernel.source}')
+    for text, status in (("a typo", "build_failed"), ("", "ok")):
+        header.write_text(text)
+        with KernelProblem(kernel, device=device, store=store) as problem:
+            assert problem.evaluate(config("none")).details["status"] == status
+    assert store.best()[0].config == config("none")
 
 
 def test_the_pareto_front_is_what_nothing_beats(store):

@@ -8,7 +8,7 @@ import numpy as np
 from regal_agents.bayes.experience import Experience
 from regal_env import InputError, ParameterSpace
 from regal_env.core.problem import Floats, Ints
-from regal_env.tuning.rules import Rule
+from regal_env.tuning.rules import BulkRule, Rule
 
 
 class Encoding:
@@ -25,7 +25,8 @@ class Encoding:
         experience: Sequence[Experience],
         sample: Ints,
     ) -> None:
-        self._space, self._features, self._experience = space, features, experience
+        self._space, self._experience = space, experience
+        self._features = {name: BulkRule(rule) for name, rule in features.items()}
         self._tables = [_value_table(values) for values in space.values.values()]
         positions = space.positions(sample)
         # Sizes act through their ratios, so a feature that can be is taken as a logarithm. Its
@@ -52,14 +53,13 @@ class Encoding:
         )
 
     def _raw_features(self, positions: Ints) -> list[Floats]:
-        columns = []
-        for name, answers in zip(
-            self._features, self._space.apply_each(self._features.values(), positions), strict=True
-        ):
+        columns, found = self._space.columns(positions), []
+        for name, feature in self._features.items():
+            answers = feature(columns)
             if answers.dtype.kind in "SU" or not np.isfinite(answers.astype(np.float64)).all():
                 raise InputError(f"the feature {name!r} must be a finite number everywhere")
-            columns.append(answers.astype(np.float64))
-        return columns
+            found.append(answers.astype(np.float64))
+        return found
 
 
 def _value_table(values: Sequence[Any]) -> Floats:

@@ -1,6 +1,5 @@
 """Multiplying NumPy arrays with a tuned configuration."""
 
-import threading
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -12,8 +11,6 @@ from regal_env import InputError, Winner
 from regal_env.core.files import PathLike
 from regal_env.tuning.winner import load_config
 from regal_kernels.sgemm.definition import sgemm
-
-_ONE_AT_A_TIME = threading.Lock()
 
 
 def matmul(
@@ -34,9 +31,8 @@ def matmul(
     if not m * n * k:
         return np.zeros((m, n), dtype=np.float32)
     values = config if isinstance(config, Mapping) else load_config(config)
-    with _ONE_AT_A_TIME:
-        # The kernel's A is [K][M], and its C is [N][M].
-        product: NDArray[np.float32] = _winner((m, n, k), (*values.items(),), device)(left.T, right)
+    # The kernel's A is [K][M], and its C is [N][M].
+    product: NDArray[np.float32] = _winner((m, n, k), (*values.items(),), device)(left.T, right)
     return product.T
 
 

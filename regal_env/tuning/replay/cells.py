@@ -30,6 +30,7 @@ class Column:
         encoded = pc.dictionary_encode(array, null_encoding="encode")
         self.codes = encoded.indices.to_numpy()
         self._cells = encoded.dictionary
+        self.all_differ = len(self._cells) == len(self.codes)
         kind = self._cells.type
         self.is_text = not (pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
@@ -89,7 +90,10 @@ def read_numbers(columns: Sequence[Column], place: Place, delimiter: str) -> lis
         # with decimal commas has semicolons.
         use_comma = delimiter == ";"
         odd_mark = r".*\..*" if use_comma else ".*,.*"
-        if found := _first(readings, lambda r: ~np.isnan(r.point) & r.column.matches(odd_mark)):
+        found = _first(readings, lambda r: ~np.isnan(r.point) & r.column.matches(odd_mark))
+        if not (found or use_comma or delimiter == ","):
+            found = _first(readings, _grouped_beside_plain)
+        if found:
             raise found[0].error(
                 place,
                 found[1],
@@ -97,6 +101,11 @@ def read_numbers(columns: Sequence[Column], place: Place, delimiter: str) -> lis
                 "columns, decimal points and no thousands separators",
             )
     return [reading.comma if use_comma else reading.point for reading in readings]
+
+
+def _grouped_beside_plain(reading: _Reading) -> Any:
+    """1.234 beside 987: fixed decimals would have been 987.000."""
+    return reading.column.matches(r"\d+\.\d+") & reading.column.matches(r"\d+").any()
 
 
 def _first(

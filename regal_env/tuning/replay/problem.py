@@ -14,7 +14,7 @@ from regal_env.tuning.kernel import Kernel
 from regal_env.tuning.kernel_registry import KernelLike, make_kernel
 from regal_env.tuning.replay.alignment import align, merged_with, recognise
 from regal_env.tuning.replay.recording import STATUSES, Recording
-from regal_env.tuning.replay.sources import RecordingLike, load_recording
+from regal_env.tuning.replay.sources import RecordingLike, load_recordings, the_only
 from regal_env.tuning.rules import Config
 from regal_env.tuning.space import ParameterSpace
 from regal_env.tuning.statistics import summarize
@@ -53,8 +53,10 @@ class ReplayProblem(TuningProblem):
         device: str | None = None,
         case: str | None = None,
     ) -> None:
-        found = load_recording(recording, size=size, device=device, case=case)
-        known = _recorded_kernel([found], kernel)
+        loaded = load_recordings(recording, size=size, device=device, case=case)
+        known = _recorded_kernel(loaded, kernel)
+        own = [each for each in loaded if known and each.about.get("source") == known.digest]
+        found = the_only(own if kernel and own else loaded)
         found = align(found, known.space.values if known else found.values)
         if noise and np.diff(found.run_starts).max() < 2:
             raise InputError(f"{found.name} has one time a configuration, so no noise to draw")

@@ -46,7 +46,7 @@ class Recording:
     """[row + 1]: where each row's runs start."""
     reference: Mapping[str, Any] | None = None
     about: Mapping[str, str] = field(default_factory=dict)
-    """What the file says of its `kernel`, `size`, `device` and `method`."""
+    """What the file says of its `kernel`, `size`, `device`, `method` and digest of the `source`."""
 
     def __len__(self) -> int:
         return len(self.times_ms)

@@ -36,7 +36,12 @@ def load_recording(source: RecordingLike, **selection: Any) -> Recording:
         selection: of a store's several cases, the one with this `kernel`, `size`, `device` or
             `case`.
     """
-    found = load_recordings(source, **selection)
+    return the_only(load_recordings(source, **selection))
+
+
+def the_only(found: Sequence[Recording]) -> Recording:
+    if not found:
+        raise InputError("the list of recordings is empty")
     if len(found) > 1:
         listing = "".join(f"\n  {recording.name}" for recording in found)
         raise InputError(f"choose one of these by its size, device or case:{listing}")
@@ -56,7 +61,9 @@ def load_recordings(
             raise InputError(f"{found.name} is one recording, so there is nothing to choose from")
         return [found]
     chosen = wanted.choose(str(source), [case for case, _ in found])
-    return [_from_case(f"{source}: {case}", case, own) for case, own in found if case in chosen]
+    cases = [_from_case(f"{source}: {case}", case, own) for case, own in found if case in chosen]
+    # A case in which nothing worked is most often a draft of the source with a mistake in it.
+    return [each for each in cases if each.failures < len(each)] or cases
 
 
 def _from_case(name: str, case: Case, entries: Sequence[Entry]) -> Recording:
@@ -66,6 +73,7 @@ def _from_case(name: str, case: Case, entries: Sequence[Entry]) -> Recording:
         runs = found.samples_ms
         rows.append(Row(config, found.status, sum(runs) / len(runs) if runs else math.inf, runs))
     about = {"kernel": case.kernel, "size": case.size, "device": f"{case.device}, {case.driver}"}
+    about["source"] = case.source
     return from_rows(name, rows, case.values, reference=case.reference, about=about)
 
 

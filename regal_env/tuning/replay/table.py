@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,17 +11,23 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from regal_env.core.errors import InputError
-from regal_env.core.problem import Floats
+from regal_env.core.problem import Bools, Floats
 from regal_env.tuning.measurement import Status
 from regal_env.tuning.replay.cells import Column, Place, read_numbers
 from regal_env.tuning.replay.recording import STATUSES, Recording, merged_values, without_repeats
 from regal_env.tuning.replay.spellings import MILLISECONDS, failure_named
 
 _TIME = re.compile(
-    rf"(?:run[ _-]?time|time|run(?=[ _#-]*\d))[ _#-]*(?P<run>\d*)"
+    rf"(?:(?:mean|average|avg)(?:[ _]time)?|run[ _-]?time|time|run(?=[ _#-]*\d))[ _#-]*(?P<run>\d*)"
     rf"(?:[ _(\[/]+(?:in )?(?P<unit>{'|'.join(MILLISECONDS)})[)\]]?)?"
 )
-_ROW_NUMBER = re.compile(r"__index_level_\d+__|unnamed: \d+|index|run")
+_IGNORED = re.compile(
+    rf"__index_level_\d+__|unnamed: \d+|run|.*[(\[](?:{'|'.join(MILLISECONDS)})[)\]]"
+)
+"""Row numbers, and other times than the kernel's own."""
+_ROW_NUMBER = re.compile(r"index|idx|id|row|no\.?|#")
+"""Or a parameter, if its values repeat."""
+_MEASURED_FROM = 20
 _NO_RUN = r"|nan|na|#?n/a|null|none|-"
 _OK = STATUSES.index(Status.OK)
 
@@ -49,15 +56,24 @@ def read_table(name: str, table: pa.Table, place: Place, delimiter: str = ",") -
     if not table.num_rows:
         raise InputError(f"{name}: there are no measurements in it")
     parameters, times = _sort_columns(name, table)
+    statuses = np.full(table.num_rows, _OK, dtype=np.uint8)
+    for column in [each for each in parameters if _plain(each.name) == "status"]:
+        parameters.remove(column)
+        statuses = _named_failures(column, ~column.matches("|ok|correct"), place)[column.codes]
     numbers = read_numbers([*parameters, *times], place, delimiter)
     values, positions = {}, np.empty((table.num_rows, len(parameters)), dtype=np.int32)
     for axis, column in enumerate(parameters):
         cells = _parameter_cells(column, numbers[axis], place)
+        if column.all_differ and len(cells) >= _MEASURED_FROM and parameters[1:]:
+            warnings.warn(
+                f"{name}: {column.name} is read as a parameter, though no two rows share a value. "
+                "If it is a result or a note, remove the column",
+                stacklevel=1,
+            )
         values[column.name] = merged_values((), cells)
         index = {value: place for place, value in enumerate(values[column.name])}
         positions[:, axis] = np.array([index[cell] for cell in cells])[column.codes]
 
-    statuses = np.full(table.num_rows, _OK, dtype=np.uint8)
     timed = {
         kind.run: kind.unit_ms * _times(column, cells, statuses, place)
         for (column, kind), cells in zip(times.items(), numbers[len(parameters) :], strict=True)
@@ -88,7 +104,8 @@ def _sort_columns(name: str, table: pa.Table) -> tuple[list[Column], dict[Column
         column, kind = Column(header.strip(), table.column(index)), time_column(header)
         if not column.name and index > 0 and not column.matches("").all():
             raise InputError(f"{name}: column {index + 1} has values, and no name")
-        if not column.name or _ROW_NUMBER.fullmatch(_plain(header)):
+        is_numbering = _ROW_NUMBER.fullmatch(_plain(header)) and column.all_differ
+        if not kind and (not column.name or is_numbering or _IGNORED.fullmatch(_plain(header))):
             continue
         key = kind.run if kind else _plain(header)
         if key in headers:
@@ -127,14 +144,22 @@ def _times(column: Column, numbers: Floats, statuses: NDArray[np.uint8], place: 
     """[row]: a column's times, or NaN. The failures that it shows are put in `statuses`."""
     if (numbers < 0).any():
         raise column.error(place, numbers < 0, "and a time can't be negative")
-    found = np.full(len(numbers), _OK, dtype=np.uint8)
+    is_word = np.isnan(numbers)
+    found = _named_failures(
+        column, is_word & ~column.matches(_NO_RUN) if is_word.any() else is_word, place
+    )
     found[numbers == 0] = STATUSES.index(Status.ZERO_TIME)
     found[numbers >= 1e20] = STATUSES.index(Status.FAILED)
-    if np.isnan(numbers).any():
-        for code in np.flatnonzero(np.isnan(numbers) & ~column.matches(_NO_RUN)).tolist():
-            if not (status := failure_named(column.text(code))):
-                cell = np.arange(len(numbers)) == code
-                raise column.error(place, cell, "which is neither a time nor a word for a failure")
-            found[code] = STATUSES.index(status)
     np.copyto(statuses, found[column.codes], where=statuses == _OK)
     return np.asarray(numbers[column.codes])
+
+
+def _named_failures(column: Column, words: Bools, place: Place) -> NDArray[np.uint8]:
+    """[cell]: the status that each of these cells names, and ok for the others."""
+    found = np.full(len(words), _OK, dtype=np.uint8)
+    for code in np.flatnonzero(words).tolist():
+        if not (status := failure_named(column.text(code))):
+            cell = np.arange(len(words)) == code
+            raise column.error(place, cell, "which is neither a result nor a word for a failure")
+        found[code] = STATUSES.index(status)
+    return found

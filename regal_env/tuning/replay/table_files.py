@@ -71,13 +71,13 @@ def _find_header(name: str, lines: list[str]) -> tuple[int, str, list[str]]:
     for number, line in enumerate(lines[:_HEADER_WITHIN]):
         if len(line) > csv.field_size_limit():
             break
-        # NumPy writes its header as a comment.
+        # NumPy writes its header as a comment. That counts where there is no other.
         splits = {d: next(csv.reader([line.removeprefix("#")], delimiter=d)) for d in _DELIMITERS}
         headers = [d for d, cells in splits.items() if cells[1:] and any(map(time_column, cells))]
-        if headers:
+        if headers and (_holds_cells(line) or not (found and _holds_cells(lines[found[0]]))):
             delimiter = max(headers, key=lambda each: len(splits[each]))
             found = number, delimiter, splits[delimiter]
-        elif found and _holds_cells(line) and any(map(_looks_numeric, splits[found[1]])):
+        elif found and _holds_cells(line) and _is_data(splits[found[1]], len(found[2])):
             break
     if not found:
         raise no_times(name, [next(filter(_holds_cells, lines), "")])
@@ -86,5 +86,5 @@ def _find_header(name: str, lines: list[str]) -> tuple[int, str, list[str]]:
     return found
 
 
-def _looks_numeric(cell: str) -> bool:
-    return bool(re.fullmatch(r"\s*\d[\d.,]*\s*", cell))
+def _is_data(cells: list[str], columns: int) -> bool:
+    return len(cells) == columns and any(re.fullmatch(r"\s*\d[\d.,]*\s*", cell) for cell in cells)

@@ -5,7 +5,7 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -117,10 +117,7 @@ class Database:
         samples = defaultdict(list)
         for number, _, *sample in sample_rows:
             samples[number].append(Sample(*sample))
-        return [
-            Entry(name, json.loads(text), at, Status(status), (*samples[number],), bool(cut), *rest)
-            for number, _, name, text, at, status, cut, *rest in rows
-        ]
+        return [_entry(row, tuple(samples[number])) for number, _, *row in rows]
 
     def contents(self, selection: Selection | None = None) -> Contents:
         """Every case with its measurements, or the selected ones, of which there must be one."""
@@ -144,6 +141,12 @@ def config_key(config: Mapping[str, Any]) -> str:
     return json.dumps({**config, **whole}, sort_keys=True)
 
 
+def _entry(row: list[Any], samples: tuple[Sample, ...]) -> Entry:
+    name, config, at, status, cut_short, *plain, retry = row
+    entry = Entry(name, json.loads(config), at, Status(status), samples, bool(cut_short), *plain)
+    return replace(entry, retry=True) if retry else entry
+
+
 def _insert_case(db: sqlite3.Connection, case: Case, on_conflict: str) -> None:
     *key, features, values, reference = astuple(case)
     row = (case.id, *key, *map(json.dumps, (features, values, reference)))
@@ -153,9 +156,9 @@ def _insert_case(db: sqlite3.Connection, case: Case, on_conflict: str) -> None:
 def _insert_entry(db: sqlite3.Connection, case_id: str, e: Entry) -> bool:
     row = (case_id, e.id, config_key(e.config), e.at, e.status.value, e.cut_short, e.local_memory)
     inserted = db.execute(
-        "INSERT INTO measurements VALUES (NULL,?,?,?,?,?,?,?,?,?,?,?,?) "
+        "INSERT INTO measurements VALUES (NULL,?,?,?,?,?,?,?,?,?,?,?,?,?) "
         "ON CONFLICT (id) DO NOTHING",
-        (*row, e.program, e.check, e.timeout, e.cutoff, e.message),
+        (*row, e.program, e.check, e.timeout, e.cutoff, e.message, e.retry),
     )
     if inserted.rowcount:
         db.executemany(

@@ -8,7 +8,15 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from regal_env.core.files import PathLike, decode, parse_json, read_document, unpack, write_packed
+from regal_env.core.files import (
+    PathLike,
+    check_json_name,
+    decode,
+    parse_json,
+    read_document,
+    unpack,
+    write_packed,
+)
 from regal_env.tuning.store.database import Contents
 from regal_env.tuning.store.records import Case, Entry
 
@@ -36,6 +44,7 @@ class _Export:
 
 def write_export(path: PathLike, contents: Contents) -> int:
     """Returns the number of measurements. A name that ends in `.gz` is gzipped."""
+    check_json_name(path)
     cases = [
         {"case": asdict(case), "measurements": [_public(entry) for entry in entries]}
         for case, entries in contents

@@ -3,12 +3,14 @@
 import math
 import os
 import platform
+import re
 import time
 import uuid
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from regal_env.tuning.arguments import Argument, Output, layout
 from regal_env.tuning.kernel import Kernel, Program
@@ -16,8 +18,10 @@ from regal_env.tuning.measurement import Measurement, Status
 from regal_env.tuning.messages import Device
 from regal_env.tuning.method import Method
 from regal_env.tuning.rules import Config
-from regal_env.tuning.store.database import Database
-from regal_env.tuning.store.records import Case, Entry, digest
+from regal_env.tuning.store.database import Database, config_key
+from regal_env.tuning.store.records import Case, Entry, digest, still_valid
+
+_STORED = " (from the store; --fresh, or resume=False, tries again)"
 
 
 class Ledger:
@@ -35,6 +39,8 @@ class Ledger:
         self._case = _case(kernel, arguments, device)
         self._check = _check_digest(arguments)
         self._method = method
+        self._has_includes = bool(re.search(r"#\s*include", kernel.source))
+        self._measured: set[str] = set()
         store.describe(self._case)
 
     def add(self, config: Config, program: Program, measurement: Measurement) -> None:
@@ -51,8 +57,14 @@ class Ledger:
             timeout=self._method.timeout,
             cutoff=self._method.cutoff,
             message=measurement.message,
+            retry=self._is_retry(config),
         )
         self._store.add([(self._case, [entry])])
+
+    def _is_retry(self, config: Config) -> bool:
+        is_first = config_key(config) not in self._measured
+        self._measured.add(config_key(config))
+        return is_first and (self._has_includes or not self._method.resume)
 
     def find(self, config: Config, program: Program) -> Measurement | None:
         """A stored measurement that this run could have made.
@@ -60,23 +72,24 @@ class Ledger:
         It is the oldest, so that a rerun sees the same times and takes the same path. But one
         wrong result outweighs any number of right ones.
         """
-        wanted = _program_digest(program)
         entries = self._store.entries(self._case, config)
-        usable = [entry for entry in entries if entry.program == wanted and self._holds(entry)]
+        valid = still_valid(entries, _program_digest(program), self._check)
+        usable = [entry for entry in valid if self._holds(entry)]
         usable.sort(key=lambda entry: entry.status is not Status.WRONG_RESULT)
-        return usable[0].measurement if usable else None
+        if not usable:
+            return None
+        found = usable[0].measurement
+        return found if found.samples else replace(found, message=found.message + _STORED)
 
     def _holds(self, entry: Entry) -> bool:
         if entry.cut_short:
             return (self._method.cutoff or math.inf) <= (entry.cutoff or 0)
         match entry.status:
-            case Status.OK:  # If the check has changed since, a finalist will meet the new one.
+            case Status.OK:
                 return len(entry.samples) >= self._method.repeats
             case Status.TIMED_OUT:
                 return self._method.timeout <= entry.timeout
-            case Status.WRONG_RESULT:
-                return entry.check == self._check
-        return True
+        return not self._has_includes  # The fault may have been mended in a file that we can't see.
 
 
 def _case(kernel: Kernel, arguments: Sequence[Argument], device: Device) -> Case:
@@ -89,8 +102,7 @@ def _case(kernel: Kernel, arguments: Sequence[Argument], device: Device) -> Case
     host = {"system": platform.system(), "machine": platform.machine(), "cores": os.cpu_count()}
     return Case(
         kernel=kernel.name,
-        # However a checkout ends its lines, it is the same kernel.
-        source=digest(kernel.source.splitlines()),
+        source=kernel.digest,
         size=str(kernel.size or ",".join(dict.fromkeys(filter(None, shapes)))),
         arguments=digest(sorted(kernel.space.values), dict(kernel.macros), described),
         device=device.name,
@@ -112,14 +124,19 @@ def _program_digest(program: Program) -> str:
 
 
 def _check_digest(arguments: Sequence[Argument]) -> str:
-    """Of sums to six digits, as the last bits of a reference vary with the library that made it."""
+    facts: list[str] = []
+    for each in arguments:
+        if isinstance(each, Output):
+            facts += map(_outline, (each.expected, each.tolerance, each.relative, each.before()))
+        else:
+            facts.append(_outline(each))
+    return digest(facts)
 
-    def rough(array: object) -> str:
-        flat = np.nan_to_num(np.abs(np.ravel(np.asarray(array))), posinf=0).astype(np.float64)
-        return f"{flat.sum():.5e} {(flat * np.linspace(0, 1, len(flat))).sum():.5e}"
 
-    outputs = [argument for argument in arguments if isinstance(argument, Output)]
-    facts = [
-        (rough(o.expected), int((o.expected.real > 0).sum()), rough(o.tolerance)) for o in outputs
-    ]
-    return digest(facts, [output.relative for output in outputs])
+def _outline(array: ArrayLike) -> str:
+    """Sums to six digits, as the last bits of a reference vary with the library that made it."""
+    flat = np.ravel(array)
+    flat = flat.view(np.uint8) if flat.dtype.kind == "V" else flat
+    sizes = np.nan_to_num(np.abs(flat).astype(np.float64), posinf=0)
+    weighted = (sizes * np.linspace(0, 1, len(sizes))).sum()
+    return f"{sizes.sum():.5e} {weighted:.5e} {sizes[flat.real > 0].sum():.5e}"

@@ -11,7 +11,7 @@ from regal_env.tuning.measurement import Measurement, Sample, Status, verdict
 from regal_env.tuning.rules import Config
 from regal_env.tuning.statistics import Summary, find_statistic, spread, summarize
 from regal_env.tuning.store.database import config_key
-from regal_env.tuning.store.records import Case, Entry
+from regal_env.tuning.store.records import Case, Entry, still_valid
 
 
 @dataclass(frozen=True)
@@ -47,16 +47,14 @@ class Transfer:
 def pooled(entries: Iterable[Entry]) -> Iterator[tuple[Config, Measurement]]:
     """Each configuration, with the samples of all its measurements.
 
-    A wrong result counts unless the expected output or its tolerance has changed since.
+    Its latest launch sizes, build options and check are taken to be the right ones.
     """
     by_config = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: entry.at):
         by_config[config_key(entry.config)].append(entry)
-    for own in by_config.values():
-        checks = [e.check for e in own if e.status in (Status.OK, Status.WRONG_RESULT)]
-        status = verdict(
-            [e.status for e in own if e.status is not Status.WRONG_RESULT or e.check == checks[-1]]
-        )
+    for history in by_config.values():
+        own = still_valid(history, history[-1].program, history[-1].check)
+        status = verdict([entry.status for entry in own])
         samples = tuple(s for entry in own for s in entry.samples) if status is Status.OK else ()
         memory = next((e.local_memory for e in own if e.local_memory is not None), None)
         yield own[0].config, Measurement(status, samples, local_memory=memory)

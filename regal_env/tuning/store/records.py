@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -72,11 +73,13 @@ class Entry:
     program: str
     """The digest of the launch sizes and the compiler's options."""
     check: str
-    """The digest of the expected outputs and their tolerances."""
+    """The digest of the inputs, the expected outputs and their tolerances."""
     timeout: Number
     cutoff: Number | None
     message: str = ""
     """The compiler's log, or why it failed. It can hold paths, so it is never exported."""
+    retry: bool = False
+    """Made on purpose in spite of the store, so the configuration's earlier failures are void."""
 
     def __post_init__(self) -> None:
         if bool(self.samples) != (self.status is Status.OK):
@@ -91,3 +94,15 @@ class Entry:
         return Measurement(
             self.status, self.samples, self.message, self.cut_short, self.local_memory
         )
+
+
+def still_valid(entries: Sequence[Entry], program: str, check: str) -> list[Entry]:
+    """Of one configuration's entries, oldest first, those that speak of it as it now is."""
+    valid: list[Entry] = []
+    for entry in (each for each in entries if each.program == program):
+        if entry.retry:
+            valid = [each for each in valid if each.status is Status.OK]
+        # A time outlives a change of the check, which a finalist will meet anyway.
+        if entry.check == check or entry.status not in (Status.WRONG_RESULT, Status.CRASHED):
+            valid.append(entry)
+    return valid

@@ -26,7 +26,8 @@ CREATE TABLE measurements (
   result_check TEXT NOT NULL,
   timeout REAL NOT NULL,
   cutoff REAL,
-  message TEXT NOT NULL
+  message TEXT NOT NULL,
+  retry INTEGER NOT NULL
 );
 
 CREATE INDEX measurements_by_config ON measurements (case_id, config);
