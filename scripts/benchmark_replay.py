@@ -19,8 +19,8 @@ ROUNDS, STEPS = 5, 40_000
 LOADS = {
     "`ReplayProblem`": "import regal_env; regal_env.ReplayProblem(sys.argv[1])",
     "`numpy.loadtxt`, the numbers alone": (
-        "import numpy, zipfile; file = zipfile.ZipFile(sys.argv[1]).open('sgemm_product.csv')\n"
-        "numpy.loadtxt(file, delimiter=',', skiprows=1)"
+        "import numpy, zipfile; text = zipfile.ZipFile(sys.argv[1]).read('sgemm_product.csv')\n"
+        "numpy.loadtxt(text.decode().splitlines(), delimiter=',', skiprows=1)"
     ),
 }
 TIMED = """

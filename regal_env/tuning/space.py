@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import product
 from operator import getitem, mul
 from typing import Any
 
@@ -19,6 +20,7 @@ MAX_COMBINATIONS = 50_000_000
 # Repairs come from a table over all combinations, unless it would be both large and nearly empty.
 _SMALL_TABLE = 4_000_000
 _SPARSEST_TABLE = 20
+_LONGEST_PART = 512
 
 
 class ParameterSpace:
@@ -101,7 +103,11 @@ class ParameterSpace:
         return len(self._cells)
 
     def __getitem__(self, number: int) -> Config:
-        return self.config_at(self.position(number))
+        cell = self._cells.item(number)
+        config: Config = {}
+        for stride, count, _, configs in self._parts:
+            config |= configs[cell // stride % count]
+        return config
 
     def __iter__(self) -> Iterator[Config]:
         return (self[number] for number in range(len(self)))
@@ -115,18 +121,19 @@ class ParameterSpace:
     def position(self, number: int) -> list[int]:
         """The position of the valid configuration with this number."""
         cell = self._cells.item(number)
-        return [
-            cell // stride % size for stride, size in zip(self._strides, self.shape, strict=True)
-        ]
+        position: list[int] = []
+        for stride, count, positions, _ in self._parts:
+            position += positions[cell // stride % count]
+        return position
 
     def positions(self, numbers: ArrayLike) -> Ints:
         """The positions, [..., parameter], of the valid configurations with these numbers."""
         cells = self._cells[np.asarray(numbers)][..., None]
         return np.asarray(cells // np.array(self._strides) % self.shape)
 
-    def cells_at(self, positions: ArrayLike) -> Ints:
+    def cells_at(self, positions: Any) -> Ints:
         """Each position's place in the product of the values, valid or not."""
-        return np.asarray(np.asarray(positions) @ np.array(self._strides, dtype=np.int64))
+        return np.asarray(np.einsum("...i,i", positions, np.array(self._strides, dtype=np.int64)))
 
     def numbers_at(self, positions: ArrayLike) -> Ints:
         """The number of the configuration at each position, or -1 where it isn't valid."""
@@ -178,9 +185,10 @@ class ParameterSpace:
                 for name, index in zip(self.values, position, strict=True)
             ]
         cell = sum(map(mul, position, self._strides))
-        number = int(self._cells.searchsorted(cell))
-        if number < len(self._cells) and self._cells.item(number) == cell:
-            return number
+        if vars(self).get("_repairs") is None:  # The table isn't made until it is needed.
+            number = int(self._cells.searchsorted(cell))
+            if number < len(self._cells) and self._cells.item(number) == cell:
+                return number
         if self._repairs is not None:
             return int(self._repairs.item(cell))
         offsets = self._all_positions - np.array(position, dtype=np.int32)
@@ -191,6 +199,26 @@ class ParameterSpace:
         if self.active or self._repairs is None:
             return np.array([self.nearest_to(row) for row in positions.tolist()], dtype=np.int64)
         return self._repairs[self.cells_at(positions)].astype(np.int64)
+
+    @cached_property
+    def _parts(self) -> list[tuple[int, int, list[tuple[int, ...]], list[Config]]]:
+        """Runs of parameters, each with its stride, and its count, positions and configurations.
+
+        Joining a few of these is several times faster than going through the parameters.
+        """
+        runs: list[list[int]] = []
+        for axis, size in enumerate(self.shape):
+            if not runs or size * math.prod(self.shape[a] for a in runs[-1]) > _LONGEST_PART:
+                runs.append([])
+            runs[-1].append(axis)
+        parts = []
+        for run in runs:
+            names = [list(self.values)[axis] for axis in run]
+            positions = list(product(*(range(self.shape[axis]) for axis in run)))
+            rows = product(*(self.values[name] for name in names))
+            configs = [dict(zip(names, row, strict=True)) for row in rows]
+            parts.append((self._strides[run[-1]], len(positions), positions, configs))
+        return parts
 
     @cached_property
     def _all_positions(self) -> NDArray[np.int32]:

@@ -71,7 +71,9 @@ def each_line(change, text=CLEAN):
         "# " + CLEAN,
         CLEAN.replace("\n", "\n# warm, run 1\n", 1),
         "Run 3, GTX 680\n2024\n" + CLEAN,
-        each_line(lambda line: f"{'ID,Min (ms)' if 'TILE' in line else f'{CLEAN.index(line)},1'},{line}"),
+        each_line(
+            lambda line: f"{'ID,Min (ms)' if 'TILE' in line else f'{CLEAN.index(line)},1'},{line}"
+        ),
         each_line(lambda line: ",".join(reversed(line.split(",")))),
         each_line(lambda line: f"{'' if 'TILE' in line else len(line)},{line},,"),
         CLEAN.replace("16,", "16.0,").replace("2.25", "2.25E+00"),

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from regal_env import InputError, Winner
+import regal_env
 from regal_env.core.files import PathLike
-from regal_env.tuning.winner import load_config
 from regal_kernels.sgemm.definition import sgemm
 
 
@@ -24,9 +23,15 @@ def matmul(
 
     The first call at a shape builds the kernel and checks it. The last four builds are kept.
     """
+    from regal_env.tuning.winner import (
+        load_config,
+    )  # Not above: a replay needs no device's modules.
+
     left, right = np.asarray(a), np.asarray(b)
     if left.ndim != 2 or right.ndim != 2 or left.shape[1] != right.shape[0]:
-        raise InputError(f"can't multiply arrays of shapes {left.shape} and {right.shape}")
+        raise regal_env.InputError(
+            f"can't multiply arrays of shapes {left.shape} and {right.shape}"
+        )
     (m, k), n = left.shape, right.shape[1]
     if not m * n * k:
         return np.zeros((m, n), dtype=np.float32)
@@ -39,5 +44,5 @@ def matmul(
 @lru_cache(maxsize=4)
 def _winner(
     size: tuple[int, int, int], config: tuple[tuple[str, Any], ...], device: int | str | None
-) -> Winner:
-    return Winner(sgemm(size), dict(config), device=device)
+) -> "regal_env.Winner":
+    return regal_env.Winner(sgemm(size), dict(config), device=device)

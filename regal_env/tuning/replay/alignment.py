@@ -23,12 +23,14 @@ def align(recording: Recording, values: Values) -> Recording:
     and one that the recording lacks is added if it has only one value.
     """
     names = _matching_names(recording, values)
+    if list(recording.values.items()) == list(values.items()) and not recording.reference:
+        return replace(recording, values=dict(values))
     for extra in recording.values.keys() - names.values():
         if len(recording.measured_values(extra)) > 1:
             raise InputError(
                 f"{recording.name}: {extra} varies, and isn't one of {', '.join(values)}"
             )
-    positions = np.zeros((len(recording), len(values)), dtype=np.int32)
+    positions = np.zeros((len(recording), len(values)), dtype=np.int32, order="F")
     for axis, (name, choices) in enumerate(values.items()):
         if name not in names:
             if len(choices) > 1:

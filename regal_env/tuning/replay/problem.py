@@ -72,7 +72,11 @@ class ReplayProblem(TuningProblem):
             self.space = space if len(space) == len(found) else self.space
         # The recording's row for each of the space's numbers.
         self._rows = np.argsort(self.space.cells_at(found.positions))
-        working = ParameterSpace(found.values, among=found.positions[np.isfinite(found.times_ms)])
+        working = self.space
+        if found.failures:
+            working = ParameterSpace(
+                found.values, among=found.positions[np.isfinite(found.times_ms)]
+            )
         self.reference = working.repair(known.reference if known else found.reference or working[0])
         self._reference = self.space.nearest(self.reference)
         self._rng = np.random.default_rng(0)

@@ -135,10 +135,12 @@ def without_repeats(raw: Recording) -> Recording:
     """With the rows of one configuration pooled into the first of them."""
     if not raw.values:
         raise InputError(f"{raw.name}: it names no parameters")
+    # Equal rows have equal sums, and sorting those is far quicker than sorting rows.
+    weights = np.random.default_rng(0).integers(2**62, size=len(raw.values))
+    if np.diff(np.sort(np.einsum("ij,j", raw.positions, weights))).all():
+        return raw
     order = np.lexsort(raw.positions.T)
     repeats = ~np.diff(raw.positions[order], axis=0).any(axis=1)
-    if not repeats.any():
-        return raw
     groups = sorted(np.split(order, np.flatnonzero(~repeats) + 1), key=lambda rows: rows[0])
     rows = (_pooled([raw.row(index) for index in group]) for group in groups)
     return from_rows(raw.name, rows, raw.values, reference=raw.reference, about=raw.about)

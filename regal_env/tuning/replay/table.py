@@ -61,7 +61,7 @@ def read_table(name: str, table: pa.Table, place: Place, delimiter: str = ",") -
         parameters.remove(column)
         statuses = _named_failures(column, ~column.matches("|ok|correct"), place)[column.codes]
     numbers = read_numbers([*parameters, *times], place, delimiter)
-    values, positions = {}, np.empty((table.num_rows, len(parameters)), dtype=np.int32)
+    values, positions = {}, np.empty((table.num_rows, len(parameters)), dtype=np.int32, order="F")
     for axis, column in enumerate(parameters):
         cells = _parameter_cells(column, numbers[axis], place)
         if column.all_differ and len(cells) >= _MEASURED_FROM and parameters[1:]:

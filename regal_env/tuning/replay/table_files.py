@@ -12,6 +12,7 @@ from regal_env.tuning.replay.table import no_times, read_table, time_column
 
 _DELIMITERS = ",;\t|"
 _BLANK = f'{_DELIMITERS} "\u00a0\x1a'
+_NO_CELLS = re.compile(f"\n[{_BLANK}]*(?:#.*)?(?=\n)")
 _HEADER_WITHIN = 200
 
 
@@ -29,11 +30,21 @@ def read_parquet(name: str, content: bytes) -> Recording:
 
 def read_csv(name: str, text: str) -> Recording:
     """Blank rows, `#` comments and anything above the header are passed over."""
-    lines = text.splitlines()
-    header, delimiter, headers = _find_header(name, lines)
-    kept = [n for n in range(header + 1, len(lines)) if _holds_cells(lines[n])]
-    body = "\n".join([lines[n] for n in kept]).encode() + b"\n"
-    del lines
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    header, delimiter, headers = _find_header(
+        name, text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]
+    )
+    body = _NO_CELLS.sub(
+        "\n", "\n" + "".join(text.split("\n", header + 1)[header + 1 :]) + "\n"
+    ).encode()
+    del text
+    if body.isspace():
+        raise InputError(f"{name}: there are no measurements in it")
+
+    def place(row: int) -> str:
+        filled = [number for number, line in enumerate(body.split(b"\n")) if line]
+        return f"{name}:{header + 1 + filled[row]}"
+
     ragged = []
 
     def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
@@ -49,16 +60,17 @@ def read_csv(name: str, text: str) -> Recording:
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(places, pa.dictionary(pa.int32(), pa.string()))
             ),
+            pa.system_memory_pool(),  # The default pool keeps what it has once had.
         )
     except pa.ArrowException as error:
         if not ragged:
             raise InputError(f"{name}: can't read this as CSV: {error}") from None
         raise InputError(
-            f"{name}:{kept[ragged[0].number - 1] + 1}: this row has {ragged[0].actual_columns} "
+            f"{place(ragged[0].number - 1)}: this row has {ragged[0].actual_columns} "
             f"cells, and the header on line {header + 1} has {len(headers)}"
         ) from None
     table = table.rename_columns(headers)
-    return read_table(name, table, lambda row: f"{name}:{kept[row] + 1}", delimiter)
+    return read_table(name, table, place, delimiter)
 
 
 def _holds_cells(line: str) -> bool:
@@ -68,7 +80,7 @@ def _holds_cells(line: str) -> bool:
 def _find_header(name: str, lines: list[str]) -> tuple[int, str, list[str]]:
     """Of the first lines that name a column of times, the last before the numbers start."""
     found = None
-    for number, line in enumerate(lines[:_HEADER_WITHIN]):
+    for number, line in enumerate(lines):
         if len(line) > csv.field_size_limit():
             break
         # NumPy writes its header as a comment. That counts where there is no other.
@@ -81,8 +93,6 @@ def _find_header(name: str, lines: list[str]) -> tuple[int, str, list[str]]:
             break
     if not found:
         raise no_times(name, [next(filter(_holds_cells, lines), "")])
-    if not any(map(_holds_cells, lines[found[0] + 1 :])):
-        raise InputError(f"{name}: there are no measurements in it")
     return found
 
 

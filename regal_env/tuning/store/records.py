@@ -2,16 +2,14 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any
-
-from pydantic import Field
+from typing import Any
 
 from regal_env.tuning.measurement import Measurement, Sample, Status
 
-Number = Annotated[float, Field(allow_inf_nan=False)]
-Value = bool | int | Number | str
+Value = bool | int | float | str
 """A parameter's value."""
 
 _LARGEST = 1e11
@@ -65,17 +63,17 @@ class Entry:
     id: str
     """Random, so that the same measurement is known again in any store."""
     config: dict[str, Value]
-    at: Number
+    at: float
     status: Status
     samples: tuple[Sample, ...]
     cut_short: bool
-    local_memory: Annotated[int, Field(ge=0, lt=2**63)] | None
+    local_memory: int | None
     program: str
     """The digest of the launch sizes and the compiler's options."""
     check: str
     """The digest of the inputs, the expected outputs and their tolerances."""
-    timeout: Number
-    cutoff: Number | None
+    timeout: float
+    cutoff: float | None
     message: str = ""
     """The compiler's log, or why it failed. It can hold paths, so it is never exported."""
     retry: bool = False
@@ -84,6 +82,11 @@ class Entry:
     def __post_init__(self) -> None:
         if bool(self.samples) != (self.status is Status.OK):
             raise ValueError("a measurement has samples if its status is ok, and only then")
+        numbers = (self.at, self.local_memory or 0, self.timeout, self.cutoff or 0)
+        if not all(0 <= number < math.inf for number in numbers):
+            raise ValueError(f"at, local_memory, timeout and cutoff can't be {numbers}")
+        if not all(math.isfinite(v) for v in self.config.values() if isinstance(v, float)):
+            raise ValueError(f"a configuration can't be {self.config}")
         for sample in self.samples:
             readings = (reading for reading in sample if reading is not None)
             if not (sample.time_ms > 0 and all(0 <= reading < _LARGEST for reading in readings)):
