@@ -88,7 +88,7 @@ def test_a_csv_as_people_save_it_gives_the_same_rows(load, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "no column is headed as times are"),
+        ("", "the file is empty"),
         ("A,speed\n1,2\n", "no column is headed as times are.*A,speed"),
         ("A,time\n", "no measurements"),
         (CLEAN + "16,2\n", ":6: this row has 2 cells, and the header on line 1 has 4"),

@@ -1,7 +1,6 @@
 """Finding recordings by name or by file, and telling their formats apart."""
 
 import io
-import json
 import math
 import zipfile
 import zlib
@@ -113,14 +112,19 @@ def _parse(name: str, content: bytes) -> Recording | Contents:
         return read_parquet(name, content)
     text = decode(name, content)
     del content
-    if not text[:100].lstrip().startswith("{"):
+    if not text or text.isspace():
+        raise InputError(f"{name}: the file is empty")
+    if not (text[:100].lstrip().startswith("{") or name.lower().endswith((".json", ".json.gz"))):
         from regal_env.tuning.replay.table_files import read_csv
 
         return read_csv(name, text)
     try:
-        document = json.loads(text)
-    except json.JSONDecodeError:
-        document = parse_interrupted(text) or parse_json(name, text)
+        document = parse_json(name, text)
+    except InputError:
+        if not (document := parse_interrupted(text)):
+            raise
+    if not isinstance(document, dict):
+        raise InputError(f"{name}: expected a JSON object")
     if document.get("format") == FORMAT:
         return read_export(name, document)
     if "cache" in document:
