@@ -51,15 +51,20 @@ class _Runner:
 
 
 @lru_cache(maxsize=1)
-def search_space(problem: ReplayProblem) -> Any:
-    """As from a cache file of the recording: only the values that were measured."""
+def _as_cache(problem: ReplayProblem) -> dict[str, Any]:
+    """As in a cache file of the recording: only the values that were measured."""
     values = {name: problem.recording.measured_values(name) for name in problem.space.values}
-    cache = {"tune_params": values, "cache": dict(enumerate(problem.space))}
-    return Searchspace(None, None, None, from_cache=cache)
+    return {"tune_params": values, "cache": dict(enumerate(problem.space))}
 
 
-def search(evaluator: Evaluator[Any], rng: np.random.Generator, *, strategy: str) -> None:
-    space = search_space(evaluator.problem)
+def search_space(problem: ReplayProblem) -> Any:
+    """One for each run, as its memory of neighbours would lead a run along earlier ones' paths."""
+    return Searchspace(None, None, None, from_cache=_as_cache(problem))
+
+
+def search(
+    evaluator: Evaluator[Any], rng: np.random.Generator, *, strategy: str, space: Any
+) -> None:
     seed = int(rng.integers(2**32))
     random.seed(seed)
     np.random.seed(seed)  # noqa: NPY002

@@ -39,9 +39,10 @@ def run(recording: str, name: str, budgets: list[int], seed: int) -> list[float]
     if agent == "kt":
         import kernel_tuner_peer
 
-        kernel_tuner_peer.search_space(problem)  # Built once, and off the clock.
-        agent, rest = kernel_tuner_peer.search, f"strategy={rest}"
-    options = parse_options([rest] if rest else [])
+        agent = kernel_tuner_peer.search
+        options = {"strategy": rest, "space": kernel_tuner_peer.search_space(problem)}
+    else:
+        options = parse_options([rest] if rest else [])
     with threadpool_limits(1):
         result = regal_env.solve(problem, agent, budget=max(budgets), seed=seed, **options)
     found = [min(step.cost for step in result.trace if step.evaluation <= each) for each in budgets]

@@ -1,5 +1,6 @@
 """`regal-env tune`."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -68,11 +69,7 @@ def command(
 ) -> str:
     """Search for a kernel's fastest configuration, on an OpenCL device or in a recording."""
     search = Search.from_flags(agent, budget, seed, option, policy)
-    inputs = [
-        Path(name.partition(".py:")[0] + ".py" * (".py:" in name))
-        for name in (kernel, replay)
-        if name
-    ]
+    inputs = [Path(re.sub(r"(?<=\.py):\w+$", "", name)) for name in (kernel, replay) if name]
     flags.check_output(out, source, store, *inputs)
     flags.check_output(source, store, *inputs)
     live = flags.given(

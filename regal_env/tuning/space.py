@@ -12,14 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from regal_env.core.errors import InputError, unknown_name
 from regal_env.core.problem import Ints
+from regal_env.tuning.nearest import nearest_table
 from regal_env.tuning.rules import BulkRule, Columns, Config, Rule, column
 
 MAX_COMBINATIONS = 50_000_000
 """The most combinations of values that constraints are tried on."""
 
-# Repairs come from a table over all combinations, unless it would be both large and nearly empty.
-_SMALL_TABLE = 4_000_000
-_SPARSEST_TABLE = 20
 _LONGEST_PART = 512
 
 
@@ -226,22 +224,7 @@ class ParameterSpace:
 
     @cached_property
     def _repairs(self) -> NDArray[np.int32] | None:
-        """For every cell, the number of the nearest valid configuration.
-
-        This distance separates by axis, so a sweep each way along each axis finds it. Holding
-        distance × count + number in one integer lets `minimum` break the ties too.
-        """
-        count, cells = len(self), math.prod(self.shape)
-        if cells > max(_SMALL_TABLE, _SPARSEST_TABLE * count):
-            return None
-        nearest = np.full(cells, (sum(self.shape) + 1) * count, dtype=np.int64)
-        nearest[self._cells] = np.arange(count)
-        for size, stride in zip(self.shape, self._strides, strict=True):
-            forwards = nearest.reshape(-1, size, stride).swapaxes(0, 1)
-            for lines in (forwards, forwards[::-1]):
-                for index in range(1, size):
-                    np.minimum(lines[index], lines[index - 1] + count, out=lines[index])
-        return (nearest % count).astype(np.int32)
+        return nearest_table(self.shape, self._cells)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The tables take megabytes to send, and milliseconds to make again.

@@ -1,4 +1,5 @@
 import math
+from contextlib import closing
 
 import gymnasium as gym
 import pytest
@@ -72,3 +73,15 @@ def test_over_an_evaluator_the_reference_and_repeats_are_free(quick_kernel):
         env.step([0, 1])
         env.step([0, 1])
     assert evaluator.spent == 1
+
+
+def test_parallel_environments_take_turns_to_time(device, tmp_path):
+    kernel = cases.twice(("slow",), size=1024)
+    settings = {"kernel": kernel, "device": device, "store": tmp_path / "shared"}
+    with closing(gym.make_vec("regal/Kernel-v0", 2, "async", **settings)) as envs:
+        for _ in range(2):  # By the second, neither is held up by a build.
+            envs.reset()
+    ((_, entries),) = regal_env.Store(tmp_path / "shared").contents()
+    spans = sorted((entry.samples[0].at, entry.at) for entry in entries)
+    moments = [moment for span in spans for moment in span]
+    assert (len(spans), moments) == (4, sorted(moments))

@@ -99,6 +99,7 @@ def test_a_csv_as_people_save_it_gives_the_same_rows(load, text):
         ("A;time\n1;1.234\n", "could be decimals or thousands"),
         ('A,time\n1,"1,234"\n', "could be decimals or thousands"),
         ("A\ttime\n1\t1.234\n2\t987\n", "could be decimals or thousands"),
+        ("time,A\n1,1\n#DIV/0!,2\n", ":3: time is '#DIV/0!'"),
         ("A,time,status\n1,2,odd\n", "status is 'odd'"),
         (CLEAN.replace("Run2", "Run1"), "say the same"),
         (CLEAN.replace("SPLIT", ""), "column 2 has values, and no name"),

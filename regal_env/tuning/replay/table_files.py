@@ -12,7 +12,8 @@ from regal_env.tuning.replay.table import no_times, read_table, time_column
 
 _DELIMITERS = ",;\t|"
 _BLANK = f'{_DELIMITERS} "\u00a0\x1a'
-_NO_CELLS = re.compile(f"\n[{_BLANK}]*(?:#.*)?(?=\n)")
+# A spreadsheet's #N/A or #DIV/0! is a cell, and no comment.
+_NO_CELLS = re.compile(f"\n[{_BLANK}]*(?:#(?!N/A|[A-Z/0]+[!?]).*)?(?=\n)")
 _HEADER_WITHIN = 200
 
 
@@ -31,13 +32,11 @@ def read_parquet(name: str, content: bytes) -> Recording:
 def read_csv(name: str, text: str) -> Recording:
     """Blank rows, `#` comments and anything above the header are passed over."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    header, delimiter, headers = _find_header(
-        name, text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]
-    )
-    body = _NO_CELLS.sub(
-        "\n", "\n" + "".join(text.split("\n", header + 1)[header + 1 :]) + "\n"
-    ).encode()
-    del text
+    *first_lines, rest = f"{text}\n".split("\n", _HEADER_WITHIN)
+    header, delimiter, headers = _find_header(name, first_lines)
+    # Emptied and not removed, so that the lines keep their numbers.
+    body = _NO_CELLS.sub("\n", "\n".join(["", *first_lines[header + 1 :], rest])).encode()
+    del text, rest
     if body.isspace():
         raise InputError(f"{name}: there are no measurements in it")
 
@@ -74,7 +73,7 @@ def read_csv(name: str, text: str) -> Recording:
 
 
 def _holds_cells(line: str) -> bool:
-    return line.lstrip(_BLANK)[:1] not in ("", "#")
+    return not _NO_CELLS.match(f"\n{line}\n")
 
 
 def _find_header(name: str, lines: list[str]) -> tuple[int, str, list[str]]:
