@@ -18,6 +18,10 @@ from kernel_tuner.util import RuntimeFailedConfig, TuningBudget
 
 from regal_env import Evaluator, ReplayProblem
 
+# Told the budget, these two would leave some unspent: one cools off after three quarters of it, and
+# the other counts repeats and invalid configurations. They are told more, and stopped in time.
+_STRETCH = {"simulated_annealing": 4 / 3, "dual_annealing": 100}
+
 
 class _Runner:
     """Charges as Kernel Tuner's own does: once for each new valid configuration."""
@@ -74,7 +78,7 @@ def search(
         restrictions=[],
         objective=["time"],
         objective_higher_is_better=[False],
-        strategy_options=Options(max_fevals=budget),
+        strategy_options=Options(max_fevals=round(budget * _STRETCH.get(strategy, 1))),
         max_fevals=budget,
         budget=TuningBudget(None, budget),
         verbose=False,
