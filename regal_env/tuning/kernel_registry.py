@@ -25,6 +25,8 @@ def make_kernel(kernel: KernelLike, **options: Any) -> Kernel:
     if callable(found):
         check_options(name, found, options)
         found = found(**options)
+    elif not isinstance(found, Kernel):
+        raise unknown_name("kernel", kernel, kernel_names())
     elif options:
         raise InputError(f"this Kernel is already made, and takes no {', '.join(options)}")
     if not isinstance(found, Kernel):
