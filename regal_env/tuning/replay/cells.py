@@ -52,7 +52,8 @@ class Column:
             return np.array(self._cells.to_numpy(zero_copy_only=False), dtype=np.float64)
         whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{_GROUPING[mark]}\d{{3}})+)"
         is_number = self.matches(rf"[-+]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?")
-        plain = pc.replace_substring_regex(self._texts.filter(is_number), _GROUPING[mark], "")
+        spelt = self._texts.filter(pa.array(is_number))
+        plain = pc.replace_substring_regex(spelt, _GROUPING[mark], "")
         numbers = np.full(len(is_number), np.nan)
         numbers[is_number] = pc.replace_substring(plain, ",", ".").cast(pa.float64()).to_numpy()
         return numbers
