@@ -107,7 +107,7 @@ class Database:
             where, values = f"{where} AND config = ?", [*values, config_key(config)]
         with self._transaction() as db:
             rows = db.execute(
-                f"SELECT * FROM measurements WHERE {where} ORDER BY at, id", values
+                f"SELECT * FROM measurements WHERE {where} ORDER BY at, number", values
             ).fetchall()
             sample_rows = db.execute(
                 "SELECT samples.* FROM measurements JOIN samples ON measurement = number "
