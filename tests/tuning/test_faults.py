@@ -93,7 +93,9 @@ def test_a_launch_that_the_timer_cannot_see_has_no_time(device):
 
 
 def test_a_far_slower_candidate_is_cut_short(cpu):
-    with KernelProblem(cases.twice(("none", "slow", "endless")), device=cpu) as problem:
+    # Enough work for each core that the slow one takes about 0.1 s.
+    kernel = cases.twice(("none", "slow", "endless"), size=4096 * cpu.compute_units)
+    with KernelProblem(kernel, device=cpu) as problem:
         assert len(problem.evaluate(config("slow")).details["samples_ms"]) == 5  # The best so far.
         problem.evaluate(config("none"))
         slow = problem.evaluate(config("slow"))
