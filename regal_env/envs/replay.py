@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from regal_env.core.errors import InputError, unknown_name, whole_number
+from regal_env.core.registry import keyword_options
 from regal_env.envs.tuning import TuningEnv
 from regal_env.tuning.kernel_registry import KernelLike
 from regal_env.tuning.replay.problem import replay_problems
@@ -48,8 +49,7 @@ class ReplayEnv(TuningEnv):
         **unknown: Any,
     ) -> None:
         for name in unknown:
-            known = "recordings kernel noise statistic size device case episode_steps render_mode"
-            raise unknown_name("option", name, known.split())
+            raise unknown_name("option", name, keyword_options(ReplayEnv.__init__, skip=1))
         loaded = load_recordings(recordings, size=size, device=device, case=case)
         if not loaded:
             raise InputError("the list of recordings is empty")

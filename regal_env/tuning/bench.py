@@ -74,8 +74,7 @@ class Bench:
     @contextmanager
     def ahead(self, numbers: Sequence[int]) -> Iterator[None]:
         """Work on candidates that are all about to be asked for."""
-        stored = {number: self._stored(number) for number in numbers}
-        new = [number for number, measurement in stored.items() if not measurement]
+        new = [number for number in dict.fromkeys(numbers) if not self._stored(number)]
         workers = min(len(new), self._workers)
         if workers < 2:
             yield

@@ -2,8 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from functools import partial, reduce
 from typing import Any
@@ -94,10 +94,8 @@ class KernelProblem(TuningProblem):
     def begin_run(self, rng: np.random.Generator) -> None:
         self._bench.begin_run()
 
-    @contextmanager
-    def preparing(self, solutions: Sequence[Config]) -> Iterator[None]:
-        with self._bench.ahead([self.space.nearest(solution) for solution in solutions]):
-            yield
+    def preparing(self, solutions: Sequence[Config]) -> AbstractContextManager[None]:
+        return self._bench.ahead([self.space.nearest(solution) for solution in solutions])
 
     def evaluate_number(self, number: int) -> Outcome[Config]:
         return self._outcome(number, self._bench.candidate(number))
@@ -130,9 +128,9 @@ class KernelProblem(TuningProblem):
         """Hold a final, as the first times were the luckiest. If all fail in it, the next best."""
         working = list(dict.fromkeys(self.space.nearest(o.solution) for o in ranked if o.feasible))
         statistic, outcome = find_statistic(self.method.statistic), ranked[0]
+        number = self.space.nearest(self.reference)
         for start in range(0, len(working), self.finalists):
             entrants = {n: Finalist(n) for n in working[start : start + self.finalists]}
-            number = self.space.nearest(self.reference)
             reference = entrants.get(number, Finalist(number))
             guest = None if number in entrants else reference
             final = hold_final(

@@ -16,7 +16,7 @@ from regal_env.tuning.states import peaks, split_states
 Statistic = Callable[[Sequence[float] | Floats], Any]
 """Reduces the last axis of times."""
 
-_NORMALITY_SAMPLES = range(8, 5001)
+_FEWEST_TO_TEST, _MOST_TO_TEST = 8, 5000
 
 
 class SeveralStatesWarning(UserWarning):
@@ -101,12 +101,12 @@ def spread(times: Sequence[float] | Floats) -> float | None:
 
 
 def _normality(times: Floats) -> float | None:
-    if len(times) < _NORMALITY_SAMPLES.start or times[0] == times[-1]:
+    if len(times) < _FEWEST_TO_TEST or times[0] == times[-1]:
         return None
     from scipy.stats import shapiro
 
     # The test's p-value holds up to 5,000 samples.
-    count = min(len(times), _NORMALITY_SAMPLES[-1])
+    count = min(len(times), _MOST_TO_TEST)
     return float(shapiro(np.random.default_rng(0).choice(times, count, replace=False)).pvalue)
 
 

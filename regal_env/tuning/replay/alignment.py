@@ -22,9 +22,9 @@ def align(recording: Recording, values: Values) -> Recording:
     Names match in any letter case. A parameter that `values` lacks is dropped if it never varies,
     and one that the recording lacks is added if it has only one value.
     """
-    names = _matching_names(recording, values)
     if list(recording.values.items()) == list(values.items()) and not recording.reference:
         return replace(recording, values=dict(values))
+    names = _matching_names(recording, values)
     for extra in recording.values.keys() - names.values():
         if len(recording.measured_values(extra)) > 1:
             raise InputError(

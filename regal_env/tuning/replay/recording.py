@@ -80,11 +80,8 @@ class Recording:
 
     def with_statistic(self, name: str) -> "Recording":
         """With each time worked out from its runs, where it has any."""
-        statistic, times, counts = (
-            find_statistic(name),
-            self.times_ms.copy(),
-            np.diff(self.run_starts),
-        )
+        statistic = find_statistic(name)
+        times, counts = self.times_ms.copy(), np.diff(self.run_starts)
         for count in np.unique(counts[counts > 0]):
             rows = np.flatnonzero(counts == count)
             times[rows] = statistic(self.runs_ms[self.run_starts[rows, None] + np.arange(count)])
