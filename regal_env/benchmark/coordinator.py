@@ -18,7 +18,7 @@ from regal_env.benchmark.ledger import Ledger, open_ledger
 from regal_env.benchmark.mpi import Pools, rank_pools, require_mpi4py
 from regal_env.benchmark.runs import Job, Origin, Record
 from regal_env.benchmark.study import Study, StudyLike, load_study, sitting
-from regal_env.core.errors import InputError, RegalError, unknown_name, whole_number
+from regal_env.core.errors import InputError, RegalError, counted, unknown_name, whole_number
 from regal_env.core.files import PathLike
 
 MAX_RUNS = 100_000_000
@@ -131,8 +131,8 @@ def _launch(study: Study, launch: Launch, command: list[str], store: Path) -> No
         left = sum(1 for _ in ledger.pending(launch, study.jobs(study.by_launch()[launch])))
     if left:
         raise LaunchError(
-            f"mpirun -n {launch.ranks} ended with status {code}, and {left:,} runs to go. Those "
-            "that it finished are stored, and the same command resumes the study"
+            f"mpirun -n {launch.ranks} ended with status {code}, and {counted(left, 'run')} to go. "
+            "Those that it finished are stored, and the same command resumes the study"
         )
 
 

@@ -3,20 +3,16 @@
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
-from importlib.util import find_spec
 from typing import cast
 
-from regal_env.core.errors import InputError, MissingExtraError
+from regal_env.core.errors import InputError, require_extra
 
 Pools = list[tuple[Executor, int]]
 """Executors, each with its number of workers."""
 
 
 def require_mpi4py() -> None:
-    if not find_spec("mpi4py"):
-        raise MissingExtraError(
-            "MPI needs mpi4py, from the extra `mpi`. In regal-env's checkout: pip install '.[mpi]'"
-        )
+    require_extra("MPI", "mpi", "mpi4py")
 
 
 @contextmanager

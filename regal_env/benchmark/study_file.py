@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from regal_env.benchmark import expansion
-from regal_env.core.errors import InputError, did_you_mean, unknown_name
+from regal_env.core.errors import InputError, check_version, did_you_mean, unknown_name
 from regal_env.core.files import PathLike, decode, parse_json, parse_number
 
 VERSION = 1
@@ -165,8 +165,7 @@ def _read(file: Path) -> dict[str, Any]:
 def _checked(name: str, document: object) -> dict[str, Any]:
     if not isinstance(document, Mapping):
         raise InputError(f"{name}: a study is a table, with TEMPLATES")
-    if document.get("VERSION", VERSION) not in range(1, VERSION + 1):
-        raise _error_at(name, ["VERSION"], f"this release reads studies up to version {VERSION}")
+    check_version("studies", document.get("VERSION", VERSION), VERSION, f"{name}: VERSION")
     for key, value in document.items():
         if key in CASE_KEYS:
             raise _error_at(name, [key], "this belongs in a template, such as TEMPLATES.main")

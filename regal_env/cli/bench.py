@@ -10,7 +10,7 @@ from typer import Argument, Exit, Option
 
 from regal_env.cli import flags, report
 from regal_env.cli.output import announcing_compilation, format_result, progress_bar, say
-from regal_env.core.errors import InputError, unknown_name
+from regal_env.core.errors import InputError, counted, unknown_name
 
 if TYPE_CHECKING:
     from regal_env.benchmark.study import Study
@@ -67,7 +67,7 @@ def command(
         raise
     if tally is None or launch:  # Another process gives the result.
         raise Exit
-    say(f"Made {tally.made:,} runs. {store} now has the study's {tally.runs:,}.")
+    say(f"Made {counted(tally.made, 'run')}. {store} now has the study's {tally.runs:,}.")
     if tally.failed:
         say(f"warning: {tally.failed:,} of the study's runs failed. --retry makes them again")
     return report.present(store, out, reference, asdict(tally), as_json=as_json)
@@ -112,4 +112,4 @@ def _list_cases(study: "Study", store: Path, *, as_json: bool) -> str:
     if as_json:
         listing = {"cases": cases, "runs": study.runs, "commands": commands}
         return format_result(listing, as_json=True)
-    return "\n".join([*lines, f"{len(study.cases):,} cases, {study.runs:,} runs"])
+    return "\n".join([*lines, f"{counted(len(study.cases), 'case')}, {counted(study.runs, 'run')}"])

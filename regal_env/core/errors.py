@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from importlib.util import find_spec
 from numbers import Integral
 from os.path import commonprefix
 
@@ -48,3 +49,25 @@ def whole_number(name: str, value: object, *, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
     return int(value)
+
+
+def check_version(kind: str, version: object, latest: int, name: object = "") -> None:
+    """Refuse a file's format version, unless it is from 1 to `latest`."""
+    if version not in range(1, latest + 1):
+        stated = "no version" if version is None else f"version {version!r}"
+        cause = f"this has {stated}, and this release reads {kind} up to version {latest}"
+        raise InputError(f"{name}: {cause}" if name else cause)
+
+
+def require_extra(user: str, extra: str, *modules: str) -> None:
+    """Refuse to go on without these modules, which an extra installs."""
+    if missing := [module for module in modules if not find_spec(module)]:
+        raise MissingExtraError(
+            f"{user} needs {', '.join(missing)}, from the extra `{extra}`. In regal-env's "
+            f"checkout: pip install '.[{extra}]'"
+        )
+
+
+def counted(count: int, thing: str) -> str:
+    """As in `1 run` and `1,000 runs`."""
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"

@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, TypeVar
 
-from regal_env.core.errors import InputError
+from regal_env.core.errors import InputError, check_version
 
 PathLike = str | os.PathLike[str]
 T = TypeVar("T")
@@ -114,11 +114,7 @@ def read_document(
     """`read_json`, for a file that is already parsed."""
     if not isinstance(document, dict) or document.get("format") != format_name:
         raise InputError(f'{name}: expected a JSON object with "format": "{format_name}"')
-    if document.get("version") not in range(1, version + 1):
-        raise InputError(
-            f'{name}: "version" is {json.dumps(document.get("version"))}, and this release '
-            f"reads {format_name} files up to version {version}"
-        )
+    check_version(f"{format_name} files", document.get("version"), version, name)
     return validate(name, document, schema, strict=True)
 
 

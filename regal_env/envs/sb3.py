@@ -8,17 +8,16 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from regal_env.core.errors import InputError, MissingExtraError
+from regal_env.core.errors import InputError, require_extra
 from regal_env.envs.vector import Info, NativeVectorEnv
 
-try:
-    from stable_baselines3.common.vec_env import VecEnv, VecMonitor
-    from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
-except ModuleNotFoundError as error:
-    raise MissingExtraError(
-        "this needs Stable-Baselines3, from the extra `rl`. In regal-env's checkout: "
-        "pip install '.[rl]'"
-    ) from error
+require_extra("this module", "rl", "stable_baselines3")
+
+from stable_baselines3.common.vec_env import VecEnv, VecMonitor  # noqa: E402
+from stable_baselines3.common.vec_env.base_vec_env import (  # noqa: E402
+    VecEnvIndices,
+    VecEnvStepReturn,
+)
 
 
 def make_vec_env(env_id: str, n_envs: int = 1, seed: int | None = None, **options: Any) -> VecEnv:

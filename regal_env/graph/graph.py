@@ -9,7 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from regal_env.core.deferred import Deferrable
-from regal_env.core.errors import InputError
+from regal_env.core.errors import InputError, counted
 from regal_env.graph.arrays import GraphArrays, arrays_of
 
 MAX_OPS = 2_000_000
@@ -112,7 +112,7 @@ class Graph(Deferrable):
             if not 0 <= port < count:
                 raise InputError(
                     f"{op} reads output port {port} of {self.op(producer)}, "
-                    f"which has {count} output{'s' * (count != 1)}"
+                    f"which has {counted(count, 'output')}"
                 )
 
     def op(self, op_id: int) -> Op:

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter
 
-from regal_env.core.errors import InputError
+from regal_env.core.errors import InputError, counted
 from regal_env.core.files import PathLike, write_whole
 from regal_env.core.problem import Floats
 from regal_env.graph.plan import Plan
@@ -52,7 +52,7 @@ def plot_steps(problem: "GraphProblem", steps: Steps) -> Figure:
     title = (
         f"runtime {profile.runtime:,.7g} (bound {problem.runtime_bound:,.7g}), "
         f"peak memory {_size(profile.peaks.max())}, "
-        f"{sends:,} send{'s' * (sends != 1)}"
+        f"{counted(sends, 'send')}"
     )
     timeline.set_title(": ".join(filter(None, (problem.graph.name[-40:], title))), parse_math=False)
     timeline.set(

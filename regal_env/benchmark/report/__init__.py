@@ -15,7 +15,7 @@ from regal_env.benchmark.report.tables import Table
 from regal_env.benchmark.results import read_results
 from regal_env.benchmark.runs import to_json
 from regal_env.benchmark.store import open_store
-from regal_env.core.errors import InputError, unknown_name
+from regal_env.core.errors import InputError, counted, unknown_name
 from regal_env.core.files import PathLike, write_whole
 
 __all__ = ["Report"]
@@ -60,7 +60,7 @@ class Report:
         if reference is not None and reference not in self._agents:
             raise unknown_name("reference agent", reference, self._agents)
         self._warnings = [
-            f"Unfinished: {name} has {left:,} runs left." for name, left in unfinished
+            f"Unfinished: {name} has {counted(left, 'run')} left." for name, left in unfinished
         ]
         self._comparisons = [
             Comparison(own, reference)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from regal_env.benchmark import runs
 from regal_env.benchmark.report.comparison import Comparison
+from regal_env.core.errors import counted
 
 NOTHING = "–"
 
@@ -32,7 +33,7 @@ class Table:
 
 
 def title(comparison: Comparison) -> str:
-    return f"{comparison.problem}, {_many(comparison.budget, 'evaluation')}"
+    return f"{comparison.problem}, {counted(comparison.budget, 'evaluation')}"
 
 
 def summary_table(comparison: Comparison) -> Table:
@@ -65,12 +66,14 @@ def summary_table(comparison: Comparison) -> Table:
 
 
 def _notes(comparison: Comparison) -> Iterable[str]:
-    sizes = f"{_many(len(comparison.instances), 'instance')}, {_many(comparison.seeds, 'seed')}"
+    sizes = f"{counted(len(comparison.instances), 'instance')}, {counted(comparison.seeds, 'seed')}"
     unit = "instances" if comparison.resamples_instances else "runs"
     yield f"{sizes}. Means, with 95% intervals over {unit}; median seconds."
     if comparison.has_bound:
         below = comparison.below_bound
-        yield f"BELOW THE BOUND: {_many(below, 'run')}." if below else "No run is below its bound."
+        yield (
+            f"BELOW THE BOUND: {counted(below, 'run')}." if below else "No run is below its bound."
+        )
     if comparison.summary["runs"].nunique() > 1:
         yield "The agents made different runs, so compare improvements, which are paired, not gaps."
     if comparison.runs["reads_costs"].any():
@@ -153,7 +156,7 @@ def scaling_tables(scaling: pd.DataFrame) -> Iterable[tuple[str, Table]]:
             ]
             for row in own.to_dict("records")
         ]
-        notes = [f"Speed-up is in runs a second, over {_many(first['ranks'], 'rank')}."]
+        notes = [f"Speed-up is in runs a second, over {counted(first['ranks'], 'rank')}."]
         if (own["sittings"] > 1).any():
             notes.append("* Resumed, so this has the start-up, and any unfinished runs, twice.")
         table = Table(["Ranks", "Runs", "Seconds", "Speed-up", "Efficiency"], rows, notes, names=0)
@@ -167,7 +170,7 @@ def versions_table(results: pd.DataFrame) -> Table:
             found.setdefault(name, set()).add(version)
     hosts = found.pop("host", set())
     rows = [[name, ", ".join(sorted(each))] for name, each in found.items()]
-    return Table(["Software", "Version"], rows, [f"On {_many(len(hosts), 'machine')}."], names=2)
+    return Table(["Software", "Version"], rows, [f"On {counted(len(hosts), 'machine')}."], names=2)
 
 
 def _with_interval(row: dict[Any, Any], name: str) -> str:
@@ -183,7 +186,3 @@ def _number(value: float, digits: int) -> str:
         return NOTHING
     decimals = max(digits - 1 - math.floor(math.log10(abs(value))), 0) if value else 0
     return f"{value:,.{decimals}f}"
-
-
-def _many(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (int(count) != 1)}"

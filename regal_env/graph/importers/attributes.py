@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from regal_env.core.errors import InputError, did_you_mean
+from regal_env.core.errors import InputError, check_version, did_you_mean
 from regal_env.graph.graph import Graph, Op, Tensor
 
 FORMAT = "regal-env-graph"
@@ -76,11 +76,8 @@ def to_attributed(graph: Graph) -> Attributed:
 def from_attributed(given: Attributed, *, cost: str, size: str | None, name: str) -> Graph:
     """The graph whose costs and sizes are in the attributes named `cost` and `size`."""
     is_ours = given.about.get("format") == FORMAT
-    if is_ours and given.about.get("version") not in range(1, VERSION + 1):
-        raise InputError(
-            f'"version" is {given.about.get("version")!r}, and this release reads {FORMAT} '
-            f"up to version {VERSION}"
-        )
+    if is_ours:
+        check_version(f"{FORMAT} files", given.about.get("version"), VERSION)
     _check_spelling(given.nodes, cost, _NODE_OPTIONAL)
     _check_spelling(given.edges, size, _EDGE_OPTIONAL)
     # Only a graph of ours can mean "unknown" by a negative size. Elsewhere it is a mistake.

@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from google.protobuf.message import DecodeError
 
-from regal_env.core.errors import InputError, MissingExtraError
+from regal_env.core.errors import InputError, require_extra
 from regal_env.core.files import PathLike, read_whole
 from regal_env.graph.graph import Graph
 from regal_env.graph.importers.costs import DEFAULT_COSTS, Costs, check_costs
@@ -39,12 +38,7 @@ def from_onnx(
     for option, value in {"dims": dims, "shapes": shapes, "trips": trips}.items():
         if not isinstance(value, Mapping | None):
             raise InputError(f"{option} must be a dict by name, not {value!r}")
-    for package in ("onnx", "onnxruntime") if costs == "timed" else ("onnx",):
-        if not find_spec(package):
-            raise MissingExtraError(
-                f"this needs {package}, from the extra `onnx`. In regal-env's checkout: "
-                "pip install '.[onnx]'"
-            )
+    require_extra("from_onnx", "onnx", "onnx", *(["onnxruntime"] if costs == "timed" else []))
     import onnx
 
     from regal_env.graph.importers.onnx_shapes import Shapes

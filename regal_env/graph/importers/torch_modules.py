@@ -1,10 +1,9 @@
 """Graphs of PyTorch modules."""
 
 from collections.abc import Mapping
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from regal_env.core.errors import InputError, MissingExtraError
+from regal_env.core.errors import InputError, require_extra
 from regal_env.graph.graph import Graph
 from regal_env.graph.importers.costs import DEFAULT_COSTS, Costs, check_costs
 
@@ -32,11 +31,7 @@ def from_torch(
             given a gradient.
         costs: A `Roofline`, or `"timed"` to time each op on the model's device.
     """
-    if not find_spec("torch"):
-        raise MissingExtraError(
-            "from_torch needs PyTorch, from the extra `torch`. In regal-env's checkout: "
-            "pip install '.[torch]'"
-        )
+    require_extra("from_torch", "torch", "torch")
     import torch
 
     from regal_env.graph.importers.torch_program import record_program

@@ -12,11 +12,12 @@ from typing import Any
 from regal_env.core.errors import InputError, did_you_mean
 from regal_env.core.files import PathLike, check_size, decode, parse_json, read_whole
 from regal_env.core.registry import Registry
+from regal_env.core.sqlite import is_sqlite
 from regal_env.tuning.replay.kernel_tuner import parse_interrupted, read_cache
 from regal_env.tuning.replay.recording import Recording, Row, from_rows
 from regal_env.tuning.replay.t4 import read_t4
 from regal_env.tuning.store import Store
-from regal_env.tuning.store.database import Contents, is_sqlite
+from regal_env.tuning.store.database import Contents
 from regal_env.tuning.store.exchange import FORMAT, read_export
 from regal_env.tuning.store.queries import pooled
 from regal_env.tuning.store.records import Case, Entry

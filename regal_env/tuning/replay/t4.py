@@ -7,7 +7,7 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from regal_env.core.errors import InputError, unknown_name
+from regal_env.core.errors import InputError, check_version, unknown_name
 from regal_env.core.files import PathLike, validate, write_packed
 from regal_env.tuning.measurement import Status
 from regal_env.tuning.replay.json_rows import parameter_value, timed_row
@@ -62,11 +62,7 @@ def read_t4(name: str, document: Any) -> Recording:
     file = validate(name, document, _File)
     metadata = file.get("metadata", {})
     ours = metadata.get("regal_env") or _Ours(version=VERSION, about={}, values={}, reference=None)
-    if ours["version"] > VERSION:
-        raise InputError(
-            f"{name}: metadata.regal_env has version {ours['version']}, and this release reads up "
-            f"to version {VERSION}"
-        )
+    check_version("metadata.regal_env", ours["version"], VERSION, name)
     rows, units = [], set()
     for number, result in enumerate(file["results"]):
         config = {key: parameter_value(value) for key, value in result["configuration"].items()}

@@ -4,23 +4,18 @@ import json
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import astuple, replace
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from regal_env.core.errors import InputError
 from regal_env.core.files import PathLike
+from regal_env.core.sqlite import StoreFormat
 from regal_env.tuning.measurement import Sample, Status
 from regal_env.tuning.store.records import Case, Entry
 from regal_env.tuning.store.selection import Selection
 
-VERSION = 1
-APPLICATION_ID = int.from_bytes(b"RGLM")
-_SQLITE_HEADER = b"SQLite format 3\0"
-
-_WAIT_SECONDS = 120
+FORMAT = StoreFormat("regal-env's measurements", b"RGLM", 1, Path(__file__).with_name("schema.sql"))
 
 Contents = list[tuple[Case, list[Entry]]]
 
@@ -36,45 +31,15 @@ class Database:
     """
 
     def __init__(self, path: PathLike, *, create: bool = False) -> None:
-        self.path = Path(path).expanduser().absolute()
-        if self.path.is_dir() or not (create or self.path.exists()):
-            raise InputError(f"{path}: there is no such file")
-        if create:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self._transaction(write=create, create=create) as db:
-            marks = [
-                db.execute(f"PRAGMA {m}").fetchone()[0] for m in ("application_id", "user_version")
-            ]
-            if (
-                create
-                and marks == [0, 0]
-                and not db.execute("SELECT 1 FROM sqlite_master").fetchone()
-            ):
-                for statement in files(__package__).joinpath("schema.sql").read_text().split(";"):
-                    db.execute(statement)
-                db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-                db.execute(f"PRAGMA user_version = {VERSION}")
-            elif marks[0] != APPLICATION_ID:
-                raise InputError(f"{path}: this isn't a store of regal-env's measurements")
-            elif marks[1] > VERSION:
-                raise InputError(
-                    f"{path}: this store has version {marks[1]}, and this release reads stores up "
-                    f"to version {VERSION}"
-                )
+        with FORMAT.connect(path, create=create):
+            self.path = Path(path).expanduser().absolute()
 
     @contextmanager
-    def _transaction(
-        self, *, write: bool = False, create: bool = False
-    ) -> Iterator[sqlite3.Connection]:
-        address = f"{self.path.as_uri()}?mode={'rwc' if create else 'rw'}"
-        try:
-            connection = sqlite3.connect(address, _WAIT_SECONDS, isolation_level=None, uri=True)
-            with closing(connection), connection:
-                # A writer that began as a reader could fail at once, where this waits.
-                connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                yield connection
-        except (sqlite3.Error, OverflowError) as error:
-            raise InputError(f"{self.path}: can't use this as a store: {error}") from None
+    def _transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
+        with FORMAT.connect(self.path) as db, db:
+            # A writer that began as a reader could fail at once, where this waits.
+            db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            yield db
 
     def add(self, contents: Iterable[tuple[Case, Iterable[Entry]]]) -> int:
         """Add the entries that the store lacks, all or none. Returns how many there were."""
@@ -126,13 +91,6 @@ class Database:
 
     def __str__(self) -> str:
         return self.path.name
-
-
-def is_sqlite(path: PathLike) -> bool:
-    if not Path(path).is_file():  # Reading would take bytes from a pipe.
-        return False
-    with Path(path).open("rb") as file:
-        return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
 
 
 def config_key(config: Mapping[str, Any]) -> str:

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from regal_env import InputError, MissingExtraError, Roofline, from_onnx, load_graph, save_graph
-from regal_env.graph.importers import onnx_models
 from regal_env.graph.importers.builder import EstimateWarning
 from tests.graph.importers.summaries import reads, total
 
@@ -283,7 +282,7 @@ def test_another_kind_of_file_is_refused(content, tmp_path):
 
 
 def test_a_missing_extra_names_its_install_command(monkeypatch):
-    monkeypatch.setattr(onnx_models, "find_spec", lambda _: None)
+    monkeypatch.setattr("regal_env.core.errors.find_spec", lambda _: None)
     with pytest.raises(MissingExtraError, match=r"pip install '.\[onnx\]'"):
         load_graph("model.onnx")
 

@@ -3,7 +3,6 @@ import math
 import pytest
 
 from regal_env import InputError, MissingExtraError, Roofline, from_torch, load_graph, save_graph
-from regal_env.graph.importers import torch_modules
 from regal_env.graph.importers.builder import EstimateWarning
 from tests.graph.importers.summaries import reads, total
 
@@ -224,7 +223,7 @@ def test_a_wrong_call_is_refused_with_the_cause(call, cause):
 
 
 def test_a_missing_extra_names_its_install_command(monkeypatch):
-    monkeypatch.setattr(torch_modules, "find_spec", lambda _: None)
+    monkeypatch.setattr("regal_env.core.errors.find_spec", lambda _: None)
     with pytest.raises(MissingExtraError, match=r"pip install '.\[torch\]'"):
         from_torch(mlp())
 
