@@ -19,7 +19,7 @@ from regal_agents.learning.learner import Learner, Round, check_rates
 from regal_env import InputError
 from regal_env.core.problem import Bools, Floats, Ints
 
-_ENVS, _EPISODES_AN_UPDATE = 64, 4
+_EPISODES_AN_UPDATE = 4
 _CLIP, _VALUE_WEIGHT = 0.2, 0.25
 
 
@@ -43,6 +43,7 @@ class PlanLearner(Learner):
     """
 
     network: ChoiceNetwork
+    default_envs = 64
 
     def __init__(
         self,
@@ -61,8 +62,8 @@ class PlanLearner(Learner):
         if gae_lambda > 1:
             raise InputError(f"gae_lambda must be from 0 to 1, not {gae_lambda}")
         self._rate, self._ent_coef, self._lambda = learning_rate, ent_coef, gae_lambda
-        self._envs = [self._make(course.envs or _ENVS, each) for each in in_turn(course, turns)]
-        options, count = held_out(course)
+        self._envs = [self._make(self.num_envs, each) for each in in_turn(course, turns)]
+        options, count = held_out(course, self.default_validation_episodes)
         self._held_out = self._make(count, options) if count else None
         self.spaces, self.architecture = {}, {"width": width, "rounds": rounds}
         self.network = ChoiceNetwork(width, rounds).to(self.device)

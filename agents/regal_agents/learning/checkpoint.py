@@ -4,7 +4,6 @@ import json
 from collections import defaultdict
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
 import torch
@@ -12,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 
 from regal_agents.learning.learner import Learner
 from regal_agents.learning.policies import load_weights, weights_of
+from regal_agents.learning.recipe import Recipe, check_same
 from regal_env import InputError
 from regal_env.core.files import parse_json, read_document, write_whole
 
@@ -24,8 +24,7 @@ FILE = "checkpoint.safetensors"
 class Standing:
     """How far a training has come."""
 
-    recipe: dict[str, Any]
-    """All that must be the same for it to go on."""
+    recipe: Recipe
     steps: int = 0
     seconds: float = 0.0
     best_return: float | None = None
@@ -41,7 +40,7 @@ def save_checkpoint(folder: Path, learner: Learner, standing: Standing) -> None:
     write_whole(folder / FILE, safetensors.torch.save(tensors, {"standing": record}))
 
 
-def restore_checkpoint(folder: Path, learner: Learner, recipe: dict[str, Any]) -> Standing:
+def restore_checkpoint(folder: Path, learner: Learner, recipe: Recipe) -> Standing:
     path = folder / FILE
     try:
         with safe_open(path, "pt") as file:
@@ -50,12 +49,7 @@ def restore_checkpoint(folder: Path, learner: Learner, recipe: dict[str, Any]) -
     except SafetensorError as error:
         raise InputError(f"{path}: this checkpoint is damaged: {error}") from None
     standing = read_document(path, record, Standing, format_name=FORMAT, version=VERSION)
-    for name in recipe | standing.recipe:
-        if recipe.get(name) != standing.recipe.get(name):
-            raise InputError(
-                f"{path}: this training began with {name} {standing.recipe.get(name)!r}, "
-                f"and can't go on with {recipe.get(name)!r}"
-            )
+    check_same(path, standing.recipe, recipe, learner)
     parts: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
     for name, tensor in tensors.items():
         owner, _, rest = name.partition("/")

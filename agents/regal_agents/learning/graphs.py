@@ -9,28 +9,37 @@ from regal_agents.learning import SHIPPED, Course
 from regal_env import GraphProblem, InputError
 from regal_env.core.registry import check_options
 from regal_env.envs.over_evaluator import env_class
-from regal_env.graph.sources import resolve_graphs
-from regal_env.graph.suites import synthetic
+from regal_env.graph.sources import Graphs, resolve_graphs
+from regal_env.graph.suites import SUITES, synthetic
 
 
-def held_out(course: Course, usually: int = 100) -> tuple[dict[str, Any], int]:
+def held_out(course: Course, default_count: int) -> tuple[dict[str, Any], int]:
     """The environment's options for the validation split, and how many of its graphs to play.
 
     That is none unless the training is on the training split of graphs that have splits.
     """
     options = dict(course.env_options)
-    if options.get("graphs") == f"{synthetic.NAME}/train":
-        options["graphs"] = synthetic.NAME
+    if "graphs" in options:
+        options["graphs"] = _with_all_splits(options["graphs"])
     available = 0
     if options.get("split", "train") == "train" and course.validation_episodes != 0:
         with suppress(InputError):
             available = len(resolve_graphs(options.get("graphs", synthetic.NAME), "validation"))
     if available:
-        count = min(course.validation_episodes or usually, available)
+        count = min(course.validation_episodes or default_count, available)
         return options | {"split": "validation"}, count
     if course.validation_episodes:
         raise InputError("validation_episodes needs the training split of graphs that have splits")
     return options, 0
+
+
+def _with_all_splits(graphs: Graphs) -> Graphs:
+    """A suite's name for `"NAME/train"`, from which no other split could be chosen."""
+    if isinstance(graphs, str):
+        name = graphs.rstrip("/").removesuffix("/train")
+        if name in SUITES and SUITES[name].splits:
+            return name
+    return graphs
 
 
 def in_turn(course: Course, turns: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:

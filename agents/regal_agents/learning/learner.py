@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from regal_agents.learning import Course
 from regal_agents.learning.policies import Weights, load_weights
 from regal_env import InputError
 from regal_env.core.files import PathLike
+from regal_env.core.registry import keyword_options
 
 
 class Round(NamedTuple):
@@ -31,16 +32,27 @@ class Learner(ABC):
         optimizers: those whose state a checkpoint keeps.
         spaces, architecture: what the policy's description needs to build the network again.
         facts: whatever else the training's record should state.
+        default_envs, default_validation_episodes: for a course that leaves them open.
     """
 
     network: torch.nn.Module
     optimizers: Sequence[torch.optim.Optimizer]
     spaces: Mapping[str, int | str]
     architecture: Mapping[str, Any]
+    default_envs = 1
+    default_validation_episodes = 100
 
     def __init__(self, course: Course) -> None:
         self.course, self.device = course, choose_device(course.torch_device)
         self.facts: dict[str, Any] = {}
+
+    @property
+    def num_envs(self) -> int:
+        return self.course.envs or self.default_envs
+
+    def default_settings(self) -> dict[str, Any]:
+        """The value of each setting that isn't given."""
+        return keyword_defaults(type(self))
 
     def start_from(self, weights: Weights, path: PathLike) -> None:
         """Take over the weights of the policy at `path`."""
@@ -58,7 +70,10 @@ class Learner(ABC):
         """Release the environments."""
 
     def descend(self, loss: torch.Tensor, learning_rate: float, steps_done: int) -> None:
-        """One clipped step, at a rate that warms up and then falls to nothing as a cosine."""
+        """One clipped step, at a rate that warms up and then falls to nothing as a cosine.
+
+        The warm-up is from a tenth of the rate, over about the first 2% of the steps.
+        """
         done = steps_done / self.course.steps
         (optimizer,) = self.optimizers
         for group in optimizer.param_groups:
@@ -68,6 +83,11 @@ class Learner(ABC):
         torch.autograd.backward(loss)
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0, error_if_nonfinite=True)
         optimizer.step()
+
+
+def keyword_defaults(function: Callable[..., Any]) -> dict[str, Any]:
+    options = keyword_options(function).values()
+    return {each.name: each.default for each in options if each.default is not each.empty}
 
 
 def check_rates(**rates: float) -> None:

@@ -1,6 +1,5 @@
 """The loop that trains any learner: logs, validation, checkpoints, and the policy that it keeps."""
 
-import json
 import time
 import warnings
 from collections import deque
@@ -19,6 +18,7 @@ from regal_agents.learning import SHIPPED, Course, checkpoint
 from regal_agents.learning.checkpoint import Standing, restore_checkpoint, save_checkpoint
 from regal_agents.learning.learner import Learner, torch_threads
 from regal_agents.learning.policies import read_policy, weights_of
+from regal_agents.learning.recipe import recipe_of
 from regal_env import InputError
 from regal_env.core.files import PathLike
 from regal_env.core.policy import DESCRIPTION_FILE, Description, load_policy, save_policy
@@ -44,7 +44,7 @@ def run_course(
     with torch_threads(course.threads), torch.random.fork_rng([]):
         _seed(course.seed)
         with closing(make_learner(course, **settings)) as learner:
-            standing = Standing(_recipe(agent, course, settings))
+            standing = Standing(recipe_of(agent, course, settings))
             if resumes:
                 standing = restore_checkpoint(folder, learner, standing.recipe)
             else:
@@ -81,14 +81,6 @@ def _seed(*entropy: int) -> np.random.Generator:
     rng = np.random.default_rng(entropy)
     torch.manual_seed(int(rng.integers(2**63)))
     return rng
-
-
-def _recipe(agent: str, course: Course, settings: Mapping[str, Any]) -> dict[str, Any]:
-    recipe = {"agent": agent, "env": course.env_id, "settings": dict(settings)}
-    for name in ("seed", "env_options", "envs", "validation_episodes", "start"):
-        recipe[name] = getattr(course, name)
-    as_json: dict[str, Any] = json.loads(json.dumps(recipe, default=str))  # Paths become text.
-    return as_json
 
 
 class _Training:

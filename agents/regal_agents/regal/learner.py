@@ -24,7 +24,6 @@ from regal_env.core.errors import whole_number
 from regal_env.core.problem import Floats, Ints
 from regal_env.graph.proposal import KeySampler, owners_of_keys, shapes
 
-_GRAPHS = 2
 _TINY = 1e-7
 
 
@@ -41,6 +40,7 @@ class RegalLearner(Learner):
     """
 
     network: ProposalNetwork
+    default_envs = 2
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class RegalLearner(Learner):
         self._rate, self._greed, self._ent_coef = learning_rate, greed, ent_coef
         self._samples = whole_number("samples", samples, minimum=2)
         self._envs: list[Any] = [gym.make(ENV_ID, **each) for each in in_turn(course, turns)]
-        options, self._num_held_out = held_out(course)
+        options, self._num_held_out = held_out(course, self.default_validation_episodes)
         self._held_out = gym.make(ENV_ID, **options)
         self.spaces = {"levels": self._held_out.get_wrapper_attr("levels")}
         self.architecture = {**self.spaces, "width": width, "rounds": rounds}
@@ -68,7 +68,7 @@ class RegalLearner(Learner):
         self.optimizers = [torch.optim.Adam(self.network.parameters())]
 
     def learn(self, rng: np.random.Generator, steps_done: int) -> Round:
-        count, proposed, tried = self.course.envs or _GRAPHS, [], []
+        count, proposed, tried = self.num_envs, [], []
         for turn in range(steps_done, steps_done + count):  # Turns may differ in their shapes.
             env = self._envs[turn % len(self._envs)]
             seen, _ = env.reset(seed=int(rng.integers(2**63)))

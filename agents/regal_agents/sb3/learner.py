@@ -20,7 +20,6 @@ from regal_env.envs.over_evaluator import env_class, is_live
 from regal_env.envs.sb3 import make_vec_env
 
 _ENVS = 8
-_VALIDATION_EPISODES = 20
 
 
 class _RoundOver(Exception):
@@ -50,18 +49,24 @@ class Sb3Learner(Learner):
     A checkpoint doesn't hold episodes that are under way, or a replay buffer.
     """
 
+    default_validation_episodes = 20
+
     def __init__(
         self, course: Course, *, algorithm: str = "PPO", network: str = "dense", **settings: Any
     ) -> None:
         super().__init__(course)
         self._design, cls = Design(algorithm, network), env_class(course.env_id)
         # Environments in one process would only wait for each other's timings.
-        count = course.envs or (1 if is_live(course.env_id) else _ENVS)
-        self._rollout, self._options = Rollout.sized_for(course.steps, count), {}
+        self.default_envs = 1 if is_live(course.env_id) else _ENVS
+        self._rollout, overrides = Rollout.sized_for(course.steps, self.num_envs), {}
         is_full = course.env_options.get("observation", "full") == "full"
         if cls.family == "graph" and network == "dense" and is_full:
-            self._options["observation"] = "compact"  # A dense network can't read the edges.
-        self._envs = self._make_envs(count, {**course.env_options, **self._options})
+            overrides["observation"] = "compact"  # A dense network can't read the edges.
+        self._num_held_out = 0
+        if cls.family == "graph":
+            options, self._num_held_out = held_out(course, self.default_validation_episodes)
+            self._held_out_options = options | overrides
+        self._envs = self._make_envs(self.num_envs, {**course.env_options, **overrides})
         rng = np.random.default_rng(course.seed)
         try:
             self._model = self._design.build(self._envs, self._rollout, rng, settings, self.device)
@@ -79,31 +84,32 @@ class Sb3Learner(Learner):
             return make_vec_env(env_id, count, **options)
         return DummyVecEnv([lambda: Monitor(gym.make(env_id, **options))] * count)
 
+    def default_settings(self) -> dict[str, Any]:
+        return self._design.default_settings(self._envs, self._rollout) | super().default_settings()
+
     def learn(self, rng: np.random.Generator, steps_done: int) -> Round:
         model, pause = self._model, _Pause(steps_done + self._rollout.size)
-        if (
-            model.num_timesteps != steps_done
-        ):  # A resumed training mustn't replay its first episodes.
+        # A resumed training mustn't replay its first episodes.
+        if model.num_timesteps != steps_done:
             model.num_timesteps = steps_done
             model.set_random_seed(int(rng.integers(2**31)))
         with suppress(_RoundOver):
             left = self.course.steps - steps_done
             model.learn(left, pause, log_interval=None, reset_num_timesteps=False)
-        logged = model.logger.name_to_value.items()
-        figures = {name[6:]: float(value) for name, value in logged if name.startswith("train/")}
+        figures = {
+            name.removeprefix("train/"): float(value)
+            for name, value in model.logger.name_to_value.items()
+            if name.startswith("train/")
+        }
         if pause.returns:
             figures["return"] = fmean(pause.returns)
         return Round(model.num_timesteps - steps_done, figures)
 
     def validate(self) -> float | None:
-        if env_class(self.course.env_id).family != "graph":
+        if not (graphs := range(self._num_held_out)):
             return None
-        options, count = held_out(self.course, _VALIDATION_EPISODES)
-        if not count:
-            return None
-        options |= self._options
-        with closing(gym.make(self.course.env_id, **options)) as env:
-            starts = (env.reset(seed=graph, options={"graph": graph})[0] for graph in range(count))
+        with closing(gym.make(self.course.env_id, **self._held_out_options)) as env:
+            starts = (env.reset(seed=graph, options={"graph": graph})[0] for graph in graphs)
             with torch.no_grad():
                 return fmean(play_episode(self._model.policy, env, each, True) for each in starts)
 

@@ -18,7 +18,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from regal_agents.learning.learner import check_rates
+from regal_agents.learning.learner import check_rates, keyword_defaults
 from regal_env import InputError
 from regal_env.core.errors import unknown_name
 from regal_env.core.registry import check_options
@@ -99,7 +99,7 @@ class Design:
         if self.algorithm == "MaskablePPO" and not envs.has_attr("action_masks"):
             raise InputError("MaskablePPO needs action masks, which this environment lacks")
         policy, layers = self._policy()
-        options = self._defaults(envs, rollout) | dict(settings)
+        options = self._our_defaults(envs, rollout) | dict(settings)
         seed = int(rng.integers(2**31))
         try:
             model = self._class(
@@ -111,6 +111,9 @@ class Design:
         model.set_logger(Logger(None, []))
         return model
 
+    def default_settings(self, envs: VecEnv, rollout: Rollout) -> dict[str, Any]:
+        return keyword_defaults(self._class) | self._our_defaults(envs, rollout)
+
     def _policy(self) -> tuple[Any, dict[str, Any]]:
         if self.network == "graph":
             from regal_agents.sb3.graph_policy import GraphPolicy
@@ -121,7 +124,7 @@ class Design:
                 return alias, {"net_arch": _HIDDEN_LAYERS}
         raise InputError(f"{self.algorithm} doesn't fit: it can't read observations that are dicts")
 
-    def _defaults(self, envs: VecEnv, rollout: Rollout) -> dict[str, Any]:
+    def _our_defaults(self, envs: VecEnv, rollout: Rollout) -> dict[str, Any]:
         # An episode's rewards add up to what is wanted, however late they come.
         wanted: dict[str, Any] = {"gamma": 1.0}
         if issubclass(self._class, OnPolicyAlgorithm):
