@@ -1,14 +1,11 @@
 """A study's agents: a name or a callable, with its options and its label in reports."""
 
-import hashlib
-import inspect
 import json
 import pickle
 import re
 import sys
 import warnings
 from dataclasses import dataclass, field
-from functools import partial
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, Self
@@ -16,11 +13,11 @@ from typing import Any, Self
 import cloudpickle
 from pydantic import BaseModel
 
+from regal_env.benchmark.fingerprint import code_of, fingerprint
 from regal_env.benchmark.sections import Label, canonical, parse_section, with_settings
 from regal_env.benchmark.study_file import Mistake
 from regal_env.core.agent import Agent, check_signature, find_agent, installed_agents
 from regal_env.core.errors import InputError
-from regal_env.core.policy import DESCRIPTION_FILE
 from regal_env.core.registry import check_options
 
 _SAVED_MODEL_AGENT = "sb3-model"
@@ -84,8 +81,8 @@ class StudyAgent:
             name=shown,
             reads_costs=agent.reads_costs,
             is_installed=is_installed,
-            digest=_digest(
-                b"" if is_installed else _code(agent, is_sent=not can_be_found), options
+            digest=fingerprint(
+                b"" if is_installed else code_of(agent, is_sent=not can_be_found), options
             ),
             pickled=b"" if can_be_found else _pickled(agent),
         )
@@ -149,37 +146,3 @@ def _pickled(agent: Agent) -> bytes:
         return bytes(cloudpickle.dumps(agent))
     except (pickle.PicklingError, TypeError) as error:
         raise Mistake(f"this agent can't be sent to another process: {error}") from None
-
-
-def _code(agent: Agent, *, is_sent: bool) -> bytes:
-    """A script or a notebook holds the study as well, so there only the function counts."""
-    search = agent.search.func if isinstance(agent.search, partial) else agent.search
-    own = search if inspect.isroutine(search) or inspect.isclass(search) else type(search)
-    try:
-        if is_sent:
-            return (inspect.getsource(own) + _settings(agent.search)).encode()
-        return inspect.getsource(sys.modules[search.__module__]).encode()
-    except (OSError, TypeError, KeyError, AttributeError, ValueError):
-        return b""
-
-
-def _settings(search: Any) -> str:
-    """The numbers and text that a partial, a closure or an object holds."""
-    if isinstance(search, partial):
-        held = [*search.args, *search.keywords.values()]
-    elif inspect.isfunction(search):
-        held = list(inspect.getclosurevars(search).nonlocals.values())
-    else:
-        held = list(getattr(getattr(search, "__self__", search), "__dict__", {}).values())
-    return "".join(f"{each!r}," for each in held if isinstance(each, str | int | float))
-
-
-def _digest(code: bytes, options: dict[str, Any]) -> str:
-    digest = hashlib.sha256(code)
-    for name in (options.get("model"), options.get("policy")):
-        # A policy's description covers its weights.
-        for file in (Path(name), Path(name, DESCRIPTION_FILE)) if isinstance(name, str) else ():
-            if file.is_file():
-                with file.open("rb") as content:
-                    digest.update(hashlib.file_digest(content, "sha256").digest())
-    return "" if digest.digest() == hashlib.sha256().digest() else digest.hexdigest()[:16]

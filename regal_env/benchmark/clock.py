@@ -1,7 +1,7 @@
 """The time that counts toward a run's timeout, which a worker's parent reads."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 
@@ -31,19 +31,16 @@ class Clock:
             self._set(False, self._pauses)
 
     def pause_for_numba(self) -> None:
-        from numba.core import event
+        """From now on."""
+        from regal_env.core.compiling import on_compilation
 
-        def pause(change: int) -> None:
-            self._set(self._is_running, self._pauses + change)
+        self._listening = ExitStack()
+        self._listening.enter_context(
+            on_compilation(lambda: self._pause(1), lambda: self._pause(-1))
+        )
 
-        class Listener(event.Listener):  # type: ignore[misc]
-            def on_start(self, _: object) -> None:
-                pause(1)
-
-            def on_end(self, _: object) -> None:
-                pause(-1)
-
-        event.register("numba:compile", Listener())
+    def _pause(self, change: int) -> None:
+        self._set(self._is_running, self._pauses + change)
 
     def _set(self, is_running: bool, pauses: int) -> None:
         before, after = self._is_running and not self._pauses, is_running and not pauses

@@ -141,10 +141,8 @@ def _take_stock(
 ) -> dict[Launch | None, int]:
     if study.runs > MAX_RUNS:
         raise InputError(f"this study has {study.runs:,} runs, and the most is {MAX_RUNS:,}")
-    labels, redo = (
-        [agent.label for agent in study.agents],
-        [redo] if isinstance(redo, str) else redo,
-    )
+    labels = [agent.label for agent in study.agents]
+    redo = [redo] if isinstance(redo, str) else redo
     for label in redo:
         if label not in labels:
             raise unknown_name("agent", label, labels)

@@ -3,6 +3,9 @@
 No executor does that: a dead process breaks a whole pool, and a dead rank ends a whole MPI job. So
 a task, in whichever thread, process or rank it lands, hands its run to a worker process of its
 own, which is kept for the next.
+
+`tuning.worker` can't serve here. It passes plain data to a process that holds a driver, where this
+sends agents' closures, and gives back their exceptions.
 """
 
 import multiprocessing

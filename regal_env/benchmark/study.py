@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -114,10 +115,8 @@ def load_study(study: StudyLike) -> Study:
     if isinstance(study, Study):
         return study
     source = study if isinstance(study, Mapping) else find_study(study)
-    templates, file = (
-        read_templates(source),
-        source.absolute() if isinstance(source, Path) else None,
-    )
+    templates = read_templates(source)
+    file = source.absolute() if isinstance(source, Path) else None
     folder = Path.cwd() if file is None or is_standard(file) else file.parent
     # For the modules beside it, and those here, whose entry may be ''. Last, to shadow nothing.
     sys.path += [each for each in (*_module_path(), str(folder)) if each not in sys.path]
@@ -175,8 +174,8 @@ class _Expander:
                     raise InputError(f"this expands to {count:,} values, and the most is {most:,}")
                 return [parse(value) for value in expansion.expand(table[key])]
 
-        budgets = section("budget", lambda value: _number("budget", value, 1))
-        seeds = section("seed", lambda value: _number("seed", value, 0))
+        budgets = section("budget", partial(whole_number, "budget", maximum=_MAX_NUMBER))
+        seeds = section("seed", partial(whole_number, "seed", minimum=0, maximum=_MAX_NUMBER))
         data = section("data", lambda value: parse_section(Data, value))
         ways = section("bench", lambda value: self._ways(value, data))
         agents = section("agent", self._agent, MAX_VARIANTS)
@@ -242,9 +241,3 @@ class _Expander:
             except (RegalError, OSError) as error:
                 cause = str(error).removeprefix(f"{agent.label}: ")
                 raise Mistake(f"{agent.label}: {cause}") from None
-
-
-def _number(name: str, value: object, minimum: int) -> int:
-    if (number := whole_number(name, value, minimum=minimum)) > _MAX_NUMBER:
-        raise InputError(f"{name} must be at most {_MAX_NUMBER:,}")
-    return number

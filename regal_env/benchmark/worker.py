@@ -1,42 +1,29 @@
 """Inside the process that runs agents, one at a time. `isolation` starts and ends it."""
 
-import getpass
-import hashlib
-import json
 import os
-import platform
 import random
 import signal
 import sys
-import tempfile
-import threading
-import time
 import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
-from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
-from filelock import FileLock
 
 from regal_env.benchmark import runs
 from regal_env.benchmark.agents import StudyAgent
 from regal_env.benchmark.clock import Clock
 from regal_env.benchmark.problems import Instance, Source, StudyProblem
 from regal_env.benchmark.runs import Job, Origin, Record
-from regal_env.core.agent import installed_agents
+from regal_env.benchmark.versions import versions_for
 from regal_env.core.errors import MissingExtraError, RegalError
+from regal_env.core.orphans import after_parent, end_with_pipe
 from regal_env.core.solve import InfeasibleWarning, Result, solve
+from regal_env.tuning.turns import whole_run
 
-_LIBRARIES = (
-    *("regal-env", "numpy", "numba", "scipy", "gymnasium", "pyopencl"),
-    *("optuna", "ortools", "torch", "stable-baselines3", "sb3-contrib"),
-)
 _MAX_MESSAGE = 4000
 
 _clock: Clock
@@ -48,33 +35,11 @@ def begin(origin: Origin, semaphore: Any, parent: int, lifeline: Any) -> None:
     _clock = Clock(semaphore)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the coordinator's to handle.
     os.dup2(2, 1)  # What agents print must stay out of a command's result.
-    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
-    _end_with_pipe(lifeline)
+    after_parent(parent, lambda: os._exit(1))
+    end_with_pipe(lifeline.fileno())
     sys.path.extend(entry for entry in origin.module_path if entry not in sys.path)
     with suppress(OSError):  # Another machine may lack the folder, and need nothing from it.
         os.chdir(origin.folder)
-
-
-def _end_with(parent: int) -> None:
-    """However the parent ends."""
-    with suppress(psutil.NoSuchProcess):
-        process = psutil.Process(parent)
-        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.2)
-    os._exit(1)
-
-
-def _end_with_pipe(lifeline: Any) -> None:
-    """No thread runs while an agent hangs in compiled code that holds the GIL.
-
-    Linux needs none: it sends SIGIO, which is fatal there, when the parent's end of a pipe closes.
-    """
-    if sys.platform == "linux":
-        import fcntl
-
-        with suppress(OSError):
-            fcntl.fcntl(kept := os.dup(lifeline.fileno()), fcntl.F_SETOWN, os.getpid())
-            fcntl.fcntl(kept, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def step(job: Job) -> Record | None:
@@ -97,7 +62,9 @@ def step(job: Job) -> Record | None:
         if is_refusal or isinstance(error, MissingExtraError):
             raise
         digest, bound = instance[1:] if instance else (None, None)
-        return Record(runs.RAISED, _describe(error), digest, bound, versions=_versions(job.agent))
+        return Record(
+            runs.RAISED, _describe(error), digest, bound, versions=versions_for(job.agent)
+        )
 
 
 _source = lru_cache(maxsize=2)(Source)
@@ -128,10 +95,7 @@ def _device_to_itself(problem: StudyProblem, instance: Instance) -> Iterator[Non
     if not problem.is_live:
         yield
         return
-    device = instance.problem.device  # type: ignore[attr-defined]
-    name = "cpu" if device.kind == "cpu" else f"{device.index} {device.name}"
-    key = hashlib.sha256(f"{getpass.getuser()} {name}".encode()).hexdigest()[:16]
-    with FileLock(Path(tempfile.gettempdir(), f"regal-env-run-{key}.lock")), instance.problem:
+    with whole_run(instance.problem.device), instance.problem:  # type: ignore[attr-defined]
         yield
 
 
@@ -173,7 +137,7 @@ def _record(job: Job, instance: Instance, result: Result[Any], warned: str) -> R
         feasible=bool(result.feasible),
         evaluations=result.evaluations,
         seconds=result.seconds,
-        versions=_versions(job.agent),
+        versions=versions_for(job.agent),
         details=runs.to_json(details),
         notes=runs.to_json(result.notes),
         solution=runs.pack_solution(result.solution),
@@ -189,21 +153,3 @@ def _describe(error: BaseException) -> str:
 
 def _storable(text: str) -> str:
     return text[:_MAX_MESSAGE].encode(errors="backslashreplace").decode()
-
-
-@cache
-def _versions(agent: StudyAgent) -> str:
-    versions = dict(_common_versions())
-    if agent.is_installed and (package := installed_agents()[agent.name].dist):
-        versions[package.name] = package.version
-    return json.dumps(versions)
-
-
-@cache
-def _common_versions() -> dict[str, str]:
-    versions = {"host": platform.node(), "python": platform.python_version()}
-    versions["platform"] = f"{platform.system()} {platform.machine()}"
-    for name in _LIBRARIES:
-        with suppress(metadata.PackageNotFoundError):
-            versions[name] = metadata.version(name)
-    return versions

@@ -5,7 +5,8 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -105,21 +106,8 @@ def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
         yield update
 
 
-@contextmanager
-def announcing_compilation() -> Iterator[None]:
+def announcing_compilation() -> AbstractContextManager[object]:
     """Say so, once, if numba has to compile: a silent first run looks like a hang."""
-    from numba.core import event
+    from regal_env.core.compiling import on_compilation
 
-    class Announcer(event.Listener):  # type: ignore[misc]
-        announced = False
-
-        def on_start(self, _: object) -> None:
-            if not self.announced:
-                self.announced = True
-                say("Compiling the simulator. Later runs reuse it.")
-
-        def on_end(self, _: object) -> None:
-            pass
-
-    with event.install_listener("numba:compile", Announcer()):
-        yield
+    return on_compilation(cache(lambda: say("Compiling the simulator. Later runs reuse it.")))

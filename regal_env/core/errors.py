@@ -44,10 +44,12 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}.{did_you_mean(name, names)} {choices}")
 
 
-def whole_number(name: str, value: object, *, minimum: int = 1) -> int:
-    """`value` as an int, if it is a whole number of at least `minimum`."""
+def whole_number(name: str, value: object, *, minimum: int = 1, maximum: int | None = None) -> int:
+    """`value` as an int, if it is a whole number within these bounds."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
+    if maximum is not None and int(value) > maximum:
+        raise InputError(f"{name} must be at most {maximum:,}, not {value}")
     return int(value)
 
 

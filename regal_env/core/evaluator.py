@@ -115,7 +115,7 @@ class Evaluator(Generic[S]):
             return np.empty(0)
         if self.problem.num_solutions is not None:
             return self._evaluate_listed([self.problem.decode(row) for row in rows])
-        self._require_budget()
+        self.require_budget()
         batch = self.problem.evaluate_keys(rows[: self.remaining])
         count = len(batch.scores)
         self._charge(count)
@@ -127,7 +127,7 @@ class Evaluator(Generic[S]):
             self._improve(number, batch.scores[row], batch.costs[row], batch.feasible[row])
         self._finish(count)
         if count < len(rows):
-            self._require_budget()
+            self.require_budget()
         return batch.scores
 
     def _evaluate_listed(self, solutions: Sequence[S]) -> Floats:
@@ -138,7 +138,7 @@ class Evaluator(Generic[S]):
             for solution in solutions:
                 scores.append(self.evaluate(solution))
         if len(scores) < len(solutions):
-            self._require_budget()
+            self.require_budget()
         return np.array(scores)
 
     def outcome(self, solution: S) -> Outcome[S]:
@@ -148,7 +148,7 @@ class Evaluator(Generic[S]):
         if identity in self._memory:
             self._count_idle()
             return self._memory[identity]
-        self._require_budget()
+        self.require_budget()
         outcome = self.problem.evaluate(solution)
         if listed:
             self._memory[identity] = outcome
@@ -158,7 +158,7 @@ class Evaluator(Generic[S]):
 
     def begin_episode(self) -> None:
         """Charge now for a solution that is built step by step, whether or not it is finished."""
-        self._require_budget()
+        self.require_budget()
         self._charge(1)
 
     def end_episode(self, solution: S) -> Outcome[S]:
@@ -169,7 +169,8 @@ class Evaluator(Generic[S]):
         self._record(outcome)
         return outcome
 
-    def _require_budget(self) -> None:
+    def require_budget(self) -> None:
+        """Raise `SearchOver` if no evaluation is left."""
         if not self.remaining:
             raise SearchOver(f"the run is over, after {self._spent} evaluations")
 

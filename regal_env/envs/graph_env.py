@@ -12,7 +12,7 @@ from gymnasium.vector.utils import create_empty_array
 
 from regal_env.core.errors import InputError, unknown_name
 from regal_env.core.evaluator import Evaluator
-from regal_env.core.problem import Bools
+from regal_env.core.problem import Bools, Outcome
 from regal_env.envs.frames import METADATA, check_render_mode, to_rgb_array
 from regal_env.envs.graph_moves import Moves, simulate_episode
 from regal_env.envs.graph_scene import (
@@ -280,13 +280,7 @@ class GraphEnv(gym.Env[Any, np.int64], ABC):
                 plan, runtime, (machine.most_held + machine.persistent).tolist()
             )
         self._moves.rewards[0] -= outcome.score
-        return {
-            "plan": outcome.solution,
-            "cost": outcome.cost,
-            "score": outcome.score,
-            "feasible": outcome.feasible,
-            **outcome.details,
-        }
+        return plan_info(outcome)
 
     def get_state(self) -> GraphState:
         """The episode as it is now, for `set_state`."""
@@ -314,6 +308,17 @@ class GraphEnv(gym.Env[Any, np.int64], ABC):
         from regal_env.graph.plot import plot_steps
 
         return to_rgb_array(plot_steps(self.problem, steps_taken(self._stage.episode)))
+
+
+def plan_info(outcome: Outcome[Plan]) -> dict[str, Any]:
+    """An episode's last `info`."""
+    return {
+        "plan": outcome.solution,
+        "cost": outcome.cost,
+        "score": outcome.score,
+        "feasible": outcome.feasible,
+        **outcome.details,
+    }
 
 
 def _is_whole(action: Any) -> bool:

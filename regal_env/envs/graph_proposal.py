@@ -8,10 +8,11 @@ from gymnasium import spaces
 
 from regal_env.core.brkga import Generation, evolve
 from regal_env.core.errors import InputError, whole_number
-from regal_env.core.evaluator import Evaluator, SearchOver
+from regal_env.core.evaluator import Evaluator
 from regal_env.core.problem import Ints, Outcome
 from regal_env.core.registry import check_options
-from regal_env.envs.frames import METADATA, check_render_mode, to_rgb_array
+from regal_env.envs.frames import METADATA, to_rgb_array
+from regal_env.envs.graph_env import plan_info
 from regal_env.envs.graph_scene import Observation
 from regal_env.envs.graph_schedule import GraphScheduleEnv
 from regal_env.envs.graph_spaces import features
@@ -63,17 +64,17 @@ class GraphProposalEnv(gym.Env[Any, Any]):
         render_mode: str | None = None,
         **options: Any,
     ) -> None:
-        self.render_mode = check_render_mode(render_mode)
-        self.budget = whole_number("budget", budget)
-        self.levels = whole_number("levels", levels, minimum=2)
-        if self.levels > _MAX_LEVELS:
-            raise InputError(f"levels must be at most {_MAX_LEVELS}, not {levels}")
         check_options("regal/GraphProposal-v0", GraphScheduleEnv, options)
-        self._shared: Evaluator[Plan] | None = None
-        self._use(GraphScheduleEnv(graphs, **options))
+        view = GraphScheduleEnv(graphs, render_mode=render_mode, **options)
+        self._set_up(view, budget, levels, None)
 
-    def _use(self, view: GraphScheduleEnv) -> None:
+    def _set_up(
+        self, view: GraphScheduleEnv, budget: int, levels: int, shared: Evaluator[Plan] | None
+    ) -> None:
         """`view` chooses the problems, and draws them."""
+        self.render_mode, self._shared = view.render_mode, shared
+        self.budget = whole_number("budget", budget)
+        self.levels = whole_number("levels", levels, minimum=2, maximum=_MAX_LEVELS)
         self._view, self.graphs, self.observation = view, view.graphs, view.observation
         self.max_ops, self.max_tensors, self.max_edges = view.capacity
         self.num_devices = view.num_devices
@@ -94,13 +95,9 @@ class GraphProposalEnv(gym.Env[Any, Any]):
 
         No plain run is made to compare with, so the reward is minus the run's best score so far.
         """
-        own = {name: options.pop(name) for name in ("budget", "levels") if name in options}
-        view = GraphScheduleEnv.over(evaluator, **options)
+        budget, levels = options.pop("budget", evaluator.budget), options.pop("levels", LEVELS)
         env = cls.__new__(cls)  # `__init__` would make a second view.
-        env.render_mode, env._shared = view.render_mode, evaluator
-        env.budget = whole_number("budget", own.get("budget", evaluator.budget))
-        env.levels = whole_number("levels", own.get("levels", LEVELS), minimum=2)
-        env._use(view)
+        env._set_up(GraphScheduleEnv.over(evaluator, **options), budget, levels, evaluator)
         return env
 
     @property
@@ -131,21 +128,13 @@ class GraphProposalEnv(gym.Env[Any, Any]):
         if evaluator is None:
             raise gym.error.ResetNeeded("an episode is one step: call reset()")
         sampler = KeySampler(self.problem.tables, self._check(action), self.levels)
-        if not evaluator.remaining:
-            raise SearchOver(f"the run is over, after {evaluator.spent} evaluations")
+        evaluator.require_budget()
         left = min(self.budget - (evaluator.spent - self._began), evaluator.remaining)
         evolve(evaluator, self.np_random, Generation.for_budget(self.budget), sampler, left)
         best = evaluator.best
         assert best
         self._evaluator, self._best = None, best
-        info = {
-            "plan": best.solution,
-            "cost": best.cost,
-            "score": best.score,
-            "feasible": best.feasible,
-            "evaluations": evaluator.spent - self._began,
-            **best.details,
-        }
+        info = plan_info(best) | {"evaluations": evaluator.spent - self._began}
         if not self._shared:
             info["brkga_score"] = self._brkga_score()
         return self._observe(), -best.score / info.get("brkga_score", 1.0), True, False, info

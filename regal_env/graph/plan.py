@@ -57,12 +57,11 @@ class Plan(Deferrable):
         """Each op's device, by the op's name. One that is empty or repeats becomes `name#id`."""
         runs = [step for step in self.steps if isinstance(step, Run)]
         uses = Counter(run.name for run in runs)
-        return {
-            run.name if run.name and uses[run.name] == 1 else f"{run.name or ''}#{run.op}": int(
-                run.device
-            )
-            for run in runs
-        }
+
+        def key(run: Run) -> str:
+            return run.name if run.name and uses[run.name] == 1 else f"{run.name or ''}#{run.op}"
+
+        return {key(run): int(run.device) for run in runs}
 
     def save_device_map(self, path: PathLike) -> None:
         """Write `device_map()` as a JSON object."""

@@ -9,10 +9,10 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import betaincinv
 
 from regal_env.core.brkga import Generation, evolve
+from regal_env.core.draws import Draws, short_draws
 from regal_env.core.evaluator import Evaluator
 from regal_env.core.jit import compiled
 from regal_env.core.problem import Floats, Ints
@@ -56,9 +56,7 @@ class KeySampler:
 
     def __call__(self, rng: np.random.Generator, count: int) -> Floats:
         keys = np.empty((count, len(self._curve_of)))
-        words = rng.integers(2**64, size=(keys.size + 3) // 4, dtype=np.uint64)
-        draws = words.view(np.uint16)[: keys.size].reshape(keys.shape)
-        _look_up(self._curves, self._curve_of, draws, keys)
+        _look_up(self._curves, self._curve_of, short_draws(rng, keys.shape), keys)
         return keys
 
 
@@ -71,7 +69,7 @@ def _curve(mean_level: int, variance_level: int, levels: int) -> Floats:
 
 
 @compiled
-def _look_up(curves: Floats, curve_of: Ints, draws: NDArray[np.uint16], keys: Floats) -> None:
+def _look_up(curves: Floats, curve_of: Ints, draws: Draws, keys: Floats) -> None:
     for row in range(len(keys)):
         for key in range(len(curve_of)):
             part, step = draws[row, key] // _STEPS, draws[row, key] % _STEPS

@@ -55,9 +55,9 @@ class Output:
         with np.errstate(all="ignore"):
             if actual.dtype.kind in "iu" and expected.dtype.kind in "iu":
                 error = np.where(actual > expected, actual - expected, expected - actual)
-                near = (error > 0) & (error <= self._allowed())  # Below 0 it has overflowed.
+                near = (error > 0) & (error <= self.allowed_error())  # Below 0 it has overflowed.
             else:
-                near = (np.abs(actual - expected) <= self._allowed()) & np.isfinite(expected)
+                near = (np.abs(actual - expected) <= self.allowed_error()) & np.isfinite(expected)
         if near.all():
             return None
         wrong = ~(near | (actual == expected) | (np.isnan(actual) & np.isnan(expected)))
@@ -69,7 +69,8 @@ class Output:
             f"{[int(i) for i in first]} is {actual[first]}, not {expected[first]}"
         )
 
-    def _allowed(self) -> Any:
+    def allowed_error(self) -> Any:
+        """For each element, or for all."""
         if not self.relative:
             return self.tolerance
         return np.asarray(self.tolerance) + self.relative * np.abs(self.expected)

@@ -1,13 +1,14 @@
 """Where a live problem's measurements come from: its workers, or its store."""
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
+
+import loky
 
 from regal_env.tuning.ahead import measuring_ahead
 from regal_env.tuning.arguments import Argument, size_in_bytes
@@ -136,8 +137,7 @@ class Bench:
         """Each holds the arguments on the device, and half of its memory is left to others."""
         each = sum(map(size_in_bytes, self._arguments)) + _CONTEXT_BYTES
         room = self._device.global_memory // 2 // each
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return self._method.workers or min(_MAX_WORKERS, cores or 1, room)
+        return self._method.workers or min(_MAX_WORKERS, loky.cpu_count(), room)
 
     def _first_runners(self, count: int) -> list[Runner]:
         while len(self._runners) < count:

@@ -97,7 +97,7 @@ def _bounds(output: Output) -> tuple[NDArray[np.float32], NDArray[np.float32]] |
         return None
     expected = output.expected
     with np.errstate(all="ignore"):
-        allowed = np.asarray(output.tolerance) + output.relative * np.abs(expected)
+        allowed = np.asarray(output.allowed_error())
         reach = np.where(np.isfinite(expected), _SHARE_OF_TOLERANCE * allowed, 0)
         low = np.ascontiguousarray(expected - reach, np.float32)
         high = np.ascontiguousarray(expected + reach, np.float32)

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, ReadWriteLock, Timeout
+from filelock import BaseFileLock, FileLock, ReadWriteLock, Timeout
 
 from regal_env.tuning.messages import Device
 
@@ -38,11 +38,8 @@ def turn(
     Args:
         meanwhile: called now and then during the wait, which it can end by raising.
     """
-    name = "cpu" if device is None or device.kind == "cpu" else f"{device.index} {device.name}"
-    user = os.getuid() if hasattr(os, "getuid") else "user"
-    folder = Path(tempfile.gettempdir(), f"regal-env-turns-{user}")
-    folder.mkdir(mode=0o700, exist_ok=True)
-    stem = folder / hashlib.sha256(name.encode()).hexdigest()[:16]
+    name = _name(device)
+    stem = _stem(name)
     poll = _CPU_POLL_SECONDS if name == "cpu" else _POLL_SECONDS
     gate = FileLock(stem.with_suffix(".gate"))
     line = _LINES.setdefault((os.getpid(), name), threading.Lock())
@@ -59,6 +56,23 @@ def turn(
             if not alone:
                 first_in_line.close()
             yield
+
+
+def whole_run(device: Device) -> BaseFileLock:
+    """A lock for runs whose wall times are compared, and which mustn't wait for others' turns."""
+    return FileLock(_stem(_name(device)).with_suffix(".run"))
+
+
+def _name(device: Device | None) -> str:
+    return "cpu" if device is None or device.kind == "cpu" else f"{device.index} {device.name}"
+
+
+def _stem(name: str) -> Path:
+    """Of a device's lock files."""
+    user = os.getuid() if hasattr(os, "getuid") else "user"
+    folder = Path(tempfile.gettempdir(), f"regal-env-turns-{user}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return folder / hashlib.sha256(name.encode()).hexdigest()[:16]
 
 
 def _wait(acquire: Callable[[float], object], meanwhile: Callable[[], None]) -> None:

@@ -7,10 +7,10 @@ import shutil
 import signal
 import sys
 import threading
-import time
 import traceback
 from queue import SimpleQueue
 
+from regal_env.core.orphans import after_parent
 from regal_env.tuning.measurement import Measurement, Status
 from regal_env.tuning.messages import Build, Call, Check, ListDevices, Load, Time
 
@@ -31,21 +31,13 @@ def _read_requests(requests: SimpleQueue[object], folder: str) -> None:
     _end(folder)
 
 
-def _watch_parent(parent: int, folder: str) -> None:
-    """Unless a fork of the parent holds it open."""
-    while os.getppid() == parent:
-        time.sleep(1)
-    _end(folder)
-
-
 def main(folder: str, parent: int) -> None:
     # Drivers and kernels may print. Keep the real standard output for replies alone.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     requests: SimpleQueue[object] = SimpleQueue()
     threading.Thread(target=_read_requests, args=(requests, folder), daemon=True).start()
-    if sys.platform != "win32":
-        threading.Thread(target=_watch_parent, args=(parent, folder), daemon=True).start()
+    after_parent(parent, lambda: _end(folder))  # A fork of the parent may hold the pipe open.
 
     import pyopencl as cl
 

@@ -8,9 +8,7 @@ from typing import Any
 from regal_env.core.errors import InputError
 from regal_env.tuning.measurement import Status
 from regal_env.tuning.replay.recording import Row
-from regal_env.tuning.replay.spellings import failure_named
-
-_NO_TIME = 1e20
+from regal_env.tuning.replay.spellings import NO_TIME, failure_named
 
 
 def parameter_value(value: Any) -> Any:
@@ -37,7 +35,7 @@ def timed_row(
     numbers = runs if time is None else [time, *runs]
     if not {*map(type, numbers)} <= {int, float} or min(numbers) < 0:
         raise InputError(f"{where}: times must be numbers, and not negative: {numbers!r:.200}")
-    if not all(number < _NO_TIME for number in numbers):
+    if not all(number < NO_TIME for number in numbers):
         return Row(config, Status.FAILED)
     if min(numbers) == 0:
         return Row(config, Status.ZERO_TIME)

@@ -1,5 +1,7 @@
 """How other tools spell units of time, and failures."""
 
+import unicodedata
+
 from regal_env.tuning.measurement import Status
 
 MILLISECONDS = {
@@ -14,6 +16,9 @@ MILLISECONDS = {
 }
 """The milliseconds in each unit."""
 
+NO_TIME = 1e20
+"""From here up, a time stands for a failure, as in Kernel Tuner's older files."""
+
 _FAILURES = {
     **{status.value: status for status in Status if status is not Status.OK},
     **dict.fromkeys(("fail", "error", "invalid", "inf", "infinity"), Status.FAILED),
@@ -24,6 +29,11 @@ _FAILURES = {
     "compilationfailedconfig": Status.BUILD_FAILED,
     "runtimefailedconfig": Status.LAUNCH_FAILED,
 }
+
+
+def plain(words: str) -> str:
+    """In one spelling of letter case, spaces, and signs such as micro."""
+    return " ".join(unicodedata.normalize("NFKC", words).casefold().split())
 
 
 def failure_named(word: str) -> Status | None:

@@ -1,7 +1,6 @@
 """T4, the open results format of autotuners, version 1.0.0."""
 
 import json
-import unicodedata
 import warnings
 from typing import Any, Literal, NotRequired
 
@@ -12,7 +11,7 @@ from regal_env.core.files import PathLike, validate, write_packed
 from regal_env.tuning.measurement import Status
 from regal_env.tuning.replay.json_rows import parameter_value, timed_row
 from regal_env.tuning.replay.recording import Recording, Row, from_rows
-from regal_env.tuning.replay.spellings import MILLISECONDS, failure_named
+from regal_env.tuning.replay.spellings import MILLISECONDS, failure_named, plain
 
 VERSION = 1
 """Of what we add under `metadata.regal_env`."""
@@ -85,7 +84,7 @@ def read_t4(name: str, document: Any) -> Recording:
 
 
 def _ms(where: str, unit: object) -> float:
-    word = unicodedata.normalize("NFKC", str(unit or "ms")).strip().casefold()
+    word = plain(str(unit or "ms"))
     if word not in MILLISECONDS:
         raise InputError(f"{where}: {unknown_name('unit', unit, ('s', 'ms', 'us', 'ns'))}")
     return MILLISECONDS[word]

@@ -1,7 +1,6 @@
 """Recordings that are tables: a column for each parameter, and one or more of times."""
 
 import re
-import unicodedata
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from regal_env.core.problem import Bools, Floats
 from regal_env.tuning.measurement import Status
 from regal_env.tuning.replay.cells import Column, Place, read_numbers
 from regal_env.tuning.replay.recording import STATUSES, Recording, merged_values, without_repeats
-from regal_env.tuning.replay.spellings import MILLISECONDS, failure_named
+from regal_env.tuning.replay.spellings import MILLISECONDS, NO_TIME, failure_named, plain
 
 _TIME = re.compile(
     rf"(?:(?:mean|average|avg)(?:[ _]time)?|run[ _-]?time|time|run(?=[ _#-]*\d))[ _#-]*(?P<run>\d*)"
@@ -40,7 +39,7 @@ class TimeColumn(NamedTuple):
 
 def time_column(header: str) -> TimeColumn | None:
     """What a header such as `Run2 (ms)`, `Run_time` or `time [s]` says, if it heads times."""
-    found = _TIME.fullmatch(_plain(header))
+    found = _TIME.fullmatch(plain(header))
     if not found:
         return None
     return TimeColumn(
@@ -48,16 +47,12 @@ def time_column(header: str) -> TimeColumn | None:
     )
 
 
-def _plain(header: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", header).casefold().split())
-
-
 def read_table(name: str, table: pa.Table, place: Place, delimiter: str = ",") -> Recording:
     if not table.num_rows:
         raise InputError(f"{name}: there are no measurements in it")
     parameters, times = _sort_columns(name, table)
     statuses = np.full(table.num_rows, _OK, dtype=np.uint8)
-    for column in [each for each in parameters if _plain(each.name) == "status"]:
+    for column in [each for each in parameters if plain(each.name) == "status"]:
         parameters.remove(column)
         statuses = _named_failures(column, ~column.matches("|ok|correct"), place)[column.codes]
     numbers = read_numbers([*parameters, *times], place, delimiter)
@@ -104,10 +99,10 @@ def _sort_columns(name: str, table: pa.Table) -> tuple[list[Column], dict[Column
         column, kind = Column(header.strip(), table.column(index)), time_column(header)
         if not column.name and index > 0 and not column.matches("").all():
             raise InputError(f"{name}: column {index + 1} has values, and no name")
-        is_numbering = _ROW_NUMBER.fullmatch(_plain(header)) and column.all_differ
-        if not kind and (not column.name or is_numbering or _IGNORED.fullmatch(_plain(header))):
+        is_numbering = _ROW_NUMBER.fullmatch(plain(header)) and column.all_differ
+        if not kind and (not column.name or is_numbering or _IGNORED.fullmatch(plain(header))):
             continue
-        key = kind.run if kind else _plain(header)
+        key = kind.run if kind else plain(header)
         if key in headers:
             raise InputError(f"{name}: the columns {headers[key]!r} and {header!r} say the same")
         headers[key] = header
@@ -117,7 +112,7 @@ def _sort_columns(name: str, table: pa.Table) -> tuple[list[Column], dict[Column
             parameters.append(column)
     if not times:
         raise no_times(name, table.column_names)
-    parameters.sort(key=lambda column: _plain(column.name))
+    parameters.sort(key=lambda column: plain(column.name))
     return parameters, dict(sorted(times.items(), key=lambda pair: pair[1].run or 0))
 
 
@@ -149,7 +144,7 @@ def _times(column: Column, numbers: Floats, statuses: NDArray[np.uint8], place: 
         column, is_word & ~column.matches(_NO_RUN) if is_word.any() else is_word, place
     )
     found[numbers == 0] = STATUSES.index(Status.ZERO_TIME)
-    found[numbers >= 1e20] = STATUSES.index(Status.FAILED)
+    found[numbers >= NO_TIME] = STATUSES.index(Status.FAILED)
     np.copyto(statuses, found[column.codes], where=statuses == _OK)
     return np.asarray(numbers[column.codes])
 
