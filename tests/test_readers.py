@@ -1,6 +1,7 @@
 """Properties that hold for the reader of every file that users save or type."""
 
 import gzip
+import json
 import re
 import tracemalloc
 import zipfile
@@ -135,9 +136,27 @@ def test_a_huge_file_is_refused_unread(tmp_path):
         load_plan(tmp_path / "plan.json")
 
 
-@pytest.mark.parametrize("name", ["a.pb", "a.json"])
-def test_too_many_ops_are_refused(name, tmp_path, monkeypatch):
-    save_graph(Graph(Op(number) for number in range(4)), tmp_path / name)
+@pytest.mark.parametrize("name", ["a.pb", "a.pbtxt", "a.json"])
+def test_ops_are_counted_before_a_file_is_parsed(name, tmp_path, monkeypatch):
+    ops = [Op(number, "long" * 50, 1, control_inputs=tuple(range(number))) for number in range(4)]
+    save_graph(Graph(ops), path := tmp_path / name)
+    monkeypatch.setattr(graph, "MAX_OPS", 4)
+    assert load_graph(path).ops == tuple(ops)
     monkeypatch.setattr(graph, "MAX_OPS", 3)
-    with pytest.raises(InputError, match=f"{name}: the graph has 4 ops, and the limit is 3"):
-        load_graph(tmp_path / name)
+    path.write_bytes(path.read_bytes()[:-5])  # Which a parser would complain of instead.
+    with pytest.raises(InputError, match=f"{name}: the graph has more than 3 ops"):
+        load_graph(path)
+
+
+@pytest.mark.parametrize("sample", [*JSON, "table.csv"], indirect=True)
+def test_too_many_values_are_refused(sample, monkeypatch):
+    monkeypatch.setattr(files, "MAX_VALUES", 3)
+    with pytest.raises(InputError, match="more than 3 values"):
+        sample[1](sample[0])
+
+
+def test_a_plan_for_a_billion_devices_is_refused(tmp_path):
+    plan = {"format": "regal-env-plan", "version": 1, "steps": [], "hardware": {"devices": 10**9}}
+    (tmp_path / "plan.json").write_text(json.dumps(plan))
+    with pytest.raises(InputError, match="devices must be at most 4,096"):
+        load_plan(tmp_path / "plan.json")

@@ -8,7 +8,7 @@ from typer import Argument
 
 from regal_env.cli import flags, graph_flags
 from regal_env.cli.output import announcing_compilation, format_result, say
-from regal_env.core.errors import InputError
+from regal_env.core.errors import naming
 
 
 def command(
@@ -49,10 +49,8 @@ def command(
         problem = resolve_graph(graph).problem(0, **graph_flags.with_plans_hardware(plan, settings))
         if plan.graph_digest not in (None, problem.graph.digest):
             say(f"warning: {plan_file} was made for another graph, or other costs, than {graph}")
-        try:
+        with naming(plan_file):
             outcome = problem.confirm([problem.evaluate(plan)])
-        except InputError as error:
-            raise InputError(f"{plan_file}: {error}") from None
     views.save(problem, outcome.solution)
     found = {name: value for name, value in outcome.details.items() if name != "lower_bound"}
     found = graph_flags.describe_peak(found | {"feasible": outcome.feasible}, as_json=as_json)

@@ -1,7 +1,8 @@
 """The errors that a user can mend, and the checks that raise the commonest."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from numbers import Integral
 from os.path import commonprefix
@@ -21,6 +22,15 @@ class DeviceError(RegalError, RuntimeError):
 
 class MissingExtraError(RegalError, ImportError):
     """An optional dependency isn't installed."""
+
+
+@contextmanager
+def naming(place: object) -> Iterator[None]:
+    """Put a file's name, or a place in one, before the message of any `InputError`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 def did_you_mean(name: object, known: Iterable[str]) -> str:

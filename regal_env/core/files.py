@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 MAX_BYTES = 2**31
 """Of a file that is read whole, and of what it unpacks to. It is protobuf's own limit."""
+MAX_VALUES = 100_000_000
+"""Of a JSON file or a table. Each takes far more memory than it does of the file."""
 _CHUNK = 2**26
 
 
@@ -52,6 +54,11 @@ def check_size(name: PathLike, size: int, verb: str = "is") -> None:
         raise InputError(f"{name}: this {verb} more than {MAX_BYTES:,} bytes, which is the limit")
 
 
+def check_values(name: PathLike, count: int) -> None:
+    if count > MAX_VALUES:
+        raise InputError(f"{name}: this has more than {MAX_VALUES:,} values, which is the limit")
+
+
 def read_whole(path: PathLike, name: PathLike | None = None) -> bytes:
     """A file's content, gunzipped if it is gzipped. Errors call it `name`, if that is given."""
     name = name or path
@@ -70,7 +77,9 @@ def _gunzip(name: PathLike, content: bytes) -> bytes:
             return first
         while stream.read(_CHUNK):
             check_size(name, stream.tell(), "unpacks to")
-    return gzip.decompress(content)
+        size = stream.tell()
+        stream.seek(0)
+        return stream.read(size)  # Unsized, it would hold everything twice.
 
 
 def decode(name: PathLike, content: bytes) -> str:
@@ -89,6 +98,7 @@ def parse_json(name: PathLike, text: str, *, unique_keys: bool = False) -> Any:
             raise InputError(f"{name}: the key {key!r} is there twice in one object")
         return table
 
+    check_values(name, text.count(","))
     try:
         hook = unique if unique_keys else None
         return json.loads(text, parse_float=parse_number, object_pairs_hook=hook)

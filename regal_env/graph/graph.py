@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
+from itertools import islice
 from typing import NamedTuple
 
 from regal_env.core.deferred import Deferrable
@@ -19,7 +20,12 @@ _MAX_TOTAL_BYTES = 2**61
 
 def check_op_count(count: int) -> None:
     if count > MAX_OPS:
-        raise InputError(f"the graph has {count:,} ops, and the limit is {MAX_OPS:,}")
+        raise InputError(f"the graph has more than {MAX_OPS:,} ops, which is the limit")
+
+
+def check_ops_in(ops: Iterable[object]) -> None:
+    """Count what stands for each op of a file, and go no further than the limit."""
+    check_op_count(sum(1 for _ in islice(ops, MAX_OPS + 1)))
 
 
 class Tensor(NamedTuple):

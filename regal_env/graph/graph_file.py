@@ -6,7 +6,7 @@ from typing import Any
 
 from google.protobuf import text_format
 
-from regal_env.core.errors import InputError
+from regal_env.core.errors import InputError, naming
 from regal_env.core.files import PathLike, read_whole, write_packed
 from regal_env.graph.graph import Graph, Op, Tensor, check_op_count
 from regal_env.graph.importers.node_link import format_node_link, parse_node_link
@@ -87,13 +87,11 @@ def _kind(path: Path) -> str:
 
 
 def _to_graph(path: Path, message: Any) -> Graph:
-    try:
+    with naming(path):
         check_op_count(len(message.node))
         ops = tuple(_to_op(node) for node in message.node)
         del message.node[:]
         return Graph(ops, path.name, message.SerializeToString())
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def _to_message(path: PathLike, graph: Graph) -> Any:

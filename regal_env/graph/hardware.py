@@ -13,6 +13,7 @@ from regal_env.graph.units import (
     split_amount,
 )
 
+MAX_DEVICES = 4096
 TRANSFERS = ("blocking", "overlapped")
 
 Limits = float | str | Sequence[float | str | None] | None
@@ -52,7 +53,7 @@ class Hardware:
         factors = () if speeds is None else tuple(map(_parse_speed, _entries(speeds)))
         if devices is None:
             devices = len(factors) or (len(limits) if len(limits) > 1 else 2)
-        count = whole_number("devices", devices)
+        count = whole_number("devices", devices, maximum=MAX_DEVICES)
         if len(limits) not in (1, count):
             raise InputError(f"there are {count} devices, and {len(limits)} memory limits")
         if speeds is not None and len(factors) != count:

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,8 @@ from google.protobuf import empty_pb2, text_format
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from regal_env.core.errors import InputError, did_you_mean
+from regal_env.core.errors import InputError, did_you_mean, naming
+from regal_env.graph.graph import check_ops_in
 from regal_env.graph.schema import CostGraphDef, field_names
 
 _GRAPH_DEF = "a TensorFlow GraphDef, which has no costs or sizes"
@@ -27,13 +29,29 @@ _KIND_BY_FIELD_NAME = {
 }
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x19\x1b-\x1f]")
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
+# How a node begins: in text, and on the wire, as a tag and a length.
+_TEXT_NODE = re.compile(rb"node\s*:?\s*[{<]")
+_BINARY_NODE = re.compile(rb"\n([\x80-\xff]{0,4}[\x00-\x7f])")
 _VARINT, _LENGTH_DELIMITED = 0, 2
 _Fields = dict[tuple[int, int], list[Any]]
 
 
 def parse_message(path: Path, content: bytes) -> Any:
     """The message in a file. Its encoding goes by content, so any name will do."""
-    return (_parse_binary if _is_binary(path, content) else _parse_text)(path, content)
+    is_binary = _is_binary(path, content)
+    with naming(path):
+        check_ops_in(_binary_nodes(content) if is_binary else _TEXT_NODE.finditer(content))
+    return (_parse_binary if is_binary else _parse_text)(path, content)
+
+
+def _binary_nodes(content: bytes) -> Iterator[int]:
+    """Where each node ends. Protobuf's parser can't be stopped after so many."""
+    end = 0
+    while head := _BINARY_NODE.match(content, end):
+        length = 0
+        for byte in reversed(head[1]):
+            length = length << 7 | byte & 0x7F
+        yield (end := head.end() + length)
 
 
 def is_json(path: Path, content: bytes) -> bool:

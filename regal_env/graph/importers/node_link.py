@@ -5,14 +5,16 @@ that a misspelt edge names.
 """
 
 import json
+import re
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from regal_env.core.errors import InputError
+from regal_env.core.errors import InputError, naming
 from regal_env.core.files import decode, parse_json
-from regal_env.graph.graph import Graph
+from regal_env.graph.graph import Graph, check_ops_in
 from regal_env.graph.importers.attributes import (
     Attributed,
     Edge,
@@ -21,22 +23,41 @@ from regal_env.graph.importers.attributes import (
     to_attributed,
 )
 
+_NODES, _COMMA = re.compile(r'"nodes"\s*:\s*\[\s*'), re.compile(r"\s*,\s*")
+
 
 def parse_node_link(path: Path, content: bytes, *, cost: str, size: str | None) -> Graph:
     """The graph in a file's content."""
     text = decode(path, content)
+    with naming(path):
+        check_ops_in(_listed_nodes(text))
+    try:
+        document = parse_json(path, text)
+    except InputError:
+        _refuse_json_lines(path, text)
+        raise
+    with naming(path):
+        return from_attributed(_attributed(document), cost=cost, size=size, name=path.name)
+
+
+def _listed_nodes(text: str) -> Iterator[object]:
+    """One at a time, up to any mistake, which parsing the whole will report."""
+    decoder, before = json.JSONDecoder(), _NODES.search(text)
+    with suppress(ValueError, RecursionError):
+        while before:
+            node, end = decoder.raw_decode(text, before.end())
+            yield node
+            before = _COMMA.match(text, end)
+
+
+def _refuse_json_lines(path: Path, text: str) -> None:
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     if len(lines) > 1 and all(line[0] + line[-1] == "{}" for line in lines):
         raise InputError(
             f"{path}: this is JSON Lines, with {len(lines)} values, and a graph file holds one "
             "graph. Save the line that you want as a .json file, or give each line to "
             "from_networkx(networkx.node_link_graph(json.loads(line)))"
-        )
-    document = parse_json(path, text)
-    try:
-        return from_attributed(_attributed(document), cost=cost, size=size, name=path.name)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        ) from None
 
 
 def format_node_link(graph: Graph) -> bytes:

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper
 
 from regal_env.core.errors import InputError
-from regal_env.graph.graph import Tensor
+from regal_env.graph.graph import Tensor, check_op_count
 from regal_env.graph.importers.onnx_values import Inputs, Value, attributes_of, constant, name_of
 
 if TYPE_CHECKING:
@@ -56,9 +56,14 @@ def _loop(walk: "Walk", node: NodeProto, name: str, inputs: Inputs, scope: "Scop
                 f"Loop {option!r} may stop early; all {trips} trips are imported"
             )
         arguments = [constant(name, TensorProto.INT64, (), np.int64(trip)), going, *carried]
+        before = len(walk.builder)
         with walk.builder.after(_made(going) if condition else None):
             body = attributes_of(node)["body"]
             going, *results = _run_body(walk, body, arguments, scope, f"{name}/{trip}/")
+        # Only a condition that is worked out from constants can end the unrolling early.
+        may_stop = going.content is not None and going.storage is not arguments[1].storage
+        if trips and not (is_endless or may_stop):
+            _check_room(walk, before, trips - trip - 1)
         carried = results[: len(carried)]
         steps.append(results[len(carried) :])
     raise InputError(
@@ -78,12 +83,20 @@ def _scan(walk: "Walk", node: NodeProto, name: str, inputs: Inputs, scope: "Scop
         replace(value, shape=tuple(np.delete(value.shape, axis).tolist()), content=None)
         for value, axis in zip(scanned, axes, strict=True)
     ]
-    for trip in range(scanned[0].shape[axes[0]]):
+    trips = scanned[0].shape[axes[0]]
+    for trip in range(trips):
+        before = len(walk.builder)
         results = _run_body(walk, attributes["body"], carried + slices, scope, f"{name}/{trip}/")
+        _check_room(walk, before, trips - trip - 1)
         carried = results[: len(carried)]
         steps.append(results[len(carried) :])
     output_axes = dict(enumerate(attributes.get("scan_output_axes", ())))
     return [*carried, *_stack(walk, name, steps, output_axes)]
+
+
+def _check_room(walk: "Walk", before: int, trips_left: int) -> None:
+    """Refuse now if more trips like the last, which began at `before` ops, would be too many."""
+    check_op_count(len(walk.builder) + trips_left * max(len(walk.builder) - before, 1))
 
 
 def _run_body(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from google.protobuf.message import DecodeError
 
-from regal_env.core.errors import InputError, require_extra
+from regal_env.core.errors import InputError, naming, require_extra
 from regal_env.core.files import PathLike, read_whole
 from regal_env.graph.graph import Graph
 from regal_env.graph.importers.costs import DEFAULT_COSTS, Costs, check_costs
@@ -58,10 +58,8 @@ def from_onnx(
             ) from None
     else:
         raise InputError(f"from_onnx takes a path or a ModelProto, not {type(model).__name__}")
-    try:
+    with naming(place):
         if not (model.graph.output and model.opset_import):
             raise InputError("not an ONNX model: it lacks outputs or an opset")
         walk = Walk(model, folder, Shapes(model, dims or {}, shapes or {}), trips or {}, costs)
         return walk.builder.finish(walk.run(), name)
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None

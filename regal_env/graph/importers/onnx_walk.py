@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, inliner
 
-from regal_env.core.errors import InputError, unknown_name, whole_number
+from regal_env.core.errors import InputError, naming, unknown_name, whole_number
 from regal_env.graph.graph import Tensor
 from regal_env.graph.importers import onnx_control, onnx_work
 from regal_env.graph.importers.builder import GraphBuilder
@@ -93,15 +93,13 @@ class Walk:
             scope[name] = self._once(constant(name, sparse.values.data_type, sparse.dims))
         for node in graph.node:
             name = prefix + name_of(node)
-            try:
+            with naming(f"node {name_of(node)!r} ({kind_of(node)})"):
                 inputs = [_look_up(scope, each) if each else None for each in node.input]
                 if kind_of(node) in onnx_control.KINDS:
                     results = onnx_control.run(self, node, name, inputs, scope)
                     scope.update(zip(node.output, results, strict=False))
                 else:
                     scope.update(self._run_node(node, name, inputs))
-            except InputError as error:
-                raise InputError(f"node {name_of(node)!r} ({kind_of(node)}): {error}") from None
         return [_look_up(scope, output.name) for output in graph.output]
 
     def tensor_of(self, value: Value) -> Tensor:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from regal_env.core.errors import InputError
-from regal_env.core.files import check_size
+from regal_env.core.files import check_values
 from regal_env.tuning.replay.recording import Recording
 from regal_env.tuning.replay.table import no_times, read_table, time_column
 
@@ -23,7 +23,7 @@ def read_parquet(name: str, content: bytes) -> Recording:
 
     try:
         file = ParquetFile(pa.BufferReader(content))
-        check_size(name, 8 * file.metadata.num_rows * file.metadata.num_columns, "unpacks to")
+        check_values(name, file.metadata.num_rows * file.metadata.num_columns)
         table = file.read(use_threads=False)
         return read_table(name, table, lambda row: f"{name}, row {row + 1}")
     except (pa.ArrowException, OSError) as error:
@@ -34,6 +34,7 @@ def read_parquet(name: str, content: bytes) -> Recording:
 
 def read_csv(name: str, text: str) -> Recording:
     """Blank rows, `#` comments and anything above the header are passed over."""
+    check_values(name, max(map(text.count, f"{_DELIMITERS}\r\n")))
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     *first_lines, rest = f"{text}\n".split("\n", _HEADER_WITHIN)
     header, delimiter, headers = _find_header(name, first_lines)

@@ -220,6 +220,21 @@ def test_a_loop_is_unrolled_as_often_as_it_runs():
     assert total(from_onnx(loop(by_data, 2**63 - 1), trips={"Loop:y": 6}, costs=FLOPS)) == 6 * trip
 
 
+def test_a_loop_that_would_unroll_past_the_limit_is_refused_after_one_trip(monkeypatch):
+    monkeypatch.setattr("regal_env.graph.graph.MAX_OPS", 5000)
+    with pytest.raises(InputError, match=r"Loop.*more than 5,000 ops"):
+        from_onnx(loop("again = Identity(go)", 10_000))
+    assert len(from_onnx(loop("again = Less(i, two)", 10_000)).ops) < 10
+
+
+def test_a_scan_along_a_billion_rows_is_refused():
+    text = """(float[3] h0, float[1000000000, 3] xs) => (float[3] last) {
+        last = Scan(h0, xs) <num_scan_inputs = 1,
+            body = body (float[3] h, float[3] x) => (float[3] next) { next = Identity(x) }> }"""
+    with pytest.raises(InputError, match=r"Scan.*more than 2,000,000 ops"):
+        from_onnx(model(text))
+
+
 def test_a_scan_is_unrolled_along_its_axis():
     text = """(float[2, 3] h0, float[2, 7, 3] xs) => (float[2, 3] last, float[7, 2, 3] all) {
         last, all = Scan(h0, xs) <num_scan_inputs = 1, scan_input_axes = [1],
