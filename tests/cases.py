@@ -25,10 +25,14 @@ from regal_env.tuning.replay.recording import Row, from_rows
 SAMPLES = Path(__file__).parent / "samples"
 
 
+def slow(*values, **keywords):
+    """One case of a test, which the default run leaves to CI."""
+    return pytest.param(*values, marks=pytest.mark.slow, **keywords)
+
+
 def with_slow_marks(agents):
     """As a test's parameters. Those of Stable-Baselines3 learn as they search."""
-    slow = ("ppo", "maskable-ppo", "sb3")
-    return [pytest.param(name, marks=[pytest.mark.slow] * (name in slow)) for name in agents]
+    return [slow(name) if name in ("ppo", "maskable-ppo", "sb3") else name for name in agents]
 
 
 def diamond():

@@ -2,10 +2,16 @@ import os
 from pathlib import Path
 
 import pytest
+from threadpoolctl import threadpool_limits
 
 from regal_env import DeviceError, KernelProblem, save_graph
 from regal_env.tuning.devices import choose_device
 from tests import cases
+
+# There is a test process for each core, and torch's idle threads would spin beside the others.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+threadpool_limits(1)
 
 
 @pytest.fixture(scope="session")

@@ -4,10 +4,13 @@ from pathlib import Path
 
 import pytest
 
+from tests import cases
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ON_A_DEVICE = re.compile("KernelProblem|Sgemm-v0|BlockSparse-v0")
 EXAMPLES = [
-    pytest.param(code, id=f"{page.name}-{number}")
+    (cases.slow if ON_A_DEVICE.search(code) else pytest.param)(code, id=f"{page.name}-{number}")
     for page in PAGES
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
 ]
@@ -15,7 +18,7 @@ EXAMPLES = [
 
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_example_runs(code, request, tmp_path, monkeypatch):
-    if re.search("KernelProblem|Sgemm-v0", code):
+    if ON_A_DEVICE.search(code):
         request.getfixturevalue("device")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)

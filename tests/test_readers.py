@@ -79,6 +79,9 @@ def test_line_ends_and_a_byte_order_mark_change_nothing(sample):
     assert read("\ufeff" + text.replace("\n", "\r\n")) == read(text.rstrip()) == read(text)
 
 
+@pytest.mark.parametrize(  # Reading a study opens its problems.
+    "sample", [cases.slow(name) if "study" in name else name for name in READERS], indirect=True
+)
 def test_a_damaged_file_is_read_or_refused_by_its_name(sample):
     (text, read), rng, refusals = sample, np.random.default_rng(0), []
     numbers = [match.span() for match in re.finditer(r"(?<![\w.])\d+(\.\d+)?", text)]

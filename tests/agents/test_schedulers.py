@@ -56,6 +56,7 @@ def test_on_any_graph_and_hardware_a_plan_obeys_and_costs_what_the_oracle_says(a
 
 
 @pytest.mark.parametrize("agent", ["optuna", "ppo", "maskable-ppo"])
+@pytest.mark.slow
 def test_the_slow_agents_obey_pins_and_groups_too(agent):
     ties = {"pins": {0: 2, 5: 1}, "groups": [[0, 11], [3, 6, 9]]}
     problem = GraphProblem(cases.chains(), speeds=(1, 2, 3), **ties)

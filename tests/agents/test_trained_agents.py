@@ -20,6 +20,7 @@ def mean_of(field, problem, agent, budget, **options):
     return np.mean([getattr(result, field) for result in results])
 
 
+@pytest.mark.slow
 def test_regal_learns_to_guide_brkga(tmp_path):
     graph = cases.chains(8, 6)
     options = {"graphs": graph, "objective": "peak_memory", "memory_limit": None, "budget": 50}
@@ -32,7 +33,7 @@ def test_regal_learns_to_guide_brkga(tmp_path):
     assert costs[1] < 0.85 * min(costs[0], mean_of("cost", problem, "brkga", 50))
 
 
-@pytest.mark.parametrize("name", ["Schedule", "Placement"])
+@pytest.mark.parametrize("name", [cases.slow("Schedule"), "Placement"])
 def test_graph_policy_learns_to_reach_the_bound(name, tmp_path):
     problem, train = GraphProblem(cases.chains()), find_agent("graph-policy").train
     record = train(f"regal/Graph{name}-v0", tmp_path, steps=6000, envs=16, env_options=TOY)
@@ -49,6 +50,7 @@ def device(best, scale):
     return cases.recording(time_of, VALUES)
 
 
+@pytest.mark.slow
 def test_the_tuner_learns_from_like_devices_and_gets_over_unlike_ones(tmp_path):
     options = {"recordings": [device((1, 4, 2, 3), 1), device((1, 3, 2, 4), 5)]}
     train = find_agent("learned-tuner").train
@@ -76,6 +78,7 @@ def test_the_shipped_tuner_knows_sgemm_and_not_the_bundled_recording():
     assert notes.keys() == {"trained_beforehand"}
 
 
+@pytest.mark.slow
 def test_the_shipped_tuner_tunes_sgemm_on_a_device(device):
     with KernelProblem("sgemm", size=32, device=device, finalists=1, rounds=1) as problem:
         result = solve(problem, "learned-tuner", budget=1)

@@ -49,6 +49,7 @@ def logged(folder, tag):
 
 
 @pytest.mark.parametrize("agent", cases.with_slow_marks(COURSES))
+@pytest.mark.slow
 def test_a_seed_settles_the_weights_and_leaves_torchs_generator_alone(agent, tmp_path):
     before = torch.get_rng_state()
     for name, seed in (("a", 0), ("b", 0), ("c", 1)):

@@ -77,6 +77,7 @@ def test_an_agent_that_raises_hangs_or_crashes_fails_its_own_run_only(write_stud
     assert run_study(study, "runs.db") == Tally(runs=12, made=0, failed=4)
 
 
+@pytest.mark.slow
 def test_a_mended_agent_can_retry_its_failures_and_a_new_label_keeps_the_runs(write_study):
     source = "def search(evaluator, rng):\n    evaluator.evaluate({'A': 7, 'B': %s})\n"
     Path("mended_agent.py").write_text(source % "1 // rng.bit_generator.seed_seq.entropy")
@@ -121,6 +122,7 @@ def test_a_killed_study_leaves_no_process_and_resumes_where_it_was(write_study, 
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a thread watches the parent")
+@pytest.mark.slow
 def test_a_killed_study_ends_an_agent_that_hangs_in_compiled_code(write_study):
     study = write_study(agent=f"{AGENTS}:holds_the_gil", bench={"warm_up": 0})
     command = [sys.executable, "-m", "regal_env", "bench", study, "--store", "runs.db"]
@@ -132,6 +134,7 @@ def test_a_killed_study_ends_an_agent_that_hangs_in_compiled_code(write_study):
     until(lambda: has_ended(logged()[0][1]), seconds=30)
 
 
+@pytest.mark.slow
 def test_any_executor_serves_and_an_agent_may_be_a_closure():
     wanted = {"A": 3, "B": 4}
 

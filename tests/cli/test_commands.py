@@ -116,6 +116,7 @@ def test_list_names_what_is_installed(run, answer):
     )
 
 
+@pytest.mark.slow
 def test_devices_lists_the_one_that_tune_uses(run, answer, device):
     listed = answer("devices")
     assert listed["devices"][listed["default"]]["fault"] is None

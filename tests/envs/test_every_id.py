@@ -19,10 +19,11 @@ SMALL = {
     "regal/Sgemm-v0": {"size": 16},
     "regal/BlockSparse-v0": {"cases": [{"size": (m, 8, 8), "block": 2} for m in (1, 2)]},
 }
+IDS = [cases.slow(each) if each in SMALL else each for each in env_ids()]
 
 
 # BlockSparse-v0 is Kernel-v0 with a kernel that has cases, and Kernel-v0 is given a quicker such.
-@pytest.fixture(params=[each for each in env_ids() if each != "regal/BlockSparse-v0"])
+@pytest.fixture(params=[each for each in IDS if each != cases.slow("regal/BlockSparse-v0")])
 def made_with(request):
     """An id, and arguments: the defaults, but for a short search, or a small tuning on a device."""
     if request.param == PROPOSAL:
@@ -42,7 +43,7 @@ def env(made_with):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("made_with", env_ids(), indirect=True)
+@pytest.mark.parametrize("made_with", IDS, indirect=True)
 def test_gymnasiums_checker_passes_without_a_warning(env):
     check_env(env)
 

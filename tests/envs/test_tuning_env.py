@@ -56,6 +56,7 @@ def test_a_reference_that_fails_is_an_error(device):
         env.reset()
 
 
+@pytest.mark.slow
 def test_an_invalid_action_runs_the_nearest_valid_configuration(device):
     with gym.make("regal/Sgemm-v0", size=(20, 30, 10)) as env:
         reference = env.reset()[1]["reference"]
@@ -75,6 +76,7 @@ def test_over_an_evaluator_the_reference_and_repeats_are_free(quick_kernel):
     assert evaluator.spent == 1
 
 
+@pytest.mark.slow
 def test_parallel_environments_take_turns_to_time(device, tmp_path):
     kernel = cases.twice(("slow",), size=1024)
     settings = {"kernel": kernel, "device": device, "store": tmp_path / "shared"}

@@ -66,6 +66,7 @@ def test_the_suites_sizes_are_like_those_of_regals_own(data):
     assert ks_2samp(ours[:, 2], theirs[:, 1]).pvalue > 0.05
 
 
+@pytest.mark.slow
 def test_the_filter_keeps_a_graph_if_ten_times_the_search_takes_a_fifth_off():
     verdicts = []
     for number in range(8):

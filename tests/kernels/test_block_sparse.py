@@ -86,6 +86,7 @@ def test_a_parameter_that_a_schedule_ignores_is_repaired_to_its_first_value():
     assert block_sparse().space.repair(configuration("PTP", **ignored)) == configuration("PTP")
 
 
+@pytest.mark.slow
 def test_the_papers_schedules_match_scipy(problem):
     """At one block size, with an all-zero W too. The benchmark script checks all 36 cases."""
     schedules = paper_schedules(8)
@@ -154,6 +155,7 @@ def test_the_kernel_pickles():
     assert pickle.loads(pickle.dumps(kernel)).program(REFERENCE) == kernel.program(REFERENCE)
 
 
+@pytest.mark.slow
 def test_the_environment_draws_the_papers_cases_and_observes_them(device):
     with gym.make("regal/BlockSparse-v0", repeats=1) as env:
         drawn = [env.reset(seed=seed)[1]["case"] for seed in (0, 1, 0)]
@@ -164,6 +166,7 @@ def test_the_environment_draws_the_papers_cases_and_observes_them(device):
         assert observation in env.observation_space
 
 
+@pytest.mark.slow
 def test_a_users_file_is_tuned_by_the_command_and_its_winner_multiplies(device, tmp_path):
     rng = np.random.default_rng(0)
     w = sparse.csr_array(rng.normal(size=(12, 20)) * (rng.random((12, 20)) < 0.1))
@@ -184,6 +187,7 @@ def test_a_users_file_is_tuned_by_the_command_and_its_winner_multiplies(device, 
         linear(x[:, :12], w, winner, block=4)
 
 
+@pytest.mark.slow
 def test_a_winner_takes_fewer_rows_than_its_tile(device):
     w, config = sparse.bsr_array(np.eye(4) * 3, blocksize=(2, 2)), configuration("PEP", WORK_M=4)
     assert linear([[1, 2, 3, 4]], w, config).tolist() == [[3, 6, 9, 12]]

@@ -37,7 +37,9 @@ def test_the_expected_output_is_the_product_in_the_stated_layout():
     assert c.expected[2, 1] == pytest.approx(sum(float(a[k, 1]) * float(b[k, 2]) for k in range(5)))
 
 
-@pytest.mark.parametrize("size", [(1, 1, 1), (128, 128, 64), (131, 77, 45), (72, 200, 33)], ids=str)
+@pytest.mark.parametrize(
+    "size", [(131, 77, 45), *map(cases.slow, [(1, 1, 1), (128, 128, 64), (72, 200, 33)])], ids=str
+)
 def test_random_configurations_give_correct_products(device, size):
     rng = np.random.default_rng(size)
     with KernelProblem("sgemm", size=size, device=device, repeats=1) as problem:
@@ -48,6 +50,7 @@ def test_random_configurations_give_correct_products(device, size):
 
 @pytest.mark.parametrize("widths", [{"VWM": 8, "VWN": 4}, {"VWM": 2, "VWN": 2}], ids=["8x4", "2x2"])
 @pytest.mark.parametrize("flags", [(1, 0, 1, 1), (0, 1, 0, 0)], ids=["staged", "direct"])
+@pytest.mark.slow
 def test_vectors_are_right_at_ragged_edges(device, flags, widths):
     config = REFERENCE | {"MWG": 128, "NWG": 64, "NDIMB": 16} | widths
     config |= dict(zip(("STRM", "STRN", "SA", "SB"), flags, strict=True))
@@ -56,6 +59,7 @@ def test_vectors_are_right_at_ragged_edges(device, flags, widths):
     assert (outcome.solution, outcome.details["status"]) == (config, "ok")
 
 
+@pytest.mark.slow
 def test_the_check_notices_one_missing_term_in_a_long_sum(device):
     kernel = sgemm((16, 16, 4097))
     short = dataclasses.replace(kernel, macros={**kernel.macros, "SIZE_K": 4096})
@@ -71,6 +75,7 @@ def test_a_bad_size_is_refused(size):
 
 
 @pytest.mark.parametrize(("strm", "strn"), [(0, 1), (1, 0)])
+@pytest.mark.slow
 def test_threads_own_the_elements_that_the_parameters_say(device, strm, strn):
     """The kernel is made to write each element's thread number in place of its sum."""
 

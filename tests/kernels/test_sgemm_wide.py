@@ -17,6 +17,7 @@ def test_the_wide_kernel_is_right_where_no_vector_fits_the_edges(device):
     assert (checked.status, checked.message) == ("ok", "")
 
 
+@pytest.mark.slow
 def test_matmul_takes_a_configuration_of_the_wide_space(device):
     rng = np.random.default_rng(0)
     a, b = rng.normal(size=(44, 27)), rng.normal(size=(27, 128))

@@ -55,6 +55,7 @@ def test_resets_draw_the_kernels_cases_on_one_worker_and_replay_as_they_were(dev
     assert (replay.reset()[0]["case"] == observation["case"]).all()
 
 
+@pytest.mark.slow
 def test_a_case_that_is_named_stays_and_a_list_replaces_the_kernels(device):
     with TuningEnv(sized, size=32, device=device) as env:
         assert env.reset(options={"case": {"size": 8}})[1]["case"]["size"] == 8
@@ -80,6 +81,7 @@ def test_a_bad_description_is_refused(field):
         dataclasses.replace(cases.twice(), **field)
 
 
+@pytest.mark.slow
 def test_a_sample_of_many_launches_gives_the_time_of_one(device, tmp_path):
     kernel = cases.twice(groups=(8,), size=64)
     settings = {"device": device, "store": tmp_path / "s.db", "rounds": 1}

@@ -118,6 +118,7 @@ def test_the_sample_winner_of_version_1_opens():
     assert Winner("sgemm", cases.SAMPLES / "winner-v1.json").config["MWG"] == 64
 
 
+@pytest.mark.slow
 def test_a_missing_argument_and_a_wrong_name_are_named(device):
     kernel = mixed()
     for changes, message in (

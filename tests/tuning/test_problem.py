@@ -73,6 +73,7 @@ def requests(monkeypatch):
     return log
 
 
+@pytest.mark.slow
 def test_builds_run_side_by_side_and_nothing_runs_beside_a_timing(device, requests):
     if device.kind != "cpu":
         pytest.skip("builds don't disturb a GPU")
@@ -96,6 +97,7 @@ def test_builds_run_side_by_side_and_nothing_runs_beside_a_timing(device, reques
     assert sum(kind == "Time" for kind, *_ in requests) == 4 + 4  # The fifth is past the budget.
 
 
+@pytest.mark.slow
 def test_an_interrupted_batch_records_no_false_failure(device, tmp_path):
     def interrupt(done):
         raise KeyboardInterrupt

@@ -198,6 +198,7 @@ def test_a_mended_launch_or_a_retry_voids_a_failure(store):
     assert ReplayProblem(store).recording.times_ms.tolist() == [5, 2]
 
 
+@pytest.mark.slow
 def test_a_failure_is_tried_again_if_a_header_may_have_changed(device, store, tmp_path):
     kernel, header = cases.twice(), tmp_path / "mine.h"
     kernel = dataclasses.replace(kernel, source=f'#include "{header}"\n{kernel.source}')
