@@ -7,7 +7,7 @@ loads no numba, torch, pyopencl or matplotlib.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gymnasium import register
+from regal_env import envs  # noqa: F401
 
 if TYPE_CHECKING:
     from regal_env.benchmark.conformance import check_agent
@@ -168,64 +168,3 @@ if not TYPE_CHECKING:  # Hidden from type checkers, so that they still catch a m
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
-
-
-# The environments check the order of calls themselves. Without Gymnasium's two default wrappers,
-# `gym.make` returns an object on which `action_masks()` and the rest can be called directly.
-_UNWRAPPED: dict[str, Any] = {"order_enforce": False, "disable_env_checker": True}
-
-register(
-    "regal/GraphSchedule-v0",
-    "regal_env.envs.graph_schedule:GraphScheduleEnv",
-    vector_entry_point="regal_env.envs.graph_vector:GraphScheduleVectorEnv",
-    kwargs={"memory_limit": "auto", "split": "train"},
-    **_UNWRAPPED,
-)
-register(
-    "regal/GraphPlacement-v0",
-    "regal_env.envs.graph_placement:GraphPlacementEnv",
-    vector_entry_point="regal_env.envs.graph_vector:GraphPlacementVectorEnv",
-    kwargs={"memory_limit": "auto", "split": "train"},
-    **_UNWRAPPED,
-)
-register(
-    "regal/GraphProposal-v0",
-    "regal_env.envs.graph_proposal:GraphProposalEnv",
-    kwargs={"memory_limit": "auto", "split": "train", "budget": 5000},
-    **_UNWRAPPED,
-)
-register(
-    "regal/Sgemm-v0",
-    "regal_env.envs.tuning:TuningEnv",
-    kwargs={"kernel": "sgemm", "size": 512},
-    nondeterministic=True,
-    **_UNWRAPPED,
-)
-register(
-    "regal/BlockSparse-v0",
-    "regal_env.envs.tuning:TuningEnv",
-    kwargs={"kernel": "block-sparse"},
-    nondeterministic=True,
-    **_UNWRAPPED,
-)
-register(
-    "regal/Kernel-v0",
-    "regal_env.envs.tuning:TuningEnv",
-    kwargs={"kernel": "sgemm"},
-    nondeterministic=True,
-    **_UNWRAPPED,
-)
-register(
-    "regal/SgemmReplay-v0",
-    "regal_env.envs.replay:ReplayEnv",
-    vector_entry_point="regal_env.envs.replay_vector:ReplayVectorEnv",
-    kwargs={"recordings": "sgemm-cpu-v1", "kernel": "sgemm"},
-    **_UNWRAPPED,
-)
-register(
-    "regal/KernelReplay-v0",
-    "regal_env.envs.replay:ReplayEnv",
-    vector_entry_point="regal_env.envs.replay_vector:ReplayVectorEnv",
-    kwargs={"recordings": "sgemm-cpu-v1"},
-    **_UNWRAPPED,
-)
