@@ -67,6 +67,8 @@ def check_version(kind: str, version: object, latest: int, name: object = "") ->
     """Refuse a file's format version, unless it is from 1 to `latest`."""
     if version not in range(1, latest + 1):
         stated = "no version" if version is None else f"version {version!r}"
+        if isinstance(version, str):
+            stated += ", as text where a number belongs"
         cause = f"this has {stated}, and this release reads {kind} up to version {latest}"
         raise InputError(f"{name}: {cause}" if name else cause)
 
