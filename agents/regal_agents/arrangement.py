@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regal_agents.outline import Outline
-from regal_env.core.jit import compiled
+from regal_env.core.jit import compiled, inner
 from regal_env.core.problem import Floats, Ints
 from regal_env.graph.ready_queue import ReadyQueue, is_empty, new_queue, pop, push
 from regal_env.graph.rules import (
@@ -87,12 +87,12 @@ def arrange(
         _run(tables, work, priorities, op)
 
 
-@compiled
+@inner
 def device_of(tables: Tables, plan: Arrangement, op: int) -> int:
     return int(plan.device[tables.leader[op]] if tables.pinned[op] < 0 else tables.pinned[op])
 
 
-@compiled
+@inner
 def _place(tables: Tables, outline: Outline, plan: Arrangement, work: Arranger) -> None:
     """Settle every op's device, and count the uses of each copy."""
     machine, (num_ops, num_devices) = work.machine, tables.cost.shape
@@ -119,12 +119,12 @@ def _place(tables: Tables, outline: Outline, plan: Arrangement, work: Arranger) 
         machine.held[machine.placement[op]] += tables.persistent[op]
 
 
-@compiled
+@inner
 def _send_slot(tables: Tables, tensor: int, device: int) -> int:
     return int(len(tables.cost) + tensor * tables.cost.shape[1] + device)
 
 
-@compiled
+@inner
 def _is_awaited(
     tables: Tables, work: Arranger, priorities: Floats, tensor: int, device: int
 ) -> bool:
@@ -132,19 +132,19 @@ def _is_awaited(
     return is_remote and not priorities[_send_slot(tables, tensor, device)]
 
 
-@compiled
+@inner
 def _take_turn(work: Arranger, priorities: Floats, slot: int) -> None:
     work.clock[0] -= 1 / (len(priorities) + 1)
     priorities[slot] = work.clock[0]
 
 
-@compiled
+@inner
 def _queue(work: Arranger, device: int) -> ReadyQueue:
     queues = work.movable
     return ReadyQueue(queues.masks[device], queues.root[device], queues.left, queues.right)
 
 
-@compiled
+@inner
 def _run(tables: Tables, work: Arranger, priorities: Floats, op: int) -> None:
     device = work.machine.placement[op]
     _take_turn(work, priorities, op)
@@ -157,7 +157,7 @@ def _run(tables: Tables, work: Arranger, priorities: Floats, op: int) -> None:
         _release(tables, work, tensor, device)
 
 
-@compiled
+@inner
 def _send(tables: Tables, work: Arranger, priorities: Floats, tensor: int, device: int) -> None:
     _take_turn(work, priorities, _send_slot(tables, tensor, device))
     allocate_copy(tables, work.machine, tensor, device)
@@ -165,7 +165,7 @@ def _send(tables: Tables, work: Arranger, priorities: Floats, tensor: int, devic
     _release(tables, work, tensor, home_of(tables, work.machine, tensor))
 
 
-@compiled
+@inner
 def _release(tables: Tables, work: Arranger, tensor: int, device: int) -> None:
     """Free a copy that has no more use, or list it as movable if only one send keeps it."""
     if work.uses[tensor, device]:
@@ -180,7 +180,7 @@ def _release(tables: Tables, work: Arranger, tensor: int, device: int) -> None:
         push(_queue(work, device), work.urgency, tensor)
 
 
-@compiled
+@inner
 def _make_room(
     tables: Tables, work: Arranger, priorities: Floats, device: int, need: int, room: Floats
 ) -> None:
@@ -191,9 +191,8 @@ def _make_room(
         other = work.needed_on[tensor]
         if not _is_awaited(tables, work, priorities, tensor, other):
             continue
-        if (held[other] + tables.size[tensor]) / room[other] >= (held[device] + need) / room[
-            device
-        ]:
+        fullness_there = (held[other] + tables.size[tensor]) / room[other]
+        if fullness_there >= (held[device] + need) / room[device]:
             push(queue, work.urgency, tensor)
             return
         _send(tables, work, priorities, tensor, other)

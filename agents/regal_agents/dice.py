@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from regal_env.core.jit import compiled
+from regal_env.core.jit import inner
 
 Dice = NDArray[np.uint64]  # [1]
 
@@ -12,7 +12,7 @@ def new_dice(rng: np.random.Generator) -> Dice:
     return rng.integers(2**64, size=1, dtype=np.uint64)
 
 
-@compiled
+@inner
 def uniform(dice: Dice) -> float:
     """In (0, 1)."""
     dice[0] += np.uint64(0x9E3779B97F4A7C15)
@@ -21,12 +21,12 @@ def uniform(dice: Dice) -> float:
     return float(((bits ^ (bits >> np.uint64(31))) >> np.uint64(12)) + 0.5) / 2.0**52
 
 
-@compiled
+@inner
 def below(dice: Dice, count: int) -> int:
     return int(uniform(dice) * count)
 
 
-@compiled
+@inner
 def any_scale(dice: Dice, most: int) -> int:
     """From 1 to `most`, each doubling as likely as any other."""
     return int((most + 1.0) ** uniform(dice))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regal_agents.outline import Outline
-from regal_env.core.jit import compiled
+from regal_env.core.jit import compiled, inner
 from regal_env.core.problem import Floats, Ints
 from regal_env.graph.tables import Tables
 
@@ -62,7 +62,7 @@ def _fill(
                 count += 1
 
 
-@compiled
+@inner
 def _growth(tables: Tables, outline: Outline, work: _Work, op: int, backwards: bool) -> float:
     """Forwards, outputs come alive and inputs die. Backwards, it is the other way round."""
     made = freed = 0.0
@@ -76,7 +76,5 @@ def _growth(tables: Tables, outline: Outline, work: _Work, op: int, backwards: b
         if outline.is_lazy[producer] and (unread == 1 if backwards else is_untouched):
             made += tables.size[tensor]
         if not tables.is_final[producer] and (is_untouched or not backwards):
-            freed += (
-                tables.size[tensor] / unread**0.5 if backwards else tables.size[tensor] / unread
-            )
+            freed += tables.size[tensor] / (unread**0.5 if backwards else unread)
     return freed - made if backwards else made - freed

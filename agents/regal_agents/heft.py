@@ -10,6 +10,7 @@ import numpy as np
 from regal_agents.outline import outline_of
 from regal_env import Agent, Evaluator, GraphProblem, Plan
 from regal_env.core.problem import Floats
+from regal_env.graph.arrays import owners
 
 Span = tuple[float, float]
 
@@ -37,7 +38,7 @@ def heft_keys(problem: GraphProblem) -> Iterator[Floats]:
     yield np.concatenate((device_keys, priority, np.ones(len(tables.size) * devices)))
     if not tables.overlapped:
         late = np.zeros((len(tables.size), devices))
-        consumers = np.repeat(np.arange(count), np.diff(tables.input_start))
+        consumers = owners(tables.input_start)
         needed_at = priority[consumers] + 0.5 / (count + 1)
         np.maximum.at(late, (tables.inputs, placement[consumers]), needed_at)
         yield np.concatenate((device_keys, priority, late.ravel()))

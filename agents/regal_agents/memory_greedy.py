@@ -20,13 +20,10 @@ def search(evaluator: Evaluator[Plan], rng: np.random.Generator) -> None:
     """
     problem = evaluator.problem
     assert isinstance(problem, GraphProblem)
-    outline, work, row = (
-        outline_of(problem),
-        new_arranger(problem.tables),
-        np.empty(problem.num_keys),
-    )
+    outline, room = outline_of(problem), room_of(problem)
+    work, row = new_arranger(problem.tables), np.empty(problem.num_keys)
     for plan in greedy_arrangements(problem, outline, np.zeros(len(problem.graph.ops))):
-        arrange(problem.tables, outline, plan, room_of(problem), work, row)
+        arrange(problem.tables, outline, plan, room, work, row)
         evaluator.evaluate_keys([row])
 
 
@@ -35,7 +32,7 @@ def room_of(problem: GraphProblem) -> Floats:
     limits = problem.limits
     if np.isinf(limits).all():
         return np.full(len(limits), float(problem.memory_bound or 1))
-    return limits.clip(max=1e6 * limits.min())
+    return limits.clip(max=1e6 * limits.min())  # Shares of an infinite total would be NaN.
 
 
 def greedy_arrangements(
@@ -68,14 +65,13 @@ def _live_bytes(tables: Tables, order: Ints) -> tuple[Floats, Floats]:
     def at(places: Ints, sizes: Ints) -> Floats:
         return np.bincount(places, sizes, len(order) + 2)[: len(order)].astype(np.float64)
 
-    return (at(born, tables.size) - at(dies + 1, tables.size)).cumsum(), at(
-        position, tables.persistent
-    )
+    live = (at(born, tables.size) - at(dies + 1, tables.size)).cumsum()
+    return live, at(position, tables.persistent)
 
 
 def _cut(tables: Tables, order: Ints, load: Floats, shares: Floats, passes: int) -> Ints:
     """Each device in turn takes its share of the load. A second pass goes back through them."""
-    load = load + 1e-9 * max(load.sum(), 1)
+    load = load + 1e-9 * max(load.sum(), 1)  # Where there is none, ops are shared out by number.
     progress = passes * (load.cumsum() - load / 2) / load.sum()
     device = np.zeros(len(tables.cost), dtype=np.int64)
     device[order] = np.searchsorted(shares.cumsum()[:-1], 1 - abs(1 - progress))

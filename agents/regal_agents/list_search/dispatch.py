@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regal_agents.outline import Outline
-from regal_env.core.jit import compiled
+from regal_env.core.jit import compiled, inner
 from regal_env.core.problem import Floats, Ints
 from regal_env.graph.ready_queue import ReadyQueue, is_empty, new_queue, pop, push
 from regal_env.graph.rules import Machine, new_machine, release_time
@@ -93,7 +93,7 @@ def dispatch(tables: Tables, outline: Outline, guide: Guide, work: Dispatcher, r
     _write_keys(tables, work, row)
 
 
-@compiled
+@inner
 def _reset(tables: Tables, work: Dispatcher) -> None:
     num_ops, num_devices = tables.cost.shape
     for op in range(num_ops):
@@ -107,7 +107,7 @@ def _reset(tables: Tables, work: Dispatcher) -> None:
             work.sent_at[tensor, device] = _UNSENT
 
 
-@compiled
+@inner
 def _rank(guide: Guide, work: Dispatcher) -> None:
     first = last = guide.due[0]
     for due in guide.due:
@@ -116,7 +116,7 @@ def _rank(guide: Guide, work: Dispatcher) -> None:
         work.urgency[op] = (last - guide.due[op]) / (last - first + 1e-300)
 
 
-@compiled
+@inner
 def _enlist(guide: Guide, work: Dispatcher, count: int, op: int) -> int:
     """Add a ready op, and return how many are now looked at."""
     if count == int(guide.weights[WINDOW]):
@@ -135,7 +135,7 @@ def _enlist(guide: Guide, work: Dispatcher, count: int, op: int) -> int:
     return count + 1
 
 
-@compiled
+@inner
 def _choose(tables: Tables, guide: Guide, work: Dispatcher, count: int) -> tuple[int, int]:
     """The place in the ready list, and the device, of least regret."""
     weights, clock = guide.weights, work.machine.clock
@@ -164,7 +164,7 @@ def _choose(tables: Tables, guide: Guide, work: Dispatcher, count: int) -> tuple
     return choice
 
 
-@compiled
+@inner
 def _preview(tables: Tables, work: Dispatcher, op: int, device: int) -> tuple[float, float]:
     """When an op would start on a device, and how long the sends for it would take."""
     machine, sending = work.machine, 0.0
@@ -180,7 +180,7 @@ def _preview(tables: Tables, work: Dispatcher, op: int, device: int) -> tuple[fl
     return start, sending
 
 
-@compiled
+@inner
 def _meeting(work: Dispatcher, home: int, device: int, made: float) -> float:
     """When a tensor that was made at that time can cross."""
     free = work.machine.clock[device]
@@ -195,7 +195,7 @@ def _meeting(work: Dispatcher, home: int, device: int, made: float) -> float:
     return float(work.breaks[home, work.next_break[home, device]])
 
 
-@compiled
+@inner
 def _place(tables: Tables, work: Dispatcher, op: int, device: int) -> None:
     """Run an op, after its lazy predecessors and the sends that it needs."""
     machine = work.machine
@@ -208,10 +208,8 @@ def _place(tables: Tables, work: Dispatcher, op: int, device: int) -> None:
             _run(tables, work, lazy, home, machine.clock[home])
     for edge in range(tables.input_start[op], tables.input_start[op + 1]):
         tensor = tables.inputs[edge]
-        home, made = (
-            machine.placement[tables.producer[tensor]],
-            machine.finish[tables.producer[tensor]],
-        )
+        producer = tables.producer[tensor]
+        home, made = machine.placement[producer], machine.finish[producer]
         if home == device or work.sent_at[tensor, device] != _UNSENT:
             continue
         time = work.sent_at[tensor, device] = _meeting(work, home, device, made)
@@ -224,13 +222,13 @@ def _place(tables: Tables, work: Dispatcher, op: int, device: int) -> None:
     _run(tables, work, op, device, start)
 
 
-@compiled
+@inner
 def _pause(work: Dispatcher, device: int, time: float) -> None:
     """A wait lengthens a device's last break. Until its next op, any time suits it."""
     work.machine.clock[device] = work.breaks[device, work.num_breaks[device] - 1] = time
 
 
-@compiled
+@inner
 def _run(tables: Tables, work: Dispatcher, op: int, device: int, start: float) -> None:
     machine = work.machine
     machine.placement[op] = work.group_device[tables.leader[op]] = device
@@ -239,7 +237,7 @@ def _run(tables: Tables, work: Dispatcher, op: int, device: int, start: float) -
     work.num_breaks[device] += 1
 
 
-@compiled
+@inner
 def _write_keys(tables: Tables, work: Dispatcher, row: Floats) -> None:
     """Steps go in the order of their middles, which puts a send between the ops around it."""
     machine, (num_ops, num_devices) = work.machine, tables.cost.shape

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from regal_env import GraphProblem
-from regal_env.core.jit import compiled
+from regal_env.core.jit import compiled, inner
 from regal_env.core.problem import Floats
 from regal_env.graph.bounds import worst_memory
 from regal_env.graph.keys import Decoder, decode_row, new_decoder
@@ -19,6 +19,8 @@ from regal_env.graph.tables import Tables
 
 SOFTNESS = 0.04
 """A step counts e times less for each such share of the peak that it lies below it."""
+_NEGLIGIBLE = 12
+"""So many such shares below the peak, a step counts under 1e-5, and is skipped."""
 _TINY = 1e-300
 
 
@@ -59,7 +61,7 @@ def energy_of(tables: Tables, judge: Judge, row: Floats) -> tuple[float, float]:
     return math.log(runtime + _TINY), overshoot
 
 
-@compiled
+@inner
 def fullness(judge: Judge, step: int, device: int) -> float:
     """The share of its room that a step's device was using."""
     simulation = judge.simulation
@@ -68,18 +70,18 @@ def fullness(judge: Judge, step: int, device: int) -> float:
     )
 
 
-@compiled
+@inner
 def _soft_peak(judge: Judge, steps: Steps, peak: float) -> float:
     """Above the peak by more, the more steps come near it."""
     scale, total = SOFTNESS * peak + _TINY, 1.0
     for step in range(len(steps.item)):
         below = (peak - fullness(judge, step, steps.device[step])) / scale
-        if below < 12:
+        if below < _NEGLIGIBLE:
             total += math.exp(-below)
     return peak + scale * math.log(total)
 
 
-@compiled
+@inner
 def _overshoot(judge: Judge, steps: Steps) -> float:
     """A multiple of the steps' mean, which falls as any one of them is relieved."""
     total = 0.0

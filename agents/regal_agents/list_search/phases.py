@@ -66,6 +66,5 @@ def _shorten(search: Search) -> None:
     followed.append(rearranging.current)
     steering.consider(starts.guides(search, followed), search.share(0.12))
     steering.anneal(search.share(0.15), hot, hot)
-    (steering if steering.least <= rearranging.least else rearranging).anneal(
-        search.share(1), hot, cold
-    )
+    better = steering if steering.least <= rearranging.least else rearranging
+    better.anneal(search.share(1), hot, cold)

@@ -11,12 +11,13 @@ from regal_agents.list_search.energy import SOFTNESS, Judge, energy_of, fullness
 from regal_agents.list_search.regions import Region, grow_region
 from regal_agents.list_search.walk import Annealer, Search, Walk, accepts, choose_move
 from regal_agents.outline import Outline
-from regal_env.core.jit import compiled
+from regal_env.core.jit import compiled, inner
 from regal_env.core.problem import Bools, Floats, Ints
 from regal_env.graph.tables import Tables
 
 SHIFT, SLIDE, HASTEN, POSTPONE, FLIP, MOVE_REGION, MOVE_STRETCH, CROSS_OVER = range(8)
 _DRAWS = 30
+"""A move that changes nothing is drawn again, up to so often, since every plan is charged."""
 
 
 class Notes(NamedTuple):
@@ -95,7 +96,7 @@ def _rearrange(
             _take_notes(tables, judge, current, notes)
 
 
-@compiled
+@inner
 def _copy(source: Arrangement, target: Arrangement) -> None:
     for position in range(len(source.order)):
         target.order[position] = source.order[position]
@@ -103,7 +104,7 @@ def _copy(source: Arrangement, target: Arrangement) -> None:
         target.device[op] = source.device[op]
 
 
-@compiled
+@inner
 def _take_notes(tables: Tables, judge: Judge, plan: Arrangement, notes: Notes) -> None:
     for position, op in enumerate(plan.order):
         notes.position[op] = position
@@ -122,7 +123,7 @@ def _take_notes(tables: Tables, judge: Judge, plan: Arrangement, notes: Notes) -
         notes.heat[position] = total
 
 
-@compiled
+@inner
 def _mutate(
     tables: Tables,
     outline: Outline,
@@ -167,7 +168,7 @@ def _mutate(
     return True
 
 
-@compiled
+@inner
 def _relieve(
     tables: Tables, outline: Outline, dice: Dice, plan: Arrangement, notes: Notes, hasten: bool
 ) -> bool:
@@ -189,7 +190,7 @@ def _relieve(
     return _shift(outline, plan, notes, op, target)
 
 
-@compiled
+@inner
 def _hot_place(heat: Floats, draw: float) -> int:
     low, high = 0, len(heat) - 1
     while low < high:
@@ -198,7 +199,7 @@ def _hot_place(heat: Floats, draw: float) -> int:
     return low
 
 
-@compiled
+@inner
 def _window(outline: Outline, notes: Notes, op: int) -> tuple[int, int]:
     """The first and last places that an op can take without moving another."""
     first, last = 0, len(outline.active) - 1
@@ -209,7 +210,7 @@ def _window(outline: Outline, notes: Notes, op: int) -> tuple[int, int]:
     return first, last
 
 
-@compiled
+@inner
 def _shift(outline: Outline, plan: Arrangement, notes: Notes, op: int, target: int) -> bool:
     """Move an op past the one at `target`, along with those between that must stay on its side."""
     origin = notes.position[op]

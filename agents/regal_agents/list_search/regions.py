@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regal_agents.dice import Dice, below
-from regal_env.core.jit import compiled
+from regal_env.core.jit import inner
 from regal_env.core.problem import Bools, Ints
 from regal_env.graph.tables import Tables
 
@@ -23,7 +23,7 @@ def new_region(tables: Tables) -> Region:
     return Region(np.zeros(ops, np.int64), np.zeros(ops, np.bool_), np.zeros(tensors, np.bool_))
 
 
-@compiled
+@inner
 def grow_region(tables: Tables, region: Region, dice: Dice, seed: int, most: int) -> int:
     """List up to `most` ops that tensors connect to `seed`, nearest first, and say how many.
 
@@ -45,7 +45,7 @@ def grow_region(tables: Tables, region: Region, dice: Dice, seed: int, most: int
     return count
 
 
-@compiled
+@inner
 def _follow(tables: Tables, region: Region, count: int, most: int, tensor: int, least: int) -> int:
     if tables.sent_size[tensor] < least or region.has_tensor[tensor]:
         return count
@@ -56,7 +56,7 @@ def _follow(tables: Tables, region: Region, count: int, most: int, tensor: int, 
     return count
 
 
-@compiled
+@inner
 def _add(region: Region, count: int, most: int, op: int) -> int:
     if count == most or region.has_op[op]:
         return count

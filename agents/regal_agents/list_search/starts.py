@@ -61,7 +61,7 @@ def arrangements(search: Search) -> Iterator[Arrangement]:
     while True:
         yield from greedy_arrangements(search.problem, search.outline, bias)
         typical = np.median(sizes) if len(sizes) else 0
-        bias = search.rng.normal(0, typical * _between(search, 0.2, 1), count)
+        bias = search.rng.normal(0, typical * _log_uniform(search, 0.2, 1), count)
 
 
 def guides(search: Search, followed: Sequence[Arrangement]) -> Iterator[Guide]:
@@ -70,28 +70,33 @@ def guides(search: Search, followed: Sequence[Arrangement]) -> Iterator[Guide]:
     count, devices = tables.cost.shape
     by_path, anywhere = problem.critical_path - problem.path_after, np.full(count, -1)
     strict = 1e3 * (tables.cost.max() + tables.send_time.sum() + 1)
-    yield Guide(by_path, anywhere, np.array([1, 1, 0.3, 2, search.op_time, _WINDOW]))
+    yield Guide(by_path, anywhere, _weights(wait=1, due=0.3, send=2, loyalty=search.op_time))
     dues = []
     for order, device in followed:
         dues.append(np.zeros(count))
         dues[-1][order] = tables.cost[order].mean(axis=1).cumsum() / devices
-        yield Guide(dues[-1], device, np.array([1, 1, 1, 2, strict, 1]))
+        yield Guide(dues[-1], device, _weights(wait=1, due=1, send=2, loyalty=strict, window=1))
     while True:
         due, device = by_path, anywhere
         if followed and rng.random() < 0.6:
             chosen = int(rng.integers(len(followed)))
             due, device = dues[chosen], followed[chosen].device if rng.random() < 0.5 else anywhere
-        loyalty = search.op_time * _between(search, 0.3, 300)
-        weights = [
-            _between(search, 0.1, 4),
-            1,
-            _between(search, 0.05, 3),
-            _between(search, 0.5, 20),
-        ]
-        noise = rng.normal(0, search.op_time * _between(search, 0.03, 1), count)
-        yield Guide(due + noise, device, np.array([*weights, loyalty, _WINDOW]))
+        weights = _weights(
+            loyalty=search.op_time * _log_uniform(search, 0.3, 300),
+            wait=_log_uniform(search, 0.1, 4),
+            due=_log_uniform(search, 0.05, 3),
+            send=_log_uniform(search, 0.5, 20),
+        )
+        noise = rng.normal(0, search.op_time * _log_uniform(search, 0.03, 1), count)
+        yield Guide(due + noise, device, weights)
 
 
-def _between(search: Search, low: float, high: float) -> float:
-    """Uniform in its logarithm."""
+def _weights(
+    *, wait: float, due: float, send: float, loyalty: float, window: int = _WINDOW
+) -> Floats:
+    """In `Guide`'s order. That of the start is 1, and the others are measured against it."""
+    return np.array([wait, 1, due, send, loyalty, window], dtype=np.float64)
+
+
+def _log_uniform(search: Search, low: float, high: float) -> float:
     return float(low * (high / low) ** search.rng.random())

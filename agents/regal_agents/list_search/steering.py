@@ -10,7 +10,7 @@ from regal_agents.list_search.energy import Judge, energy_of
 from regal_agents.list_search.regions import Region, grow_region
 from regal_agents.list_search.walk import Annealer, Search, Walk, accepts, choose_move
 from regal_agents.outline import Outline
-from regal_env.core.jit import compiled
+from regal_env.core.jit import compiled, inner
 from regal_env.core.problem import Floats
 from regal_env.graph.tables import Tables
 
@@ -78,7 +78,7 @@ def _steer(
                 finish[op] = work.machine.finish[op]
 
 
-@compiled
+@inner
 def _copy(source: Guide, target: Guide) -> None:
     for op in range(len(source.due)):
         target.due[op], target.device[op] = source.due[op], source.device[op]
@@ -86,7 +86,7 @@ def _copy(source: Guide, target: Guide) -> None:
         target.weights[index] = source.weights[index]
 
 
-@compiled
+@inner
 def _mutate(
     tables: Tables,
     outline: Outline,
@@ -123,7 +123,7 @@ def _mutate(
                 guide.due[other] += shift
 
 
-@compiled
+@inner
 def _latest(times: Floats) -> float:
     latest = 0.0
     for time in times:

@@ -14,17 +14,19 @@ from regal_agents.list_search.energy import Judge, energy_of
 from regal_agents.list_search.regions import new_region
 from regal_agents.outline import outline_of
 from regal_env import Evaluator, GraphProblem, Plan, SearchOver
-from regal_env.core.jit import compiled
+from regal_env.core.jit import inner
 from regal_env.core.problem import Floats
 
 P = TypeVar("P")
 
 _BATCH = 100
+# The temperature changes only between batches, so a short walk takes smaller ones.
+_LEAST_BATCHES = 20
 _MAX_BATCH_KEYS = 2**21
 # Half of a move's chance is fixed, and half follows what it has gained of late.
 _ADAPTIVE_SHARE, _FADING = 0.5, 0.999
 # The price of overshoot rises after each batch that ends over the limit, and otherwise falls.
-_FIRST_PRICE, _LEAST_PRICE, _RISE, _FALL = 3.0, 0.3, 2.0, 0.8
+_FIRST_PRICE, _PRICE_RANGE, _RISE, _FALL = 3.0, (0.3, 1e6), 2.0, 0.8
 # Temperatures are given for a graph of this many ops. In a larger one, each matters less.
 _USUAL_OPS = 125
 
@@ -106,7 +108,7 @@ class Annealer(ABC, Generic[P]):
     def anneal(self, count: int, hot: float, cold: float) -> None:
         """Spend up to `count` evaluations, as the temperature falls geometrically."""
         count = min(count, self._search.evaluator.remaining)
-        batch = max(1, min(self._batch, count // 20))
+        batch = max(1, min(self._batch, count // _LEAST_BATCHES))
         hot_here = hot * (_USUAL_OPS / len(self._search.outline.active)) ** 0.5
         rows, trial = np.empty((batch, self._search.problem.num_keys)), copy.deepcopy(self.current)
         for done in range(0, count, batch):
@@ -119,8 +121,8 @@ class Annealer(ABC, Generic[P]):
         walk = self._walk
         energy, overshoot = walk.energy
         self.least = min(self.least, (overshoot, energy))
-        walk.price[0] = np.clip(walk.price[0] * (_RISE if overshoot else _FALL), _LEAST_PRICE, 1e6)
-        yields = walk.gains / (walk.tries + 10)
+        walk.price[0] = np.clip(walk.price[0] * (_RISE if overshoot else _FALL), *_PRICE_RANGE)
+        yields = walk.gains / (walk.tries + 10)  # So that one lucky try can't take over.
         if yields.any():
             adapted = _ADAPTIVE_SHARE * yields / yields.sum()
             walk.chances[:] = (1 - _ADAPTIVE_SHARE) * self._prior + adapted
@@ -128,7 +130,7 @@ class Annealer(ABC, Generic[P]):
             record *= _FADING**moves
 
 
-@compiled
+@inner
 def choose_move(walk: Walk) -> int:
     left = uniform(walk.dice)
     for move in range(len(walk.chances) - 1):
@@ -138,7 +140,7 @@ def choose_move(walk: Walk) -> int:
     return len(walk.chances) - 1
 
 
-@compiled
+@inner
 def accepts(walk: Walk, move: int, energy: tuple[float, float], temperature: float) -> bool:
     """Metropolis's rule. It also notes what the move gained."""
     gain = walk.energy[0] - energy[0] + walk.price[0] * (walk.energy[1] - energy[1])
