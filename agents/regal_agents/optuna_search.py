@@ -17,8 +17,8 @@ _SAMPLERS = {
     "random": ("RandomSampler", ()),
     "nsga2": ("NSGAIISampler", ()),
     "cmaes": ("CmaEsSampler", ("cmaes",)),
-    "qmc": ("QMCSampler", ("scipy",)),
-    "gp": ("GPSampler", ("scipy", "torch")),
+    "qmc": ("QMCSampler", ()),
+    "gp": ("GPSampler", ("torch",)),
 }
 
 

@@ -10,7 +10,7 @@ from regal_agents.neighbours import neighbours
 from regal_env import Evaluator, ParameterSpace, TuningProblem
 
 HOT, COLD = 0.05, 0.005
-_STARTS = 0.1
+_START_SHARE = 0.1
 _MOST_STARTS = 20
 
 
@@ -24,7 +24,7 @@ def anneal(evaluator: Evaluator[Any], rng: np.random.Generator, hot: float, cold
     problem = evaluator.problem
     assert isinstance(problem, TuningProblem)
     space, budget = problem.space, evaluator.remaining
-    count = min(max(round(budget * _STARTS), 2), _MOST_STARTS, budget)
+    count = min(max(round(budget * _START_SHARE), 2), _MOST_STARTS, budget)
     starts = rng.choice(len(space), count, replace=False)
     times = dict(
         zip(starts.tolist(), evaluator.evaluate_keys(problem.keys_of(starts)), strict=True)

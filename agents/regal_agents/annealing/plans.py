@@ -1,4 +1,4 @@
-"""Annealing a graph's plan, as its random keys."""
+"""Simulated annealing over a graph's plans, as random keys."""
 
 import math
 from typing import TYPE_CHECKING, Any, cast
@@ -12,7 +12,10 @@ if TYPE_CHECKING:
     from regal_env import GraphProblem
 
 HOT, COLD = 3e-3, 1e-4
-_STARTS = 0.02
+_START_SHARE = 0.02
+_MOST_STARTS = 100
+# The chances of moving an op to another device, and a send in the order. Other moves reorder an op.
+_DEVICE_CHANCE, _SEND_CHANCE = 0.3, 0.3
 
 
 def anneal(evaluator: Evaluator[Any], rng: np.random.Generator, hot: float, cold: float) -> None:
@@ -25,7 +28,7 @@ def anneal(evaluator: Evaluator[Any], rng: np.random.Generator, hot: float, cold
     if evaluator.start:
         keys, score = problem.encode(evaluator.start.solution), evaluator.start.score
     else:
-        rows = problem.sample_keys(rng, min(max(round(budget * _STARTS), 1), 100))
+        rows = problem.sample_keys(rng, min(max(round(budget * _START_SHARE), 1), _MOST_STARTS))
         scores = evaluator.evaluate_keys(rows)
         keys, score = problem.encode(problem.decode(rows[scores.argmin()])), scores.min()
     while evaluator.remaining:
@@ -40,13 +43,13 @@ def _neighbour(problem: "GraphProblem", keys: Floats, rng: np.random.Generator) 
     tables, trial = problem.tables, keys.copy()
     count, devices = tables.cost.shape
     device_keys, priorities = trial[: count * devices].reshape(count, -1), trial[count * devices :]
-    kind, op = rng.random(), rng.integers(count)
-    if kind < 0.3 and len(problem.free_ops):
+    kind, slot = rng.random(), rng.integers(count)
+    if kind < _DEVICE_CHANCE and len(problem.free_ops):
         op = problem.free_ops[rng.integers(len(problem.free_ops))]
         device_keys[op] = np.roll(device_keys[op], rng.integers(1, max(devices, 2)))
         return trial
     # Sends that no consumer needs aren't steps, so a send is drawn as an input that is remote.
-    if kind < 0.6 and len(tables.inputs):
+    if kind < _DEVICE_CHANCE + _SEND_CHANCE and len(tables.inputs):
         placement = np.where(
             tables.pinned < 0, device_keys.argmax(axis=1)[tables.leader], tables.pinned
         )
@@ -54,6 +57,6 @@ def _neighbour(problem: "GraphProblem", keys: Floats, rng: np.random.Generator) 
         remote = np.flatnonzero(receivers != placement[tables.producer[tables.inputs]])
         if len(remote):
             edge = remote[rng.integers(len(remote))]
-            op = count + tables.inputs[edge] * devices + receivers[edge]
-    priorities[op] = rng.random()
+            slot = count + tables.inputs[edge] * devices + receivers[edge]
+    priorities[slot] = rng.random()
     return trial

@@ -11,6 +11,8 @@ from regal_env.core.problem import Floats
 _LENGTH = (2.0, 1.0)
 _SIGNAL = (1.0, 1.0)
 _NOISE = (0.003, 1.5)
+_MAX_LOG_OFFSET = 5
+# Few are enough, since each fit goes on from the last.
 _FIT_STEPS = 15
 _JITTER = 1e-6
 
@@ -25,13 +27,13 @@ class GaussianProcess:
 
     def fit(self, x: Floats, y: Floats) -> None:
         """Move towards the most probable hyperparameters, from those of the last fit."""
-        bounds = np.column_stack((self._prior - 5, self._prior + 5))
+        bounds = np.column_stack((self._prior - _MAX_LOG_OFFSET, self._prior + _MAX_LOG_OFFSET))
         self._logs = minimize(
             self._loss,
             self._logs,
-            (x, y),
-            "L-BFGS-B",
-            True,
+            args=(x, y),
+            method="L-BFGS-B",
+            jac=True,
             bounds=bounds,
             options={"maxfun": _FIT_STEPS},
         ).x
@@ -46,8 +48,8 @@ class GaussianProcess:
         factor = cholesky(
             covariance + (noise + _JITTER) * np.eye(len(y)), lower=True, check_finite=False
         )
-        half = lapack.dtrtri(factor, lower=True)[0]
-        inverse = half.T @ half
+        inverse_factor = lapack.dtrtri(factor, lower=True)[0]
+        inverse = inverse_factor.T @ inverse_factor
         weights = inverse @ y
         # The loss's derivative by each entry of the covariance.
         slope = (inverse - np.outer(weights, weights)) / 2
@@ -67,12 +69,12 @@ class GaussianProcess:
         covariance = self._covariance(self._x) + (noise + _JITTER) * np.eye(len(y))
         factor = cholesky(covariance, lower=True, check_finite=False)
         self._weights = cho_solve((factor, True), y, check_finite=False)
-        self._half = lapack.dtrtri(factor, lower=True)[0]
+        self._inverse_factor = lapack.dtrtri(factor, lower=True)[0]
 
     def predict(self, x: Floats) -> tuple[Floats, Floats]:
         """The mean and the standard deviation at each row."""
         between = self._covariance(x * self._scale)
-        explained = between @ self._half.T
+        explained = between @ self._inverse_factor.T
         variance = self._signal - np.einsum("ij,ij->i", explained, explained)
         return between @ self._weights, np.sqrt(np.maximum(variance, 1e-12))
 

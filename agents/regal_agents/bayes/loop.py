@@ -45,7 +45,7 @@ def optimise(
     # Other devices' bests take the place of random starts, but for two.
     bests = [each.best for each in experience]
     first = list(dict.fromkeys([*bests, *sample[: 2 if bests else starts].tolist()]))
-    follow(evaluator, rng, encode, Surrogate(encode.width), first, sample[:0])
+    follow(evaluator, rng, encode, Surrogate(encode.width), first, favourites=np.empty(0, np.int64))
 
 
 def follow(

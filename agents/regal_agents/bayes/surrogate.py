@@ -8,8 +8,12 @@ from regal_env.core.problem import Floats, Ints
 
 # A model's cost grows with the cube of its samples.
 MAX_SAMPLES = 300
+# Hyperparameters are fitted again once the samples have grown by this factor.
 _REFIT_GROWTH = 1.05
-_LAST = 1000
+# A little further out, the normal density underflows.
+_LEAST_Z = -25
+# More than log improvements differ by, which is about `_LEAST_Z**2 / 2` at most.
+_FAILURE_PENALTY = 1000
 
 
 class Surrogate:
@@ -44,13 +48,13 @@ class Surrogate:
             working = (mean + 2 * self._success_rate - 1) / deviation
             # Where everything fails no time is ever seen, so the improvement there never looks
             # small. What is likelier to fail than not therefore comes last.
-            promise += log_ndtr(working) - _LAST * (working < 0)
+            promise += log_ndtr(working) - _FAILURE_PENALTY * (working < 0)
         return promise
 
 
 def log_improvement(best: float, mean: Floats, deviation: Floats) -> Floats:
     """The logarithm of how far below `best` a normal variable is expected to fall."""
-    z = np.maximum((best - mean) / deviation, -25)
+    z = np.maximum((best - mean) / deviation, _LEAST_Z)
     logs: Floats = np.log(deviation * (z * ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi)))
     return logs
 

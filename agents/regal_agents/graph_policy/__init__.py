@@ -1,12 +1,12 @@
 """A graph network that builds plans step by step. torch is loaded only when it runs."""
 
-import os
 from typing import Any
 
 import numpy as np
 
 from regal_agents.learning import require_extra, trainer
 from regal_env import Agent, Evaluator
+from regal_env.core.files import PathLike
 
 NAME, ENV_IDS = "graph-policy", ("regal/GraphSchedule-v0", "regal/GraphPlacement-v0")
 
@@ -15,7 +15,7 @@ def search(
     evaluator: Evaluator[Any],
     rng: np.random.Generator,
     *,
-    policy: str | os.PathLike[str] | None = None,
+    policy: PathLike | None = None,
 ) -> None:
     """A trained graph network builds its likeliest plan, and then samples more.
 

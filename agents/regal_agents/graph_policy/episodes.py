@@ -15,7 +15,7 @@ Step = Callable[[Ints, Bools], tuple[Floats, Bools]]
 """Takes actions in the environments that are live, and gives their rewards and which have ended."""
 
 
-class Turn(NamedTuple):
+class Transitions(NamedTuple):
     """A step of the environments that were live."""
 
     choices: Choices
@@ -29,18 +29,19 @@ class Turn(NamedTuple):
 @torch.no_grad()
 def play_episodes(
     network: ChoiceNetwork, seen: Seen, step: Step, rng: np.random.Generator, noise: Floats
-) -> Iterator[Turn]:
+) -> Iterator[Transitions]:
     """`seen` is what `step` overwrites. `noise` by episode is 1 to sample, 0 for the likeliest."""
     prepared, find = network.prepare(seen), ChoiceFinder(seen)
     live, actions = np.ones(len(noise), dtype=np.bool_), np.zeros(len(noise), dtype=np.int64)
     while live.any():
         choices, graphs = find(seen, live), live.nonzero()[0]
         logits, values = (each.cpu().numpy() for each in network(prepared, choices))
+        # The highest of logits plus Gumbel noise is a sample of their softmax.
         noisy = logits + noise[choices.graph] * rng.gumbel(size=len(logits))
         starts = choices.state.searchsorted(np.arange(len(graphs)))
         (tops,) = (noisy == np.maximum.reduceat(noisy, starts)[choices.state]).nonzero()
         chosen = tops[tops.searchsorted(starts)]
         actions[graphs] = choices.action[chosen]
         rewards, ended = step(actions, live)
-        yield Turn(choices, logits, graphs, chosen, values, rewards[graphs])
+        yield Transitions(choices, logits, graphs, chosen, values, rewards[graphs])
         live &= ~ended

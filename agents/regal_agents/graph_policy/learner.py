@@ -6,25 +6,27 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 import torch
+from torch.nn import functional
 
 from regal_agents.graph_network.choice_features import Choices
 from regal_agents.graph_network.choices import VALUE_SCALE, ChoiceNetwork, log_chances
 from regal_agents.graph_network.encoder import on_device_of
 from regal_agents.graph_network.packing import Seen
 from regal_agents.graph_policy import ENV_IDS, NAME
-from regal_agents.graph_policy.episodes import Turn, play_episodes
+from regal_agents.graph_policy.episodes import Transitions, play_episodes
 from regal_agents.learning import Course
 from regal_agents.learning.graphs import held_out, in_turn, require_env
 from regal_agents.learning.learner import Learner, Round, check_rates
 from regal_env import InputError
 from regal_env.core.problem import Bools, Floats, Ints
+from regal_env.graph.arrays import starts_of
 
 _EPISODES_AN_UPDATE = 4
 _CLIP, _VALUE_WEIGHT = 0.2, 0.25
 
 
 class _Experience(NamedTuple):
-    """Some episodes' steps, as one turn would hold them."""
+    """Some episodes' steps, as if they were all taken side by side."""
 
     choices: Choices
     logits: Floats
@@ -72,7 +74,9 @@ class PlanLearner(Learner):
     def _make(self, count: int, options: Mapping[str, Any]) -> Any:
         return gym.make_vec(self.course.env_id, count, **{**options, "copy": False})
 
-    def _play(self, envs: Any, seen: Seen, rng: np.random.Generator, noise: float) -> list[Turn]:
+    def _play(
+        self, envs: Any, seen: Seen, rng: np.random.Generator, noise: float
+    ) -> list[Transitions]:
         def step(actions: Ints, live: Bools) -> tuple[Floats, Bools]:
             _, rewards, ended, _, _ = envs.step(actions)  # What follows an end is thrown away.
             return rewards, ended
@@ -83,29 +87,29 @@ class PlanLearner(Learner):
         envs = self._envs[rng.integers(len(self._envs))]
         seen, _ = envs.reset(seed=int(rng.integers(2**62)))
         at_first = {name: array.copy() for name, array in seen.items()}
-        turns = self._play(envs, seen, rng, 1)
-        experience = _gather(turns, envs.num_envs, self._lambda)
+        rollout = self._play(envs, seen, rng, noise=1)
+        experience = _gather(rollout, envs.num_envs, self._lambda)
         entropies = []
         for first in range(0, envs.num_envs, _EPISODES_AN_UPDATE):
             end = first + _EPISODES_AN_UPDATE
             graphs = {name: array[first:end] for name, array in at_first.items()}
             entropies.append(self._update(graphs, _part(experience, first, end), steps_done))
-        figures = {"return": _mean_return(turns), "entropy": float(np.mean(entropies))}
+        figures = {"return": _mean_return(rollout), "entropy": float(np.mean(entropies))}
         return Round(len(experience.chosen), figures)
 
     def _update(self, seen: Seen, experience: _Experience, steps_done: int) -> float:
         choices = experience.choices
-        state, old, chosen, advantages, returns = on_device_of(
+        state, old_logits, chosen, advantages, returns = on_device_of(
             self.network, choices.state, *experience[1:]
         )
         logits, values = self.network(self.network.prepare(seen), choices)
         logs = log_chances(logits, state, len(chosen))
-        ratios = (logs[chosen] - log_chances(old, state, len(chosen))[chosen]).exp()
+        ratios = (logs[chosen] - log_chances(old_logits, state, len(chosen))[chosen]).exp()
         gains = torch.min(ratios * advantages, ratios.clamp(1 - _CLIP, 1 + _CLIP) * advantages)
         entropy = -(logs.exp() * logs).sum() / len(chosen)
-        misses = torch.nn.functional.smooth_l1_loss(values / VALUE_SCALE, returns / VALUE_SCALE)
+        value_loss = functional.smooth_l1_loss(values / VALUE_SCALE, returns / VALUE_SCALE)
         bonus = self._ent_coef * (1 - steps_done / self.course.steps) * entropy
-        self.descend(_VALUE_WEIGHT * misses - gains.mean() - bonus, self._rate, steps_done)
+        self.descend(_VALUE_WEIGHT * value_loss - gains.mean() - bonus, self._rate, steps_done)
         return entropy.item()
 
     def validate(self) -> float | None:
@@ -115,31 +119,37 @@ class PlanLearner(Learner):
         seen, _ = envs.reset(seed=0)
         for graph, env in enumerate(envs.envs):
             env.reset(options={"graph": graph})
-        return _mean_return(self._play(envs, seen, np.random.default_rng(0), 0))
+        return _mean_return(self._play(envs, seen, np.random.default_rng(0), noise=0))
 
 
-def _mean_return(turns: Sequence[Turn]) -> float:
-    return float(sum(turn.rewards.sum() for turn in turns)) / len(turns[0].graphs)
+def _mean_return(rollout: Sequence[Transitions]) -> float:
+    return float(sum(step.rewards.sum() for step in rollout)) / len(rollout[0].graphs)
 
 
-def _gather(turns: Sequence[Turn], episodes: int, gae_lambda: float) -> _Experience:
-    following, advantage, advantages = np.zeros(episodes), np.zeros(episodes), []
-    for turn in reversed(turns):
-        surprise = turn.rewards + following[turn.graphs] - turn.values
-        advantage[turn.graphs] = surprise + gae_lambda * advantage[turn.graphs]
-        following[turn.graphs] = turn.values
-        advantages.append(advantage[turn.graphs])
-    ahead = np.concatenate(advantages[::-1], dtype=np.float32)
-    returns = ahead + np.concatenate([turn.values for turn in turns])
-    choices = Choices(*map(np.concatenate, zip(*(turn.choices for turn in turns), strict=True)))
-    states, counts = ([len(turn[field]) for turn in turns] for field in (2, 1))
-    chosen = np.concatenate([turn.chosen for turn in turns])
+def _advantages(rollout: Sequence[Transitions], episodes: int, gae_lambda: float) -> Floats:
+    """Generalised advantage estimates, in the order of the rollout's states."""
+    next_value, advantage, found = np.zeros(episodes), np.zeros(episodes), []
+    for step in reversed(rollout):
+        td_error = step.rewards + next_value[step.graphs] - step.values
+        advantage[step.graphs] = td_error + gae_lambda * advantage[step.graphs]
+        next_value[step.graphs] = step.values
+        found.append(advantage[step.graphs])
+    return np.concatenate(found[::-1], dtype=np.float32)
+
+
+def _gather(rollout: Sequence[Transitions], episodes: int, gae_lambda: float) -> _Experience:
+    """Each step numbers its states and choices from 0. Here the numbers run on."""
+    advantages = _advantages(rollout, episodes, gae_lambda)
+    choices = Choices(*map(np.concatenate, zip(*(step.choices for step in rollout), strict=True)))
+    num_states = np.array([len(step.graphs) for step in rollout])
+    num_choices = np.array([len(step.logits) for step in rollout])
+    first_state, first_choice = starts_of(num_states)[:-1], starts_of(num_choices)[:-1]
     return _Experience(
-        choices._replace(state=choices.state + (np.cumsum(states) - states).repeat(counts)),
-        np.concatenate([turn.logits for turn in turns]),
-        chosen + (np.cumsum(counts) - counts).repeat(states),
-        (ahead - ahead.mean()) / (ahead.std() + 1e-8),
-        returns,
+        choices._replace(state=choices.state + first_state.repeat(num_choices)),
+        np.concatenate([step.logits for step in rollout]),
+        np.concatenate([step.chosen for step in rollout]) + first_choice.repeat(num_states),
+        (advantages - advantages.mean()) / (advantages.std() + 1e-8),
+        advantages + np.concatenate([step.values for step in rollout]),
     )
 
 

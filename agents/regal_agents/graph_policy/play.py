@@ -46,6 +46,7 @@ def play(evaluator: Evaluator[Any], rng: np.random.Generator, policy: PathLike |
             env.attach(moves, seen, place)
             env.reset()
         noise = np.ones(count)
-        noise[0], is_first = not is_first, False
+        if is_first:
+            noise[0], is_first = 0, False  # The likeliest plan, before any sample.
         with torch_threads():
             deque(play_episodes(network, seen, step, rng, noise), maxlen=0)

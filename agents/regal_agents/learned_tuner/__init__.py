@@ -1,23 +1,23 @@
 """A tuner that has learned a kernel on other devices. torch is loaded only when it runs."""
 
-import os
 from typing import Any
 
 import numpy as np
 
 from regal_agents.learning import require_extra, trainer
 from regal_env import Agent, Evaluator
+from regal_env.core.files import PathLike
 
 NAME = "learned-tuner"
-SEEN = "recording_digests"
-"""The key, in a training's record, of what it was trained on."""
+TRAINED_ON, DIGEST_LENGTH = "recording_digests", 16
+"""The key, in a training's record, of its recordings' digests, and how much of each is kept."""
 
 
 def search(
     evaluator: Evaluator[Any],
     rng: np.random.Generator,
     *,
-    policy: str | os.PathLike[str] | None = None,
+    policy: PathLike | None = None,
 ) -> None:
     """Bayesian optimisation under a prior that was learned from other devices' recordings.
 

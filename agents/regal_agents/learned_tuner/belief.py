@@ -13,6 +13,7 @@ from regal_env.core.problem import Floats
 HANDOVER = 12
 """From so many evaluations on, the device's own times say more of length scales than the prior."""
 _LEVEL = 10.0
+"""The deviation of a device's mean log time: so wide that only the evaluations settle it."""
 
 
 class _Kinship(NamedTuple):
@@ -60,7 +61,7 @@ class Belief:
         ]
 
     def _for_later(self, x: Floats) -> Floats:
-        """Its inputs should span about 1."""
+        """The surrogate's inputs should span about 1, and log times span about 4 deviations."""
         spans: Floats = np.repeat([1.0, 4.0], [len(self._lengths), self._devices])
         return x / spans
 
@@ -73,26 +74,28 @@ class Belief:
         y = np.log(times_ms) / self._deviation
         y = np.minimum(y, y[np.isfinite(y)].max() + 1)  # A failure is slower than all.
         y -= y.mean()
-        self._best, self._solved, fits = y.min(), [], []
+        self._best, self._solved, log_likelihoods = y.min(), [], []
         for kinship, covariance in zip(_KINSHIPS, self._covariances(x, x), strict=True):
-            half = np.linalg.inv(np.linalg.cholesky(covariance + kinship.noise**2 * np.eye(len(y))))
-            misses = half @ (y[:, None] - kinship.likeness * x[:, -self._devices :])
-            self._solved.append((half, misses))
-            fits.append(np.log(half.diagonal()).sum() - (misses**2).sum(axis=0) / 2)
-        self._log_shares = np.array(fits) - logsumexp(fits)
+            whiten = np.linalg.inv(
+                np.linalg.cholesky(covariance + kinship.noise**2 * np.eye(len(y)))
+            )
+            residuals = whiten @ (y[:, None] - kinship.likeness * x[:, -self._devices :])
+            self._solved.append((whiten, residuals))
+            log_likelihoods.append(np.log(whiten.diagonal()).sum() - (residuals**2).sum(axis=0) / 2)
+        self._log_shares = np.array(log_likelihoods) - logsumexp(log_likelihoods)
 
     def promise(self, x: Floats) -> Floats:
         """The logarithm of the expected improvement."""
         if len(self._x) >= HANDOVER:
             return self._later.promise(self._for_later(x))
         known, parts = x[:, -self._devices :], []
-        for kinship, between, (half, misses), shares in zip(
+        for kinship, between, (whiten, residuals), shares in zip(
             _KINSHIPS, self._covariances(x, self._x), self._solved, self._log_shares, strict=True
         ):
-            explained = between @ half.T
+            explained = between @ whiten.T
             prior = _LEVEL**2 + kinship.doubt**2 * (known**2).mean(axis=1) + kinship.own**2
             deviation = np.sqrt(np.maximum(prior - (explained**2).sum(axis=1), 1e-12))
-            means = kinship.likeness * known + explained @ misses
+            means = kinship.likeness * known + explained @ residuals
             parts.append(shares + log_improvement(self._best, means, deviation[:, None]))
         promise: Floats = logsumexp(parts, axis=(0, 2))
         return promise

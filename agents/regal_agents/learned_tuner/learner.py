@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from regal_agents.learned_tuner import NAME, SEEN
+from regal_agents.learned_tuner import DIGEST_LENGTH, NAME, TRAINED_ON
 from regal_agents.learned_tuner.network import USUAL_LENGTH, PriorNetwork
 from regal_agents.learning import Course
 from regal_agents.learning.learner import Learner, Round, check_rates
@@ -45,7 +45,7 @@ class PriorLearner(Learner):
         }
         self.network, self.spaces = PriorNetwork(**self.architecture), {}
         self._read(problems)
-        self.facts = {SEEN: [each.recording.digest[:16] for each in problems]}
+        self.facts = {TRAINED_ON: [each.recording.digest[:DIGEST_LENGTH] for each in problems]}
         self.network.to(self.device)
         self._rate, self.optimizers = learning_rate, [torch.optim.Adam(self.network.parameters())]
 
@@ -67,14 +67,9 @@ class PriorLearner(Learner):
 
     def start_from(self, weights: Weights, path: PathLike) -> None:
         """What describes the recordings stays: their ranges, and the layer with one output each."""
-        stay = (
-            *dict(self.network.named_buffers()),
-            f"log_times.{len(self.network.log_times) - 1}.",
-        )
-        own = {
-            name: each for name, each in weights_of(self.network).items() if name.startswith(stay)
-        }
-        super().start_from({**weights, **own}, path)
+        own, last_layer = weights_of(self.network), f"log_times.{len(self.network.log_times) - 1}"
+        stay = [*dict(self.network.named_buffers()), f"{last_layer}.weight", f"{last_layer}.bias"]
+        super().start_from({**weights, **{name: own[name] for name in stay}}, path)
 
     def learn(self, rng: np.random.Generator, steps_done: int) -> Round:
         errors, surprises = [], []

@@ -8,7 +8,7 @@ import torch
 
 from regal_agents.bayes import bayes
 from regal_agents.bayes.loop import follow
-from regal_agents.learned_tuner import NAME, SEEN
+from regal_agents.learned_tuner import DIGEST_LENGTH, NAME, TRAINED_ON
 from regal_agents.learned_tuner.belief import Belief
 from regal_agents.learned_tuner.network import USUAL_LENGTH, PriorNetwork
 from regal_agents.learning import SHIPPED
@@ -36,8 +36,8 @@ def play(evaluator: Evaluator[Any], rng: np.random.Generator, policy: PathLike |
         bayes(evaluator, rng)
         return
     evaluator.notes["trained_beforehand"] = training_note(description)
-    seen = description.training.get(SEEN, ())
-    if isinstance(problem, ReplayProblem) and problem.recording.digest[:16] in seen:
+    digests = description.training.get(TRAINED_ON, ())
+    if isinstance(problem, ReplayProblem) and problem.recording.digest[:DIGEST_LENGTH] in digests:
         evaluator.notes["trained_on_this"] = problem.recording.name
         warnings.warn(f"{NAME} was trained on this recording, so this is no test", stacklevel=2)
 

@@ -1,6 +1,5 @@
 """What the agents that learn share. Only the modules inside load torch."""
 
-import os
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
@@ -40,7 +39,7 @@ class Course:
     checkpoints: int = 10
     """How often in all the policy is validated and the training is saved."""
     validation_episodes: int | None = None
-    start: str | os.PathLike[str] | None = None
+    start: PathLike | None = None
     """A policy whose weights to begin with: a folder, or a shipped one, as `"regal/runtime"`."""
     resume: bool = False
     overwrite: bool = False

@@ -10,7 +10,7 @@ from regal_env import GraphProblem, InputError
 from regal_env.core.registry import check_options
 from regal_env.envs.over_evaluator import env_class
 from regal_env.graph.sources import Graphs, resolve_graphs
-from regal_env.graph.suites import SUITES, synthetic
+from regal_env.graph.suites import SUITES, load_suite, synthetic
 
 
 def held_out(course: Course, default_count: int) -> tuple[dict[str, Any], int]:
@@ -37,7 +37,7 @@ def _with_all_splits(graphs: Graphs) -> Graphs:
     """A suite's name for `"NAME/train"`, from which no other split could be chosen."""
     if isinstance(graphs, str):
         name = graphs.rstrip("/").removesuffix("/train")
-        if name in SUITES and SUITES[name].splits:
+        if name in SUITES and load_suite(name).splits:
             return name
     return graphs
 

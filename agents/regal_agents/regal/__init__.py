@@ -1,12 +1,12 @@
 """REGAL: a graph network chooses where BRKGA looks. torch is loaded only when it runs."""
 
-import os
 from typing import Any
 
 import numpy as np
 
 from regal_agents.learning import require_extra, trainer
 from regal_env import Agent, Evaluator
+from regal_env.core.files import PathLike
 
 NAME, ENV_ID = "regal", "regal/GraphProposal-v0"
 
@@ -15,7 +15,7 @@ def search(
     evaluator: Evaluator[Any],
     rng: np.random.Generator,
     *,
-    policy: str | os.PathLike[str] | None = None,
+    policy: PathLike | None = None,
 ) -> None:
     """BRKGA, with its keys drawn from distributions that a trained graph network proposes.
 

@@ -99,10 +99,10 @@ class RegalLearner(Learner):
         scores = problem.evaluate_keys(keys).scores
         worth = (rankdata(-scores) / len(scores)) ** self._greed
         worth = ((worth - worth.mean()) / len(scores)).astype(np.float32)
-        owners, inside = owners_of_keys(problem.tables), keys.astype(np.float32)
+        owners, drawn = owners_of_keys(problem.tables), keys.astype(np.float32)
         sums = [
             np.bincount(owners, worth @ np.log(each + _TINY), proposal.size // 2)
-            for each in (inside, 1 - inside)
+            for each in (drawn, 1 - drawn)
         ]
         return np.array(sums), float(scores.min())
 

@@ -1,6 +1,5 @@
 """The algorithms of Stable-Baselines3 and sb3-contrib. torch is loaded only when one runs."""
 
-import os
 from collections.abc import Collection
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from regal_agents.learning import require_extra, trainer
 from regal_env import Agent, Evaluator, InputError
+from regal_env.core.files import PathLike
 
 _LEARNER = "regal_agents.sb3.learner:Sb3Learner"
 # A search has few updates to learn in. On validation graphs at 500 evaluations, this rate did as
@@ -23,7 +23,7 @@ def _make_ppo(
         evaluator: Evaluator[Any],
         rng: np.random.Generator,
         *,
-        policy: str | os.PathLike[str] | None = None,
+        policy: PathLike | None = None,
         env: str | None = None,
         network: str = "dense",
         learning_rate: float = _SEARCH_LEARNING_RATE,
@@ -63,7 +63,7 @@ def _search_by_name(
     rng: np.random.Generator,
     *,
     algorithm: str = "PPO",
-    policy: str | os.PathLike[str] | None = None,
+    policy: PathLike | None = None,
     env: str | None = None,
     network: str = "dense",
     **settings: Any,
@@ -88,7 +88,7 @@ def saved_model(
     evaluator: Evaluator[Any],
     rng: np.random.Generator,
     *,
-    model: str | os.PathLike[str],
+    model: PathLike,
     env: str | None = None,
 ) -> None:
     """Plays a model that Stable-Baselines3 or sb3-contrib saved. Loading its zip can run code.

@@ -65,7 +65,7 @@ class Sb3Learner(Learner):
         self._num_held_out = 0
         if cls.family == "graph":
             options, self._num_held_out = held_out(course, self.default_validation_episodes)
-            self._held_out_options = options | overrides
+            self._held_out_options: dict[str, Any] = options | overrides
         self._envs = self._make_envs(self.num_envs, {**course.env_options, **overrides})
         rng = np.random.default_rng(course.seed)
         try:

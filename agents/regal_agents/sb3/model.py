@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,7 +13,6 @@ import stable_baselines3
 import torch
 from gymnasium.wrappers import FilterObservation
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
@@ -130,7 +129,7 @@ class Design:
         if issubclass(self._class, OnPolicyAlgorithm):
             wanted |= {"n_steps": rollout.steps, "batch_size": rollout.size // _MINIBATCHES}
         else:
-            step_bytes = 2 * 4 * gym.spaces.flatdim(envs.observation_space)
+            step_bytes = 2 * 4 * gym.spaces.flatdim(envs.observation_space)  # Two, in float32.
             wanted |= {
                 "buffer_size": max(min(_REPLAY_BYTES // step_bytes, _MAX_REPLAY), rollout.envs),
                 "learning_starts": rollout.size,
@@ -138,14 +137,3 @@ class Design:
             }
         known = inspect.signature(self._class).parameters
         return {name: value for name, value in wanted.items() if name in known}
-
-
-class EachStep(BaseCallback):
-    """Calls a function with the steps so far. Learning ends when it returns False."""
-
-    def __init__(self, function: Callable[[int], bool]) -> None:
-        super().__init__()
-        self._function = function
-
-    def _on_step(self) -> bool:
-        return self._function(self.num_timesteps)

@@ -1,24 +1,26 @@
 """Spending a budget with Stable-Baselines3: learning from scratch, or playing a trained policy."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from regal_agents.learning.learner import torch_threads
 from regal_agents.learning.policies import load_weights, read_policy, training_note
-from regal_agents.sb3.model import Design, EachStep, Rollout
+from regal_agents.sb3.model import Design, Rollout
 from regal_env import Evaluator, GraphProblem, InputError, SearchOver, make_env
 from regal_env.core.files import PathLike
 from regal_env.core.registry import check_options
 from regal_env.envs.over_evaluator import env_class
 
-_MAX_GRAPH_ENVS = 8
+_MAX_GRAPH_ENVS, _LEAST_EPISODES_AN_ENV = 8, 40
+# On GraphProposal, the budget is divided among this many searches.
 _SEARCHES = 40
 
 
@@ -36,6 +38,17 @@ class _IdleAfterBudget(gym.Wrapper[Any, Any, Any, Any]):
             return self._first, 0.0, True, False, {}
 
 
+class _EachStep(BaseCallback):
+    """Calls a function with the steps so far. Learning ends when it returns False."""
+
+    def __init__(self, function: Callable[[int], bool]) -> None:
+        super().__init__()
+        self._function = function
+
+    def _on_step(self) -> bool:
+        return self._function(self.num_timesteps)
+
+
 def learn_on_budget(
     design: Design,
     evaluator: Evaluator[Any],
@@ -51,7 +64,7 @@ def learn_on_budget(
         rollout = Rollout.sized_for(_SEARCHES, 1)
     elif isinstance(problem, GraphProblem):
         # Episodes side by side share the network's calls, but an update should see whole ones.
-        count = min(max(budget // 40, 1), _MAX_GRAPH_ENVS)
+        count = min(max(budget // _LEAST_EPISODES_AN_ENV, 1), _MAX_GRAPH_ENVS)
         rollout = Rollout.sized_for(budget * len(problem.graph.ops), count)
     else:
         rollout = Rollout.sized_for(budget, 1)
@@ -67,7 +80,7 @@ def learn_on_budget(
 
     with torch_threads():
         model = design.build(envs, rollout, rng, settings)
-        model.learn(sys.maxsize, EachStep(goes_on), log_interval=None)
+        model.learn(sys.maxsize, _EachStep(goes_on), log_interval=None)
 
 
 def play_policy(
