@@ -10,17 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regal_env import InputError, Kernel, Output
-from regal_env.core.errors import whole_number
 from regal_env.tuning.arguments import Argument
 from regal_kernels.block_sparse.paper import CASES, REFERENCE
 from regal_kernels.block_sparse.schedules import Shape
-from regal_kernels.block_sparse.weights import MAX_ELEMENTS, Block, own_weights, random_weights
+from regal_kernels.block_sparse.weights import Block, own_weights, random_weights
+from regal_kernels.products import MAX_ELEMENTS, TOLERANCE, three_sizes
 
 if TYPE_CHECKING:
     from scipy.sparse import bsr_array
 
-# Of the sum of the terms' magnitudes. Rounding errors of either sign mostly cancel.
-_TOLERANCE = 16 * float(np.finfo(np.float32).eps)
+# One launch of these sizes is too short to time, so a sample is this long a run of launches.
 _SAMPLE_MS = 0.5
 
 
@@ -96,10 +95,7 @@ def pattern_digest(w: "bsr_array") -> str:
 
 
 def _sizes(size: Any) -> tuple[int, int, int]:
-    sizes = tuple(size) if isinstance(size, list | tuple) else (size,) * 3
-    if len(sizes) != 3:
-        raise InputError(f"size must be one number, or three (M, N, K), not {size!r}")
-    m, n, k = (whole_number("size", each) for each in sizes)
+    m, n, k = three_sizes(size)
     if m * max(n, k) > MAX_ELEMENTS:
         raise InputError(f"at size {size} X or Y has 2**31 elements or more, which is too many")
     return m, n, k
@@ -110,5 +106,5 @@ def _arguments(m: int, w: "bsr_array", rng: np.random.Generator) -> Sequence[Arg
     x64, w64 = x.astype(np.float64), w.astype(np.float64)
     # A device may round each term that is too small to be a normal float32 to zero.
     flushed = w.shape[1] * float(np.finfo(np.float32).tiny)
-    tolerance = _TOLERANCE * (abs(w64) @ np.abs(x64).T).T + flushed
+    tolerance = TOLERANCE * (abs(w64) @ np.abs(x64).T).T + flushed
     return *inputs(x, w), Output((w64 @ x64.T).T, tolerance)

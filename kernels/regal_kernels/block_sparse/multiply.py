@@ -26,6 +26,37 @@ class _Build:
     checked_with: Any = field(compare=False)
 
 
+class Linear:
+    """`linear` for many products with one W, which it checks and converts only once."""
+
+    def __init__(
+        self,
+        weights: Any,
+        config: Mapping[str, Any] | PathLike,
+        *,
+        block: Block | None = None,
+        device: int | str | None = None,
+    ) -> None:
+        from regal_env.tuning.winner import load_config  # A replay needs no device's modules.
+
+        self._w, self._device = own_weights(weights, block), device
+        self._config = dict(config) if isinstance(config, Mapping) else load_config(config)
+
+    def __call__(self, x: ArrayLike) -> NDArray[np.float32]:
+        rows, w, config = np.asarray(x), self._w, self._config
+        if rows.ndim != 2 or rows.shape[1] != w.shape[1]:
+            raise regal_env.InputError(
+                f"W is {w.shape[0]}x{w.shape[1]}, so x must have the shape (M, {w.shape[1]}), "
+                f"not {rows.shape}"
+            )
+        # The space has no work-group that is taller than X, so a short X is padded.
+        tallest = max(len(rows), _height(config, "GROUP_M") * _height(config, "WORK_M"))
+        padded = np.pad(rows, ((0, tallest - len(rows)), (0, 0)))
+        build = _Build((tallest, *w.shape), w.data.shape, (*config.items(),), self._device, w)
+        product: NDArray[np.float32] = _winner(build)(*inputs(padded, w))
+        return product[: len(rows)]
+
+
 def linear(
     x: ArrayLike,
     weights: Any,
@@ -39,21 +70,7 @@ def linear(
     `weights` and `block` are as in `block_sparse`. The first call at a shape builds the kernel and
     checks it. The last four builds are kept.
     """
-    from regal_env.tuning.winner import load_config  # A replay needs no device's modules.
-
-    rows, w = np.asarray(x), own_weights(weights, block)
-    if rows.ndim != 2 or rows.shape[1] != w.shape[1]:
-        raise regal_env.InputError(
-            f"W is {w.shape[0]}x{w.shape[1]}, so x must have the shape (M, {w.shape[1]}), "
-            f"not {rows.shape}"
-        )
-    values = config if isinstance(config, Mapping) else load_config(config)
-    # The space has no work-group that is taller than X, so a short X is padded.
-    tallest = max(len(rows), _height(values, "GROUP_M") * _height(values, "WORK_M"))
-    padded = np.pad(rows, ((0, tallest - len(rows)), (0, 0)))
-    build = _Build((tallest, *w.shape), w.data.shape, (*values.items(),), device, w)
-    product: NDArray[np.float32] = _winner(build)(*inputs(padded, w))
-    return product[: len(rows)]
+    return Linear(weights, config, block=block, device=device)(x)
 
 
 def _height(config: Mapping[str, Any], name: str) -> int:

@@ -88,6 +88,7 @@ class Shape:
     def local_memory(self, c: Mapping[str, Any]) -> Any:
         team = _team(c)
         staged = c["STAGE_X"] * c["GROUP_M"] * c["WORK_M"] * power_of_two(self.k)
+        # A large team's sums are padded, as by PARTIALS in the source.
         partials = c["GROUP_N"] * c["GROUP_M"] * self.outputs(c) * (team + 4 * (team >= 16))
         return 4 * (staged + (team > 1) * partials)
 

@@ -12,12 +12,10 @@ from scipy import sparse
 
 from regal_env import InputError
 from regal_env.core.errors import whole_number
+from regal_kernels.products import MAX_ELEMENTS
 
 Block = int | Sequence[int]
 """A block's side, or its rows and columns."""
-
-MAX_ELEMENTS = 2**31 - 1
-"""Of any array, as the kernel's indices are `int`."""
 
 
 def random_weights(n: int, k: int, block: Block, sparsity: float, seed: int) -> sparse.bsr_array:
@@ -53,13 +51,15 @@ def own_weights(weights: Any, block: Block | None) -> sparse.bsr_array:
 def _read(path: Path) -> Any:
     """SciPy's reader never unpickles, so a file can't run code."""
     try:
-        with path.open("rb") as file:
+        file = path.open("rb")
+    except OSError as error:
+        raise InputError(f"can't open it: {error.strerror}") from None
+    try:
+        with file:
             if file.read(2) != b"PK":
                 raise ValueError("it isn't a zip archive")
             file.seek(0)
             return sparse.load_npz(file)
-    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
-        raise InputError(f"can't open it: {error.strerror}") from None
     except Exception as error:  # zipfile, zlib, NumPy and SciPy each have their own for damage.
         cause = str(error).replace(f"The file {file}", "it")
         raise InputError(

@@ -7,16 +7,13 @@ from importlib.resources import files
 import numpy as np
 
 from regal_env import InputError, Kernel, Output, ParameterSpace
-from regal_env.core.errors import unknown_name, whole_number
+from regal_env.core.errors import unknown_name
 from regal_env.tuning.arguments import Argument
+from regal_kernels.products import MAX_ELEMENTS, TOLERANCE, three_sizes
 from regal_kernels.sgemm.standard import STANDARD
 from regal_kernels.sgemm.wide import WIDE
 
 SPACES = {"standard": STANDARD, "wide": WIDE}
-
-# Rounding errors of either sign mostly cancel, so a float32 dot product is off by a few epsilons
-# of the sum of its terms' magnitudes, whatever K. One missing term is off by about 1/K of that sum.
-_TOLERANCE = 16 * float(np.finfo(np.float32).eps)
 
 
 def sgemm(size: int | Sequence[int] = 512, space: str = "standard") -> Kernel:
@@ -28,11 +25,8 @@ def sgemm(size: int | Sequence[int] = 512, space: str = "standard") -> Kernel:
     if space not in SPACES:
         raise unknown_name("space", space, SPACES)
     variant = SPACES[space]
-    sizes = tuple(size) if isinstance(size, list | tuple) else (size,) * 3
-    if len(sizes) != 3:
-        raise InputError(f"size must be one number, or three (M, N, K), not {size!r}")
-    m, n, k = (whole_number("size", each) for each in sizes)
-    if max(m * k, n * k, m * n) >= 2**31:
+    m, n, k = three_sizes(size)
+    if max(m * k, n * k, m * n) > MAX_ELEMENTS:
         raise InputError(f"at size {size} a matrix has 2**31 elements or more, which is too many")
     return Kernel(
         name="sgemm",
@@ -53,4 +47,4 @@ def _arguments(m: int, n: int, k: int, rng: np.random.Generator) -> Sequence[Arg
     a = rng.uniform(-1, 1, (k, m)).astype(np.float32)
     b = rng.uniform(-1, 1, (k, n)).astype(np.float32)
     a64, b64 = a.astype(np.float64), b.astype(np.float64)
-    return a, b, Output(b64.T @ a64, _TOLERANCE * (np.abs(b64).T @ np.abs(a64)))
+    return a, b, Output(b64.T @ a64, TOLERANCE * (np.abs(b64).T @ np.abs(a64)))

@@ -24,9 +24,7 @@ def matmul(
     The configuration may be of any of SGEMM's spaces. The first call at a shape builds the kernel
     and checks it. The last four builds are kept.
     """
-    from regal_env.tuning.winner import (
-        load_config,
-    )  # Not above: a replay needs no device's modules.
+    from regal_env.tuning.winner import load_config  # A replay needs no device's modules.
 
     left, right = np.asarray(a), np.asarray(b)
     if left.ndim != 2 or right.ndim != 2 or left.shape[1] != right.shape[0]:

@@ -28,16 +28,19 @@ VALUES = {
 REFERENCE = {name: values[0] for name, values in VALUES.items()}
 
 
+def _threads(c: Mapping[str, Any]) -> Any:
+    return c["MDIMC"] * c["NDIMC"]
+
+
 def _tiles_divide(c: Mapping[str, Any]) -> Any:
     """Each tile must share out evenly among the threads, both to compute it and to load it."""
-    threads = c["MDIMC"] * c["NDIMC"]
     return (
         (c["MWG"] % (c["MDIMC"] * c["VWM"]) == 0)
         & (c["NWG"] % (c["NDIMC"] * c["VWN"]) == 0)
         & (c["MWG"] % (c["MDIMA"] * c["VWM"]) == 0)
         & (c["NWG"] % (c["NDIMB"] * c["VWN"]) == 0)
-        & (c["KWG"] % (threads // c["MDIMA"]) == 0)
-        & (c["KWG"] % (threads // c["NDIMB"]) == 0)
+        & (c["KWG"] % (_threads(c) // c["MDIMA"]) == 0)
+        & (c["KWG"] % (_threads(c) // c["NDIMB"]) == 0)
     )
 
 
@@ -57,10 +60,6 @@ def _work(c: Mapping[str, Any]) -> Any:
     return _work_m(c) * _work_n(c)
 
 
-def _group_size(c: Mapping[str, Any]) -> Any:
-    return c["MDIMC"] * c["NDIMC"]
-
-
 def _launch(m: int, n: int, c: Mapping[str, Any]) -> Launch:
     tiles_m, tiles_n = -(-m // c["MWG"]), -(-n // c["NWG"])
     return Launch((tiles_m * c["MDIMC"], tiles_n * c["NDIMC"]), (c["MDIMC"], c["NDIMC"]))
@@ -77,6 +76,6 @@ STANDARD = Variant(
         "elements of a thread along M": _work_m,
         "elements of a thread along N": _work_n,
         "elements of a thread": _work,
-        "threads of a group": _group_size,
+        "threads of a group": _threads,
     },
 )
