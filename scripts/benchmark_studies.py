@@ -18,6 +18,7 @@ from typing import Any
 import psutil
 
 import regal_env
+from regal_agents.random_search import random_search
 
 GRAPHS = "synthetic-v1", "validation"
 
@@ -41,9 +42,8 @@ def finish(process: "subprocess.Popen[bytes]") -> None:
 
 def workers(folder: Path, graphs: int = 100) -> None:
     study = write_study(folder, graphs, agent=["brkga", "list-search"], budget=5000)
-    regal_env.solve(
-        regal_env.load_suite(*GRAPHS).problem(0), "list-search", budget=100
-    )  # Compiles.
+    # Compiling comes before the timing.
+    regal_env.solve(regal_env.load_suite(*GRAPHS).problem(0), "list-search", budget=100)
     seconds = []
     for count in (1, 2):
         began = time.perf_counter()
@@ -60,8 +60,6 @@ def workers(folder: Path, graphs: int = 100) -> None:
 
 
 def overhead(folder: Path, graphs: int = 20, seeds: int = 100) -> None:
-    from regal_agents.random_search import random_search
-
     study = write_study(folder, graphs, agent="random", budget=10, seed=list(range(seeds)))
     suite, runs = regal_env.load_suite(*GRAPHS), graphs * seeds
     regal_env.solve(suite.problem(0), random_search, budget=10)

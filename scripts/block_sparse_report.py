@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
+from statistics import geometric_mean
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
 Record = dict[str, Any]
 Times = Mapping[str, float]
 
-SCHEDULES = ("PEP", "PTP", "PROB", "PRWB", "PRWB_AT")
+_UNTUNED = ("PEP", "PTP", "PROB", "PRWB")
+SCHEDULES = (*_UNTUNED, "PRWB_AT")
 _STYLES: dict[str, dict[str, Any]] = {
     **{name: {"marker": mark} for name, mark in zip(SCHEDULES, "v^sDo", strict=True)},
     "tuned": {"marker": "*", "color": "black", "markersize": 9, "zorder": 3},
@@ -54,7 +56,7 @@ def print_report(records: Sequence[Record], paper: Path | None) -> None:
     print("\nGeometric means:\n")
     _print_header("M", "N×K", *rows[0])
     for (m, n, k), own in _by_size(records).items():
-        means = (_mean([times(record)[name] for record in own]) for name in rows[0])
+        means = (geometric_mean([times(record)[name] for record in own]) for name in rows[0])
         _print_row(m, f"{n}×{k}", *(f"{mean:.1f}" for mean in means))
     _print_targets(records)
     _print_ranking(rows, "Our ranking")
@@ -82,16 +84,15 @@ def _print_targets(records: Sequence[Record]) -> None:
         f"- Beyond noise, the tuned best is faster than the best of the five in {faster} cases, "
         f"and slower in {len(slower)}{f': {slower}' if slower else ''}."
     )
-    for name in (name for name in rows[0] if name not in ("PEP", "PTP", "PROB", "PRWB", "tuned")):
+    for name in (name for name in rows[0] if name not in (*_UNTUNED, "tuned")):
         gains = [row[name] / row["tuned"] for row in rows]
         print(
-            f"- Against {name} it is {_mean(gains):.2f} times as fast in geometric mean "
+            f"- Against {name} it is {geometric_mean(gains):.2f} times as fast in geometric mean "
             f"({min(gains):.2f} to {max(gains):.2f}), and wins in {_wins(rows, 'tuned', name)}."
         )
-    five = ("PEP", "PTP", "PROB", "PRWB", "PRWB_AT")
-    gains = [min(row[name] for name in five) / row["tuned"] for row in rows]
+    gains = [min(row[name] for name in SCHEDULES) / row["tuned"] for row in rows]
     print(
-        f"- Against each case's best of the five it is {_mean(gains):.2f} times as fast "
+        f"- Against each case's best of the five it is {geometric_mean(gains):.2f} times as fast "
         f"({min(gains):.2f} to {max(gains):.2f})."
     )
     large = [times(each) for each in records if CASES[each["case"]]["size"][1:] == (1024, 1024)]
@@ -101,8 +102,10 @@ def _print_targets(records: Sequence[Record]) -> None:
 
 
 def _print_ranking(rows: Sequence[Times], title: str) -> None:
-    slowness = {name: _mean([row[name] / row["PRWB_AT"] for row in rows]) for name in SCHEDULES}
-    firsts = Counter(min(SCHEDULES[:-1], key=row.__getitem__) for row in rows)
+    slowness = {
+        name: geometric_mean([row[name] / row["PRWB_AT"] for row in rows]) for name in SCHEDULES
+    }
+    firsts = Counter(min(_UNTUNED, key=row.__getitem__) for row in rows)
     print(f"\n{title}:\n")
     _print_header("Schedule", "Time over PRWB_AT's", "Cases as the fastest untuned")
     for name in sorted(SCHEDULES, key=slowness.__getitem__):
@@ -149,10 +152,6 @@ def plot(records: Sequence[Record]) -> "Figure":
 def _by_size(records: Sequence[Record]) -> dict[tuple[int, int, int], list[Record]]:
     ordered = sorted(records, key=lambda record: record["case"])
     return {size: [*own] for size, own in groupby(ordered, lambda r: CASES[r["case"]]["size"])}
-
-
-def _mean(values: Sequence[float]) -> float:
-    return float(np.exp(np.log(values).mean()))
 
 
 def _wins(rows: Sequence[Times], one: str, other: str) -> str:

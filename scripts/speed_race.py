@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 Work = Callable[[], float]
 """Does some work, and returns how many units it was."""
 HEADER = "| What | Ours | Against | Ratio | Target |\n|---|--:|---|--:|--:|"
+_UNITS = ((1, "s"), (1e3, "ms"), (1e6, "µs"), (1e9, "ns"))
 
 
 class Line(NamedTuple):
@@ -68,8 +69,5 @@ def rate(seconds: list[float]) -> str:
 
 def duration(seconds: list[float]) -> str:
     median = np.median(seconds)
-    scale, unit = next(each for each in _UNITS if median * each[0] >= 0.5 or each is _UNITS[-1])
+    scale, unit = next((each for each in _UNITS if median * each[0] >= 0.5), _UNITS[-1])
     return f"{median * scale:.3g} {unit}"
-
-
-_UNITS = ((1, "s"), (1e3, "ms"), (1e6, "µs"), (1e9, "ns"))

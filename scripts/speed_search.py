@@ -120,7 +120,9 @@ def scaling(rounds: int) -> Iterator[Line]:
             yield Line(what, duration(own), peer, over(own, small), target, at_most=True)
     small_bytes, large_bytes = (_bytes_an_item(graphs[ops]) for ops in (200, 20_000))
     shown = f"{large_bytes:.0f} B", f"200 ops: {small_bytes:.0f} B"
-    yield Line("Memory an op or edge, 20,000 ops", *shown, [large_bytes / small_bytes], 1.1, True)
+    yield Line(
+        "Memory an op or edge, 20,000 ops", *shown, [large_bytes / small_bytes], 1.1, at_most=True
+    )
 
 
 def _limited(graph: Graph) -> GraphProblem:
@@ -129,9 +131,8 @@ def _limited(graph: Graph) -> GraphProblem:
 
 def _bytes_an_item(graph: Graph) -> float:
     """The peak while a problem is made and BRKGA runs a few generations on it."""
-    regal_env.solve(
-        GraphProblem(graph, memory_limit="1GB"), "brkga", budget=101
-    )  # Loads what stays loaded.
+    # A first run loads what stays loaded.
+    regal_env.solve(GraphProblem(graph, memory_limit="1GB"), "brkga", budget=101)
     tracemalloc.start()
     regal_env.solve(GraphProblem(Graph(graph.ops), memory_limit="1GB"), "brkga", budget=400)
     peak = tracemalloc.get_traced_memory()[1]

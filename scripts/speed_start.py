@@ -42,4 +42,6 @@ def solving(rounds: int) -> Iterator[Line]:
                 raise SystemExit(f"only the first run should compile, and run {run} said {said!r}")
     for what, own, limit in (("the first run", seconds[:1], 30), ("cached", seconds[1:], 2)):
         shares = [each / limit for each in own]
-        yield Line(f"`regal-env solve`, {what}", duration(own), f"{limit} s", shares, 1, True)
+        yield Line(
+            f"`regal-env solve`, {what}", duration(own), f"{limit} s", shares, 1, at_most=True
+        )

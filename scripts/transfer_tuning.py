@@ -29,7 +29,8 @@ def others_bests(
     One that wasn't recorded here is repaired, and a repeat costs nothing.
     """
     rankings = [each.recording.times_ms[each.rows].argsort(kind="stable") for each in others]
-    space, tried = evaluator.problem.space, set()  # type: ignore[attr-defined]
+    assert isinstance(evaluator.problem, regal_env.TuningProblem)
+    space, tried = evaluator.problem.space, set()
     for numbers in zip_longest(*rankings):
         for other, number in zip(others, numbers, strict=True):
             if number is not None and (own := space.nearest(other.space[number])) not in tried:
