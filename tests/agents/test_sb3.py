@@ -7,7 +7,6 @@ from gymnasium.wrappers import FilterObservation, FlattenObservation
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import DQN, PPO
 
-import regal_agents.learning
 from regal_env import (
     Evaluator,
     GraphProblem,
@@ -127,7 +126,7 @@ def test_damaged_weights_are_refused(tmp_path):
 
 
 def test_without_the_extra_the_error_names_the_install_command(monkeypatch):
-    monkeypatch.setattr(regal_agents.learning, "find_spec", lambda name: None)
+    monkeypatch.setattr("regal_env.core.errors.find_spec", lambda _: None)
     with pytest.raises(MissingExtraError, match=r"pip install '\.\[rl\]'"):
         solve(GraphProblem(cases.diamond()), "ppo", budget=1)
 

@@ -1,13 +1,12 @@
 """Exact search with OR-Tools' CP-SAT, which is loaded only when the agent runs."""
 
 import os
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
-from regal_env import Agent, Evaluator, InputError, MissingExtraError
-from regal_env.core.errors import whole_number
+from regal_env import Agent, Evaluator, InputError
+from regal_env.core.errors import require_extra, whole_number
 
 
 def search(
@@ -28,11 +27,7 @@ def search(
     if isinstance(time_limit, bool) or not time_limit > 0:
         raise InputError(f"time_limit must be a number of seconds above 0, not {time_limit!r}")
     workers = (os.cpu_count() or 1) if workers is None else whole_number("workers", workers)
-    if not find_spec("ortools"):
-        raise MissingExtraError(
-            "this agent needs OR-Tools, from the extra `exact`. In regal-env's checkout: "
-            "pip install '.[exact]'"
-        )
+    require_extra("this agent", "exact", "ortools")
     from regal_agents.cp_sat.run import run
 
     run(evaluator, rng, time_limit, workers)

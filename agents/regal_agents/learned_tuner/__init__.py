@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from regal_agents.learning import require_extra, trainer
+from regal_agents.learning import require_rl, trainer
 from regal_env import Agent, Evaluator
 from regal_env.core.files import PathLike
 
@@ -25,7 +25,7 @@ def search(
         policy: a folder that `train` wrote. By default the shipped one, which is for SGEMM's
             standard space. On any other kernel the default is a cold `bayes`, and `notes` says so.
     """
-    require_extra()
+    require_rl()
     from regal_agents.learned_tuner.play import play
 
     play(evaluator, rng, policy)

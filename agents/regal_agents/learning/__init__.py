@@ -3,27 +3,22 @@
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from regal_env import InputError, MissingExtraError
-from regal_env.core.errors import whole_number
+from regal_env import InputError
+from regal_env.core.errors import require_extra, whole_number
 from regal_env.core.files import PathLike
 from regal_env.core.registry import check_options
 
 SHIPPED = Path(__file__).parents[1] / "trained"
 """Holds a folder for each agent whose policies come with the package."""
 
-_EXTRA = ("stable_baselines3", "sb3_contrib", "safetensors", "tensorboard", "torch")
+_EXTRA = ("torch", "stable_baselines3", "sb3_contrib", "safetensors", "tensorboard")
 
 
-def require_extra() -> None:
-    if not all(map(find_spec, _EXTRA)):
-        raise MissingExtraError(
-            "this agent needs torch and Stable-Baselines3, from the extra `rl`. "
-            "In regal-env's checkout: pip install '.[rl]'"
-        )
+def require_rl() -> None:
+    require_extra("this agent", "rl", *_EXTRA)
 
 
 @dataclass(frozen=True)
@@ -73,7 +68,7 @@ def trainer(agent: str, learner: str, **fixed: Any) -> Callable[..., Mapping[str
         progress: Callable[[int], None] | None = None,
         **options: Any,
     ) -> Mapping[str, Any]:
-        require_extra()
+        require_rl()
         from regal_agents.learning.training import run_course
 
         shared = {f.name: options.pop(f.name) for f in fields(Course) if f.name in options}

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from regal_agents.learning import require_extra, trainer
+from regal_agents.learning import require_rl, trainer
 from regal_env import Agent, Evaluator
 from regal_env.core.files import PathLike
 
@@ -22,7 +22,7 @@ def search(
     Args:
         policy: a folder that `train` wrote. By default the shipped one for the problem's task.
     """
-    require_extra()
+    require_rl()
     from regal_agents.regal.play import play
 
     play(evaluator, rng, policy)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from regal_agents.learning import require_extra, trainer
+from regal_agents.learning import require_rl, trainer
 from regal_env import Agent, Evaluator, InputError
 from regal_env.core.files import PathLike
 
@@ -29,7 +29,7 @@ def _make_ppo(
         learning_rate: float = _SEARCH_LEARNING_RATE,
         ent_coef: float = 0.0,
     ) -> None:
-        require_extra()
+        require_rl()
         from regal_agents.sb3.model import Design
         from regal_agents.sb3.search import learn_on_budget, play_policy
 
@@ -69,7 +69,7 @@ def _search_by_name(
     **settings: Any,
 ) -> None:
     """Any algorithm of Stable-Baselines3 or sb3-contrib, by name. Other options go to it."""
-    require_extra()
+    require_rl()
     from regal_agents.sb3.model import Design
     from regal_agents.sb3.search import learn_on_budget, play_policy
 
@@ -96,7 +96,7 @@ def saved_model(
     Args:
         env: the id that it was trained on. By default the one whose spaces are the model's.
     """
-    require_extra()
+    require_rl()
     from regal_agents.sb3.saved import play_model
 
     play_model(evaluator, rng, model, env)
