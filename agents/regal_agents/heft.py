@@ -9,8 +9,8 @@ import numpy as np
 
 from regal_agents.outline import outline_of
 from regal_env import Agent, Evaluator, GraphProblem, Plan
+from regal_env.core.flat import owners
 from regal_env.core.problem import Floats
-from regal_env.graph.arrays import owners
 
 Span = tuple[float, float]
 

@@ -8,8 +8,8 @@ from regal_agents.arrangement import Arrangement, arrange, new_arranger
 from regal_agents.greedy_orders import greedy_order
 from regal_agents.outline import Outline, outline_of
 from regal_env import Agent, Evaluator, GraphProblem, Plan
+from regal_env.core.flat import owners
 from regal_env.core.problem import Floats, Ints
-from regal_env.graph.arrays import owners
 from regal_env.graph.tables import Tables
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from regal_env import GraphProblem
+from regal_env.core.flat import invert_lists, owners, sum_lists
 from regal_env.core.problem import Bools, Ints
-from regal_env.graph.arrays import invert_lists, owners, sum_lists
 
 
 class Outline(NamedTuple):

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from regal_env.benchmark import expansion
+from regal_env.core.documents import parse_json, parse_number
 from regal_env.core.errors import InputError, check_version, did_you_mean, unknown_name
-from regal_env.core.files import PathLike, decode, parse_json, parse_number
+from regal_env.core.files import PathLike, decode
 
 VERSION = 1
 MAX_BYTES = 16 * 2**20

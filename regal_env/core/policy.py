@@ -6,8 +6,9 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from regal_env.core.documents import read_json
 from regal_env.core.errors import InputError
-from regal_env.core.files import PathLike, check_size, read_json, write_whole
+from regal_env.core.files import PathLike, check_size, write_whole
 
 FORMAT = "regal-env-policy"
 VERSION = 2

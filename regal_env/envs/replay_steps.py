@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from regal_env.core.flat import lengths_of, starts_of
 from regal_env.core.jit import compiled, inner
 from regal_env.core.problem import Bools, Floats, Ints
 from regal_env.envs.tuning import MAX_GAIN
-from regal_env.graph.arrays import lengths_of, starts_of
 from regal_env.tuning.replay.problem import ReplayProblem
 
 Features = NDArray[np.float32]

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from regal_env.core.flat import sum_lists
 from regal_env.core.jit import compiled
 from regal_env.core.problem import Floats, Ints
-from regal_env.graph.arrays import sum_lists
 from regal_env.graph.tables import Tables
 
 

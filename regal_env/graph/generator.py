@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.random import PCG64, RandomState
 
+from regal_env.core.flat import starts_of
 from regal_env.core.problem import Bools, Floats, Ints
-from regal_env.graph.arrays import GraphArrays, starts_of
+from regal_env.graph.arrays import GraphArrays
 from regal_env.graph.graph import Graph, Op, Tensor
 
 MIN_OPS, MAX_OPS = 50, 200

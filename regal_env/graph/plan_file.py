@@ -6,8 +6,9 @@ from typing import Any, Self
 
 from pydantic import BaseModel, field_validator, model_validator
 
+from regal_env.core.documents import read_json
 from regal_env.core.errors import did_you_mean, unknown_name
-from regal_env.core.files import PathLike, read_json, write_whole
+from regal_env.core.files import PathLike, write_whole
 from regal_env.graph.graph import Tensor
 from regal_env.graph.hardware import Hardware
 from regal_env.graph.plan import Plan, Run, Send

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from regal_env.core.errors import InputError
+from regal_env.core.flat import group_by, lengths_of, owners, sum_lists
 from regal_env.core.problem import Bools, Floats, Ints
-from regal_env.graph.arrays import group_by, lengths_of, owners, sum_lists
 from regal_env.graph.graph import Graph
 from regal_env.graph.hardware import Hardware
 from regal_env.graph.pins import Groups, Pins, resolve_ties

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from regal_env.graph.arrays import lengths_of, owners, starts_of
+from regal_env.core.flat import lengths_of, owners, starts_of
 from regal_env.graph.tables import Tables
 
 Indices = NDArray[np.uint32]

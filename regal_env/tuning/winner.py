@@ -11,8 +11,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from regal_env.core.documents import read_json
 from regal_env.core.errors import DeviceError, InputError
-from regal_env.core.files import PathLike, read_json, write_whole
+from regal_env.core.files import PathLike, write_whole
 from regal_env.tuning.arguments import Argument, InOut, Output, layout
 from regal_env.tuning.devices import choose_device
 from regal_env.tuning.kernel_registry import KernelLike, make_kernel

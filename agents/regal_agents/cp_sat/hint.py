@@ -10,7 +10,7 @@ from ortools.sat.python.cp_model import CpModel, IntVar
 
 from regal_agents.cp_sat.scaling import Scaled
 from regal_agents.cp_sat.symmetry import Symmetry
-from regal_env.graph.arrays import owners
+from regal_env.core.flat import owners
 from regal_env.graph.simulator import Steps, simulate
 
 

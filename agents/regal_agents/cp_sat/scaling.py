@@ -11,9 +11,9 @@ from fractions import Fraction
 import numpy as np
 
 from regal_env import Graph, GraphProblem, Outcome, Plan
+from regal_env.core.flat import sum_lists
 from regal_env.core.problem import Floats
 from regal_env.graph import bounds
-from regal_env.graph.arrays import sum_lists
 from regal_env.graph.simulator import max_steps
 from regal_env.graph.tables import Tables
 

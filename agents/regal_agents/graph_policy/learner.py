@@ -18,8 +18,8 @@ from regal_agents.learning import Course
 from regal_agents.learning.graphs import held_out, in_turn, require_env
 from regal_agents.learning.learner import Learner, Round, check_rates
 from regal_env import InputError
+from regal_env.core.flat import starts_of
 from regal_env.core.problem import Bools, Floats, Ints
-from regal_env.graph.arrays import starts_of
 
 _EPISODES_AN_UPDATE = 4
 _CLIP, _VALUE_WEIGHT = 0.2, 0.25

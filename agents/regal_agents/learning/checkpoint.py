@@ -13,7 +13,8 @@ from regal_agents.learning.learner import Learner
 from regal_agents.learning.policies import load_weights, weights_of
 from regal_agents.learning.recipe import Recipe, check_same
 from regal_env import InputError
-from regal_env.core.files import parse_json, read_document, write_whole
+from regal_env.core.documents import parse_json, read_document
+from regal_env.core.files import write_whole
 
 FORMAT = "regal-env-checkpoint"
 VERSION = 1

@@ -12,8 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from regal_env.core.documents import parse_json
 from regal_env.core.errors import InputError, naming
-from regal_env.core.files import decode, parse_json
+from regal_env.core.files import decode
 from regal_env.graph.graph import Graph, check_ops_in
 from regal_env.graph.importers.attributes import (
     Attributed,

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from regal_env.core.documents import parse_json, validate
 from regal_env.core.errors import InputError
-from regal_env.core.files import parse_json, validate
 from regal_env.core.problem import Outcome
 from regal_env.tuning.kernel import Kernel
 from regal_env.tuning.kernel_registry import KernelLike, make_kernel

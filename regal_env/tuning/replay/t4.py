@@ -6,8 +6,9 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from regal_env.core.documents import validate
 from regal_env.core.errors import InputError, check_version, unknown_name
-from regal_env.core.files import PathLike, validate, write_packed
+from regal_env.core.files import PathLike, write_packed
 from regal_env.tuning.measurement import Status
 from regal_env.tuning.replay.json_rows import parameter_value, timed_row
 from regal_env.tuning.replay.recording import Recording, Row, from_rows
