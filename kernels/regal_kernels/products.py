@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import psutil
 
 from regal_env import InputError
 from regal_env.core.errors import whole_number
@@ -22,3 +23,17 @@ def three_sizes(size: int | Sequence[int]) -> tuple[int, int, int]:
         raise InputError(f"size must be one number, or three (M, N, K), not {size!r}")
     m, n, k = (whole_number("size", each) for each in sizes)
     return m, n, k
+
+
+def check_room(factors: int, product: int = 0) -> None:
+    """Refuse so many elements that the system would kill the process while it made the answer.
+
+    A factor is held in float32, and in float64 with its magnitudes. The product and its tolerance
+    are in float64.
+    """
+    needed, memory = 20 * factors + 16 * product, psutil.virtual_memory().total
+    if needed > memory:
+        raise InputError(
+            f"checking a product of this size takes {needed / 1e9:,.1f} GB, and this machine has "
+            f"{memory / 1e9:,.1f} GB. Tune at a smaller size"
+        )

@@ -14,7 +14,7 @@ from regal_env.tuning.arguments import Argument
 from regal_kernels.block_sparse.paper import CASES, REFERENCE
 from regal_kernels.block_sparse.schedules import Shape
 from regal_kernels.block_sparse.weights import Block, own_weights, random_weights
-from regal_kernels.products import MAX_ELEMENTS, TOLERANCE, three_sizes
+from regal_kernels.products import MAX_ELEMENTS, TOLERANCE, check_room, three_sizes
 
 if TYPE_CHECKING:
     from scipy.sparse import bsr_array
@@ -102,6 +102,7 @@ def _sizes(size: Any) -> tuple[int, int, int]:
 
 
 def _arguments(m: int, w: "bsr_array", rng: np.random.Generator) -> Sequence[Argument]:
+    check_room(m * w.shape[1] + w.data.size, m * w.shape[0])
     x = rng.uniform(-1, 1, (m, w.shape[1])).astype(np.float32)
     x64, w64 = x.astype(np.float64), w.astype(np.float64)
     # A device may round each term that is too small to be a normal float32 to zero.

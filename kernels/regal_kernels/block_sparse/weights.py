@@ -12,7 +12,7 @@ from scipy import sparse
 
 from regal_env import InputError
 from regal_env.core.errors import whole_number
-from regal_kernels.products import MAX_ELEMENTS
+from regal_kernels.products import MAX_ELEMENTS, check_room
 
 Block = int | Sequence[int]
 """A block's side, or its rows and columns."""
@@ -26,6 +26,7 @@ def random_weights(n: int, k: int, block: Block, sparsity: float, seed: int) -> 
     rows, columns = n // height, k // width
     count = round((1 - sparsity) * rows * columns)
     _check_stored(count, height, width)
+    check_room(count * height * width)
     rng = np.random.default_rng(whole_number("seed", seed, minimum=0))
     places = np.sort(rng.choice(rows * columns, count, replace=False))
     blocks = rng.uniform(-1, 1, (count, height, width)).astype(np.float32)

@@ -9,7 +9,7 @@ import numpy as np
 from regal_env import InputError, Kernel, Output, ParameterSpace
 from regal_env.core.errors import unknown_name
 from regal_env.tuning.arguments import Argument
-from regal_kernels.products import MAX_ELEMENTS, TOLERANCE, three_sizes
+from regal_kernels.products import MAX_ELEMENTS, TOLERANCE, check_room, three_sizes
 from regal_kernels.sgemm.standard import STANDARD
 from regal_kernels.sgemm.wide import WIDE
 
@@ -44,6 +44,7 @@ def sgemm(size: int | Sequence[int] = 512, space: str = "standard") -> Kernel:
 
 
 def _arguments(m: int, n: int, k: int, rng: np.random.Generator) -> Sequence[Argument]:
+    check_room(k * (m + n), m * n)
     a = rng.uniform(-1, 1, (k, m)).astype(np.float32)
     b = rng.uniform(-1, 1, (k, n)).astype(np.float32)
     a64, b64 = a.astype(np.float64), b.astype(np.float64)
