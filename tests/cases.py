@@ -22,7 +22,8 @@ from regal_env import (
 )
 from regal_env.tuning.replay.recording import Row, from_rows
 
-SAMPLES = Path(__file__).parent / "samples"
+ROOT = Path(__file__).parents[1]
+SAMPLES = ROOT / "tests" / "samples"
 
 
 def slow(*values, **keywords):
@@ -219,6 +220,15 @@ def twice(faults=("none",), groups=(8, 16, 32), size=4096):
         space=ParameterSpace(values),
         launch=partial(_twice_launch, size),
         arguments=partial(_twice_arguments, size),
+    )
+
+
+def sized(size=64, groups=(8,)):
+    """`twice`, as a kernel that has cases."""
+    return replace(
+        twice(groups=groups, size=size),
+        case={"size": size, "below zero": -3},
+        cases=[{"size": 64}, {"size": 128}, {"size": 256}],
     )
 
 

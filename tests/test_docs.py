@@ -1,13 +1,11 @@
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 
 from tests import cases
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [cases.ROOT / "README.md", *sorted((cases.ROOT / "docs").glob("*.md"))]
 ON_A_DEVICE = re.compile("KernelProblem|Sgemm-v0|BlockSparse-v0")
 EXAMPLES = [
     (cases.slow if ON_A_DEVICE.search(code) else pytest.param)(code, id=f"{page.name}-{number}")
@@ -20,7 +18,7 @@ EXAMPLES = [
 def test_example_runs(code, request, tmp_path, monkeypatch):
     if ON_A_DEVICE.search(code):
         request.getfixturevalue("device")
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    shutil.copytree(cases.ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     exec(code, {"__name__": "__main__"})
 

@@ -11,7 +11,6 @@ from regal_agents.list_search.steering import Steering
 from regal_env import (
     Graph,
     GraphProblem,
-    InputError,
     Op,
     Plan,
     Run,
@@ -24,11 +23,6 @@ from tests import cases, oracle
 
 SCHEDULERS = ["heft", "memory-greedy", "list-search"]
 OVERLAPPED = {"transfers": "overlapped", "bandwidth": 1}
-
-
-@pytest.fixture(scope="module")
-def graphs():
-    return load_suite("synthetic-v1", "validation")[:4]
 
 
 @pytest.mark.filterwarnings("ignore::regal_env.InfeasibleWarning")
@@ -168,34 +162,3 @@ def test_list_search_pays_for_every_plan_that_it_builds(graphs, settings, monkey
 def test_list_search_stops_at_the_lower_bound():
     result = solve(GraphProblem(cases.chains()), "list-search", budget=5000)
     assert (result.cost, result.evaluations) == (60, 1)
-
-
-def test_brkga_breeds_from_its_start(graphs, monkeypatch):
-    problem, batches = GraphProblem(graphs[0]), []
-    start, evaluate = solve(problem, "heft", budget=1).solution, problem.evaluate_keys
-    monkeypatch.setattr(
-        problem, "evaluate_keys", lambda keys: batches.append(keys) or evaluate(keys)
-    )
-    solve(problem, "brkga", budget=200, start=start)
-    assert start in [problem.decode(row) for row in batches[0][:3]]
-
-
-@pytest.mark.parametrize("agent", ["annealing", "list-search"])
-def test_a_search_improves_on_its_start(graphs, agent):
-    problem = GraphProblem(graphs[1], objective="peak_memory")
-    start = solve(problem, agent, budget=2000)
-    result = solve(problem, agent, budget=1000, seed=1, start=start.solution)
-    assert (result.trace[0].evaluation, result.trace[0].cost) == (1, start.cost)
-    assert result.cost < start.cost
-
-
-@pytest.mark.parametrize("agent", ["random", "heft", "optuna"])
-@pytest.mark.parametrize("budget", [1, 3])
-def test_no_agent_returns_less_than_its_start(agent, budget):
-    result = solve(GraphProblem(cases.diamond()), agent, budget=budget, start=cases.diamond_plan())
-    assert (result.solution, result.evaluations) == (cases.diamond_plan(), budget)
-
-
-def test_a_start_that_breaks_a_pin_is_refused():
-    with pytest.raises(InputError, match=r"can't start.*op 3 \('right'\).*pinned to 0"):
-        solve(GraphProblem(cases.diamond(), pins={3: 0}), budget=9, start=cases.diamond_plan())

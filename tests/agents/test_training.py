@@ -48,7 +48,7 @@ def logged(folder, tag):
     return [(event.step, event.value) for event in events.Scalars(tag)]
 
 
-@pytest.mark.parametrize("agent", cases.with_slow_marks(COURSES))
+@pytest.mark.parametrize("agent", COURSES)
 @pytest.mark.slow
 def test_a_seed_settles_the_weights_and_leaves_torchs_generator_alone(agent, tmp_path):
     before = torch.get_rng_state()

@@ -7,7 +7,6 @@ import pytest
 from regal_env import save_t4
 from tests import cases
 
-ROOT = Path(__file__).parents[2]
 TIMES = cases.recording(lambda c: 1 + abs(c["A"] - 7) + c["B"] / 10, dict.fromkeys("AB", range(10)))
 
 
@@ -16,7 +15,7 @@ def in_its_own_folder(tmp_path, monkeypatch):
     """With a small recording, which is the quickest problem for a worker to open."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PYTHONPATH", str(cases.ROOT))
     save_t4(TIMES, "times.json")
 
 

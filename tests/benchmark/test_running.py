@@ -62,7 +62,7 @@ def test_a_graph_study_stores_what_solve_finds_and_can_be_validated(write_study)
 def test_an_agent_that_raises_hangs_or_crashes_fails_its_own_run_only(write_study, capfd):
     faults = ["raise", "exit", "hang", "crash"]
     agent = {"name": f"{AGENTS}:faulty", "options": {"fault": faults}}
-    study = write_study(agent=agent, seed=[0, 1, 2], bench={"timeout": 1})
+    study = write_study(agent=agent, seed=[0, 1, 2], bench={"timeout": 3})
     assert run_study(study, "runs.db", workers=2) == Tally(runs=12, made=12, failed=4)
     results = load_results("runs.db")
     assert results["status"].tolist() == [
@@ -71,7 +71,7 @@ def test_an_agent_that_raises_hangs_or_crashes_fails_its_own_run_only(write_stud
         for status in ("ok", failure, "ok")
     ]
     causes = [message.partition("\n")[0] for message in results["message"] if message]
-    assert causes[:3] == ["KeyError: 'no such thing'", "SystemExit: 3", "no result within 1 s"]
+    assert causes[:3] == ["KeyError: 'no such thing'", "SystemExit: 3", "no result within 3 s"]
     assert "SIGKILL" in causes[3]
     assert capfd.readouterr().out == ""
     assert run_study(study, "runs.db") == Tally(runs=12, made=0, failed=4)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from regal_env import load_graph, load_plan, load_suite
+from tests import cases
 
 
 def test_solve_writes_a_plan_that_evaluate_costs_the_same(answer):
@@ -202,7 +203,7 @@ def test_tune_says_what_to_install_where_no_device_works(without_opencl):
 
 @pytest.mark.slow
 def test_the_demo_still_runs_its_graph_half_where_no_device_works(without_opencl, tmp_path):
-    done = without_opencl(Path(__file__).parents[2] / "scripts" / "demo.py")
+    done = without_opencl(cases.ROOT / "scripts" / "demo.py")
     assert done.returncode == 0
     assert "apt install pocl-opencl-icd" in done.stdout
     assert len(load_plan(tmp_path / "demo-output" / "plan.json").steps) >= 286

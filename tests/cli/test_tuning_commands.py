@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 
-from regal_env import Winner, load_recording
+from regal_env import Store, Winner, load_recording
 from tests import cases
-from tests.tuning.test_store import Store, case, entry
+from tests.tuning.stored import case, entry
 
 
 @pytest.fixture

@@ -12,7 +12,6 @@ from stable_baselines3.common.vec_env import SubprocVecEnv
 from regal_env import InputError
 from regal_env.envs.over_evaluator import env_ids
 from tests import cases
-from tests.tuning.test_cases import sized
 
 PROPOSAL = "regal/GraphProposal-v0"
 SMALL = {
@@ -31,7 +30,7 @@ def made_with(request):
     if not gym.spec(request.param).nondeterministic:
         return request.param, {}
     request.getfixturevalue("device")
-    kernel = SMALL.get(request.param, {"kernel": sized})
+    kernel = SMALL.get(request.param, {"kernel": cases.sized})
     return request.param, kernel | {"episode_steps": 2, "repeats": 1, "rounds": 1}
 
 

@@ -6,7 +6,7 @@ import pytest
 from gymnasium.utils.env_checker import data_equivalence
 
 import regal_env
-from regal_env import Evaluator, Graph, GraphProblem, InputError, Op, Plan, Run, Send, Tensor
+from regal_env import Evaluator, GraphProblem, InputError, Plan, Run, Send
 from regal_env.envs.graph_spaces import DEVICE_FEATURES, OP_FEATURES
 from tests import cases, oracle
 
@@ -236,7 +236,7 @@ def test_graphs_come_from_files_and_folders(diamond_file):
 def test_spaces_are_fixed_until_a_graph_outgrows_them(env_id):
     default = gym.make(env_id)
     assert gym.make(env_id, graphs=cases.diamond()).observation_space == default.observation_space
-    large = Graph(Op(i, inputs=(Tensor(i - 1),) * (i > 0), output_sizes=(1,)) for i in range(2100))
+    large = cases.chains(1, 2100)
     grown = gym.make(env_id, graphs=[cases.diamond(), large])
     assert (grown.max_ops, grown.max_tensors, grown.max_edges) == (2100, 2100, 2099)
     assert grown.reset(options={"graph": 1})[0] in grown.observation_space

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
-from regal_env import Graph, GraphProblem, InputError, Op, Tensor, solve
+from regal_env import GraphProblem, InputError, solve
 from regal_env.core.agent import find_agent
 from regal_env.envs.graph_scene import Stage
 from tests import cases
@@ -33,12 +33,6 @@ def side_by_side(envs, rng):
         assert len({result[1:3] for result in results}) == 1
         ended = results[0][2]
         yield [result[0] for result in results]
-
-
-def long_chain(count):
-    return Graph(
-        Op(i, cost=1, inputs=(Tensor(i - 1),) * (i > 0), output_sizes=(1,)) for i in range(count)
-    )
 
 
 @pytest.mark.parametrize("env_id", [SCHEDULE, PLACEMENT])
@@ -77,7 +71,7 @@ def test_a_local_observation_has_the_full_ones_rows_of_the_coming_ops():
 def test_a_policy_on_local_observations_plays_a_graph_of_any_size(tmp_path):
     options = {"graphs": cases.diamond(), "observation": "local"}
     find_agent("ppo").train(PLACEMENT, tmp_path, steps=32, env_options=options)
-    assert solve(GraphProblem(long_chain(300)), "ppo", budget=1, policy=tmp_path).cost == 300
+    assert solve(GraphProblem(cases.chains(1, 300)), "ppo", budget=1, policy=tmp_path).cost == 300
 
 
 @pytest.mark.filterwarnings("error")
@@ -104,7 +98,7 @@ def test_a_graph_that_is_refused_leaves_the_episode_as_it_was():
     env, twin = gym.make(SCHEDULE), gym.make(SCHEDULE)
     env.reset(seed=0), twin.reset(seed=0)
     with pytest.raises(InputError, match="max_ops"):
-        env.reset(options={"graph": long_chain(300)})
+        env.reset(options={"graph": cases.chains(1, 300)})
     assert data_equivalence(env.step(0), twin.step(0), exact=True)
 
 
@@ -141,7 +135,7 @@ def test_a_reset_that_is_interrupted_while_it_makes_room_can_be_repeated(monkeyp
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    env, options = gym.make(PLACEMENT, observation="local"), {"graph": long_chain(3000)}
+    env, options = gym.make(PLACEMENT, observation="local"), {"graph": cases.chains(1, 3000)}
     with monkeypatch.context() as patch:
         patch.setattr(Stage, "new", interrupt)
         with pytest.raises(KeyboardInterrupt):

@@ -15,7 +15,6 @@ from regal_env import (
     InputError,
     Op,
     SearchOver,
-    Tensor,
     load_suite,
     save_graph,
     solve,
@@ -142,7 +141,7 @@ def test_a_split_chooses_among_the_data_sets_folders(data_set):
 
 @pytest.mark.parametrize("name", ["graph_9876543210.pbtxt", "graph_1.pb.gz"])
 def test_the_spaces_hold_the_largest_graph_of_a_folder(data_set, name):
-    large = Graph(Op(i, inputs=(Tensor(i - 1),) * (i > 0), output_sizes=(1,)) for i in range(999))
+    large = cases.chains(1, 999)
     save_graph(large, data_set / "test" / name)
     assert gym.make("regal/GraphSchedule-v0", graphs=data_set, split="test").max_ops == 999
 

@@ -1,12 +1,12 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
+
+from tests import cases
 
 
 @pytest.fixture
 def report(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "scripts")
+    monkeypatch.syspath_prepend(cases.ROOT / "scripts")
     import block_sparse_report
 
     return block_sparse_report

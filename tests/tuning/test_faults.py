@@ -6,14 +6,13 @@ import os
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 
 from regal_env import InfeasibleWarning, KernelProblem, Output, Store, solve
 from tests import cases
+from tests.benchmark.waiting import has_ended, until
 from tests.cases import twice_config as config
 
 
@@ -171,19 +170,9 @@ def test_a_busy_worker_ends_with_its_killed_parent(cpu, endless_header, stage):
     )
     command = [sys.executable, "-c", code, stage, endless_header, str(cpu.index)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, cwd=Path(__file__).parents[2], **pipes) as parent:
-        worker = psutil.Process(int(parent.stdout.readline()))
+    with subprocess.Popen(command, cwd=cases.ROOT, **pipes) as parent:
+        worker = int(parent.stdout.readline())
         time.sleep(0.7)
-        assert is_running(worker)
+        assert not has_ended(worker)
         parent.kill()
-        deadline = time.monotonic() + 30
-        while is_running(worker) and time.monotonic() < deadline:
-            time.sleep(0.05)
-        assert not is_running(worker)
-
-
-def is_running(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+        until(lambda: has_ended(worker), seconds=30)

@@ -58,7 +58,7 @@ def mixed(**changes):
     return Kernel("mixed", SOURCE, **described | changes)
 
 
-def test_scalars_several_outputs_restored_arrays_and_build_options(device):
+def test_a_kernel_may_have_scalars_several_outputs_an_inout_and_build_options(device):
     with gym.make("regal/Kernel-v0", kernel=mixed(), device=device) as env:
         assert env.reset()[1]["reference"] == {
             "GROUP": 8,

@@ -1,9 +1,7 @@
 import numpy as np
 import pytest
 
-from regal_env import InputError, Measurement, Sample, Status, summarize
-from regal_env.tuning.final import Finalist, hold_final
-from regal_env.tuning.statistics import STATISTICS
+from regal_env import InputError, Sample, summarize
 
 PLAIN_NOISE = {
     "normal": lambda rng, n: rng.normal(10, 0.5, n),
@@ -59,7 +57,7 @@ def test_a_far_state_does_not_hide_two_near_ones():
     assert found == pytest.approx([10, 12, 100], rel=0.02)
 
 
-def test_the_plain_statistics():
+def test_a_summary_has_the_count_minimum_median_mean_and_spread():
     summary = summarize([4, 1, 2, 9])
     assert (summary.count, summary.min, summary.median, summary.mean) == (4, 1, 3, 4)
     assert summary.spread == pytest.approx((38 / 3) ** 0.5 / 4)
@@ -87,35 +85,3 @@ def test_states_are_explained_by_their_conditions():
     assert (fast.clock_mhz, fast.running, slow.clock_mhz, slow.running) == (3000, 0, 2500, 1)
     assert slow.first_at.startswith("1970-01-02T00:00:20")
     assert "2,500 MHz" in summary.warning
-
-
-def final_of(true_times, rng, statistic="min"):
-    """Under noise of 3%, and a drift that doubles every time within the final."""
-    calls = []
-
-    def measure(number):
-        calls.append(number)
-        if true_times[number] is None:
-            return Measurement(Status.WRONG_RESULT)
-        times = (
-            true_times[number]
-            * 2 ** (len(calls) / 400 + len(calls) // 4 / 12)
-            * rng.lognormal(0, 0.03, 5)
-        )
-        return Measurement(Status.OK, tuple(Sample(time, 0) for time in times))
-
-    finalists = [Finalist(number) for number in range(len(true_times))]
-    return hold_final(measure, STATISTICS[statistic], finalists, 10)
-
-
-@pytest.mark.parametrize("statistic", STATISTICS)
-def test_a_final_reports_equals_as_ties_and_the_slower_as_slower(statistic):
-    rng = np.random.default_rng(0)
-    finals = [final_of([13, 10, 10, 20], rng, statistic) for _ in range(10)]
-    tied = [sorted(each.number for each in final if each.tied) for final in finals]
-    assert tied.count([1, 2]) >= 9
-
-
-def test_a_finalist_that_fails_is_last_and_ties_with_nothing():
-    final = final_of([None, 10], np.random.default_rng(0))
-    assert [(each.number, each.tied) for each in final] == [(1, True), (0, False)]

@@ -8,30 +8,15 @@ import socket
 import sqlite3
 import subprocess
 import sys
-import uuid
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from regal_env import InputError, KernelProblem, Output, ReplayProblem, Sample, Status, Store, solve
-from regal_env.tuning.store.records import Case, Entry
+from regal_env import InputError, KernelProblem, Output, ReplayProblem, Status, Store, solve
 from tests import cases
 from tests.cases import twice_config as config
-
-
-def case(device="GPU", size="64"):
-    return Case(
-        "k", "source", size, "arguments", device, "1.0", 8, {}, {"A": [1, 2, 3, 4]}, {"A": 1}
-    )
-
-
-def entry(a, *times, status=Status.OK, memory=0, at=0.0, check="check"):
-    samples = tuple(Sample(time, at, 1500.0, 0.5, 1) for time in times)
-    return Entry(
-        uuid.uuid4().hex, {"A": a}, at, status, samples, False, memory, "p", check, 120, 10
-    )
+from tests.tuning.stored import case, entry
 
 
 @pytest.fixture
@@ -49,7 +34,7 @@ def test_a_killed_run_keeps_what_it_finished_and_a_rerun_resumes(device, store):
         "regal_env.solve(problem, 'annealing', budget=4, progress=kill)"
     )
     command = [sys.executable, "-c", code, store.path, str(device.index)]
-    assert subprocess.run(command, cwd=Path(__file__).parents[2]).returncode == -9
+    assert subprocess.run(command, cwd=cases.ROOT).returncode == -9
     ((_, kept),) = store.contents()
     assert len(kept) == 3
     kernel = cases.twice(groups=(1, 2, 4, 8, 16, 32))
@@ -100,12 +85,12 @@ def test_only_what_this_run_could_have_measured_is_used_again(device, store, mon
 
 def test_several_processes_make_and_share_one_store(tmp_path):
     code = (
-        "import sys; from tests.tuning.test_store import Store, case, entry\n"
+        "import sys; from regal_env import Store; from tests.tuning.stored import case, entry\n"
         "input('ready\\n'); store = Store(sys.argv[1], create=True)\n"
         "for _ in range(30): store.add([(case(), [entry(1, 5.0, 6.0)])]); store.contents()"
     )
     command = [sys.executable, "-c", code, tmp_path / "shared"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": Path(__file__).parents[2]}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": cases.ROOT}
     processes = [subprocess.Popen(command, **pipes) for _ in range(3)]
     assert [each.stdout.readline() for each in processes] == [b"ready\n"] * 3
     for each in processes:

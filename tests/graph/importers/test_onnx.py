@@ -1,20 +1,16 @@
-import math
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from regal_env import InputError, MissingExtraError, Roofline, from_onnx, load_graph, save_graph
+from regal_env import InputError, MissingExtraError, from_onnx, load_graph, save_graph
 from regal_env.graph.importers.builder import EstimateWarning
-from tests.graph.importers.summaries import reads, total
+from tests.graph.importers.summaries import BYTES, FLOPS, final_sizes, reads, total
 
 onnx = pytest.importorskip("onnx")
 
 pytestmark = pytest.mark.filterwarnings("error::regal_env.graph.importers.builder.EstimateWarning")
 LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
-# At one FLOP, or one byte, a microsecond, a cost is a count.
-FLOPS = Roofline(1e6, math.inf, 0)
-BYTES = Roofline(math.inf, 1e6, 0)
 
 
 def model(text, opset=21, **weights):
@@ -29,10 +25,6 @@ def model(text, opset=21, **weights):
 
 def weights(graph):
     return {op.name: op.persistent_memory for op in graph.ops if op.persistent_memory}
-
-
-def final_sizes(graph):
-    return sorted(size for op in graph.ops if op.is_final for size in op.output_sizes)
 
 
 def flattening():

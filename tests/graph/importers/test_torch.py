@@ -1,10 +1,8 @@
-import math
-
 import pytest
 
-from regal_env import InputError, MissingExtraError, Roofline, from_torch, load_graph, save_graph
+from regal_env import InputError, MissingExtraError, from_torch, load_graph, save_graph
 from regal_env.graph.importers.builder import EstimateWarning
-from tests.graph.importers.summaries import reads, total
+from tests.graph.importers.summaries import BYTES, FLOPS, final_sizes, reads, total
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -12,9 +10,6 @@ nn = torch.nn
 pytestmark = pytest.mark.filterwarnings(
     "error::regal_env.graph.importers.builder.EstimateWarning", "ignore:The tensor attributes"
 )
-# At one FLOP, or one byte, a microsecond, a cost is a count.
-FLOPS = Roofline(1e6, math.inf, 0)
-BYTES = Roofline(math.inf, 1e6, 0)
 
 
 class Function(nn.Module):
@@ -30,10 +25,6 @@ class Function(nn.Module):
 
 def by_name(graph):
     return {op.name: op for op in graph.ops}
-
-
-def final_sizes(graph):
-    return sorted(size for op in graph.ops if op.is_final for size in op.output_sizes)
 
 
 def mlp():
@@ -195,7 +186,7 @@ def test_sizes_that_the_data_decide_are_the_examples():
 
 def test_timing_tells_a_large_product_from_a_small_one_and_changes_nothing():
     model = nn.Sequential(nn.Linear(512, 512), nn.Linear(512, 2), nn.BatchNorm1d(2), nn.Dropout())
-    x = torch.rand(256, 512)
+    x = torch.ones(256, 512)
     state = torch.get_rng_state()
     graph = from_torch(model, x, backward=True, costs="timed")
     ops = by_name(graph)

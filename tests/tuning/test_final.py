@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+
+from regal_env import Measurement, Sample, Status
+from regal_env.tuning.final import Finalist, hold_final
+from regal_env.tuning.statistics import STATISTICS
+
+
+def final_of(true_times, rng, statistic="min"):
+    """Under noise of 3%, and a drift that doubles every time within the final."""
+    calls = []
+
+    def measure(number):
+        calls.append(number)
+        if true_times[number] is None:
+            return Measurement(Status.WRONG_RESULT)
+        times = (
+            true_times[number]
+            * 2 ** (len(calls) / 400 + len(calls) // 4 / 12)
+            * rng.lognormal(0, 0.03, 5)
+        )
+        return Measurement(Status.OK, tuple(Sample(time, 0) for time in times))
+
+    finalists = [Finalist(number) for number in range(len(true_times))]
+    return hold_final(measure, STATISTICS[statistic], finalists, 10)
+
+
+@pytest.mark.parametrize("statistic", STATISTICS)
+def test_a_final_reports_equals_as_ties_and_the_slower_as_slower(statistic):
+    rng = np.random.default_rng(0)
+    finals = [final_of([13, 10, 10, 20], rng, statistic) for _ in range(10)]
+    tied = [sorted(each.number for each in final if each.tied) for final in finals]
+    assert tied.count([1, 2]) >= 9
+
+
+def test_a_finalist_that_fails_is_last_and_ties_with_nothing():
+    final = final_of([None, 10], np.random.default_rng(0))
+    assert [(each.number, each.tied) for each in final] == [(1, True), (0, False)]
