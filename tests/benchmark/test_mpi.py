@@ -80,5 +80,5 @@ def test_a_study_starts_mpirun_for_each_number_of_ranks(write_study, monkeypatch
 def test_an_mpirun_that_makes_no_runs_is_an_error(write_study):
     """Hydra prints its version and ends, before it listens."""
     study = write_study(bench={"mpi_params": {"n": 1, "version": True}})
-    with pytest.raises(RegalError, match=r"mpirun -n 1 ended with status 0, and 1 runs to go"):
+    with pytest.raises(RegalError, match=r"mpirun -n 1 ended with status 0, and 1 run to go"):
         run_study(study, "runs.db")

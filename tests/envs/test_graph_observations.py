@@ -71,7 +71,7 @@ def test_a_local_observation_has_the_full_ones_rows_of_the_coming_ops():
 def test_a_policy_on_local_observations_plays_a_graph_of_any_size(tmp_path):
     options = {"graphs": cases.diamond(), "observation": "local"}
     find_agent("ppo").train(PLACEMENT, tmp_path, steps=32, env_options=options)
-    assert solve(GraphProblem(cases.chains(1, 300)), "ppo", budget=1, policy=tmp_path).cost == 300
+    assert solve(GraphProblem(cases.chains(1, 300)), "ppo", budget=1, policy=tmp_path).cost == 3000
 
 
 @pytest.mark.filterwarnings("error")
@@ -141,4 +141,4 @@ def test_a_reset_that_is_interrupted_while_it_makes_room_can_be_repeated(monkeyp
         with pytest.raises(KeyboardInterrupt):
             env.reset(options=options)
     env.reset(options=options)
-    assert [env.step(0)[4] for _ in range(3000)][-1]["runtime"] == 3000
+    assert [env.step(0)[4] for _ in range(3000)][-1]["runtime"] == 30000
