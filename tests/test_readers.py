@@ -158,6 +158,16 @@ def test_too_many_values_are_refused(sample, monkeypatch):
         sample[1](sample[0])
 
 
+def test_an_interrupted_cache_is_held_to_the_limit_on_values(tmp_path, monkeypatch):
+    entries = {str(tile): {"TILE": tile, "time": 1.5 + tile} for tile in range(5)}
+    cache = {"tune_params_keys": ["TILE"], "tune_params": {"TILE": [*range(5)]}, "cache": entries}
+    (path := tmp_path / "cache.json").write_text(json.dumps(cache)[:-2])
+    assert len(load_recording(path)) == 5
+    monkeypatch.setattr(files, "MAX_VALUES", 3)
+    with pytest.raises(InputError, match="more than 3 values"):
+        load_recording(path)
+
+
 def test_a_plan_for_a_billion_devices_is_refused(tmp_path):
     plan = {"format": "regal-env-plan", "version": 1, "steps": [], "hardware": {"devices": 10**9}}
     (tmp_path / "plan.json").write_text(json.dumps(plan))
