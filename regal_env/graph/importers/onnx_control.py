@@ -62,8 +62,7 @@ def _loop(walk: "Walk", node: NodeProto, name: str, inputs: Inputs, scope: "Scop
             going, *results = _run_body(walk, body, arguments, scope, f"{name}/{trip}/")
         # Only a condition that is worked out from constants can end the unrolling early.
         may_stop = going.content is not None and going.storage is not arguments[1].storage
-        if trips and not (is_endless or may_stop):
-            _check_room(walk, before, trips - trip - 1)
+        _check_room(walk, before, trip, trips if trips and not (is_endless or may_stop) else 0)
         carried = results[: len(carried)]
         steps.append(results[len(carried) :])
     raise InputError(
@@ -87,15 +86,17 @@ def _scan(walk: "Walk", node: NodeProto, name: str, inputs: Inputs, scope: "Scop
     for trip in range(trips):
         before = len(walk.builder)
         results = _run_body(walk, attributes["body"], carried + slices, scope, f"{name}/{trip}/")
-        _check_room(walk, before, trips - trip - 1)
+        _check_room(walk, before, trip, trips)
         carried = results[: len(carried)]
         steps.append(results[len(carried) :])
     output_axes = dict(enumerate(attributes.get("scan_output_axes", ())))
     return [*carried, *_stack(walk, name, steps, output_axes)]
 
 
-def _check_room(walk: "Walk", before: int, trips_left: int) -> None:
-    """Refuse now if more trips like the last, which began at `before` ops, would be too many."""
+def _check_room(walk: "Walk", before: int, trip: int, certain_trips: int) -> None:
+    """Refuse now if more trips like this one, which began at `before` ops, would be too many."""
+    # The first trip is no guide: it also adds the body's weights.
+    trips_left = max(certain_trips - trip - 1, 0) if trip else 0
     check_op_count(len(walk.builder) + trips_left * max(len(walk.builder) - before, 1))
 
 

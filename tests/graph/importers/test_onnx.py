@@ -212,11 +212,22 @@ def test_a_loop_is_unrolled_as_often_as_it_runs():
     assert total(from_onnx(loop(by_data, 2**63 - 1), trips={"Loop:y": 6}, costs=FLOPS)) == 6 * trip
 
 
-def test_a_loop_that_would_unroll_past_the_limit_is_refused_after_one_trip(monkeypatch):
+def test_a_loop_that_would_unroll_past_the_limit_is_refused_early(monkeypatch):
     monkeypatch.setattr("regal_env.graph.graph.MAX_OPS", 5000)
     with pytest.raises(InputError, match=r"Loop.*more than 5,000 ops"):
         from_onnx(loop("again = Identity(go)", 10_000))
     assert len(from_onnx(loop("again = Less(i, two)", 10_000)).ops) < 10
+
+
+def test_a_loops_weights_count_once_towards_the_limit(monkeypatch):
+    monkeypatch.setattr("regal_env.graph.graph.MAX_OPS", 110)
+    assert 100 < len(from_onnx(loop("again = Identity(go)", 100)).ops) <= 110
+
+
+def test_a_loop_that_constants_may_end_is_refused_on_reaching_the_limit(monkeypatch):
+    monkeypatch.setattr("regal_env.graph.graph.MAX_OPS", 50)
+    with pytest.raises(InputError, match=r"Loop.*more than 50 ops"):
+        from_onnx(loop("again = Less(i, limit)", 100))
 
 
 def test_a_scan_along_a_billion_rows_is_refused():
