@@ -30,7 +30,7 @@ _KIND_BY_FIELD_NAME = {
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x19\x1b-\x1f]")
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
 # How a node begins: in text, and on the wire, as a tag and a length.
-_TEXT_NODE = re.compile(rb"node\s*:?\s*[{<]")
+_TEXT_NODE = re.compile(rb"node\s*+:?\s*+[{<]")
 _BINARY_NODE = re.compile(rb"\n([\x80-\xff]{0,4}[\x00-\x7f])")
 _VARINT, _LENGTH_DELIMITED = 0, 2
 _Fields = dict[tuple[int, int], list[Any]]
