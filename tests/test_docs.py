@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from regal_env import check_agent
 from tests import cases
 
 PAGES = [cases.ROOT / "README.md", *sorted((cases.ROOT / "docs").glob("*.md"))]
@@ -21,6 +22,12 @@ def test_example_runs(code, request, tmp_path, monkeypatch):
     shutil.copytree(cases.ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     exec(code, {"__name__": "__main__"})
+
+
+def test_the_manuals_agent_passes_the_checks():
+    [code] = (example.values[0] for example in EXAMPLES if "def hill_climb" in example.values[0])
+    exec(re.sub(r"@regal_env.register_agent.*\n", "", code), page := {"__name__": "my_agent"})
+    check_agent(page["hill_climb"])
 
 
 def anchors(page):
