@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from regal_env.core.errors import InputError, check_version
@@ -10,8 +11,17 @@ from regal_env.core.files import PathLike, check_values, decode, read_whole
 T = TypeVar("T")
 
 
-def parse_json(name: PathLike, text: str, *, unique_keys: bool = False) -> Any:
-    """`unique_keys` is for typed files, where a repeated key would silently drop a value."""
+def parse_json(
+    name: PathLike,
+    text: str,
+    *,
+    unique_keys: bool = False,
+    salvage: Callable[[str], Any] | None = None,
+) -> Any:
+    """`unique_keys` is for typed files, where a repeated key would silently drop a value.
+
+    `salvage` is given text that isn't JSON, and returns what can be read of it, or None.
+    """
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(table := dict(pairs)) < len(pairs):
@@ -24,6 +34,8 @@ def parse_json(name: PathLike, text: str, *, unique_keys: bool = False) -> Any:
         hook = unique if unique_keys else None
         return json.loads(text, parse_float=parse_number, object_pairs_hook=hook)
     except json.JSONDecodeError as error:
+        if salvage and (document := salvage(text)):
+            return document
         raise InputError(f"{name}:{error.lineno}:{error.colno}: not JSON: {error.msg}") from None
     except RecursionError:
         raise InputError(f"{name}: values are nested too deeply") from None

@@ -11,7 +11,7 @@ from typing import Any
 
 from regal_env.core.documents import parse_json
 from regal_env.core.errors import InputError, did_you_mean
-from regal_env.core.files import PathLike, check_size, check_values, decode, read_whole
+from regal_env.core.files import PathLike, check_size, decode, read_whole
 from regal_env.core.registry import Registry
 from regal_env.core.sqlite import is_sqlite
 from regal_env.tuning.replay.kernel_tuner import parse_interrupted, read_cache
@@ -123,12 +123,7 @@ def _parse(name: str, content: bytes) -> Recording | Contents:
         from regal_env.tuning.replay.table_files import read_csv
 
         return read_csv(name, text)
-    check_values(name, text.count(","))  # Outside the `try`, which would go on to parse it.
-    try:
-        document = parse_json(name, text)
-    except InputError:
-        if not (document := parse_interrupted(text)):
-            raise
+    document = parse_json(name, text, salvage=parse_interrupted)
     if not isinstance(document, dict):
         raise InputError(f"{name}: expected a JSON object")
     if document.get("format") == FORMAT:
