@@ -1,10 +1,11 @@
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 from regal_env import InputError, MissingExtraError, from_onnx, load_graph, save_graph
-from regal_env.graph.importers.builder import EstimateWarning
+from regal_env.graph.importers.builder import EstimateWarning, GraphBuilder
 from tests.graph.importers.summaries import BYTES, FLOPS, final_sizes, reads, total
 
 onnx = pytest.importorskip("onnx")
@@ -214,8 +215,12 @@ def test_a_loop_is_unrolled_as_often_as_it_runs():
 
 def test_a_loop_that_would_unroll_past_the_limit_is_refused_early(monkeypatch):
     monkeypatch.setattr("regal_env.graph.graph.MAX_OPS", 5000)
-    with pytest.raises(InputError, match=r"Loop.*more than 5,000 ops"):
+    with (
+        patch.object(GraphBuilder, "add_op", autospec=True, side_effect=GraphBuilder.add_op) as add,
+        pytest.raises(InputError, match=r"Loop.*more than 5,000 ops"),
+    ):
         from_onnx(loop("again = Identity(go)", 10_000))
+    assert add.call_count == 2
     assert len(from_onnx(loop("again = Less(i, two)", 10_000)).ops) < 10
 
 
