@@ -90,6 +90,11 @@ class Evaluator(Generic[S]):
             self._best = self.problem.evaluate_row(self._best)
         return self._best
 
+    @property
+    def outcomes(self) -> tuple[Outcome[S], ...]:
+        """Each distinct outcome in the order of evaluation, if the problem lists its solutions."""
+        return tuple(self._memory.values())
+
     def ranked(self) -> list[Outcome[S]]:
         """The outcomes that are kept, best first: all of a listed problem's, else the best."""
         if self._memory:
