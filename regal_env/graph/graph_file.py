@@ -7,10 +7,11 @@ from typing import Any
 from google.protobuf import text_format
 
 from regal_env.core.errors import InputError, naming
-from regal_env.core.files import PathLike, read_whole, write_packed
+from regal_env.core.files import PathLike, read_whole, user_path, write_packed
 from regal_env.graph.graph import Graph, Op, Tensor, check_op_count
 from regal_env.graph.importers.node_link import format_node_link, parse_node_link
 from regal_env.graph.parsing import is_json, parse_message
+from regal_env.graph.partitions import join_partitions
 from regal_env.graph.schema import CostGraphDef
 
 _TEXT_SUFFIXES = (".pbtxt", ".textproto", ".txtpb")
@@ -27,14 +28,21 @@ class UnknownSizeWarning(UserWarning):
     """A file has negative sizes, which count as zero."""
 
 
-def load_graph(path: PathLike, *, cost: str = "cost", size: str | None = "size") -> Graph:
+def load_graph(
+    path: PathLike,
+    *,
+    cost: str = "cost",
+    size: str | None = "size",
+    size_scale: float | None = None,
+) -> Graph:
     """Read a CostGraphDef in text or binary, or node-link JSON, gzipped or not; or a `.onnx` file.
 
-    `cost` and `size` name the attributes of node-link JSON, as in `from_networkx`. For an ONNX
+    `cost`, `size` and `size_scale` apply to node-link JSON, as in `from_networkx`. For an ONNX
     model's options, call `from_onnx`.
     """
-    path = Path(path)
-    if path.suffix.lower() == ".onnx":
+    path = user_path(path)
+    is_customized = (cost, size, size_scale) != ("cost", "size", None)
+    if path.suffix.lower() == ".onnx" and not is_customized:
         from regal_env.graph.importers.onnx_models import from_onnx
 
         return from_onnx(path)
@@ -45,10 +53,10 @@ def load_graph(path: PathLike, *, cost: str = "cost", size: str | None = "size")
         )
     content = read_whole(path)
     if _kind(path) == ".json" or is_json(path, content):
-        graph = parse_node_link(path, content, cost=cost, size=size)
-    elif (cost, size) != ("cost", "size"):
+        graph = parse_node_link(path, content, cost=cost, size=size, size_scale=size_scale)
+    elif is_customized:
         raise InputError(
-            f"{path}: cost and size name attributes of node-link JSON, which this isn't"
+            f"{path}: cost, size and size_scale apply to node-link JSON, which this isn't"
         )
     else:
         graph = _to_graph(path, parse_message(path, content))
@@ -89,14 +97,14 @@ def _kind(path: Path) -> str:
 def _to_graph(path: Path, message: Any) -> Graph:
     with naming(path):
         check_op_count(len(message.node))
-        ops = tuple(_to_op(node) for node in message.node)
+        ops = join_partitions([_to_op(node) for node in message.node])
         del message.node[:]
         return Graph(ops, path.name, message.SerializeToString())
 
 
 def _to_message(path: PathLike, graph: Graph) -> Any:
     message = CostGraphDef.FromString(graph.unmodelled)
-    for op in graph.ops:
+    for op in _as_recorded(graph.ops):
         if op.costs != (op.cost,) or op.costs[0] % 1:
             raise InputError(
                 f"{path}: {op} costs {op.cost}, and CostGraphDef holds whole costs, one an op. "
@@ -109,6 +117,15 @@ def _to_message(path: PathLike, graph: Graph) -> Any:
                 f"{path}: {op} doesn't fit in a CostGraphDef ({error}). Save the graph as .json"
             ) from None
     return message
+
+
+def _as_recorded(ops: tuple[Op, ...]) -> tuple[Op, ...]:
+    """The ops as TensorFlow wrote them, if loading changed them only by joining partitions."""
+    if not all(op.unmodelled for op in ops):
+        return ops
+    node_class = type(CostGraphDef().node.add())
+    recorded = tuple(_to_op(node_class.FromString(op.unmodelled)) for op in ops)
+    return recorded if join_partitions(recorded) == ops else ops
 
 
 def _to_op(node: Any) -> Op:

@@ -14,6 +14,9 @@ from regal_env.core.errors import InputError, did_you_mean, naming
 from regal_env.graph.graph import check_ops_in
 from regal_env.graph.schema import CostGraphDef, field_names
 
+READABLE_FORMATS = (
+    "The readable formats are CostGraphDef (.pb or .pbtxt), node-link JSON (.json) and ONNX (.onnx)"
+)
 _GRAPH_DEF = "a TensorFlow GraphDef, which has no costs or sizes"
 _RUN_METADATA = "a TensorFlow RunMetadata: save its cost_graph field alone"
 _SAVED_MODEL = "a TensorFlow SavedModel"
@@ -41,7 +44,12 @@ def parse_message(path: Path, content: bytes) -> Any:
     is_binary = _is_binary(path, content)
     with naming(path):
         check_ops_in(_binary_nodes(content) if is_binary else _TEXT_NODE.finditer(content))
-    return (_parse_binary if is_binary else _parse_text)(path, content)
+    try:
+        return (_parse_binary if is_binary else _parse_text)(path, content)
+    except InputError as error:
+        if not is_binary and _TEXT_NODE.search(content):
+            raise  # This is the right format, with a mistake in it.
+        raise InputError(f"{error}\n{READABLE_FORMATS}") from None
 
 
 def _binary_nodes(content: bytes) -> Iterator[int]:

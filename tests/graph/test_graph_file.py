@@ -151,23 +151,20 @@ def test_saving_refuses_what_it_cannot_write(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "ops", "total_cost", "warns"),
+    ("name", "ops", "total_cost"),
     [
-        ("regal/validation_graph.pbtxt", 96, 18_710, False),
-        ("tensorflow/mobilenet_v2.pb", 188, 568_754, False),
-        ("tensorflow/mobilenet_v2.pbtxt", 188, 568_754, False),
-        ("tensorflow/lstm_train.pb", 286, 11_504, False),
-        ("tensorflow/lstm_train.pbtxt", 286, 11_504, False),
-        ("tensorflow/mlp_train_2cpu.pbtxt", 79, 5_018, True),
+        ("regal/validation_graph.pbtxt", 96, 18_710),
+        ("tensorflow/mobilenet_v2.pb", 188, 568_754),
+        ("tensorflow/mobilenet_v2.pbtxt", 188, 568_754),
+        ("tensorflow/lstm_train.pb", 286, 11_504),
+        ("tensorflow/lstm_train.pbtxt", 286, 11_504),
+        ("tensorflow/mlp_train_2cpu.pbtxt", 79, 5_018),
     ],
 )
-def test_outside_files_load_and_are_saved_as_they_were(
-    data, tmp_path, name, ops, total_cost, warns
-):
-    with warnings.catch_warnings(record=True, action="always") as caught:
+def test_outside_files_load_and_are_saved_as_they_were(data, tmp_path, name, ops, total_cost):
+    with warnings.catch_warnings(action="error"):
         graph = load_graph(data / name)
     assert (len(graph.ops), sum(op.cost for op in graph.ops)) == (ops, total_cost)
-    assert len(caught) == warns
     for suffix in (".pb", ".pbtxt"):
         if (original := (data / name).with_suffix(suffix)).exists():
             save_graph(graph, tmp_path / original.name)
@@ -182,3 +179,20 @@ def test_the_validation_graph_has_its_published_critical_path(data):
 def test_a_while_loop_is_refused_with_the_ops_of_a_cycle(data):
     with pytest.raises(InputError, match=r"while_loop.pbtxt: .*cycle: .*NextIteration"):
         load_graph(data / "tensorflow" / "while_loop.pbtxt")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("tasks.csv", b"source,target,size\na,b,3\n"),
+        ("tasks.dot", b"digraph tasks { node [shape=box]; a -> b }"),
+        ("tasks.graphml", b'<?xml version="1.0"?><graphml><node id="a"/></graphml>'),
+        ("tasks.yaml", b"tasks:\n  - name: a\n"),
+        ("tasks.json", b'{"task_graph": {"tasks": [], "dependencies": []}}'),
+        ("tasks.xlsx", b"PK\x03\x04\x14\x00\x06\x00"),
+    ],
+)
+def test_an_unknown_format_is_answered_with_the_formats_that_can_be_read(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=r"CostGraphDef \(.pb or .pbtxt\).*node-link JSON.*ONNX"):
+        load_graph(tmp_path / name)

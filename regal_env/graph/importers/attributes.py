@@ -6,6 +6,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -73,23 +74,35 @@ def to_attributed(graph: Graph) -> Attributed:
     return Attributed({"name": graph.name, "format": FORMAT, "version": VERSION}, nodes, edges)
 
 
-def from_attributed(given: Attributed, *, cost: str, size: str | None, name: str) -> Graph:
+def from_attributed(
+    given: Attributed, *, cost: str, size: str | None, size_scale: float | None, name: str
+) -> Graph:
     """The graph whose costs and sizes are in the attributes named `cost` and `size`."""
+    if size_scale is not None and not (_is_finite(size_scale) and size_scale > 0):
+        raise InputError(f"size_scale must be a positive number, not {size_scale!r}")
     is_ours = given.about.get("format") == FORMAT
     if is_ours:
         check_version(f"{FORMAT} files", given.about.get("version"), VERSION)
     _check_spelling(given.nodes, cost, _NODE_OPTIONAL)
     _check_spelling(given.edges, size, _EDGE_OPTIONAL)
     # Only a graph of ours can mean "unknown" by a negative size. Elsewhere it is a mistake.
-    wiring = _Wiring(given, size, negative_is_unknown=is_ours)
+    wiring = _Wiring(given, size, size_scale, negative_is_unknown=is_ours)
     return Graph(tuple(wiring.op(node, _cost(node, cost)) for node in given.nodes), name)
 
 
 class _Wiring:
     """Each node's id, inputs and outputs, worked out from the edges."""
 
-    def __init__(self, given: Attributed, size: str | None, *, negative_is_unknown: bool) -> None:
+    def __init__(
+        self,
+        given: Attributed,
+        size: str | None,
+        size_scale: float | None,
+        *,
+        negative_is_unknown: bool,
+    ) -> None:
         self.size = size
+        self.size_scale = size_scale
         self.negative_is_unknown = negative_is_unknown
         self.ids = _ids(given.nodes)
         self.outputs = {node.label: self._stated_outputs(node) for node in given.nodes}
@@ -168,6 +181,15 @@ class _Wiring:
         return port
 
     def _bytes(self, owner: Node | Edge, key: str, value: Any) -> int:
+        if _is_finite(value) and value > 0:
+            if self.size_scale is not None:
+                return max(round(_exact(value) * _exact(self.size_scale)), 1)
+            if not _is_whole(value):
+                raise InputError(
+                    f"{owner}: {key!r} is {value!r}; a size is a whole number of bytes. To read "
+                    "fractional sizes, say how many bytes one unit is, as in size_scale=1e6 or "
+                    "`regal-env import --size-scale 1e6`, and multiply the bandwidth by the same"
+                )
         if not (_is_whole(value) and (value >= 0 or self.negative_is_unknown)):
             raise InputError(
                 f"{owner}: {key!r} is {value!r}; a size is a whole number of bytes, not negative"
@@ -249,8 +271,16 @@ def _is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
+def _is_finite(value: Any) -> bool:
+    return _is_number(value) and abs(value) < float("inf")
+
+
 def _is_whole(value: Any) -> bool:
-    return _is_number(value) and abs(value) < float("inf") and value == int(value)
+    return _is_finite(value) and value == int(value)
+
+
+def _exact(number: Any) -> Fraction:
+    return Fraction(int(number) if isinstance(number, Integral) else float(number))
 
 
 def _is_list(value: object) -> bool:

@@ -16,7 +16,11 @@ from regal_env.graph.importers.attributes import (
 
 
 def from_networkx(
-    digraph: "nx.DiGraph[Any]", *, cost: str = "cost", size: str | None = "size"
+    digraph: "nx.DiGraph[Any]",
+    *,
+    cost: str = "cost",
+    size: str | None = "size",
+    size_scale: float | None = None,
 ) -> Graph:
     """The graph of a `DiGraph` or `MultiDiGraph`: an op a node, and a tensor an edge.
 
@@ -26,6 +30,8 @@ def from_networkx(
     Args:
         cost: The nodes' attribute that holds a time, or a list of one for each device.
         size: The edges' attribute that holds bytes. With None, every edge is a control edge.
+        size_scale: The number of bytes in one unit of the graph's sizes, which may then be
+            fractional. Sizes are rounded to the nearest byte, and a positive one is at least 1.
     """
     if not isinstance(digraph, nx.Graph):
         raise InputError(f"from_networkx takes a networkx DiGraph, not {type(digraph).__name__}")
@@ -34,7 +40,9 @@ def from_networkx(
     nodes = [Node(*node) for node in digraph.nodes(data=True)]
     edges = [Edge(*edge) for edge in digraph.edges(data=True)]
     given = Attributed(digraph.graph, nodes, edges)
-    return from_attributed(given, cost=cost, size=size, name=str(digraph.name))
+    return from_attributed(
+        given, cost=cost, size=size, size_scale=size_scale, name=str(digraph.name)
+    )
 
 
 def to_networkx(graph: Graph) -> "nx.DiGraph[int]":

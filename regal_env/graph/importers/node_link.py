@@ -23,11 +23,14 @@ from regal_env.graph.importers.attributes import (
     from_attributed,
     to_attributed,
 )
+from regal_env.graph.parsing import READABLE_FORMATS
 
 _NODES, _COMMA = re.compile(r'"nodes"\s*:\s*\[\s*'), re.compile(r"\s*,\s*")
 
 
-def parse_node_link(path: Path, content: bytes, *, cost: str, size: str | None) -> Graph:
+def parse_node_link(
+    path: Path, content: bytes, *, cost: str, size: str | None, size_scale: float | None
+) -> Graph:
     """The graph in a file's content."""
     text = decode(path, content)
     with naming(path):
@@ -38,7 +41,9 @@ def parse_node_link(path: Path, content: bytes, *, cost: str, size: str | None) 
         _refuse_json_lines(path, text)
         raise
     with naming(path):
-        return from_attributed(_attributed(document), cost=cost, size=size, name=path.name)
+        return from_attributed(
+            _attributed(document), cost=cost, size=size, size_scale=size_scale, name=path.name
+        )
 
 
 def _listed_nodes(text: str) -> Iterator[object]:
@@ -86,7 +91,7 @@ def _attributed(document: Any) -> Attributed:
         kind = document.get("format") if isinstance(document, dict) else None
         raise InputError(
             'a graph in JSON is a node-link object, with "nodes" and "edges"'
-            + (f"; this is a {kind} file" if kind else "")
+            + (f"; this is a {kind} file" if kind else f"\n{READABLE_FORMATS}")
         )
     if document.get("directed", True) is not True:
         raise InputError(

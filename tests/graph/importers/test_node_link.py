@@ -212,3 +212,23 @@ def test_published_task_graphs_are_read(data):
     assert (heft.op(0).cost, heft.op(0).output_sizes) == ((14, 16, 9), (18, 12, 9, 11, 14))
     with pytest.raises(InputError, match="69 values"):
         load_graph(data / "task-graphs" / "known_optima.jsonl")
+
+
+def test_fractional_sizes_are_read_with_a_scale_that_the_error_names(tmp_path):
+    tasks = nx.DiGraph()
+    tasks.add_nodes_from("abcde", cost=1)
+    tasks.nodes["a"]["persistent_memory"] = 0.25
+    for target, size in zip("bcde", (0.1, 2.0006, 1e-9, 0), strict=True):
+        tasks.add_edge("a", target, size=size)
+    with pytest.raises(InputError, match=r"size_scale=.*--size-scale"):
+        from_networkx(tasks)
+    graph = from_networkx(tasks, size_scale=1000)
+    assert (graph.ops[0].output_sizes, graph.ops[0].persistent_memory) == ((100, 2001, 1, 0), 250)
+    (tmp_path / "tasks.json").write_text(json.dumps(nx.node_link_data(tasks)))
+    assert load_graph(tmp_path / "tasks.json", size_scale=1000) == graph
+
+
+@pytest.mark.parametrize("scale", [0, -1, math.inf, math.nan, "1000", True])
+def test_a_size_scale_is_a_positive_number(scale):
+    with pytest.raises(InputError, match="size_scale must be a positive number"):
+        from_networkx(to_networkx(cases.diamond()), size_scale=scale)
