@@ -1,5 +1,7 @@
 """The command's entry point."""
 
+import errno
+import os
 import sys
 import warnings
 from collections.abc import Callable
@@ -26,8 +28,11 @@ from regal_env.cli import (
     tune,
     validate,
 )
-from regal_env.cli.output import Failed, say
+from regal_env.cli.output import Failed, describe_error, say
 from regal_env.core.errors import RegalError
+from regal_env.core.files import user_path
+
+_OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def _printing(command: Callable[..., str]) -> Callable[..., None]:
@@ -37,13 +42,32 @@ def _printing(command: Callable[..., str]) -> Callable[..., None]:
     def run(**flags: Any) -> None:
         try:
             with redirect_stdout(sys.stderr):
-                result = command(**flags)
+                result = command(**{name: _expanded(value) for name, value in flags.items()})
         except Failed as verdict:
-            print(verdict)
+            _print_result(str(verdict))
             raise typer.Exit(verdict.status) from None
-        print(result)
+        _print_result(result)
 
     return run
+
+
+def _expanded(value: object) -> object:
+    """Expand `~` in a flag's paths. A shell leaves it in `--out=~/plan.json`."""
+    if isinstance(value, list):
+        return [_expanded(item) for item in value]
+    return user_path(value) if isinstance(value, Path) else value
+
+
+def _print_result(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except OSError as error:
+        if error.errno not in _OUT_OF_SPACE:
+            raise
+        say(text)
+        # Python flushes again at exit, and a second failure would change the exit status.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise OSError(error.errno, error.strerror, "standard output") from None
 
 
 app = typer.Typer(
@@ -88,7 +112,7 @@ def main(arguments: list[str] | None = None) -> None:
             say(f"error: this is too large for the machine's memory. {error}")
             sys.exit(2)
         except OSError as error:
-            if error.filename is None:
+            if error.filename is None and error.errno not in _OUT_OF_SPACE:
                 raise
-            say(f"error: {error.filename2 or error.filename}: {error.strerror}")
+            say(f"error: {describe_error(error)}")
             sys.exit(2)

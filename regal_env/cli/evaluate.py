@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument
 
 from regal_env.cli import flags, graph_flags
-from regal_env.cli.output import announcing_compilation, format_result, say
+from regal_env.cli.output import NotSaved, announcing_compilation, format_result, say
 from regal_env.core.errors import naming
 
 
@@ -35,7 +35,7 @@ def command(
     from regal_env.graph.sources import resolve_graph
 
     views = graph_flags.Views(plot, trace, device_map)
-    views.check(Path(graph), plan_file)
+    views.check(graph, plan_file)
     plan = load_plan(plan_file)
     settings = graph_flags.parse_ties(pin, group) | flags.given(
         devices=devices,
@@ -51,7 +51,10 @@ def command(
             say(f"warning: {plan_file} was made for another graph, or other costs, than {graph}")
         with naming(plan_file):
             outcome = problem.confirm([problem.evaluate(plan)])
-    views.save(problem, outcome.solution)
+    saved = views.save(problem, outcome.solution)
     found = {name: value for name, value in outcome.details.items() if name != "lower_bound"}
     found = graph_flags.describe_peak(found | {"feasible": outcome.feasible}, as_json=as_json)
-    return format_result(found | asdict(problem.hardware), as_json=as_json)
+    text = format_result(found | asdict(problem.hardware), as_json=as_json)
+    if not saved:
+        raise NotSaved(text)
+    return text

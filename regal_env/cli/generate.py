@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from regal_env.cli import flags
+from regal_env.cli import flags, outputs
 from regal_env.cli.output import format_result, progress_bar
 from regal_env.core.errors import InputError, unknown_name, whole_number
 
@@ -58,7 +58,7 @@ def command(
         folder = out / split_folder(name)
         if folder.is_dir() and any(folder.iterdir()):
             raise InputError(f"{folder} isn't empty, and its graphs would mix with the new ones")
-        flags.check_output(folder / "graph")
+        outputs.check_output(folder / "graph", None)
 
     graphs = _published(sizes) if seed is None else _new(seed, sizes, workers)
     with progress_bar("generating", sum(sizes.values())) as progress:

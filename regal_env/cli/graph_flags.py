@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from regal_env.cli import flags
+from regal_env.cli import flags, outputs
 from regal_env.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -82,18 +82,27 @@ class Views:
     trace: Path | None
     device_map: Path | None
 
-    def check(self, *others: Path | None) -> None:
-        flags.check_image(self.plot, *others)
-        flags.check_output(self.trace, self.plot, *others)
-        flags.check_output(self.device_map, self.trace, self.plot, *others)
+    def check(self, *others: object) -> None:
+        """Refuse these outputs before the work starts. `others` are the command's other files."""
+        if self.plot and self.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise InputError(f"{self.plot}: a picture's name ends in .png, .svg or .pdf")
+        outputs.check_outputs(
+            [
+                (self.plot, outputs.PLOT),
+                (self.trace, outputs.TRACE),
+                (self.device_map, outputs.DEVICE_MAP),
+            ],
+            others,
+        )
 
-    def save(self, problem: "GraphProblem", plan: "Plan") -> None:
-        if self.device_map:
-            plan.save_device_map(self.device_map)
-        if self.trace:
-            problem.save_trace(plan, self.trace)
-        if self.plot:
-            problem.save_plot(plan, self.plot)
+    def save(self, problem: "GraphProblem", plan: "Plan") -> bool:
+        """Write every output that can be written, and return whether all of them were."""
+        written = [
+            outputs.try_to_write(self.device_map, plan.save_device_map),
+            outputs.try_to_write(self.trace, lambda path: problem.save_trace(plan, path)),
+            outputs.try_to_write(self.plot, lambda path: problem.save_plot(plan, path)),
+        ]
+        return all(written)
 
 
 def describe_peak(details: dict[str, Any], *, as_json: bool) -> dict[str, Any]:

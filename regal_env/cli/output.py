@@ -28,6 +28,20 @@ class Stopped(Failed):
     status = 130
 
 
+class NotSaved(Failed):
+    """The result of a command that finished its work and could not write an output file."""
+
+    status = 2
+
+
+def describe_error(error: Exception) -> str:
+    """An error's message for the user. An operating system error names its file if it has one."""
+    if isinstance(error, OSError) and error.strerror:
+        file = error.filename2 or error.filename
+        return f"{file}: {error.strerror}" if file else error.strerror
+    return str(error)
+
+
 def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 

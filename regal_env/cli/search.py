@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from regal_env.cli.flags import parse_agent_options
-from regal_env.cli.output import Stopped, format_result, progress_bar, say
+from regal_env.cli.output import NotSaved, Stopped, format_result, progress_bar, say
 from regal_env.core.agent import find_agent
 from regal_env.core.policy import read_description
 from regal_env.core.problem import Problem, S
@@ -45,8 +45,13 @@ class Search:
             return interrupt.result, True
 
 
-def present(found: Mapping[str, Any], result: Result[Any], stopped: bool, as_json: bool) -> str:
-    """What a search's command prints: its findings, and then the run."""
+def present(
+    found: Mapping[str, Any], result: Result[Any], stopped: bool, as_json: bool, *, saved: bool
+) -> str:
+    """What a search's command prints: its findings, and then the run.
+
+    If an output file wasn't `saved`, or the search was `stopped`, this raises the text instead.
+    """
     run = {
         "agent": result.agent,
         "seed": result.seed,
@@ -54,6 +59,11 @@ def present(found: Mapping[str, Any], result: Result[Any], stopped: bool, as_jso
         "seconds": result.seconds,
         "notes": result.notes,
     }
+    text = format_result(
+        {**found, **run} | ({"interrupted": True} if stopped else {}), as_json=as_json
+    )
+    if not saved:
+        raise NotSaved(text)
     if stopped:
-        raise Stopped(format_result({**found, **run, "interrupted": True}, as_json=as_json))
-    return format_result({**found, **run}, as_json=as_json)
+        raise Stopped(text)
+    return text

@@ -1,12 +1,13 @@
 """`regal-env solve`."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from regal_env.cli import flags, graph_flags
+from regal_env.cli import flags, graph_flags, outputs
 from regal_env.cli.output import announcing_compilation
 from regal_env.cli.search import Search, present
 
@@ -39,13 +40,14 @@ def command(
 
     Hardware that no flag sets is that of the --start plan, or else of the graph's suite.
     """
-    from regal_env.graph.plan_file import load_plan
+    from regal_env.graph.plan_file import format_plan, load_plan
     from regal_env.graph.sources import resolve_graph
 
     search = Search.from_flags(agent, budget, seed, option, policy)
     views = graph_flags.Views(plot, trace, device_map)
-    flags.check_output(out, Path(graph))
-    views.check(Path(graph), out, start)
+    inputs = (graph, start, search.options)
+    outputs.check_output(out, outputs.PLAN, inputs)
+    views.check(out, inputs)
     if start:
         search = replace(search, start=load_plan(start))
     settings = graph_flags.parse_ties(pin, group) | flags.given(
@@ -61,9 +63,12 @@ def command(
     with announcing_compilation():
         problem = resolve_graph(graph).problem(0, **settings, threads=threads)
         result, stopped = search.run(problem)
-    if out:
-        result.solution.save(out)
-    views.save(problem, result.solution)
+    plan_saved = outputs.try_to_write(out, result.solution.save)
+    saved = views.save(problem, result.solution) and plan_saved
     found = {"objective": problem.objective, **result.details, "feasible": result.feasible}
     found = graph_flags.describe_peak(found, as_json=as_json)
-    return present(found | {"score": result.score}, result, stopped, as_json)
+    found["score"] = result.score
+    if not plan_saved:  # Printing the plan keeps the search from being lost.
+        text = format_plan(result.solution)
+        found["plan"] = json.loads(text) if as_json else text.rstrip()
+    return present(found, result, stopped, as_json, saved=saved)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from regal_env.cli import flags
+from regal_env.cli import flags, outputs
 from regal_env.cli.output import format_result, readable
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def export(
     as_json: flags.Json = False,
 ) -> str:
     """Write measurements for others to merge, with no logs, source, or names of users or hosts."""
-    flags.check_output(out, store)
+    outputs.check_output(out, outputs.MEASUREMENTS, store)
     count = _open(store).export(out, kernel=kernel, size=size, device=device)
     return format_result({"file": str(out), "measurements": count}, as_json=as_json)
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from regal_env.cli import flags, graph_flags
+from regal_env.cli import flags, graph_flags, outputs
 from regal_env.cli.output import announcing_compilation, format_result, progress_bar, say
 from regal_env.core.agent import find_agent
 from regal_env.core.errors import InputError
@@ -72,7 +72,7 @@ def command(
         raise InputError(f"the agent {agent!r} doesn't learn; `regal-env list` shows which do")
     if not found.supports(cls.family):
         raise InputError(f"the agent {agent!r} doesn't support {cls.family} problems")
-    flags.check_output(out / DESCRIPTION_FILE)
+    outputs.check_output(out / DESCRIPTION_FILE, None)
     if resume and overwrite:
         raise InputError("give --resume or --overwrite, not both")
     if (out / DESCRIPTION_FILE).exists() and not (overwrite or resume):

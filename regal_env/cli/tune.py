@@ -1,13 +1,12 @@
 """`regal-env tune`."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from regal_env.cli import flags
+from regal_env.cli import flags, outputs
 from regal_env.cli.output import plain, say
 from regal_env.cli.search import Search, present
 from regal_env.core.errors import InputError
@@ -73,11 +72,15 @@ def command(
 ) -> str:
     """Search for a kernel's fastest configuration, on an OpenCL device or in a recording."""
     search = Search.from_flags(agent, budget, seed, option, policy)
-    inputs = [Path(re.sub(r"(?<=\.py):\w+$", "", name)) for name in (kernel, replay) if name]
     options = flags.parse_options(kernel_option)
-    inputs += [Path(v) for v in options.values() if isinstance(v, str) and _is_file(v)]
-    flags.check_output(out, source, store, *inputs)
-    flags.check_output(source, store, *inputs)
+    outputs.check_outputs(
+        [(store, None), (out, outputs.WINNER), (source, outputs.WINNER_SOURCE)],
+        kernel,
+        replay,
+        options,
+    )
+    # An agent may read the store that the run adds to, but no other output.
+    outputs.check_outputs([(out, None), (source, None)], search.options)
     live = flags.given(
         repeats=repeats,
         sample_ms=sample_ms,
@@ -103,17 +106,9 @@ def command(
         raise InputError("name a kernel, as in `regal-env tune sgemm`, or give --replay RECORDING")
     with problem:
         result, stopped = search.run(problem)
-    if out or source:
-        _save_winner(problem, result, out, source)
+    saved = _save_winner(problem, result, out, source) if out or source else True
     found = {"config": result.solution, "time_ms": result.cost, **result.details}
-    return present(found if as_json else _for_reading(found), result, stopped, as_json)
-
-
-def _is_file(text: str) -> bool:
-    try:
-        return Path(text).is_file()
-    except OSError:  # Too long to be a name.
-        return False
+    return present(found if as_json else _for_reading(found), result, stopped, as_json, saved=saved)
 
 
 def _live(name: str, options: Mapping[str, Any], settings: dict[str, Any]) -> "TuningProblem":
@@ -145,25 +140,23 @@ def _replay(
 
 def _save_winner(
     problem: "TuningProblem", result: "Result[Config]", out: Path | None, source: Path | None
-) -> None:
+) -> bool:
+    """Write the winner's files, and return False if a write failed."""
     from regal_env.tuning.problem import KernelProblem
     from regal_env.tuning.winner import Winner, save_config
 
     if not result.feasible:
         say("warning: there is no winner to write")
-        return
+        return True
     kept = {
         key: result.details[key] for key in ("device", "statistic", "ties") if key in result.details
     }
     facts = plain({"time_ms": result.cost, **kept})
-    if isinstance(problem, KernelProblem):
-        winner = Winner(problem.kernel, result.solution)
-        if out:
-            winner.save(out, **facts)
-        if source:
-            winner.save_source(source)
-    elif out:
-        save_config(out, result.solution, **facts)
+    if not isinstance(problem, KernelProblem):
+        return outputs.try_to_write(out, lambda path: save_config(path, result.solution, **facts))
+    winner = Winner(problem.kernel, result.solution)
+    config_saved = outputs.try_to_write(out, lambda path: winner.save(path, **facts))
+    return outputs.try_to_write(source, winner.save_source) and config_saved
 
 
 def _for_reading(found: Mapping[str, Any]) -> dict[str, Any]:

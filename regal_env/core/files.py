@@ -16,14 +16,44 @@ MAX_BYTES = 2**31
 MAX_VALUES = 100_000_000
 """Of a JSON file or a table. Each takes far more memory than it does of the file."""
 _CHUNK = 2**26
+_SQLITE_HEADER = b"SQLite format 3\0"
+
+
+def user_path(path: PathLike) -> Path:
+    """The path with a leading `~` expanded, as a shell would expand it."""
+    # `Path.expanduser` raises for a name such as `~draft.json`, which a shell leaves as it is.
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def is_sqlite(path: PathLike) -> bool:
+    """Whether the path names an SQLite database, as every store is."""
+    if not user_path(path).is_file():  # Reading would take bytes from a pipe.
+        return False
+    with user_path(path).open("rb") as file:
+        return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
 
 
 def write_whole(path: PathLike, content: bytes) -> None:
-    """Write a file completely or not at all, making its folder if need be."""
-    if Path(path).exists() and not Path(path).is_file():
-        Path(path).write_bytes(content)  # A pipe or a device, which renaming would destroy.
-        return
-    target = Path(path).resolve()
+    """Write a file atomically, creating its folder if necessary.
+
+    Raises:
+        InputError: The file exists and is a store.
+        OSError: The write failed. The error names `path`, and an existing file is unchanged.
+    """
+    target = user_path(path)
+    try:
+        if is_sqlite(target):
+            raise InputError(f"{path}: writing there would replace a store")
+        if target.exists() and not target.is_file():
+            target.write_bytes(content)  # A pipe or a device, which renaming would destroy.
+        else:
+            _replace(target.resolve(), content)
+    except OSError as error:
+        # A failed `write` names no file, and the other calls name the temporary one.
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+
+
+def _replace(target: Path, content: bytes) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
@@ -58,8 +88,9 @@ def check_values(name: PathLike, count: int) -> None:
 def read_whole(path: PathLike, name: PathLike | None = None) -> bytes:
     """A file's content, gunzipped if it is gzipped. Errors call it `name`, if that is given."""
     name = name or path
-    check_size(name, Path(path).stat().st_size)
-    content = Path(path).read_bytes()
+    file = user_path(path)
+    check_size(name, file.stat().st_size)
+    content = file.read_bytes()
     try:
         return _gunzip(name, content) if content.startswith(b"\x1f\x8b") else content
     except (OSError, EOFError, zlib.error) as error:

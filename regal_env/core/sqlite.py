@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from regal_env.core.errors import InputError, check_version
-from regal_env.core.files import PathLike
+from regal_env.core.files import PathLike, user_path
+from regal_env.core.files import is_sqlite as is_sqlite
 
-_HEADER = b"SQLite format 3\0"
 _WAIT_SECONDS = 600
 
 
@@ -34,14 +34,14 @@ class StoreFormat:
         Args:
             create: make the store if there is none. Several processes may try at once.
         """
-        file = Path(path).expanduser().absolute()
+        file = user_path(path).absolute()
         if file.is_dir() or not (create or file.exists()):
             raise InputError(f"{path}: there is no such file")
         if create:
             file.parent.mkdir(parents=True, exist_ok=True)
-        address = f"{file.as_uri()}?mode={'rwc' if create else 'rw'}"
         try:
-            with closing(sqlite3.connect(address, _WAIT_SECONDS, uri=True)) as db:
+            # A plain path, since SQLite refuses the URI of a Windows network (UNC) path.
+            with closing(sqlite3.connect(file, timeout=_WAIT_SECONDS)) as db:
                 if create and _is_empty(db):
                     self._create(db)
                 if _mark(db, "application_id") != int.from_bytes(self.application_id):
@@ -60,13 +60,6 @@ class StoreFormat:
                     db.execute(statement)
                 db.execute(f"PRAGMA application_id = {int.from_bytes(self.application_id)}")
                 db.execute(f"PRAGMA user_version = {self.version}")
-
-
-def is_sqlite(path: PathLike) -> bool:
-    if not Path(path).is_file():  # Reading would take bytes from a pipe.
-        return False
-    with Path(path).open("rb") as file:
-        return file.read(len(_HEADER)) == _HEADER
 
 
 def _mark(db: sqlite3.Connection, name: str) -> int:

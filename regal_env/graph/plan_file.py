@@ -73,6 +73,11 @@ def load_plan(path: PathLike) -> Plan:
 
 
 def save_plan(plan: Plan, path: PathLike) -> None:
+    write_whole(path, format_plan(plan).encode())
+
+
+def format_plan(plan: Plan) -> str:
+    """The text of a plan's file."""
     hardware = plan.hardware or Hardware()
     is_first = (
         hardware.transfers == "blocking" and not hardware.speeds and len(set(hardware.limits)) == 1
@@ -85,7 +90,7 @@ def save_plan(plan: Plan, path: PathLike) -> None:
         "hardware": settings if plan.hardware else None,
     }
     steps = ",\n  ".join(_dump(_record(step)) for step in plan.steps)
-    write_whole(path, f'{_dump(head)[:-1]},\n "steps": [\n  {steps}\n]}}\n'.encode())
+    return f'{_dump(head)[:-1]},\n "steps": [\n  {steps}\n]}}\n'
 
 
 def _record(step: Run | Send) -> dict[str, Any]:
