@@ -3,7 +3,7 @@
 import inspect
 import pkgutil
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from importlib.metadata import EntryPoints, entry_points
 from numbers import Integral, Real
@@ -76,19 +76,24 @@ def keyword_options(function: Callable[..., Any], skip: int = 0) -> dict[str, in
     return {p.name: p for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)}
 
 
+def unknown_options(function: Callable[..., Any], names: Iterable[str], skip: int = 0) -> list[str]:
+    """Those of `names` that a callable doesn't take, after its first `skip` arguments."""
+    if any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values()):
+        return []
+    known = keyword_options(function, skip)
+    return [name for name in names if name not in known]
+
+
 def check_options(
     owner: str, function: Callable[..., Any], options: Mapping[str, Any], skip: int = 0
 ) -> None:
     """Refuse an option that `function` doesn't take, lacks, or annotates as another plain type."""
-    known = keyword_options(function, skip)
-    takes_any = any(
-        p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values()
-    )
+    known, unknown = keyword_options(function, skip), unknown_options(function, options, skip)
     for name, value in options.items():
-        if name not in known:
-            if takes_any:
-                continue
+        if name in unknown:
             raise unknown_name(f"{owner} option", name, known)
+        if name not in known:
+            continue
         expected, description = _OPTION_TYPES.get(known[name].annotation, (object, ""))
         if not isinstance(value, expected) and value is not known[name].default:
             raise InputError(f"{owner}'s option {name} must be {description}, not {value!r}")

@@ -1,10 +1,8 @@
 """`regal/GraphPlacement-v0`."""
 
-from regal_env.core.errors import InputError
 from regal_env.core.intrinsics import clear
 from regal_env.core.jit import compiled, inner
-from regal_env.core.problem import Ints
-from regal_env.envs.graph_env import GraphEnv, GraphState
+from regal_env.envs.graph_env import GraphEnv
 from regal_env.envs.graph_moves import Moves, reward_step, scene_of, score_so_far
 from regal_env.envs.graph_observation import (
     draw_devices,
@@ -14,7 +12,7 @@ from regal_env.envs.graph_observation import (
     draw_step,
     wipe,
 )
-from regal_env.envs.graph_scene import Observation, Scene
+from regal_env.envs.graph_scene import Scene
 from regal_env.envs.graph_spaces import MAX_RATIO, Spaces, features, flags
 from regal_env.graph.episode import place_op, preview_placement
 from regal_env.graph.plan import Plan
@@ -130,9 +128,3 @@ class GraphPlacementEnv(GraphEnv):
         steps = problem.steps_of(plan)
         device_of = dict(zip(steps.item.tolist(), steps.device.tolist(), strict=True))
         return [device_of[op] for op in problem.greedy_order.tolist()]
-
-    def set_state(self, state: GraphState) -> Observation:
-        done: Ints = state.problem.greedy_order[: state.episode.num_run[0]]
-        if (state.episode.machine.placement[done] < 0).any():
-            raise InputError("this state ran its ops in another order than GraphPlacement's")
-        return super().set_state(state)

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from regal_env.core.errors import InputError
+from regal_env.core.flat import owners
 from regal_env.core.handles import Handles
 from regal_env.core.jit import compiled
 from regal_env.core.problem import Floats, Ints
@@ -39,7 +41,7 @@ class Guide(NamedTuple):
     @classmethod
     def of(cls, problem: GraphProblem, *, ordered: bool) -> Self:
         return cls(
-            order=problem.greedy_order if ordered else np.empty(0, dtype=np.int64),
+            order=_checked_order(problem) if ordered else np.empty(0, dtype=np.int64),
             input_size=input_sizes(problem.tables),
             path_before=problem.path_before,
             path_after=problem.path_after,
@@ -52,6 +54,18 @@ class Guide(NamedTuple):
             bandwidth=float(problem.hardware.bandwidth or np.inf),
             for_runtime=problem.objective == "runtime",
         )
+
+
+def _checked_order(problem: GraphProblem) -> Ints:
+    """A copy of `greedy_order`, which users can reach and compiled code indexes with."""
+    tables, order = problem.tables, np.array(problem.greedy_order, dtype=np.int64)
+    position = order.argsort()
+    if not (
+        np.array_equal(order[position], np.arange(len(tables.cost)))
+        and (position[owners(tables.successor_start)] < position[tables.successors]).all()
+    ):
+        raise InputError("the problem's greedy_order was changed, and isn't a topological order")
+    return order
 
 
 class Screen(NamedTuple):

@@ -93,10 +93,10 @@ class GraphScheduleEnv(GraphEnv):
 
     def plan_to_actions(self, plan: Plan) -> list[int]:
         """The actions that build exactly this plan, from the start of an episode on its graph."""
-        problem, max_ops = self.problem, self.max_ops
+        problem, max_ops = self.problem, self._stock.layout.capacity.ops
         steps, num_ops = problem.steps_of(plan), len(problem.graph.ops)
         items = np.where(steps.item < num_ops, steps.item, steps.item - num_ops + max_ops)
-        actions: list[int] = (items * self.num_devices + steps.device).tolist()
+        actions: list[int] = (items * problem.hardware.devices + steps.device).tolist()
         # A valid plan's steps are all legal, but for sends that come after the last consumer.
         tables, ran_at = problem.tables, np.empty(num_ops, dtype=np.int64)
         is_op = steps.item < num_ops

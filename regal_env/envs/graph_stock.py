@@ -1,9 +1,10 @@
 """The problems that a graph environment plays: its graphs, on its hardware."""
 
-from copy import deepcopy
+from copy import copy, deepcopy
+from itertools import count
 from numbers import Integral
 from operator import gt
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,9 +14,10 @@ from regal_env.envs.graph_scene import TASKS, Guide, Task, put_task
 from regal_env.envs.graph_spaces import Layout, require_room
 from regal_env.graph.graph import Graph
 from regal_env.graph.problem import GraphProblem
-from regal_env.graph.sources import resolve_graph
-from regal_env.graph.suites import synthetic
+from regal_env.graph.sources import GraphList, resolve_graph
+from regal_env.graph.suites import hardware_of_suite, synthetic
 from regal_env.graph.suites.folder import FolderSuite
+from regal_env.graph.suites.links import warn_of_other_hardware
 from regal_env.graph.suites.suite import Size, Suite
 from regal_env.graph.tables import Tables
 from regal_env.graph.units import parse_bytes
@@ -34,11 +36,12 @@ class Entry:
         self.problem, tables = problem, problem.tables
         self.size = Size(len(tables.cost), len(tables.size), len(tables.successors))
         self._task = Task(tables, Guide.of(problem, ordered=ordered))
+        self.order = self._task.guide.order
         (self.handle,) = TASKS.new(1)
         put_task(self.handle, self._task)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Entry, (self.problem, bool(len(self._task.guide.order)), self.index)
+        return Entry, (self.problem, bool(len(self.order)), self.index)
 
 
 class Stock:
@@ -60,14 +63,12 @@ class Stock:
         cache: float | str,
         ordered: bool,
     ) -> None:
-        self.graphs, self._ordered = graphs, ordered
+        self._given, self._ordered = settings, ordered
         try:
             self._spare_bytes = self._cache = parse_bytes(cache) if cache != 0 else 0
         except InputError:
             raise InputError(f"cache is bytes, or text such as '1GiB', not {cache!r}") from None
-        # A trial problem refuses bad arguments now rather than at the first reset.
-        trial = graphs.problem(0, **settings)
-        self._settings = {**graphs.hardware, **settings, "devices": trial.hardware.devices}
+        trial = self._take_graphs(graphs, settings["devices"])
         are_unlike = bool(trial.hardware.speeds) or trial.graph.arrays.cost_counts != {1}
         self._is_bounded = sizes is not None
         capacity = _choose_capacity(graphs, sizes) if sizes else synthetic.SIZE
@@ -75,6 +76,26 @@ class Stock:
         self._kept: dict[int, Entry] = {}
         self._is_fixed = False
         self._make_room(Size(0, 0, 0), trial.tables)
+
+    def _take_graphs(self, graphs: Suite, devices: int | None) -> GraphProblem:
+        """Returns a trial problem, which refuses bad arguments now rather than at a reset."""
+        settings = {"bandwidth": "none", **graphs.hardware, **self._given, "devices": devices}
+        trial = GraphProblem(graphs[0], **settings)
+        if isinstance(graphs, GraphList):
+            intended = zip(graphs.names, map(graphs.intended_hardware, count()), strict=False)
+            warn_of_other_hardware(intended, graphs.hardware, self._given)
+        self.graphs, self._settings = graphs, settings | {"devices": trial.hardware.devices}
+        return trial
+
+    def with_graphs(self, graphs: Suite) -> Self:
+        """A stock of other graphs, for the same spaces and with an empty cache."""
+        if self._is_fixed:
+            raise InputError("an environment over an evaluator keeps to the evaluator's graph")
+        if self._is_bounded:
+            _choose_capacity(graphs, self.layout.capacity)
+        other = copy(self)
+        other._take_graphs(graphs, self.layout.devices)
+        return other
 
     def _make_room(self, size: Size, like: Tables) -> None:
         """`room` stands in for the largest tables where only their sizes are read."""
@@ -89,12 +110,20 @@ class Stock:
 
     def entry(self, problem: GraphProblem, index: int | None = None) -> Entry:
         """Compiled code checks no index, so every problem is measured here before it is played."""
+        if (devices := problem.tables.cost.shape[1]) != self.layout.devices:
+            raise InputError(
+                f"this problem has {devices} devices, and the spaces are for {self.layout.devices}"
+            )
         made = Entry(problem, self._ordered, index)
         if self._is_bounded:
             require_room(self.layout.capacity, made.size, problem.graph.name or "this graph")
-        elif any(map(gt, made.size, self._most)):
-            self._make_room(Size(*map(max, made.size, self._most)), problem.tables)
         return made
+
+    def room_for(self, entry: Entry) -> Tables:
+        """`room`, which first grows if the entry is larger than any before it."""
+        if not self._is_bounded and any(map(gt, entry.size, self._most)):
+            self._make_room(Size(*map(max, entry.size, self._most)), entry.problem.tables)
+        return self.room
 
     def fix(self, problem: GraphProblem) -> None:
         """Play only this problem, which is of the one graph."""
@@ -109,7 +138,10 @@ class Stock:
         if not isinstance(choice, int | Integral):
             if self._is_fixed:
                 raise InputError("an environment over an evaluator keeps to the evaluator's graph")
-            return self.entry(GraphProblem(resolve_graph(choice)[0], **self._settings))
+            graph = resolve_graph(choice)[0]
+            if (own := hardware_of_suite(graph)) is not None:
+                warn_of_other_hardware([(graph.name, own)], self.graphs.hardware, self._given)
+            return self.entry(GraphProblem(graph, **self._settings))
         if not 0 <= int(choice) < len(self.graphs):
             raise InputError(f"there is no graph {choice}: they are 0 to {len(self.graphs) - 1}")
         return self._at(int(choice))

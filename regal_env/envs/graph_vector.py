@@ -9,11 +9,15 @@ from gymnasium.vector import AutoresetMode
 
 from regal_env.core.errors import InputError
 from regal_env.core.problem import Bools, Ints
+from regal_env.envs.arguments import warn_of_ignored_attribute
 from regal_env.envs.graph_env import GraphEnv
+from regal_env.envs.graph_info import NO_RESULT, numeric_problem
 from regal_env.envs.graph_moves import Moves
 from regal_env.envs.graph_placement import GraphPlacementEnv
 from regal_env.envs.graph_schedule import GraphScheduleEnv
 from regal_env.envs.vector import Info, NativeVectorEnv, stacked
+
+_VECTOR_ARGUMENTS = ("autoreset_mode", "threads", "copy", "max_episode_steps")
 
 
 class GraphVectorEnv(NativeVectorEnv):
@@ -29,11 +33,17 @@ class GraphVectorEnv(NativeVectorEnv):
         threads: int = 1,
         copy: bool = True,
         cache: float | str = "1GiB",
+        max_episode_steps: int | None = None,
+        disable_env_checker: bool | None = None,
         **options: Any,
     ) -> None:
         single = self.single_class(cache=cache, **options)
-        super().__init__(single, num_envs, autoreset_mode, threads, copy)
-        self._envs = tuple(shallow_copy(single) for _ in range(self.num_envs))  # With one cache.
+        super().__init__(
+            single, num_envs, autoreset_mode, threads, copy, max_episode_steps, single.lock
+        )
+        self._numeric_info = single.numeric_info
+        # They share one cache and one lock.
+        self._envs = tuple(shallow_copy(single) for _ in range(self.num_envs))
         self._attach()
 
     @property
@@ -54,18 +64,29 @@ class GraphVectorEnv(NativeVectorEnv):
         each = values if isinstance(values, list | tuple) else [values] * self.num_envs
         if len(each) != self.num_envs:
             raise InputError(f"there are {self.num_envs} environments, and {len(each)} values")
-        for env, value in zip(self.envs, each, strict=True):
-            setattr(env, name, value)
+        self.set_members_attr(self.envs, name, each)
+
+    def set_members_attr(self, envs: Sequence[GraphEnv], name: str, values: Sequence[Any]) -> None:
+        """`set_attr`, for some of `envs`, with a value for each."""
+        if self.single_class.ignores(name) or name in _VECTOR_ARGUMENTS:
+            warn_of_ignored_attribute(name)
+        with self.lock:
+            if name == "graphs":
+                GraphEnv.set_graphs(envs, values)
+                return
+            for env, value in zip(envs, values, strict=True):
+                setattr(env, name, value)
 
     def _attach(self) -> None:
-        self._moves = Moves.new(self.num_envs)
+        self._moves = Moves.new(len(self.envs))
         self._ended, self._rewards = self._moves.ended, self._moves.rewards
         for place, env in enumerate(self.envs):
-            env.attach(self._moves, self._arrays, place)
+            env.attach(self._moves, self._arrays, place, self._elapsed)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._arrays = {name: np.empty_like(array) for name, array in self._arrays.items()}
+        self._arrays = {name: np.zeros_like(array) for name, array in self._arrays.items()}
+        self._elapsed = self._elapsed.copy()  # Ray unpickles arrays as read-only.
         self._attach()
 
     def _begin(self, envs: Ints, seeds: Sequence[int | None], options: Info | None) -> Info:
@@ -80,14 +101,20 @@ class GraphVectorEnv(NativeVectorEnv):
 
     def _step_info(self, envs: Ints) -> Info:
         taken = self._moves.actions[envs]
-        return {"action": taken, "action_replaced": taken != self._wanted[envs]}
+        info = {"action": taken, "action_replaced": taken != self._wanted[envs]}
+        if not self._numeric_info:
+            return info
+        members = [self.envs[env] for env in envs.tolist()]
+        known = stacked([numeric_problem(env.problem, env.graph_index) for env in members])
+        return known | info | {key: np.full(len(envs), zero) for key, zero in NO_RESULT.items()}
 
     def _settle(self, envs: Ints) -> Info:
         return stacked([self.envs[env].settle() for env in envs.tolist()])
 
     def action_masks(self) -> Bools:
         """Which actions are legal now, [env, action]."""
-        masks: Bools = self._arrays["action_mask"].astype(np.bool_)
+        with self.lock:
+            masks: Bools = self._arrays["action_mask"].astype(np.bool_)
         return masks
 
     def render(self) -> Any:

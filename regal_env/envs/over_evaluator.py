@@ -37,6 +37,7 @@ def make_env(
         env_id: whose actions and observations to use. By default GraphPlacement's for a graph, and
             Sgemm's, which serve any kernel, for a kernel.
         options: those that shape the spaces: `max_ops` and its like, or `episode_steps`.
+            `info` and `render_mode` are taken too.
     """
     family = evaluator.problem.family
     if env_id is None and family not in _DEFAULT_IDS:
@@ -44,7 +45,7 @@ def make_env(
     cls = env_class(env_id or _DEFAULT_IDS[family])
     if cls.family != family:
         raise InputError(f"{env_id} is for {cls.family} problems, not for {family} problems")
-    for name in options.keys() - {*cls.space_arguments, "render_mode"}:
+    for name in options.keys() - {*cls.space_arguments, "info", "render_mode"}:
         raise unknown_name("option", name, cls.space_arguments)
     env: gym.Env[Any, Any] = cls.over(evaluator, **options)
     return env

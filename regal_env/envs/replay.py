@@ -8,6 +8,7 @@ import numpy as np
 from regal_env.core.errors import InputError, unknown_name, whole_number
 from regal_env.core.problem import Outcome
 from regal_env.core.registry import keyword_options
+from regal_env.envs.arguments import unexpected_keywords
 from regal_env.envs.tuning import TuningEnv
 from regal_env.tuning.kernel_registry import KernelLike
 from regal_env.tuning.replay.problem import replay_problems
@@ -35,7 +36,7 @@ class ReplayEnv(TuningEnv):
     - `recordings`: a name, a file or a `Recording`, or a list of them. A store gives one for each
       of its cases, or for those that `size`, `device` and `case` choose.
     - `kernel`, `noise`, `statistic`: as in `ReplayProblem`.
-    - `episode_steps`.
+    - `episode_steps`, `info`: as in `TuningEnv`.
     """
 
     def __init__(
@@ -49,17 +50,27 @@ class ReplayEnv(TuningEnv):
         device: str | None = None,
         case: str | None = None,
         episode_steps: int = 16,
+        info: str = "full",
         render_mode: str | None = None,
         **unknown: Any,
     ) -> None:
         for name in unknown:
-            raise unknown_name("option", name, keyword_options(ReplayEnv.__init__, skip=1))
+            error = unknown_name("option", name, keyword_options(ReplayEnv.__init__, skip=1))
+            raise unexpected_keywords(error, list(unknown))
         loaded = load_recordings(recordings, size=size, device=device, case=case)
         if not loaded:
             raise InputError("the list of recordings is empty")
         self.problems = replay_problems(loaded, kernel=kernel, noise=noise, statistic=statistic)
         self._index: int | None = None
-        super().__init__(self.problems[0], episode_steps=episode_steps, render_mode=render_mode)
+        super().__init__(
+            self.problems[0], episode_steps=episode_steps, info=info, render_mode=render_mode
+        )
+
+    def _fixed_settings(self) -> set[str]:
+        return {*keyword_options(ReplayEnv.__init__, skip=1), "problem"} - {"render_mode"}
+
+    def _numeric_info(self, *arguments: Any) -> dict[str, Any]:
+        return super()._numeric_info(*arguments) | {"recording_index": self._index}
 
     def _choose_problem(self, seeded: bool, options: Mapping[str, Any]) -> dict[str, Any]:
         last = None if seeded else self._index  # A seed alone settles what follows it.

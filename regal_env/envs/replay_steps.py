@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from regal_env.core.errors import InputError
 from regal_env.core.flat import lengths_of, starts_of
 from regal_env.core.jit import compiled, inner
 from regal_env.core.problem import Bools, Floats, Ints
@@ -34,6 +35,9 @@ class Shelf(NamedTuple):
     def of(cls, problems: list[ReplayProblem]) -> Self:
         spaces, rows = [each.space for each in problems], [each.rows for each in problems]
         recordings = [each.recording for each in problems]
+        for each in recordings:
+            if (np.diff(each.run_starts, prepend=0, append=len(each.runs_ms)) < 0).any():
+                raise InputError(f"{each.name}: run_starts must be ascending indices into runs_ms")
         repairs = [np.empty(0, np.int32) if s.repairs is None else s.repairs for s in spaces]
         entry_start = starts_of(np.array([len(space) for space in spaces]))
         run_start = starts_of(np.array([len(each.runs_ms) for each in recordings]))

@@ -9,6 +9,7 @@ from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
 from regal_env.core.errors import InputError, require_extra
+from regal_env.envs.graph_vector import GraphVectorEnv
 from regal_env.envs.vector import Info, NativeVectorEnv
 
 require_extra("this module", "rl", "stable_baselines3")
@@ -24,7 +25,7 @@ def make_vec_env(env_id: str, n_envs: int = 1, seed: int | None = None, **option
     """Native environments for Stable-Baselines3, with a monitor of their episodes.
 
     Args:
-        options: the single environment's keywords, and `threads`.
+        options: the single environment's keywords, `threads` and `max_episode_steps`.
     """
     if not gym.spec(env_id.rpartition(":")[2]).vector_entry_point:
         raise InputError(
@@ -73,7 +74,8 @@ class NativeVecEnv(VecEnv):
         self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
-        observations, rewards, ended, _, info = self.vector_env.step(self._actions)
+        observations, rewards, terminated, truncated, info = self.vector_env.step(self._actions)
+        ended = terminated | truncated
         infos = _by_environment(info, self.num_envs)
         self._note_resets(ended, infos)
         for env in ended.nonzero()[0]:
@@ -81,6 +83,8 @@ class NativeVecEnv(VecEnv):
             infos[env] = own.pop("final_info") | {"terminal_observation": own.pop("final_obs")}
         for own in infos:
             own["TimeLimit.truncated"] = False
+        for env in truncated.nonzero()[0]:
+            infos[env]["TimeLimit.truncated"] = not terminated[env]
         return observations, rewards.astype(np.float32), ended, infos
 
     def _members(self, indices: VecEnvIndices) -> list[Any]:
@@ -95,8 +99,9 @@ class NativeVecEnv(VecEnv):
         return [getattr(member, attr_name) for member in self._members(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
-        for member in self._members(indices):
-            setattr(member, attr_name, value)
+        members = self._members(indices)
+        assert isinstance(self.vector_env, GraphVectorEnv)
+        self.vector_env.set_members_attr(members, attr_name, [value] * len(members))
 
     def env_method(
         self, method_name: str, *arguments: Any, indices: VecEnvIndices = None, **keywords: Any

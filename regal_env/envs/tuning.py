@@ -1,9 +1,10 @@
 """`regal/Sgemm-v0`, `regal/BlockSparse-v0` and `regal/Kernel-v0`: tuning a kernel by timing it."""
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from operator import lt, mul
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
@@ -13,16 +14,24 @@ from numpy.typing import NDArray
 from regal_env.core.errors import InputError, unknown_name, whole_number
 from regal_env.core.evaluator import Evaluator
 from regal_env.core.problem import Floats, Ints, Outcome
+from regal_env.core.registry import keyword_options, unknown_options
+from regal_env.envs.arguments import is_numeric, unexpected_keywords, warn_of_ignored_attribute
 from regal_env.envs.frames import METADATA, check_render_mode, to_rgb_array
+from regal_env.envs.locking import EnvLock
 from regal_env.tuning.cases import Cases
-from regal_env.tuning.kernel_registry import KernelLike
+from regal_env.tuning.kernel_registry import KernelLike, find_kernel
+from regal_env.tuning.measurement import Status
 from regal_env.tuning.rules import Config
 from regal_env.tuning.tuning_problem import TuningProblem
+
+if TYPE_CHECKING:
+    from regal_env.tuning.problem import KernelProblem
 
 Observation = dict[str, NDArray[np.float32]]
 
 MAX_GAIN = 10.0
 _MAX_LOG = 64.0
+_STATUS_NUMBERS = {status.value: number for number, status in enumerate(Status)}
 
 
 class TuningEnv(gym.Env[Any, Ints]):
@@ -59,6 +68,7 @@ class TuningEnv(gym.Env[Any, Ints]):
     - `cases`: a list of dicts of the kernel's keywords. By default the kernel's own list, unless a
       keyword that it sets is given here.
     - `episode_steps`.
+    - `info`: with `"numeric"`, every `info` has the same keys, and only numbers.
     """
 
     metadata = METADATA
@@ -72,20 +82,21 @@ class TuningEnv(gym.Env[Any, Ints]):
         *,
         cases: Sequence[Mapping[str, Any]] | None = None,
         episode_steps: int = 16,
+        info: str = "full",
         render_mode: str | None = None,
         **options: Any,
     ) -> None:
         self.render_mode = check_render_mode(render_mode)
         self.episode_steps = whole_number("episode_steps", episode_steps)
+        self.numeric_info, self.lock = is_numeric(info), EnvLock()
         self._owns_problem = not isinstance(kernel, TuningProblem)
         self._cases: Cases | None = None
         if not isinstance(kernel, TuningProblem):
-            from regal_env.tuning.problem import KernelProblem
-
-            kernel = KernelProblem(kernel, **options)
+            kernel = _make_problem(kernel, options)
             self._cases = Cases(kernel, cases)
         elif given := [*options, *(() if cases is None else ["cases"])]:
-            raise InputError(f"this problem is already made, and takes no {', '.join(given)}")
+            error = InputError(f"this problem is already made, and takes no {', '.join(given)}")
+            raise unexpected_keywords(error, given)
         self.problem = kernel
         shape = self.problem.space.shape
         self.action_space = spaces.MultiDiscrete(list(shape))
@@ -111,8 +122,27 @@ class TuningEnv(gym.Env[Any, Ints]):
         env._run = evaluator
         return env
 
+    def _fixed_settings(self) -> set[str]:
+        """The settings that are read only when the environment is made."""
+        from regal_env.tuning.problem import KernelProblem
+
+        names = {*keyword_options(KernelProblem), "cases", "episode_steps", "info", "size"}
+        return names.union(getattr(self.problem, "options", ()))
+
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        """Set an attribute, as `set_attr` does, with a warning if that has no effect."""
+        if name in self._fixed_settings():
+            warn_of_ignored_attribute(name)
+        return super().set_wrapper_attr(name, value, force=force)
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        with self.lock:
+            return self._reset(seed, options)
+
+    def _reset(
+        self, seed: int | None, options: dict[str, Any] | None
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
         info = self._choose_problem(seed is not None, options or {})
@@ -131,6 +161,9 @@ class TuningEnv(gym.Env[Any, Ints]):
             self._row(self.problem.space.position(self._reference), reference), dtype=np.float32
         )
         self._history = np.zeros((self.episode_steps, len(self._best_row)), dtype=np.float32)
+        if self.numeric_info:
+            position = self.problem.space.position(self._reference)
+            return self._observe(), self._numeric_info(position, False, reference, None)
         info |= {"reference": self._shown(reference), "reference_time_ms": reference.cost}
         return self._observe(), info
 
@@ -144,31 +177,59 @@ class TuningEnv(gym.Env[Any, Ints]):
         return {}
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
-        step, space = len(self._outcomes) - 1, self.problem.space
-        if not 0 <= step < self.episode_steps:
-            raise gym.error.ResetNeeded("no episode is under way: call reset()")
-        wanted = self._position(action)
-        number = space.nearest_to(wanted)
-        outcome, taken, before = self._outcome(number), space.position(number), self._best
-        self._outcomes.append(outcome)
-        self._history[step] = self._row(taken, outcome)
-        if outcome.cost < before.cost:
-            self._best, self._best_row = outcome, self._history[step]
+        with self.lock:
+            step, space = len(self._outcomes) - 1, self.problem.space
+            if not 0 <= step < self.episode_steps:
+                raise gym.error.ResetNeeded("no episode is under way: call reset()")
+            wanted = self._position(action)
+            number = space.nearest_to(wanted)
+            outcome, taken, before = self._outcome(number), space.position(number), self._best
+            self._outcomes.append(outcome)
+            self._history[step] = self._row(taken, outcome)
+            if outcome.cost < before.cost:
+                self._best, self._best_row = outcome, self._history[step]
+            terminated, winner = step + 1 == self.episode_steps, None
+            if terminated and not self._run:  # A run's winner is settled by `solve`.
+                winner = self.problem.winner(sorted(self._outcomes, key=lambda each: each.cost))
+            if self.numeric_info:
+                info = self._numeric_info(taken, taken != wanted, outcome, winner)
+            else:
+                info = {
+                    "action": np.array(taken),
+                    "action_replaced": taken != wanted,
+                    "config": self._shown(outcome),
+                    "status": outcome.details["status"],
+                    "message": outcome.details["message"],
+                    "time_ms": outcome.cost,
+                    "best_time_ms": self._best.cost,
+                    "reference_time_ms": self._outcomes[0].cost,
+                }
+                if winner:
+                    info |= {"winner": self._shown(winner), "winner_time_ms": winner.cost}
+            return self._observe(), math.log(before.cost / self._best.cost), terminated, False, info
+
+    def _numeric_info(
+        self,
+        taken: list[int],
+        replaced: bool,
+        outcome: Outcome[Config],
+        winner: Outcome[Config] | None,
+    ) -> dict[str, Any]:
+        """Configurations are given as actions. At a reset, the outcome is the reference's."""
+        winning = self.config_to_action(winner.solution) if winner else [-1] * len(taken)
         info = {
-            "action": np.array(taken),
-            "action_replaced": taken != wanted,
-            "config": self._shown(outcome),
-            "status": outcome.details["status"],
-            "message": outcome.details["message"],
-            "time_ms": outcome.cost,
-            "best_time_ms": self._best.cost,
-            "reference_time_ms": self._outcomes[0].cost,
+            "action": np.array(taken, dtype=np.int64),
+            "action_replaced": replaced,
+            "status": _STATUS_NUMBERS[outcome.details["status"]],
+            "time_ms": float(outcome.cost),
+            "best_time_ms": float(self._best.cost),
+            "reference_time_ms": float(self._outcomes[0].cost),
+            "winner": np.array(winning, dtype=np.int64),
+            "winner_time_ms": float(winner.cost) if winner else 0.0,
         }
-        terminated = step + 1 == self.episode_steps
-        if terminated and not self._run:  # A run's winner is settled by `solve`.
-            winner = self.problem.winner(sorted(self._outcomes, key=lambda each: each.cost))
-            info |= {"winner": self._shown(winner), "winner_time_ms": winner.cost}
-        return self._observe(), math.log(before.cost / self._best.cost), terminated, False, info
+        if self.problem.case:
+            info["case"] = np.array([*self.problem.case.values()], dtype=np.float64)
+        return info
 
     def config_to_action(self, config: Mapping[str, Any]) -> Ints:
         """The action that asks for a configuration."""
@@ -229,7 +290,24 @@ class TuningEnv(gym.Env[Any, Ints]):
 
     def close(self) -> None:
         if self._owns_problem:
-            self.problem.close()
+            with self.lock:
+                self.problem.close()
+
+
+def _make_problem(kernel: KernelLike, options: dict[str, Any]) -> "KernelProblem":
+    from regal_env.tuning.problem import KernelProblem
+
+    try:
+        return KernelProblem(kernel, **options)
+    except InputError as error:
+        unknown = [name for name in options if name not in keyword_options(KernelProblem)]
+        if unknown and isinstance(kernel, str | os.PathLike):
+            kernel = find_kernel(os.fspath(kernel))
+        if callable(kernel):
+            unknown = unknown_options(kernel, unknown)
+        if unknown:
+            raise unexpected_keywords(error, unknown) from None
+        raise
 
 
 def case_features(numbers: Floats) -> NDArray[np.float32]:

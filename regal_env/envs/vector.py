@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from regal_env.core.errors import InputError, unknown_name, whole_number
 from regal_env.core.problem import Bools, Floats, Ints
 from regal_env.core.threads import run_in_parts
+from regal_env.envs.locking import EnvLock
 
 Arrays = dict[str, NDArray[Any]]
 Info = dict[str, Any]
@@ -37,6 +38,8 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any], ABC):
     - `autoreset_mode`: an `AutoresetMode`, or `"next-step"`, `"same-step"` or `"disabled"`.
     - `threads`: how many share a step.
     - `copy`: with False, every observation is the same arrays, which the next step overwrites.
+    - `max_episode_steps`: truncates episodes, as Gymnasium's `TimeLimit` does. None or -1 doesn't.
+    - `disable_env_checker`: accepted as by `gym.make`. The checker has nothing to report here.
     """
 
     _ended: Bools
@@ -50,7 +53,13 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any], ABC):
         autoreset_mode: AutoresetMode | str,
         threads: int,
         copy: bool,
+        max_episode_steps: int | None,
+        lock: EnvLock,
     ) -> None:
+        self.lock = lock
+        self._max_episode_steps = None
+        if max_episode_steps is not None and max_episode_steps != -1:
+            self._max_episode_steps = whole_number("max_episode_steps", max_episode_steps)
         self.num_envs = whole_number("num_envs", num_envs)
         self.threads, self.copy = whole_number("threads", threads), copy
         self.autoreset_mode = _find_mode(autoreset_mode)
@@ -60,7 +69,10 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any], ABC):
         self.single_action_space = actions = single.action_space
         self.observation_space = batch_space(single.observation_space, self.num_envs)
         self.action_space = batch_space(actions, self.num_envs)
-        self._choices: Any = getattr(actions, "nvec" if actions.shape else "n")
+        # Compiled code relies on these, so they are kept apart from the public spaces.
+        self._choices = np.array(getattr(actions, "nvec" if actions.shape else "n"))
+        self._action_shape = (self.num_envs, *self._choices.shape)
+        self._elapsed = np.zeros(self.num_envs, dtype=np.int64)
         self._arrays: Any = create_empty_array(single.observation_space, self.num_envs)
         self._has_begun = False
 
@@ -91,6 +103,12 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any], ABC):
         self, *, seed: int | Sequence[int | None] | None = None, options: Info | None = None
     ) -> tuple[Arrays, Info]:
         """Environment `i` gets `seed + i`. `options["reset_mask"]` chooses which are reset."""
+        with self.lock:
+            return self._reset(seed, options)
+
+    def _reset(
+        self, seed: int | Sequence[int | None] | None, options: Info | None
+    ) -> tuple[Arrays, Info]:
         if seed is None or isinstance(seed, int | Integral):
             super().reset(seed=None if seed is None else int(seed))
             seed = [None if seed is None else int(seed) + env for env in range(self.num_envs)]
@@ -106,47 +124,61 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any], ABC):
         info = self._spread(
             {}, envs, self._begin(envs, [seed[env] for env in envs.tolist()], options)
         )
-        self._has_begun = True
+        self._elapsed[envs], self._has_begun = 0, True
         return self._observe(), info
 
     def step(self, actions: Any) -> tuple[Arrays, Floats, Bools, Bools, Info]:
-        mode, waiting = self.autoreset_mode, self._ended.copy()
+        with self.lock:
+            return self._step(actions)
+
+    def _step(self, actions: Any) -> tuple[Arrays, Floats, Bools, Bools, Info]:
+        mode, waiting, limit = self.autoreset_mode, self._ended.copy(), self._max_episode_steps
+        if limit:
+            waiting |= self._elapsed >= limit
         if not self._has_begun or (mode is AutoresetMode.DISABLED and waiting.any()):
             raise gym.error.ResetNeeded("an environment has no episode under way: call reset()")
         self._load(self._checked(actions))
-        run_in_parts(self._advance, self.num_envs, self.threads)
-        terminated = self._ended & ~waiting
+        # A truncated episode takes one more step here, which the reset below discards.
+        run_in_parts(self._advance, len(waiting), self.threads)
+        terminated, truncated = self._ended & ~waiting, np.zeros(len(waiting), np.bool_)
+        if limit:
+            self._elapsed += 1
+            truncated = (self._elapsed >= limit) & ~waiting
         ended = terminated.nonzero()[0]
         last = self._settle(ended) if len(ended) else {}
         rewards = np.where(waiting, 0.0, self._rewards)
         info: Info = {}
-        if mode is AutoresetMode.SAME_STEP and len(ended):
-            finals = [{key: own[env].copy() for key, own in self._arrays.items()} for env in ended]
-            final = {"final_obs": objects(finals), "final_info": self._step_info(ended) | last}
-            self._spread(info, ended, final)
-            waiting, last = waiting | terminated, {}
+        if mode is AutoresetMode.SAME_STEP and (len(ended) or (limit and truncated.any())):
+            done = (terminated | truncated).nonzero()[0]
+            finals = [{key: own[env].copy() for key, own in self._arrays.items()} for env in done]
+            final = {"final_obs": objects(finals), "final_info": self._step_info(done)}
+            self._spread(info, done, final)
+            self._spread(info["final_info"], ended, last)
+            waiting, last = waiting | terminated | truncated, {}
         if len(going := (~waiting).nonzero()[0]):
             self._spread(info, going, self._step_info(going))
         if last:
             self._spread(info, ended, last)
         if len(fresh := waiting.nonzero()[0]):
             self._spread(info, fresh, self._begin(fresh, [None] * len(fresh), None))
-        return self._observe(), rewards, terminated, np.zeros(self.num_envs, np.bool_), info
+            self._elapsed[fresh] = 0
+        return self._observe(), rewards, terminated, truncated, info
 
     def _checked(self, actions: Any) -> Ints:
         """Compiled code checks no index."""
         given = np.asarray(actions)
-        if given.dtype.kind not in "iu" or given.shape != self.action_space.shape:
+        if given.dtype.kind not in "iu" or given.shape != self._action_shape:
             raise InputError(
-                f"actions are whole numbers of the shape {self.action_space.shape}, "
+                f"actions are whole numbers of the shape {self._action_shape}, "
                 f"not {given.dtype} of the shape {given.shape}"
             )
-        if np.count_nonzero(outside := (given < 0) | (given >= self._choices)):
+        own = given.astype(np.int64)  # A copy, which no other thread can change after the check.
+        if np.count_nonzero(outside := (own < 0) | (own >= self._choices)):
             env = outside.nonzero()[0][0]
             raise InputError(
                 f"environment {env}'s action {given[env]} isn't in {self.single_action_space}"
             )
-        return given.astype(np.int64)
+        return own
 
     def _observe(self) -> Arrays:
         if not self.copy:
@@ -199,5 +231,6 @@ def stacked(infos: Sequence[Mapping[str, Any]]) -> Info:
     found: Info = {}
     for key, first in infos[0].items():
         values = [info[key] for info in infos]
-        found[key] = np.array(values) if isinstance(first, (int, float)) else objects(values)
+        is_numeric = isinstance(first, (int, float, np.ndarray))
+        found[key] = np.array(values) if is_numeric else objects(values)
     return found

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from regal_env.core.errors import InputError, did_you_mean
-from regal_env.core.files import PathLike
+from regal_env.core.files import PathLike, user_path
 from regal_env.graph.graph import Graph
 from regal_env.graph.graph_file import load_graph
-from regal_env.graph.suites import SUITES, Suite, load_suite, synthetic
+from regal_env.graph.suites import SUITES, Suite, hardware_of_suite, load_suite, synthetic
 from regal_env.graph.suites.folder import FolderSuite
 from regal_env.graph.suites.suite import Size
 
@@ -17,12 +17,24 @@ Graphs = Graph | PathLike | Iterable[Graph | PathLike]
 
 
 class GraphList(Suite):
-    """Graphs that are already in memory."""
+    """Graphs that are already in memory.
+
+    Args:
+        hardware: The `GraphProblem` keywords that all of them get.
+        intended: Those that each is meant for. By default they are its bundled suite's, if it has
+            one, and otherwise `hardware`.
+    """
 
     name = "these graphs"
 
-    def __init__(self, graphs: Iterable[Graph], hardware: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        graphs: Iterable[Graph],
+        hardware: Mapping[str, Any] | None = None,
+        intended: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
         self._graphs, self._hardware = list(graphs), hardware or {}
+        self._intended = intended
         self._names = [graph.name for graph in self._graphs]
         if not self._graphs:
             raise InputError("graphs is empty")
@@ -39,6 +51,12 @@ class GraphList(Suite):
     def hardware(self) -> Mapping[str, Any]:
         return self._hardware
 
+    def intended_hardware(self, index: int) -> Mapping[str, Any]:
+        if self._intended is not None:
+            return self._intended[index]
+        own = hardware_of_suite(self._graphs[index])
+        return self._hardware if own is None else own
+
     def _load(self, index: int) -> Graph:
         return self._graphs[index]
 
@@ -53,9 +71,9 @@ def resolve_graphs(graphs: Graphs = synthetic.NAME, split: str = "train") -> Sui
     if isinstance(graphs, str) and graphs.split("/")[0] in SUITES and not Path(graphs).is_file():
         found = _part_of_suite(graphs)
     elif isinstance(graphs, str | os.PathLike):
-        if Path(graphs).is_dir():
+        if user_path(graphs).is_dir():
             return FolderSuite(Path(graphs), split)
-        if not Path(graphs).exists():
+        if not user_path(graphs).exists():
             raise InputError(f"{graphs}: no such file or folder.{did_you_mean(graphs, SUITES)}")
         found = GraphList([load_graph(graphs)])
     elif isinstance(graphs, Suite):
@@ -65,7 +83,8 @@ def resolve_graphs(graphs: Graphs = synthetic.NAME, split: str = "train") -> Sui
     elif isinstance(graphs, Iterable) and not hasattr(graphs, "edges"):
         parts = [resolve_graphs(entry) for entry in graphs]
         hardware = {name: value for part in parts for name, value in part.hardware.items()}
-        found = GraphList((graph for part in parts for graph in part), hardware)
+        intended = [part.intended_hardware(index) for part in parts for index in range(len(part))]
+        found = GraphList((graph for part in parts for graph in part), hardware, intended)
     else:
         raise InputError(
             f"graphs are given as names, files, folders or Graph values, not {graphs!r:.80}. "
@@ -74,6 +93,13 @@ def resolve_graphs(graphs: Graphs = synthetic.NAME, split: str = "train") -> Sui
     if split != "train":
         raise InputError(f"split={split!r} chooses within a suite or a folder of splits only")
     return found
+
+
+def has_splits(graphs: Graphs) -> bool:
+    """Whether `split` applies to these graphs, as it does to `"synthetic-v1"` and to a folder."""
+    if isinstance(graphs, str) and graphs.split("/")[0] in SUITES:
+        return graphs == synthetic.NAME
+    return isinstance(graphs, str | os.PathLike) and user_path(graphs).is_dir()
 
 
 def resolve_graph(graph: Graph | PathLike) -> Suite:

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from regal_env.core.errors import InputError, unknown_name
+from regal_env.core.files import user_path
 from regal_env.graph.graph import Graph
 from regal_env.graph.graph_file import READABLE_SUFFIXES, load_graph
 from regal_env.graph.suites import synthetic
@@ -29,7 +30,7 @@ class FolderSuite(Suite):
     """The graph files of a folder, or of its split's folder. Each is parsed once, when needed."""
 
     def __init__(self, folder: Path, split: str = "train") -> None:
-        self.folder = _choose_folder(folder, split).absolute()
+        self.folder = _choose_folder(user_path(folder), split).absolute()
         self.name = str(folder)
         self._names = _graph_files(self.folder)
         if not self._names:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from regal_env.graph.graph import Graph
@@ -11,6 +12,7 @@ from regal_env.graph.graph_file import load_graph
 from regal_env.graph.suites.suite import Size, Suite, check_digest
 
 NAME = "models-v1"
+HARDWARE = MappingProxyType({"bandwidth": "150GB/s", "latency": "5us", "memory_limit": "auto"})
 _FOLDER = Path(__file__).with_name(NAME)
 
 
@@ -36,7 +38,7 @@ class ModelSuite(Suite):
 
     @property
     def hardware(self) -> Mapping[str, Any]:
-        return {"bandwidth": "150GB/s", "latency": "5us", "memory_limit": "auto"}
+        return dict(HARDWARE)
 
     def _load(self, index: int) -> Graph:
         entry = self.entries[index]

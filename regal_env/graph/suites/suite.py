@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
 from regal_env.core.errors import InputError, did_you_mean
 from regal_env.graph.graph import Graph
+from regal_env.graph.suites.links import warn_of_other_hardware
 
 if TYPE_CHECKING:
     from regal_env.graph.problem import GraphProblem
@@ -53,11 +54,19 @@ class Suite(Sequence[Graph]):
         """Keywords for `GraphProblem`, where its defaults aren't what the graphs are meant for."""
         return {}
 
+    def intended_hardware(self, index: int) -> Mapping[str, Any]:
+        """The hardware that one graph is meant for. In a mixed list it may not be `hardware`."""
+        return self.hardware
+
     def problem(self, graph: int | str, **settings: Any) -> "GraphProblem":
         """A graph's problem on the suite's hardware. `GraphProblem`'s keywords overrule that."""
         from regal_env.graph.problem import GraphProblem
 
-        return GraphProblem(self[graph], **{**self.hardware, **settings})
+        found = self[graph]
+        index = self.names.index(graph) if isinstance(graph, str) else graph
+        intended = [(found.name, self.intended_hardware(index))]
+        warn_of_other_hardware(intended, self.hardware, settings)
+        return GraphProblem(found, **{"bandwidth": "none", **self.hardware, **settings})
 
     def __len__(self) -> int:
         return len(self.names)

@@ -1,0 +1,17 @@
+"""The lock that makes threads take turns in an environment."""
+
+from _thread import RLock
+from typing import Self
+
+
+class EnvLock(RLock):  # type: ignore[misc]
+    """A reentrant lock that is pickled and deep-copied as a new, unlocked one.
+
+    Compiled steps release the GIL and check no index, so a reset from another thread could free
+    or overwrite what they are reading. Environments that share arrays or a cache share one lock.
+    """
+
+    __slots__ = ()
+
+    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
+        return type(self), ()

@@ -1,0 +1,166 @@
+"""Misuse that would make compiled code read or write out of bounds. It runs in a subprocess."""
+
+import contextlib
+import copy
+import faulthandler
+import gc
+import pickle
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from unittest import mock
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from regal_env import GraphProblem, InputError
+from regal_env.envs.graph_moves import Moves
+from tests import cases
+
+SCHEDULE, PLACEMENT = "regal/GraphSchedule-v0", "regal/GraphPlacement-v0"
+REPLAY = "regal/SgemmReplay-v0"
+# Without a cache, every reset frees the tables of the last episode.
+GRAPHS = {"graphs": [cases.diamond(), cases.chains(3, 9)], "cache": 0, "memory_limit": None}
+HUGE = 2**40
+
+
+def in_threads(*jobs, rounds):
+    def repeat(job):
+        for _ in range(rounds):
+            with contextlib.suppress(gym.error.ResetNeeded):
+                job()
+
+    sys.setswitchinterval(1e-5)
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        list(pool.map(repeat, jobs))
+
+
+def share_a_single_environment(env_id):
+    env = gym.make(env_id, **GRAPHS)
+    env.reset(seed=0)
+
+    def finish():
+        while not (result := env.step(1))[2]:
+            pass
+        plan = result[4]["plan"]
+        graph = GRAPHS["graphs"][plan.graph_digest != cases.diamond().digest]
+        assert GraphProblem(graph).evaluate(plan).cost == result[4]["runtime"]
+
+    def restore():
+        env.set_state(env.get_state())
+        copy.copy(env).step(0)
+        env.close()
+
+    in_threads(finish, finish, env.reset, restore, rounds=60)
+
+
+def share_a_vector(env_id, **options):
+    envs = gym.make_vec(env_id, 4, threads=2, **options)
+    envs.reset(seed=0)
+    actions = np.ones(envs.action_space.shape, dtype=int)
+    member = envs.envs[0].reset if env_id != REPLAY else lambda: copy.copy(envs).step(actions)
+
+    def steps():
+        for _ in range(8):
+            envs.step(actions)
+
+    in_threads(steps, steps, envs.reset, member, rounds=10)
+
+
+def forge_states(env_id):
+    env = gym.make(env_id, graphs=cases.diamond(), memory_limit=None)
+    env.reset()
+    env.step(0)
+    for field in ("item", "device"):
+        for value in (HUGE, -HUGE, 3):
+            state = env.get_state()
+            getattr(state.episode.steps, field)[0] = value
+            with pytest.raises(InputError, match="aren't legal"):
+                env.set_state(state)
+    state = env.get_state()
+    with pytest.raises(InputError, match="3 devices"):
+        env.set_state(replace(state, problem=GraphProblem(cases.diamond(), devices=3)))
+    with pytest.raises(InputError, match="what get_state gave"):
+        env.set_state(state.episode)
+    with pytest.raises(InputError, match="hasn't ended"):
+        env.settle()
+    for array in (state.episode.num_run, state.episode.required, state.episode.machine.placement):
+        array[:] = HUGE
+    env.set_state(state)  # Only the steps are read.
+    assert [env.step(0)[4] for _ in range(3)][-1]["runtime"] == 70
+
+
+def change_the_order_of_ops():
+    env = gym.make(PLACEMENT, graphs=cases.diamond())
+    env.reset()
+    state = env.get_state()
+    env.problem.greedy_order[:] = HUGE
+    assert [env.step(0)[4] for _ in range(4)][-1]["runtime"] == 70
+    env.problem.greedy_order[:] = [3, 2, 1, 0]
+    with pytest.raises(InputError, match="topological"):
+        gym.make(PLACEMENT).set_state(state)
+
+
+def interrupt_a_reset():
+    env = gym.make(SCHEDULE, render_mode="rgb_array", **GRAPHS)
+    env.reset(options={"graph": 1})
+    env.step(0)
+    interrupt = mock.patch.object(type(env), "_show", side_effect=KeyboardInterrupt)
+    with interrupt, pytest.raises(KeyboardInterrupt):
+        env.reset(options={"graph": 0})
+    for call in (env.get_state, env.render, lambda: env.step(0), lambda: copy.copy(env).step(0)):
+        with pytest.raises(gym.error.ResetNeeded):
+            call()
+    env.reset(options={"graph": 0})
+    assert [env.step(0)[4] for _ in range(4)][-1]["runtime"] == 70
+
+
+def overwrite_what_is_public(env_id, **options):
+    envs, twin = (gym.make_vec(env_id, 2, copy=False, **options) for _ in range(2))
+    seen, actions = envs.reset(seed=0)[0], np.ones(envs.action_space.shape, dtype=int)
+    twin.reset(seed=0)
+    if env_id == REPLAY:
+        envs.single_action_space.nvec[:] = HUGE
+        envs.problems.clear()
+        seen["history"].shape = (2, -1, 1)
+    for wrong in (actions * HUGE, -actions, (-actions).astype(np.uint64), actions * np.nan):
+        with pytest.raises(InputError):
+            envs.step(wrong)
+    for _ in range(40):
+        for array in seen.values():
+            array[:] = 127
+        assert envs.step(actions)[1].tolist() == twin.step(actions)[1].tolist()
+    envs.num_envs = 10**6
+    with contextlib.suppress(ValueError, IndexError):
+        envs.step(actions)
+
+
+def outlive_and_resize():
+    envs = gym.make_vec(PLACEMENT, 2, graphs=cases.diamond())
+    envs.reset()
+    member = envs.envs[1]
+    envs.close()
+    del envs
+    gc.collect()
+    member.max_ops, member.observation = 1, "local"
+    for env in (pickle.loads(pickle.dumps(member)), member):
+        assert [env.step(0)[4] for _ in range(4)][-1]["runtime"] == 70
+    small = gym.make_vec(PLACEMENT, 1, graphs=cases.diamond(), max_ops=4).reset()[0]
+    with pytest.raises(InputError, match="of the shape"):
+        member.attach(Moves.new(1), small, 0)
+
+
+if __name__ == "__main__":
+    faulthandler.enable()
+    for env_id in (SCHEDULE, PLACEMENT):
+        forge_states(env_id)
+        overwrite_what_is_public(env_id, **GRAPHS)
+    overwrite_what_is_public(REPLAY)
+    change_the_order_of_ops()
+    interrupt_a_reset()
+    outlive_and_resize()
+    for env_id in (SCHEDULE, PLACEMENT):
+        share_a_single_environment(env_id)
+        share_a_vector(env_id, **GRAPHS)
+    share_a_vector(REPLAY)
