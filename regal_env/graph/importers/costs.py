@@ -1,4 +1,4 @@
-"""The two sources of an imported op's cost: a roofline, and a stopwatch."""
+"""The two sources of an imported op's cost: a roofline, and timing it."""
 
 import math
 import timeit
@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from regal_env.core.errors import InputError
+from regal_env.graph.importers.machine_load import record_timing
 from regal_env.graph.importers.roofline import Roofline
 
 Costs = Roofline | Literal["timed"]
@@ -19,6 +20,11 @@ def check_costs(costs: object) -> None:
 
 
 def time_op(run: Callable[[], object]) -> int:
-    """Microseconds, rounded up: the fastest of a few runs, after one to warm up."""
-    run()
-    return math.ceil(1e6 * min(timeit.repeat(run, number=1, repeat=_TIMED_RUNS)))
+    """Microseconds, rounded up: the fastest of a few runs, after one to warm up.
+
+    Call it within `machine_load.warn_if_busy`, which reports timings that can't be trusted.
+    """
+    with record_timing() as seconds:
+        run()
+        seconds += timeit.repeat(run, number=1, repeat=_TIMED_RUNS)
+    return math.ceil(1e6 * min(seconds))
