@@ -10,6 +10,7 @@ from regal_env.cli import flags
 from regal_env.cli.output import format_result
 from regal_env.core.errors import InputError
 from regal_env.graph.graph_file import check_graph_name, load_graph, save_graph
+from regal_env.graph.importers.onnx_examples import load_examples
 from regal_env.graph.importers.onnx_models import from_onnx
 from regal_env.graph.importers.roofline import Roofline
 
@@ -22,6 +23,12 @@ def _rate(about: str, default: float) -> Any:
     return Option(help=f"ONNX: the roofline's {about}. [default: {default:g}]")
 
 
+_Inputs = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE.npz", help="ONNX: example inputs by name. A run on them gives every size."
+    ),
+]
 _Dims = Annotated[list[str] | None, _repeatable("--dim", "NAME=SIZE", "a symbolic dimension.")]
 _Shapes = Annotated[list[str] | None, _repeatable("--shape", "NAME=8x100", "a tensor's shape.")]
 _Trips = Annotated[list[str] | None, _repeatable("--trips", "NAME=COUNT", "how often a Loop runs.")]
@@ -42,6 +49,7 @@ def command(
     out: Annotated[
         Path, Argument(metavar="OUT", help="A .pb, .pbtxt or .json file to write; .gz may follow.")
     ],
+    inputs: _Inputs = None,
     dims: _Dims = None,
     shapes: _Shapes = None,
     trips: _Trips = None,
@@ -54,8 +62,9 @@ def command(
     as_json: flags.Json = False,
 ) -> str:
     """Write an ONNX model, or a graph in another format, as a graph file."""
+    model, out, inputs = model.expanduser(), out.expanduser(), inputs and inputs.expanduser()
     check_graph_name(out)
-    flags.check_output(out, model)
+    flags.check_output(out, model, inputs)
     roofline = flags.given(
         flops_per_second=flops_per_second,
         bytes_per_second=bytes_per_second,
@@ -63,7 +72,7 @@ def command(
     )
     attributes = flags.given(cost=cost, size=size)
     if model.suffix.lower() != ".onnx":
-        if dims or shapes or trips or roofline or timed:
+        if inputs or dims or shapes or trips or roofline or timed:
             raise InputError(f"{model}: the flags for shapes and costs are for .onnx files")
         if size == "none":
             attributes["size"] = None
@@ -75,6 +84,7 @@ def command(
     else:
         graph = from_onnx(
             model,
+            inputs=load_examples(inputs) if inputs else None,
             dims={name: int(text) for name, text in _pairs("--dim", dims, r"\d+", "batch=8")},
             shapes={
                 name: [int(part) for part in re.findall(r"\d+", text)]

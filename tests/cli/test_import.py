@@ -1,6 +1,8 @@
 import json
+import pickle
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from regal_env import load_graph
@@ -28,6 +30,41 @@ def test_an_onnx_model_is_written_with_the_given_sizes_and_roofline(answer, size
     assert load_graph("out.pb.gz").digest == facts["digest"]
 
 
+@pytest.mark.usefixtures("product")
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_example_inputs_are_read_from_a_file_and_paths_may_start_at_home(answer, monkeypatch, save):
+    pytest.importorskip("onnxruntime")
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(Path.cwd()))
+    save("examples.npz", x=np.ones((5, 2)))
+    answer("import ~/model.onnx ~/out.pb --inputs ~/examples.npz")
+    assert load_graph("out.pb").ops[-1].output_sizes == (5 * 3 * 4,)
+
+
+class Unpickled:
+    def __reduce__(self):
+        return Path.touch, (Path("unpickled"),)
+
+
+@pytest.mark.usefixtures("product")
+@pytest.mark.parametrize("kind", ["objects", "pickle", "npy", "empty", "cut short"])
+def test_example_inputs_must_be_plain_arrays_in_a_npz_file(run, kind):
+    with Path("in.npz").open("wb") as file:
+        if kind == "objects":
+            np.savez(file, x=np.array([Unpickled()]))
+        elif kind == "pickle":
+            pickle.dump(Unpickled(), file)
+        elif kind == "npy":
+            np.save(file, np.ones((5, 2)))
+        elif kind == "cut short":
+            np.savez(file, x=np.ones((5, 2)))
+            file.truncate(100)
+    status, _, err = run("import model.onnx out.pb --inputs in.npz")
+    assert status == 2
+    assert "in.npz: not a .npz file of numeric arrays" in err
+    assert not Path("unpickled").exists()
+
+
 def test_node_link_attributes_can_be_named(answer):
     nodes = [{"id": "a", "weight": 4}, {"id": "b", "weight": 5}]
     links = [{"source": "a", "target": "b", "bytes": 6}]
@@ -47,6 +84,9 @@ def test_node_link_attributes_can_be_named(answer):
         ("model.onnx out.pb --timed --launch-overhead 1", "not both"),
         ("model.onnx out.pb --cost weight", "for node-link JSON"),
         ("model.onnx out.txt", "name ends in"),
+        ("model.onnx out.pb", "--inputs FILE.npz"),
+        ("model.onnx out.pb --inputs absent.npz", "No such file"),
+        ("diamond.pbtxt out.pb --inputs in.npz", "for .onnx files"),
         ("absent.onnx out.pb", "No such file"),
         ("diamond.pbtxt out.pb --dim n=1", "for .onnx files"),
         ("diamond.pbtxt diamond.pbtxt", "would replace"),

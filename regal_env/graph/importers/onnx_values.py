@@ -3,18 +3,29 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    helper,
+    numpy_helper,
+)
 from onnx.reference import ReferenceEvaluator
 
 from regal_env.core.errors import InputError
 from regal_env.graph.graph import Tensor
+
+Array = np.ndarray[Any, Any]
+Shape = tuple[int, ...]
 
 MAX_KNOWN_ELEMENTS = 1024
 """Constants up to this size are worked out, since shapes may depend on them."""
@@ -34,16 +45,32 @@ class Storage:
     size: int
     is_constant: bool = False
     tensor: Tensor | None = None
-    """A constant has none until an op reads it."""
+    """None for a constant, which becomes a weight when an op first reads it."""
 
 
 @dataclass(frozen=True, eq=False)
 class Value:
     dtype: int
-    shape: tuple[int, ...]
+    shape: Shape
     storage: Storage
-    content: np.ndarray[Any, Any] | None = None
-    """That of a small constant."""
+    content: Array | None = None
+    """That of a small constant, which holds for every run and so may be folded."""
+    example: Array | None = None
+    """Its elements in the run on the example inputs, or those of a large constant."""
+    is_data_sized: bool = False
+    """Whether the data decide its shape, which is then unknown until it has been made."""
+    waits_for: tuple[Tensor, ...] = ()
+    """For a constant or a view, the tensors from whose shapes or values it was derived."""
+
+    @property
+    def data(self) -> Array | None:
+        """Its real elements, if they are known."""
+        return self.example if self.content is None else self.content
+
+    @property
+    def prerequisites(self) -> tuple[Tensor, ...]:
+        """The tensors that must be made before its elements are known."""
+        return (*filter(None, [self.storage.tensor]), *self.waits_for)
 
     @property
     def size(self) -> int:
@@ -82,14 +109,36 @@ def constant(name: str, dtype: int, shape: Sequence[int], content: Any = None) -
     return Value(dtype, tuple(shape), storage, None if content is None else np.asarray(content))
 
 
-def stored_constant(name: str, tensor: TensorProto, folder: Path | None) -> Value:
-    content = None
-    is_external = tensor.data_location == TensorProto.EXTERNAL
-    if math.prod(tensor.dims) <= MAX_KNOWN_ELEMENTS and (folder or not is_external):
-        # Its file may be absent. That matters only if a shape depends on it, which is reported.
+def stored_constant(
+    name: str, tensor: TensorProto, folder: Path | None, *, load_large: bool
+) -> Value:
+    """The constant that a file holds. The elements of a large one are read only on request."""
+    value = constant(name, tensor.data_type, tensor.dims)
+    is_small = math.prod(tensor.dims) <= MAX_KNOWN_ELEMENTS
+    if (is_small or load_large) and (folder or tensor.data_location != TensorProto.EXTERNAL):
+        # Its file may be absent. That matters only if its elements are needed, which is reported.
         with suppress(onnx.checker.ValidationError, OSError, ValueError):
-            content = numpy_helper.to_array(tensor, str(folder))
-    return constant(name, tensor.data_type, tensor.dims, content)
+            array = numpy_helper.to_array(tensor, str(folder))
+            return replace(value, content=array) if is_small else replace(value, example=array)
+    return value
+
+
+def sparse_constant(sparse: SparseTensorProto, folder: Path | None, *, load: bool) -> Value:
+    """Runtimes make a sparse initializer dense as they load it."""
+    value = constant(sparse.values.name, sparse.values.data_type, sparse.dims)
+    if not load:
+        return value
+    values, indices = (
+        stored_constant(value.storage.name, part, folder, load_large=True).data
+        for part in (sparse.values, sparse.indices)
+    )
+    if values is None or indices is None:
+        return value
+    dense = np.zeros(value.shape, values.dtype)
+    dense[np.unravel_index(indices, value.shape) if indices.ndim == 1 else tuple(indices.T)] = (
+        values
+    )
+    return replace(value, example=dense)
 
 
 def attributes_of(node: NodeProto) -> dict[str, Any]:
@@ -112,6 +161,23 @@ def graphs_in(graph: GraphProto) -> Iterator[GraphProto]:
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 yield from graphs_in(attribute.g)
+
+
+def last_uses(graph: GraphProto) -> dict[int, list[str]]:
+    """By a node's index, the names that no later node reads and that aren't outputs."""
+    last: dict[str, int] = {}
+    for index, node in enumerate(graph.node):
+        names = [*node.input, *node.output]
+        for body in (g for each in node.attribute if each.HasField("g") for g in graphs_in(each.g)):
+            names += [name for inner in body.node for name in inner.input]
+            names += [output.name for output in body.output]
+        last.update(dict.fromkeys(names, index))
+    for output in graph.output:
+        last.pop(output.name, None)
+    by_node: dict[int, list[str]] = {}
+    for name, index in last.items():
+        by_node.setdefault(index, []).append(name)
+    return by_node
 
 
 def node_model(

@@ -9,7 +9,17 @@ from onnx import NodeProto
 
 from regal_env.graph.importers.onnx_values import Inputs, attributes_of, kind_of
 
-_LOOKING_UP = ("Gather", "GatherElements", "GatherND", "Slice")
+SCATTERS = ("Scatter", "ScatterElements", "ScatterND", "TensorScatter")
+# By op type, the positions of the tables, of which no more is read than the op writes.
+_TABLES = {
+    **dict.fromkeys(("Gather", "GatherElements", "GatherND"), (0,)),
+    **dict.fromkeys(("Slice", "Compress", "CenterCropPad"), (0,)),
+    "RotaryEmbedding": (1, 2),
+    "com.microsoft.RotaryEmbedding": (2, 3),
+    "com.microsoft.EmbedLayerNormalization": (2, 3, 4),
+}
+# By op type, the position of an input of which only the shape or the type is used.
+_UNREAD = {"CastLike": 1, "EyeLike": 0, "RandomNormalLike": 0, "RandomUniformLike": 0}
 # Their time is their traffic.
 _MEMORY_BOUND = """
     Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization
@@ -79,9 +89,30 @@ def _einsum(equation: str, shapes: list[tuple[int, ...]]) -> int | None:
     return math.prod(sizes.values()) * math.prod(np.broadcast_shapes(*batches))
 
 
-def bytes_moved(node: NodeProto, inputs: Inputs, written: int) -> int:
-    """Every input and output once. Of a table, only the rows that are looked up."""
-    sizes = [min(value.size, value.storage.size) for value in inputs if value]
-    if kind_of(node) in _LOOKING_UP:
-        sizes[0] = min(sizes[0], written)
-    return sum(sizes) + written
+def bytes_moved(node: NodeProto, inputs: Inputs, written: int, *, in_place: bool) -> int:
+    """Every input and output once. Of a table, only the elements that are looked up or updated.
+
+    Args:
+        node: The op.
+        inputs: Its inputs.
+        written: The bytes of all its outputs.
+        in_place: Whether it is a scatter that may overwrite its first input instead of copying it.
+    """
+    kind = kind_of(node)
+    sizes = [min(value.size, value.storage.size) if value else 0 for value in inputs]
+    counts = [math.prod(value.shape) if value else 0 for value in inputs]
+    if in_place:
+        updates = inputs[1 if kind == "TensorScatter" else 2]
+        written = updates.size if updates else 0
+        sizes[0] = 0 if attributes_of(node).get("reduction", b"none") == b"none" else written
+    elif kind in _UNREAD:
+        sizes[_UNREAD[kind]] = 0
+    elif kind == "NegativeLogLikelihoodLoss":  # It picks one score for each target.
+        sizes[0] = sizes[0] * counts[1] // max(counts[0], 1)
+    elif kind == "com.microsoft.GatherBlockQuantized" and inputs[0]:
+        rows = max(inputs[0].shape[attributes_of(node).get("gather_axis", 0)], counts[1], 1)
+        sizes = [size if i == 1 else size * counts[1] // rows for i, size in enumerate(sizes)]
+    tables = _TABLES.get(kind, ())
+    return written + sum(
+        min(size, written) if i in tables else size for i, size in enumerate(sizes)
+    )

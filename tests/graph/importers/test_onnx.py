@@ -6,22 +6,13 @@ import pytest
 
 from regal_env import InputError, MissingExtraError, from_onnx, load_graph, save_graph
 from regal_env.graph.importers.builder import EstimateWarning, GraphBuilder
+from tests.graph.importers.onnx_text import model
 from tests.graph.importers.summaries import BYTES, FLOPS, final_sizes, reads, total
 
 onnx = pytest.importorskip("onnx")
 
 pytestmark = pytest.mark.filterwarnings("error::regal_env.graph.importers.builder.EstimateWarning")
 LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
-
-
-def model(text, opset=21, **weights):
-    """From ONNX's text syntax. A weight is an array, or the shape of one of floats."""
-    header = f'<ir_version: 10, opset_import: ["" : {opset}, "custom" : 1]> model '
-    parsed = onnx.parser.parse_model(header + text)
-    for name, weight in weights.items():
-        array = np.ones(weight, np.float32) if isinstance(weight, tuple) else weight
-        parsed.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
-    return parsed
 
 
 def weights(graph):
@@ -268,6 +259,7 @@ def test_timing_tells_a_large_product_from_a_small_one():
     [
         ({}, r"symbolic: 'batch' \(in 'x'\).*dims=\{'batch': 8\}"),
         ({"dims": {"bacth": 8}}, "Did you mean 'batch'"),
+        ({"dims": [8]}, "dims must be a dict by name, not list"),
         ({"dims": {"batch": -1}}, "whole number"),
         ({"shapes": {"z": [1]}}, "no tensor 'z'"),
         ({"shapes": {"x": [8, 2, 6]}}, "MatMul.*inputs don't suit it"),
