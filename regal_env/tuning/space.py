@@ -11,15 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from regal_env.core.errors import InputError, unknown_name
-from regal_env.core.problem import Ints
+from regal_env.core.problem import Bools, Ints
 from regal_env.tuning.nearest import nearest_table
-from regal_env.tuning.rules import BulkRule, Columns, Config, Rule, column
+from regal_env.tuning.rules import Batch, BulkRule, Columns, Config, Rule
 
 MAX_COMBINATIONS = 50_000_000
 """The most combinations of values that constraints are tried on."""
 
 _LONGEST_PART = 512
-_TRIAL_CONFIGURATIONS = 500
 
 
 class ParameterSpace:
@@ -30,7 +29,9 @@ class ParameterSpace:
 
     Args:
         values: each parameter's numbers or strings, in order: neighbours should be alike.
-        constraints: rules that a valid configuration meets.
+        constraints: functions that are true of a valid configuration. They are applied in order,
+            as by Python's `all`. Each is called once for every combination of the parameters that
+            it reads, so several small constraints are faster than one that reads everything.
         active: for a parameter that matters only sometimes, the rule for when it does. Otherwise
             it has its first value, so that it makes no new configurations.
         among: positions, [configuration, parameter], outside which nothing is valid.
@@ -71,27 +72,28 @@ class ParameterSpace:
     def _valid_cells(self, among: ArrayLike | None) -> Ints:
         """A *cell* is a combination's place in the product, valid or not."""
         if among is None:
-            grid = np.meshgrid(*map(column, self.values.values()), indexing="ij", sparse=True)
-            return np.flatnonzero(self._meet_rules(dict(zip(self.values, grid, strict=True))))
+            grid = dict(zip(self.values, np.indices(self.shape, sparse=True), strict=True))
+            valid = self._meet_rules(Batch(self.values, grid), len(self.shape))
+            return np.flatnonzero(np.broadcast_to(valid, self.shape))
         positions = np.asarray(among)
         if self.constraints or self.active:
-            positions = positions[self._meet_rules(self.columns(positions))]
+            valid = self._meet_rules(Batch.at(self.values, positions), positions.ndim - 1)
+            positions = positions[np.broadcast_to(valid, positions.shape[:-1])]
         cells = np.sort(self.cells_at(positions))
         return cells[np.diff(cells, prepend=-1) > 0]
 
-    def _meet_rules(self, columns: Columns) -> NDArray[np.bool_]:
-        valid = np.ones(np.broadcast_shapes(*(c.shape for c in columns.values())), dtype=np.bool_)
+    def _meet_rules(self, batch: Batch, dimensions: int) -> Bools:
+        """The mask has length 1 along the axes that no rule reads, which keeps it small."""
+        valid = np.ones((1,) * dimensions, dtype=np.bool_)
         for constraint in self.constraints:
-            valid &= BulkRule(constraint)(columns, valid).astype(np.bool_)
-        for name, is_active in self.active.items():
-            at_first = columns[name] == self.values[name][0]
-            valid &= BulkRule(is_active)(columns, valid).astype(np.bool_) | at_first
+            valid = valid & BulkRule(constraint, as_condition=True).evaluate(batch, valid)
+        for name, is_active in self._activity.items():
+            valid = valid & (is_active.evaluate(batch, valid) | (batch.indices[name] == 0))
         return valid
 
     def columns(self, positions: NDArray[Any]) -> Columns:
         """Each parameter's values at these positions."""
-        lists = enumerate(self.values.items())
-        return {name: column(choices)[positions[..., axis]] for axis, (name, choices) in lists}
+        return Columns(Batch.at(self.values, positions))
 
     def restricted(self, *constraints: Rule) -> "ParameterSpace":
         """The same parameters under further constraints."""
@@ -203,20 +205,15 @@ class ParameterSpace:
         """Rows of [row, parameter], with their inactive parameters at their first values."""
         if not (self.active and len(positions)):
             return positions
-        columns, kept = self.columns(positions), positions.copy()
+        batch, kept = Batch.at(self.values, positions), positions.copy()
         for axis, name in enumerate(self.values):
             if name in self.active:
-                kept[:, axis] *= self._activity[name](columns).astype(np.bool_)
+                kept[:, axis] *= self._activity[name].evaluate(batch)
         return kept
 
     @cached_property
     def _activity(self) -> dict[str, BulkRule]:
-        """Each rule, tried on a spread of the space, since a few rows can't show how it behaves."""
-        rules = {name: BulkRule(rule) for name, rule in self.active.items()}
-        numbers = np.random.default_rng(0).integers(len(self), size=_TRIAL_CONFIGURATIONS)
-        for rule in rules.values():
-            rule(self.columns(self.positions(numbers)))
-        return rules
+        return {name: BulkRule(rule, as_condition=True) for name, rule in self.active.items()}
 
     @cached_property
     def _parts(self) -> list[tuple[int, int, list[tuple[int, ...]], list[Config]]]:

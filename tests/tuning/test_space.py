@@ -83,5 +83,5 @@ def scaled_in_place(c):
 )
 def test_a_constraint_means_what_it_says_of_one_configuration(rule):
     values = {"TILE": (8, 16, 24), "TYPE": ("float", "float4"), "FLAG": (False, True)}
-    space = ParameterSpace(values, [rule, lambda c: ~(c["TILE"] > 16)])
+    space = ParameterSpace(values, [rule, lambda c: c["TILE"] <= 16])
     assert list(space) == [c for c in ParameterSpace(values) if rule(c) and c["TILE"] <= 16]

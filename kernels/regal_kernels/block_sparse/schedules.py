@@ -40,7 +40,7 @@ def power_of_two(number: int) -> int:
 
 @dataclass(frozen=True)
 class Shape:
-    """The sizes of a case. Its methods are rules: they take a configuration, or arrays of them."""
+    """The sizes of a case. Its methods are functions of a configuration."""
 
     m: int
     n: int
@@ -146,8 +146,13 @@ def _chooses_tile(c: Mapping[str, Any]) -> Any:
 
 
 def _shares_out(c: Mapping[str, Any]) -> Any:
-    """A schedule that shared its work out one way would be another schedule over again."""
-    return (c["BLOCK_THREADS"] > _splits_blocks(c)) & (c["COLUMN_THREADS"] > _splits_columns(c))
+    """A schedule has several threads along exactly the dimensions that it splits.
+
+    With one thread it would duplicate another schedule. The `active` rules also exclude threads
+    along other dimensions, but doing so here spares later constraints most of their calls.
+    """
+    has_several = (c["BLOCK_THREADS"] > 1, c["COLUMN_THREADS"] > 1)
+    return has_several == (_splits_blocks(c), _splits_columns(c))
 
 
 def _group_is_small(c: Mapping[str, Any]) -> Any:

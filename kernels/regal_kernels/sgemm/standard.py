@@ -1,6 +1,7 @@
 """The standard space: the 14 parameters of the UCI SGEMM table."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from regal_env import Launch
@@ -32,16 +33,13 @@ def _threads(c: Mapping[str, Any]) -> Any:
     return c["MDIMC"] * c["NDIMC"]
 
 
-def _tiles_divide(c: Mapping[str, Any]) -> Any:
+def _tile_divides(tile: str, threads: str, vector: str, c: Mapping[str, Any]) -> Any:
     """Each tile must share out evenly among the threads, both to compute it and to load it."""
-    return (
-        (c["MWG"] % (c["MDIMC"] * c["VWM"]) == 0)
-        & (c["NWG"] % (c["NDIMC"] * c["VWN"]) == 0)
-        & (c["MWG"] % (c["MDIMA"] * c["VWM"]) == 0)
-        & (c["NWG"] % (c["NDIMB"] * c["VWN"]) == 0)
-        & (c["KWG"] % (_threads(c) // c["MDIMA"]) == 0)
-        & (c["KWG"] % (_threads(c) // c["NDIMB"]) == 0)
-    )
+    return c[tile] % (c[threads] * c[vector]) == 0
+
+
+def _depth_divides(loaders: str, c: Mapping[str, Any]) -> Any:
+    return c["KWG"] % (_threads(c) // c[loaders]) == 0
 
 
 def _local_memory(c: Mapping[str, Any]) -> Any:
@@ -68,7 +66,15 @@ def _launch(m: int, n: int, c: Mapping[str, Any]) -> Launch:
 STANDARD = Variant(
     file="sgemm.cl",
     values=VALUES,
-    constraints=(_tiles_divide,),
+    # A constraint is called for each combination of what it reads, so small ones are fastest.
+    constraints=(
+        partial(_tile_divides, "MWG", "MDIMC", "VWM"),
+        partial(_tile_divides, "NWG", "NDIMC", "VWN"),
+        partial(_tile_divides, "MWG", "MDIMA", "VWM"),
+        partial(_tile_divides, "NWG", "NDIMB", "VWN"),
+        partial(_depth_divides, "MDIMA"),
+        partial(_depth_divides, "NDIMB"),
+    ),
     reference=REFERENCE,
     launch=_launch,
     local_memory=_local_memory,

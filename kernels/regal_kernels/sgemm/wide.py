@@ -42,13 +42,17 @@ def _fetched(c: Mapping[str, Any]) -> Any:
 
 
 def _shares_out(c: Mapping[str, Any]) -> Any:
-    """What the source needs."""
-    return (
-        (c["KWG"] * c["MWG"] % (_VECTOR * _threads(c)) == 0)
-        & (c["KWG"] * c["NWG"] % (_VECTOR * _threads(c)) == 0)
-        & (c["NWG"] // c["NWI"] % c["STRIP"] == 0)
-        & (c["KWG"] % c["KWI"] == 0)
-    )
+    """Every thread loads a whole number of vectors from each tile."""
+    loaded = _VECTOR * _threads(c)
+    return (c["KWG"] * c["MWG"] % loaded == 0) & (c["KWG"] * c["NWG"] % loaded == 0)
+
+
+def _strips_divide(c: Mapping[str, Any]) -> Any:
+    return c["NWG"] // c["NWI"] % c["STRIP"] == 0
+
+
+def _unrolling_divides(c: Mapping[str, Any]) -> Any:
+    return c["KWG"] % c["KWI"] == 0
 
 
 def _suits_a_gpu(c: Mapping[str, Any]) -> Any:
@@ -72,7 +76,7 @@ def _launch(m: int, n: int, c: Mapping[str, Any]) -> Launch:
 WIDE = Variant(
     file="sgemm_wide.cl",
     values=_VALUES,
-    constraints=(_shares_out, _suits_a_gpu),
+    constraints=(_shares_out, _strips_divide, _unrolling_divides, _suits_a_gpu),
     reference={name: values[0] for name, values in _VALUES.items()},
     launch=_launch,
     local_memory=_local_memory,
