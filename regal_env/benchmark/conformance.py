@@ -7,25 +7,25 @@
         check(my_agent)
 """
 
+import difflib
 import pickle
 import random
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from regal_env.benchmark.audit import UNCHARGED, audited
 from regal_env.core.agent import Agent, Search, check_signature, find_agent
-from regal_env.core.errors import MissingExtraError, whole_number
-from regal_env.core.evaluator import Evaluator, SearchOver
+from regal_env.core.errors import InputError, MissingExtraError, counted, unknown_name, whole_number
 from regal_env.core.problem import Problem
 from regal_env.core.registry import check_options
 from regal_env.core.solve import InfeasibleWarning, Result, solve
 from regal_env.graph.graph import Graph, Op, Tensor
 from regal_env.graph.problem import GraphProblem
+from regal_env.tuning.history import FailedConfigurationsWarning
 from regal_env.tuning.measurement import Status
 from regal_env.tuning.replay.problem import ReplayProblem
 from regal_env.tuning.replay.recording import Row, from_rows
@@ -33,6 +33,7 @@ from regal_env.tuning.space import ParameterSpace
 
 BUDGET = 40
 """Of most of the checks' runs. A slow agent can be given less."""
+_MISSPELLING_SIMILARITY = 0.75
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class _Subject:
     def solve(self, problem: Problem[Any], budget: int = 0, **more: Any) -> Result[Any]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", InfeasibleWarning)
+            warnings.simplefilter("ignore", FailedConfigurationsWarning)  # A check plants these.
             warnings.filterwarnings("error", ".* was stopped after")
             return solve(problem, self.agent, budget=budget or self.budget, **more, **self.options)
 
@@ -67,9 +69,42 @@ class Check:
 
 
 def checks_for(agent: str | Search) -> list[Check]:
-    """The checks of the families that an agent says it supports."""
+    """The checks that apply to an agent, of which there is at least one.
+
+    Raises:
+        InputError: if one of the agent's families is misspelt, or none of them has checks.
+    """
     found = find_agent(agent)
-    return [check for check in _CHECKS if found.supports(check.family)]
+    _check_families(found)
+    skipped = skipped_checks(found)
+    return [each for each in _CHECKS if found.supports(each.family) and str(each) not in skipped]
+
+
+def skipped_checks(agent: str | Search) -> dict[str, str]:
+    """The names of the checks of an agent's families that don't apply to it, with the reasons."""
+    found = find_agent(agent)
+    return {
+        str(check): "the agent declares reads_costs"
+        for check in _CHECKS
+        if found.supports(check.family)
+        and found.reads_costs
+        and check.function is _pays_for_each_evaluation
+    }
+
+
+def _check_families(agent: Agent) -> None:
+    """A third party's problem may have its own family, for which there are no checks."""
+    others = [str(family) for family in agent.families or () if family not in _BY_FAMILY]
+    for family in others:
+        if difflib.get_close_matches(family.lower(), _BY_FAMILY, cutoff=_MISSPELLING_SIMILARITY):
+            raise unknown_name("problem family", family, _BY_FAMILY)
+    if not any(map(agent.supports, _BY_FAMILY)):
+        raise InputError(
+            f"no check can be run: the agent's families are {others}, and there are checks only "
+            f"for {list(_BY_FAMILY)}"
+        )
+    for family in others:
+        warnings.warn(f"there are no checks for the agent's family {family!r}", stacklevel=3)
 
 
 def run_checks(
@@ -89,12 +124,23 @@ def run_checks(
             raise
         except Exception as error:
             kind = "" if isinstance(error, AssertionError) else f"{type(error).__name__}: "
-            faults[str(check)] = f"{kind}{error}"
+            # A bare `assert` in the agent has no message, and must still read as a failure.
+            faults[str(check)] = f"{kind}{error}" or type(error).__name__
     return faults
 
 
 def check_agent(agent: str | Search, /, *, budget: int = BUDGET, **options: Any) -> None:
-    """Raise an AssertionError that lists the checks that an agent fails, if there are any."""
+    """Run the conformance checks on an agent.
+
+    Args:
+        agent: a name, `"module:callable"`, or a callable `(evaluator, rng, **options)`.
+        budget: the evaluations in most of the checks' runs.
+        options: the agent's own keywords.
+
+    Raises:
+        AssertionError: listing the checks that the agent fails.
+        InputError: if one of the agent's families is misspelt, or none of them has checks.
+    """
     faults = [
         f"{name}: {why}"
         for name, why in run_checks(agent, budget=budget, **options).items()
@@ -168,38 +214,20 @@ def _leaves_the_problem_as_it_was(subject: _Subject) -> None:
 
 
 def _pays_for_each_evaluation(subject: _Subject) -> None:
-    if subject.agent.reads_costs:
-        return
-    problem, counts = subject.problem(), []
-
-    def counted(method: Callable[[Any], Any], size: Callable[[Any], int], argument: Any) -> Any:
-        counts.append(size(argument))
-        return method(argument)
-
-    for name, size in (("evaluate", lambda _: 1), ("evaluate_keys", len)):
-        setattr(problem, name, partial(counted, getattr(problem, name), size))
-
-    class Watched(Evaluator[Any]):
-        @property
-        def best(self) -> Any:
-            """Decoding a batch's best row costs it again, which tells the agent nothing new."""
-            known, best = len(counts), super().best
-            del counts[known:]
-            return best
-
-    evaluator = Watched(problem, subject.budget)
-    with suppress(SearchOver):
-        subject.agent(evaluator, np.random.default_rng(0), **subject.options)
+    result = replace(subject, agent=audited(subject.agent)).solve(subject.problem())
+    uncharged = result.notes.get(UNCHARGED, 0)
     _require(
-        sum(counts) <= evaluator.spent,
-        f"it costed {sum(counts)} solutions and was charged for {evaluator.spent}: go through the "
-        "evaluator, or say so with Agent(search, reads_costs=True)",
+        not uncharged,
+        f"it made {counted(uncharged, 'evaluation')} outside its budget: go through the evaluator, "
+        "or declare Agent(search, reads_costs=True)",
     )
 
 
 def _accepts_a_start(subject: _Subject) -> None:
     problem = subject.problem()
-    subject.solve(problem, start=problem.decode(np.full(problem.num_keys, 0.5)))
+    # The start is the first evaluation, so with a budget of 1 the agent would never be called.
+    start = problem.decode(np.full(problem.num_keys, 0.5))
+    subject.solve(problem, max(subject.budget, 2), start=start)
 
 
 def _handles_each_objective_and_hardware(subject: _Subject) -> None:

@@ -3,11 +3,13 @@
 import json
 import sqlite3
 from functools import cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from regal_env.benchmark import runs
+from regal_env.benchmark.audit import UNCHARGED
 from regal_env.benchmark.store import open_store
 from regal_env.core.files import PathLike
 from regal_env.core.problem import Floats
@@ -37,7 +39,10 @@ def load_results(store: PathLike, *, full: bool = False) -> pd.DataFrame:
 def read_results(db: sqlite3.Connection, *, full: bool = False) -> pd.DataFrame:
     more = ", details, solution, trace" if full else ""
     table = pd.read_sql_query(_QUERY.format(more=more), db).astype(_TYPES)
-    for column in ("notes", "versions", *["details"] * full):
+    notes = list(map(cache(_parse_notes), table["notes"]))
+    table["notes"] = pd.Series([stated for stated, _ in notes], dtype=object)
+    table[UNCHARGED] = pd.array([uncharged for _, uncharged in notes], dtype="Int64")
+    for column in ("versions", *["details"] * full):
         table[column] = table[column].astype(object).map(cache(json.loads))
     table["finished_at"] = pd.to_datetime(table["finished_at"], unit="s", utc=True)
     gap = ratio(table["cost"].to_numpy(), table["bound"].to_numpy()) - 1
@@ -47,6 +52,13 @@ def read_results(db: sqlite3.Connection, *, full: bool = False) -> pd.DataFrame:
             values = [unpack(each) if isinstance(each, bytes) else None for each in table[column]]
             table[column] = pd.Series(values, dtype=object)
     return table
+
+
+def _parse_notes(text: str) -> tuple[dict[str, Any], int | None]:
+    """What the agent stated, and the count that the worker stored beside it, if any."""
+    notes = json.loads(text)
+    uncharged = notes.pop(UNCHARGED, None)
+    return notes, uncharged if isinstance(uncharged, int) else None
 
 
 def ratio(top: Floats, bottom: Floats) -> Floats:

@@ -15,6 +15,7 @@ import numpy as np
 
 from regal_env.benchmark import runs
 from regal_env.benchmark.agents import StudyAgent
+from regal_env.benchmark.audit import audited
 from regal_env.benchmark.clock import Clock
 from regal_env.benchmark.problems import Instance, Source, StudyProblem
 from regal_env.benchmark.runs import Job, Origin, Record
@@ -100,7 +101,7 @@ def _device_to_itself(problem: StudyProblem, instance: Instance) -> Iterator[Non
 
 
 def _solve(job: Job, instance: Instance) -> tuple[Result[Any], str]:
-    agent = _load(job.agent)
+    agent = audited(_load(job.agent))
     # So that an agent that ignores `rng` still gives the same result on whichever worker.
     random.seed(job.seed)
     np.random.seed(job.seed % 2**32)  # noqa: NPY002

@@ -15,17 +15,20 @@ def command(
     as_json: flags.Json = False,
 ) -> str:
     """Put an agent through the checks that ours pass. Exits 1 if it fails any."""
-    from regal_env.benchmark.conformance import run_checks
+    from regal_env.benchmark.conformance import run_checks, skipped_checks
 
     options = flags.parse_agent_options(option, "problem", "budget", "start")
     with announcing_compilation():
         faults = run_checks(agent, budget=budget, **options)
     passed = [name for name, fault in faults.items() if fault is None]
     failed = {name: fault for name, fault in faults.items() if fault is not None}
+    skipped = skipped_checks(agent)
     if as_json:
-        text = format_result({"passed": passed, "failed": failed}, as_json=True)
+        text = format_result({"passed": passed, "failed": failed, "skipped": skipped}, as_json=True)
     else:
-        text = format_result({name: f or "ok" for name, f in faults.items()}, as_json=False)
+        lines = {name: "ok" if fault is None else fault for name, fault in faults.items()}
+        lines |= {name: f"skipped: {reason}" for name, reason in skipped.items()}
+        text = format_result(lines, as_json=False)
     if failed:
         raise Failed(text)
     return text

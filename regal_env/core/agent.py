@@ -25,13 +25,17 @@ class Agent:
 
     search: Search
     families: Collection[str] | None = None
-    """The `Problem.family` values that it supports; None for all."""
+    """The `Problem.family` values that it supports, or one of them as a string; None for all."""
     train: Callable[..., Mapping[str, Any]] | None = None
     """`train(env_id, out, *, steps, seed, env_options, progress, **options)`, if it learns.
 
     It saves a policy in the folder `out`, and returns a record of the training."""
     reads_costs: bool = False
     """Whether it looks inside the cost model, where a black-box agent sees only scores."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.families, str):  # As a collection, it would match any part of itself.
+            object.__setattr__(self, "families", tuple(self.families.replace(",", " ").split()))
 
     def __call__(self, evaluator: Evaluator[Any], rng: np.random.Generator, **options: Any) -> None:
         self.search(evaluator, rng, **options)

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from regal_env import Agent
+
 
 def sample(evaluator, rng, *, log=None, stall_while=None, stall_from=0):
     """Random search. It logs its seed and process, and can be held up by a file that exists."""
@@ -50,3 +52,12 @@ def notes_its_span(evaluator, rng):
     evaluator.notes["began"] = time.time()
     sample(evaluator, rng)
     evaluator.notes["ended"] = time.time()
+
+
+def peeks(evaluator, rng):
+    """It makes 7 evaluations outside its budget."""
+    evaluator.problem.evaluate_keys(evaluator.problem.sample_keys(rng, 7))
+    sample(evaluator, rng)
+
+
+misspelt = Agent(sample, ["graphs"])
