@@ -8,12 +8,13 @@ own, which is kept for the next.
 sends agents' closures, and gives back their exceptions.
 """
 
+import errno
 import multiprocessing
 import multiprocessing.util
 import os
 import re
 import threading
-from concurrent.futures import BrokenExecutor, CancelledError, wait
+from concurrent.futures import BrokenExecutor, CancelledError, Future, wait
 
 import loky
 from loky.backend import get_context
@@ -23,6 +24,8 @@ from regal_env.benchmark.clock import Clock
 from regal_env.benchmark.runs import Job, Origin, Record
 
 _TICK_SECONDS = 0.1
+_DEAD_PIPE = (errno.EPIPE, errno.EINVAL)
+"""What a write to a dead process's pipe fails with. The second is Windows's."""
 # There is a worker for each core, so more threads would only disturb the others' times.
 _ENVIRONMENT = {
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
@@ -54,7 +57,7 @@ class _Worker:
     def run(self, job: Job) -> Record:
         record: Record | None = None
         while record is None:
-            future, ticks = self._executor.submit(worker.step, job), 0
+            future, ticks = self._submit(job), 0
             # Counting ticks leaves out any time for which the whole study is suspended.
             while not wait([future], _TICK_SECONDS).done:
                 ticks += self._clock.is_ticking
@@ -63,6 +66,16 @@ class _Worker:
                     return Record(runs.TIMED_OUT, f"no result within {job.timeout:g} s")
             record = future.result()
         return record
+
+    def _submit(self, job: Job) -> Future[Record | None]:
+        """The first call starts the process, and writes to its pipe from this thread."""
+        try:
+            future: Future[Record | None] = self._executor.submit(worker.step, job)
+        except OSError as error:
+            if error.errno not in _DEAD_PIPE:
+                raise
+            raise BrokenExecutor from error
+        return future
 
     def close(self) -> None:
         self.is_closed = True
