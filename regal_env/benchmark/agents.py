@@ -14,13 +14,14 @@ import cloudpickle
 from pydantic import BaseModel
 
 from regal_env.benchmark.fingerprint import code_of, fingerprint
-from regal_env.benchmark.sections import Label, canonical, parse_section, with_settings
+from regal_env.benchmark.sections import Label, canonical, expand_home, parse_section, with_settings
 from regal_env.benchmark.study_file import Mistake
 from regal_env.core.agent import Agent, check_signature, find_agent, installed_agents
 from regal_env.core.errors import InputError
 from regal_env.core.registry import check_options
 
 _SAVED_MODEL_AGENT = "sb3-model"
+_FILE_OPTIONS = ("model", "policy", "recordings", "vec_normalize")
 _ARGUMENTS_OF_SOLVE = ("problem", "agent", "budget", "seed", "start", "progress")
 
 
@@ -82,19 +83,23 @@ class StudyAgent:
             reads_costs=agent.reads_costs,
             is_installed=is_installed,
             digest=fingerprint(
-                b"" if is_installed else code_of(agent, is_sent=not can_be_found), options
+                b"" if is_installed else code_of(agent, is_sent=not can_be_found),
+                _with_paths(options),
             ),
             pickled=b"" if can_be_found else _pickled(agent),
         )
 
     @property
     def options(self) -> dict[str, Any]:
-        options: dict[str, Any] = json.loads(self.definition)["options"]
-        return options
+        return _with_paths(json.loads(self.definition)["options"])
 
     def load(self) -> Agent:
         agent: Agent = pickle.loads(self.pickled) if self.pickled else find_agent(self.name)
         return agent
+
+
+def _with_paths(options: dict[str, Any]) -> dict[str, Any]:
+    return options | {key: expand_home(options[key]) for key in _FILE_OPTIONS if key in options}
 
 
 def _find(name: Any) -> Agent:

@@ -19,7 +19,7 @@ from regal_env.benchmark.mpi import Pools, rank_pools, require_mpi4py
 from regal_env.benchmark.runs import Job, Origin, Record
 from regal_env.benchmark.study import Study, StudyLike, load_study, sitting
 from regal_env.core.errors import InputError, RegalError, counted, unknown_name, whole_number
-from regal_env.core.files import PathLike
+from regal_env.core.files import PathLike, user_path
 
 MAX_RUNS = 100_000_000
 
@@ -67,7 +67,7 @@ def run_study(
     """
     default = _UNKNOWN_WORKERS if executor else loky.cpu_count()
     count = default if workers is None else whole_number("workers", workers)
-    loaded, path = load_study(study), Path(store).expanduser()
+    loaded, path = load_study(study), user_path(store)
     launches = {launch: _command(loaded, launch, path) for launch in loaded.by_launch() if launch}
     with ExitStack() as stack:
         pool = executor or stack.enter_context(ThreadPoolExecutor(count))
@@ -88,6 +88,7 @@ def run_on_ranks(
     store: PathLike,
     *,
     launch_id: str | None = None,
+    check: Callable[[Study], None] | None = None,
     retry: bool = False,
     redo: Collection[str] = (),
     progress: Progress | None = None,
@@ -96,11 +97,14 @@ def run_on_ranks(
 
     Args:
         launch_id: which of the study's own starts of `mpirun` this job is.
+        check: called on rank 0 alone before any run, to raise if the work must not start.
     """
     with rank_pools() as pools:
         if pools is None:
             return None
-        loaded, path = load_study(study), Path(store).expanduser()
+        loaded, path = load_study(study), user_path(store)
+        if check:
+            check(loaded)
         known = {launch.id: launch for launch in loaded.by_launch() if launch}
         if launch_id is None and known:
             raise InputError("this study has mpi_params, and starts mpirun itself: leave out --mpi")

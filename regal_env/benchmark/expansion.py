@@ -44,10 +44,21 @@ def _count_tables(value: Any) -> int:
     return sum(map(_count_tables, value)) if _holds_tables(value) else 1
 
 
+def _is_whole(table: dict[str, Any], key: str) -> bool:
+    """Whether a table's entry is one value, even if it is a list.
+
+    A recording's `parameters` are its parameter columns. An agent's or a kernel's option of that
+    name expands as usual, and so does a list of lists of columns.
+    """
+    if key == "parameters" and "recording" in table:
+        return all(isinstance(column, str) for column in as_list(table[key]))
+    return key in WHOLE_LISTS
+
+
 def count(value: Any) -> int:
     """How many values `expand` gives, found without making them."""
     if isinstance(value, dict):
-        return math.prod(count(entry) for key, entry in value.items() if key not in WHOLE_LISTS)
+        return math.prod(count(entry) for key, entry in value.items() if not _is_whole(value, key))
     if isinstance(value, list):
         return sum(1 if isinstance(entry, list) else count(entry) for entry in value)
     return len(parse_range(value)) if is_range(value) else 1
@@ -59,7 +70,7 @@ def expand(value: Any) -> Iterator[Any]:
     A list inside a list is one value.
     """
     if isinstance(value, dict):
-        choices = ([entry] if key in WHOLE_LISTS else expand(entry) for key, entry in value.items())
+        choices = ([each] if _is_whole(value, key) else expand(each) for key, each in value.items())
         for combination in itertools.product(*choices):
             yield dict(zip(value, combination, strict=True))
     elif isinstance(value, list):

@@ -35,9 +35,9 @@ def _settings(search: Any) -> str:
 
 
 def fingerprint(code: bytes, options: dict[str, Any]) -> str:
-    """Of the code, and of the file in the option `model` or `policy`. Empty with neither."""
+    """Of the code, and of the model or policy that the options name. Empty with neither."""
     digest = hashlib.sha256(code)
-    for name in (options.get("model"), options.get("policy")):
+    for name in map(options.get, ("model", "policy", "vec_normalize")):
         # A policy's description covers its weights.
         for file in (Path(name), Path(name, DESCRIPTION_FILE)) if isinstance(name, str) else ():
             if file.is_file():

@@ -16,7 +16,7 @@ from regal_env.benchmark.agents import StudyAgent
 from regal_env.benchmark.launches import Launch
 from regal_env.benchmark.problems import StudyProblem
 from regal_env.benchmark.runs import Job, Record
-from regal_env.benchmark.store import open_store
+from regal_env.benchmark.store import TITLE_PREFIX, open_store
 from regal_env.benchmark.study import Study
 from regal_env.core.errors import InputError
 
@@ -24,6 +24,11 @@ _KEY = ("problem", "instance", "agent", "budget", "seed", "launch", "copy")
 _FIND = f"SELECT id, status, agent_digest FROM runs WHERE {' AND '.join(f'{k} = ?' for k in _KEY)}"
 _COLUMNS = (*_KEY, "position", "agent_digest", "finished_at", *Record._fields)
 _INSERT = f"INSERT INTO runs ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
+_WRITE_FAILURES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+
+
+class StoreWriteError(InputError):
+    """A store could not be written to, as on a full disk. It keeps the runs that it had."""
 
 
 class ChangedAgentWarning(UserWarning):
@@ -45,7 +50,16 @@ def open_ledger(path: Path, study: Study) -> Iterator["Ledger"]:
         ) from None
     try:
         with open_store(path, create=True) as db:
-            yield Ledger(db, path, study)
+            try:
+                yield Ledger(db, path, study)
+            except sqlite3.OperationalError as error:
+                # The low byte of an extended result code is the primary one.
+                if error.sqlite_errorcode & 0xFF not in _WRITE_FAILURES:
+                    raise
+                raise StoreWriteError(
+                    f"{path}: can't write to this store ({error}). The runs that it holds are "
+                    "kept. If the disk is full, make room, and the same command resumes the study"
+                ) from None
     finally:
         lock.release()
 
@@ -120,9 +134,12 @@ class Ledger:
                         continue
                     remaining[launch] += 1
             db.execute("DELETE FROM progress WHERE study = ?", (self._study.name,))
+            rows = {_id(launch): count for launch, count in remaining.items()}
+            if self._study.title:
+                rows[TITLE_PREFIX + self._study.title] = 0
             db.executemany(
                 "INSERT INTO progress VALUES (?, ?, ?)",
-                [(self._study.name, _id(launch), count) for launch, count in remaining.items()],
+                [(self._study.name, *row) for row in rows.items()],
             )
             db.execute(
                 "UPDATE launches SET seconds = 0, sittings = 0 "

@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from pydantic import BaseModel
 
-from regal_env.benchmark.sections import Label, Positive, canonical, parse_section, with_settings
+from regal_env.benchmark.sections import (
+    Label,
+    Positive,
+    canonical,
+    expand_home,
+    parse_section,
+    with_settings,
+)
 from regal_env.benchmark.study_file import Mistake
 from regal_env.core.errors import InputError, RegalError, did_you_mean
 from regal_env.core.problem import Problem
@@ -79,6 +86,48 @@ class StudyProblem:
     def is_live(self) -> bool:
         return self.kind == "kernel"
 
+    @property
+    def heading(self) -> str:
+        """The user's label, or else the problem in words. A default label is too terse to print."""
+        settings = json.loads(self.definition)
+        if self.label != self.parse(settings)[0].label:
+            return self.label
+        source = settings.pop(self.kind)
+        names = ", ".join(source) if isinstance(source, list) else source
+        if self.kind == "graphs":
+            name = f"{_in_words(settings.pop('objective', 'runtime')).capitalize()} on {names}"
+        else:
+            name = f"Tuning {names}" if self.is_live else f"Tuning on the recording {names}"
+        listed = "; ".join(f"{_in_words(key)}: {_value(each)}" for key, each in settings.items())
+        return f"{name} ({listed})" if listed else name
+
+    @property
+    def quantity(self) -> str:
+        """What a cost is, with its unit."""
+        if self.family == "kernel":
+            return "kernel time, in milliseconds"
+        if json.loads(self.definition).get("objective") == "peak_memory":
+            return "peak memory, in bytes"
+        return "runtime, in the graph's unit of time"
+
+
+def _in_words(name: object) -> str:
+    return str(name).replace("_", " ")
+
+
+def _value(value: object) -> str:
+    """A setting's value, without the punctuation of JSON."""
+    match value:
+        case bool():
+            return "yes" if value else "no"
+        case None:
+            return "none"
+        case list():
+            return ", ".join(f"({_value(v)})" if isinstance(v, list) else _value(v) for v in value)
+        case dict():
+            return ", ".join(f"{key} = {_value(each)}" for key, each in value.items())
+    return str(value)
+
 
 class Source:
     """Opens a problem's instances. Paths are relative to the current folder."""
@@ -88,12 +137,14 @@ class Source:
         self._settings: dict[str, Any] = json.loads(problem.definition)
         self._name = self._settings.pop(self._kind)
         self._split = self._settings.pop("split", "train") if self._kind == "graphs" else ""
+        if "kernel" in self._settings:  # A replay's, which may be a file.
+            self._settings["kernel"] = expand_home(self._settings["kernel"])
 
     @cached_property
     def _suite(self) -> "Suite":
         from regal_env.graph.sources import resolve_graphs
 
-        return resolve_graphs(self._name, self._split)
+        return resolve_graphs(expand_home(self._name), self._split)
 
     @cached_property
     def names(self) -> Sequence[str]:
@@ -147,10 +198,10 @@ class Source:
         if self._kind == "kernel":
             from regal_env.tuning.problem import KernelProblem
 
-            live = KernelProblem(self._name, **settings)
+            live = KernelProblem(expand_home(self._name), **settings)
             return Instance(live, live.kernel.digest, None)
         from regal_env.tuning.replay.problem import ReplayProblem
 
         check_options("problem", ReplayProblem, settings, skip=1)
-        replay = ReplayProblem(self._name, **settings)
+        replay = ReplayProblem(expand_home(self._name), **settings)
         return Instance(replay, replay.recording.digest, replay.optimum_ms)

@@ -28,6 +28,7 @@ CREATE TABLE launches (
   sittings INTEGER NOT NULL DEFAULT 0
 );
 
+-- A study with a title has one more row, whose launch is 'title: ' and the title, with none remaining.
 CREATE TABLE progress (
   study TEXT NOT NULL,
   launch TEXT NOT NULL,

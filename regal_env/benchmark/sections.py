@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field, StringConstraints, ValidationError
 
 from regal_env.benchmark.study_file import Mistake
 from regal_env.core.errors import unknown_name
+from regal_env.core.files import user_path
 
 M = TypeVar("M", bound=BaseModel)
 Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
@@ -38,6 +39,16 @@ def canonical(values: dict[str, Any]) -> str:
         except TypeError as error:
             raise Mistake(f"a store keeps only what JSON can hold. {error}", key) from None
     return json.dumps(values, sort_keys=True, ensure_ascii=False)
+
+
+def expand_home(value: Any) -> Any:
+    """A name or a path, or a list of them, with a leading `~` expanded.
+
+    A store keeps the value as it was written, so a study is the same one for every user.
+    """
+    if isinstance(value, list):
+        return [expand_home(each) for each in value]
+    return str(user_path(value)) if isinstance(value, str) and value.startswith("~") else value
 
 
 def with_settings(name: str, settings: dict[str, Any]) -> str:

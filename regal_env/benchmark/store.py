@@ -9,3 +9,6 @@ FORMAT = StoreFormat(
 )
 
 open_store = FORMAT.connect
+
+TITLE_PREFIX = "title: "
+"""A row of `progress` whose `launch` starts with this holds a study's title, and no count."""

@@ -22,7 +22,7 @@ from regal_env.benchmark.study_file import (
     Template,
     find_study,
     is_standard,
-    read_templates,
+    read_study,
 )
 from regal_env.core.errors import InputError, RegalError, whole_number
 from regal_env.core.files import PathLike
@@ -60,6 +60,7 @@ class Study:
         folder: what the study's paths are relative to.
         instances: the names of each problem's.
         digests: of those that are the user's own files.
+        title: the first line of its `DESCRIPTION`, which heads its reports.
     """
 
     name: str
@@ -68,6 +69,7 @@ class Study:
     cases: list[Case] = field(repr=False)
     instances: Mapping[StudyProblem, list[str]] = field(repr=False)
     digests: Mapping[StudyProblem, Mapping[str, str]] = field(repr=False)
+    title: str = ""
 
     @property
     def runs(self) -> int:
@@ -115,7 +117,7 @@ def load_study(study: StudyLike) -> Study:
     if isinstance(study, Study):
         return study
     source = study if isinstance(study, Mapping) else find_study(study)
-    templates = read_templates(source)
+    title, templates = read_study(source)
     file = source.absolute() if isinstance(source, Path) else None
     folder = Path.cwd() if file is None or is_standard(file) else file.parent
     # For the modules beside it, and those here, whose entry may be ''. Last, to shadow nothing.
@@ -125,7 +127,7 @@ def load_study(study: StudyLike) -> Study:
         for template in templates:
             expander.add(template)
     cases, name = list(expander.cases.values()), file.stem if file else "study"
-    return Study(name, file, folder, cases, expander.instances, expander.digests)
+    return Study(name, file, folder, cases, expander.instances, expander.digests, title)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from regal_env.benchmark import expansion
 from regal_env.core.documents import parse_json, parse_number
 from regal_env.core.errors import InputError, check_version, did_you_mean, unknown_name
-from regal_env.core.files import PathLike, decode
+from regal_env.core.files import PathLike, decode, user_path
 
 VERSION = 1
 MAX_BYTES = 16 * 2**20
@@ -75,7 +75,7 @@ def standard_studies() -> dict[str, str]:
 
 def find_study(name: PathLike, folder: Path = Path()) -> Path:
     """The file of that name, or else the standard study."""
-    if (file := folder / Path(name).expanduser()).is_file():
+    if (file := folder / user_path(name)).is_file():
         return file
     if str(name) in (each.stem for each in _STANDARD.glob("*.toml")):
         return _STANDARD / f"{name}.toml"
@@ -87,8 +87,11 @@ def is_standard(file: Path) -> bool:
     return file.parent == _STANDARD
 
 
-def read_templates(source: Path | Mapping[str, Any]) -> list[Template]:
-    """The templates of a study's file, or of the same structure made in Python."""
+def read_study(source: Path | Mapping[str, Any]) -> tuple[str, list[Template]]:
+    """The title and the templates of a study's file, or of the same structure made in Python.
+
+    The title is the first line of the description, and is empty if there is none.
+    """
     if isinstance(source, Path):
         name, folder, document = _shown(source), source.parent, _read(source)
     else:
@@ -109,7 +112,9 @@ def read_templates(source: Path | Mapping[str, Any]) -> list[Template]:
                 _check_case_keys(layer.file, layer.keys, table)
         own = {key: value for key, value in values.items() if key != "SETS"}
         templates.append(Template([*(sets[each] for each in names), Layer(name, keys, own)]))
-    return templates
+    description = document.get("DESCRIPTION")
+    title = description.strip().partition("\n")[0] if isinstance(description, str) else ""
+    return title.strip().encode(errors="replace").decode(), templates
 
 
 def _gather_sets(

@@ -14,7 +14,7 @@ from regal_env.benchmark import runs
 from regal_env.benchmark.problems import Instance, Source, StudyProblem
 from regal_env.benchmark.store import open_store
 from regal_env.core.errors import InputError
-from regal_env.core.files import PathLike
+from regal_env.core.files import PathLike, user_path
 from regal_env.tuning.tuning_problem import TuningProblem
 
 _RUNS = """
@@ -38,7 +38,7 @@ def validate_runs(store: PathLike, *, folder: PathLike | None = None) -> Validat
     Args:
         folder: what the study's paths are relative to, if its files have moved.
     """
-    if folder is not None and not Path(folder).is_dir():
+    if folder is not None and not user_path(folder).is_dir():
         raise InputError(f"{folder}: there is no such folder")
     found = Validation()
     with open_store(store) as db:
@@ -48,7 +48,7 @@ def validate_runs(store: PathLike, *, folder: PathLike | None = None) -> Validat
                 found.live += sum(1 for _ in rows)
                 continue
             # On another machine, a study of suites needs no folder.
-            with chdir(folder or (then if Path(then).is_dir() else ".")):
+            with chdir(user_path(folder) if folder else (then if Path(then).is_dir() else ".")):
                 for fault in _faults(problem, rows):
                     found.valid += fault is None
                     found.wrong += [fault] if fault else []

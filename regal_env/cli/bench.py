@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from regal_env.cli import flags, report
-from regal_env.cli.output import announcing_compilation, format_result, progress_bar, say
+from regal_env.cli.output import NotSaved, announcing_compilation, format_result, progress_bar, say
+from regal_env.cli.outputs import check_output
 from regal_env.core.errors import InputError, counted, unknown_name
 
 if TYPE_CHECKING:
@@ -37,11 +39,13 @@ def command(
     ] = None,
     out: Annotated[Path | None, Option(help="Write the report to this folder too.")] = None,
     reference: report.Reference = None,
+    title: report.Title = None,
     launch: Annotated[str | None, Option(hidden=True)] = None,
     as_json: flags.Json = False,
 ) -> str:
     """Run a study, or the rest of it, and print the store's tables."""
-    from regal_env.benchmark.coordinator import run_on_ranks, run_study
+    from regal_env.benchmark.coordinator import LaunchError, run_on_ranks, run_study
+    from regal_env.benchmark.ledger import StoreWriteError
     from regal_env.benchmark.study import load_study
 
     if dry_run:
@@ -50,27 +54,41 @@ def command(
         raise InputError("give --store FILE for the runs to go to, or --dry-run")
     if mpi and workers is not None:
         raise InputError("with --mpi each rank is a worker, so leave out --workers")
-    if not mpi:  # Other ranks than the first needn't be able to write there.
-        flags.check_output(store, Path(study))
-        report.check_folder(out)
+    present = partial(report.present, store, reference=reference, title=title, as_json=as_json)
+
+    def check(loaded: "Study") -> None:
+        """Under MPI only rank 0 calls this, as the others needn't be able to write there."""
+        check_output(store, None, loaded.file)  # Opening it refuses a file of another kind.
+        report.check_folder(out, store)
+        _check_reference(reference, loaded, store)
+
     try:
         with announcing_compilation(), _progress(Path(study).stem) as progress:
             options: dict[str, Any] = {"retry": retry, "redo": redo or (), "progress": progress}
             if mpi:
-                tally = run_on_ranks(study, store, launch_id=launch, **options)
+                tally = run_on_ranks(study, store, launch_id=launch, check=check, **options)
             else:
                 loaded = load_study(study)
-                _check_reference(reference, loaded, store)
+                check(loaded)
                 tally = run_study(loaded, store, workers=workers, **options)
     except KeyboardInterrupt:
         say(f"Stopped. The finished runs are in {store}, and the same command resumes the study.")
         raise
+    except (StoreWriteError, LaunchError) as error:
+        if launch:
+            raise
+        try:
+            tables = present(None, {"error": str(error)})
+        except InputError:  # No run was stored.
+            raise error from None
+        say(f"error: {error}")
+        raise NotSaved(tables) from None
     if tally is None or launch:  # Another process gives the result.
         raise Exit
     say(f"Made {counted(tally.made, 'run')}. {store} now has the study's {tally.runs:,}.")
     if tally.failed:
         say(f"warning: {tally.failed:,} of the study's runs failed. --retry makes them again")
-    return report.present(store, out, reference, asdict(tally), as_json=as_json)
+    return present(out, asdict(tally))
 
 
 def _check_reference(reference: str | None, study: "Study", store: Path) -> None:

@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import json
 import re
 from html.parser import HTMLParser
 from pathlib import Path
@@ -18,6 +19,7 @@ from regal_env.benchmark.ledger import open_ledger
 from regal_env.benchmark.report import escaping
 from regal_env.benchmark.report.intervals import estimate_mean
 from regal_env.core.evaluator import Improvement
+from tests import cases
 
 BOUND = 100.0
 
@@ -113,8 +115,8 @@ def test_a_report_says_what_is_unfinished_below_the_bound_or_trained(write_study
     trained = record(90)._replace(notes='{"trained_beforehand": {"steps": 7}}')
     text = fill(write_study(seed=[0, 1, 2]), lambda job: None if job.seed else trained).markdown()
     assert "Unfinished: study has 2 runs left" in text
-    assert "BELOW THE BOUND: 1 run." in text
-    assert "‡ random was trained beforehand (steps: 7)" in text
+    assert "Warning: the cost of 1 run is below the recorded optimum" in text
+    assert "‡ random was trained beforehand for 7 steps." in text
 
 
 def test_a_store_of_failures_alone_has_a_report(write_study):
@@ -191,3 +193,89 @@ def test_markdown_gives_back_any_name():
         name = "".join(rng.choice(list("ab_*[]()<>!|\\`~&;#:$1.-+= "), 8)).strip() or "a"
         html = parser.render(f"| {escaping.markdown(name)} |\n|---|")
         assert "".join(Page(html).texts).strip() == name
+
+
+def with_notes(**notes):
+    return record(150)._replace(notes=json.dumps(notes))
+
+
+@pytest.mark.parametrize(
+    ("notes", "sentence"),
+    [
+        ({"trained_beforehand": True}, "was trained beforehand."),
+        ({"trained_beforehand": "on 900 graphs."}, "was trained beforehand (on 900 graphs)."),
+        ({"trained_beforehand": {"rate": {"a": [1]}}}, "was trained beforehand."),
+        (
+            {"trained_beforehand": {"env": "My-v0", "steps": 6000, "settings": {"turns": [{}]}}},
+            "was trained beforehand for 6,000 steps in My-v0.",
+        ),
+        (
+            {"trained_beforehand": True, "trained_on_this": "times"},
+            "was trained beforehand, and was trained on the data that it is evaluated on.",
+        ),
+        ({"started_from": ["a", "b", "c"]}, "started from earlier results (a, b and c)."),
+        ({"trained_beforehand": False}, None),
+    ],
+)
+def test_prior_knowledge_in_any_run_is_stated_in_a_sentence(write_study, notes, sentence):
+    study = write_study(seed=[0, 1])
+    lines = fill(study, lambda job: with_notes(**notes) if job.seed else 150).markdown().split("\n")
+    expected = [f"‡ random {sentence}"] if sentence else []
+    assert [line for line in lines if line.startswith("‡")] == expected
+
+
+def test_every_format_has_the_marks_and_no_python_syntax(write_study):
+    training = {"env": "My-v0", "steps": 9, "env_options": {"memory_limit": "none"}}
+    outcomes = {
+        "heft": 150,
+        "brkga": with_notes(trained_beforehand=training, uncharged_evaluations=0),
+        "random": with_notes(uncharged_evaluations=1200),
+    }
+    problem = {"graphs": "synthetic-v1/validation", "count": 1, "speeds": [1, 2]}
+    study = write_study(problem=problem, agent=list(outcomes))
+    fill(study, lambda job: outcomes[job.agent.name]).write("out")
+    for name in ("report.html", "report.md", "figure-1.svg", "report.tex"):
+        text = Path("out", name).read_text("utf-8")
+        for command, mark in {"dagger": "†", "ddagger": "‡", "mathsection": "§"}.items():
+            text = text.replace(f"$\\{command}$", mark)
+        assert all(label in text for label in ("heft †", "brkga ‡", "random §"))
+        if name.startswith("report"):
+            assert "§ random made 1,200 evaluations outside its budget, in 1 of 1 run" in text
+            assert "Runtime on synthetic-v1/validation (speeds: 1, 2), 5 evaluations" in text
+            assert "memory" not in text.partition("data:image")[0]
+    columns = ["reads_costs", "prior_knowledge", "uncharged_evaluations"]
+    marks = pd.read_csv("out/summary.csv")[columns].to_numpy().tolist()
+    assert marks == [[True, False, 0], [False, True, 0], [False, False, 1200]]
+    assert pd.read_csv("out/runs.csv")["uncharged_evaluations"].tolist()[1:] == [0, 1200]
+
+
+def test_the_title_is_the_studys_unless_another_is_given(write_study):
+    graph = {"graphs": "synthetic-v1/validation", "count": 1}
+    template = {"problem": graph, "agent": ["random", "brkga"], "budget": 5}
+    study = {"DESCRIPTION": "Tuners <b>&</b> 5%\nMore.", "TEMPLATES": {"main": template}}
+    fill(study, lambda job: 150).write("out")
+    assert Page(Path("out/report.html").read_text("utf-8")).texts.count("Tuners <b>&</b> 5%") == 2
+    Report("runs.db", title="Mine").write("out")
+    assert Path("out/report.md").read_text("utf-8").startswith("# Mine\n")
+    # No study's title describes a store that several share.
+    shared = fill(write_study("other.json", problem=graph, agent="heft"), lambda job: 150)
+    assert shared.title == "Evaluation of 3 agents on 1 problem"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("report.tex", b"\\documentclass{article}"),
+        ("report.md", b"# My notes\n"),
+        ("runs.csv", b"A,B,time\n1,2,3\n"),
+        ("figure-1.pdf", b"%PDF-1.4\n%\xac\xdc \xab\xba\n"),
+        ("summary.csv", (cases.SAMPLES / "runs-v1.db").read_bytes()),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_report_replaces_no_file_of_another_kind(name, content):
+    Path("out").mkdir()
+    Path("out", name).write_bytes(content)
+    with pytest.raises(InputError, match=f"{name}: the report would replace this file"):
+        Report(cases.SAMPLES / "runs-v1.db").write("out")
+    assert {file.name: file.read_bytes() for file in Path("out").iterdir()} == {name: content}

@@ -1,4 +1,6 @@
+import errno
 import multiprocessing
+import os
 import shutil
 import signal
 import sqlite3
@@ -8,12 +10,14 @@ from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+import loky
 import pytest
 
 from regal_env import (
     GraphProblem,
     InputError,
     ReplayProblem,
+    Report,
     load_results,
     load_study,
     run_study,
@@ -214,3 +218,30 @@ def test_a_file_that_doesnt_suit_is_refused_and_left_alone(write_study, sample, 
     with pytest.raises(InputError, match=message):
         run_study(write_study(), "runs.db")
     assert Path("runs.db").read_bytes() == before
+
+
+def test_a_tilde_in_any_path_is_the_home_folder(write_study, tmp_path, monkeypatch):
+    (home := tmp_path / "home").mkdir()
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(home))
+    save_graph(cases.diamond(), home / "a.pbtxt")
+    shutil.move("times.json", home)
+    (home / "sets.toml").write_text("[PARAMETERS_SETS.small]\nbudget = 2")
+    (home / "study.toml").write_text(
+        'INCLUDE = ["~/sets.toml"]\n[TEMPLATES.main]\nSETS = ["small"]\nagent = "random"\n'
+        'problem = [{ graphs = "~/a.pbtxt" }, { recording = "~/times.json" }]'
+    )
+    assert run_study("~/study.toml", "~/runs.db", workers=1) == Tally(2, 2, 0)
+    assert validate_runs("~/runs.db", folder="~").valid == 2
+    assert Report("~/runs.db").write("~/out")[0] == home / "out" / "report.html"
+    assert not Path("~").exists()
+
+
+@pytest.mark.parametrize("number", [errno.EINVAL, errno.EPIPE])
+def test_a_write_to_a_dead_workers_pipe_is_a_crash(write_study, monkeypatch, number):
+    def submit(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(loky.ProcessPoolExecutor, "submit", submit)
+    assert run_study(write_study(), "runs.db", workers=1) == Tally(1, 1, 1)
+    assert load_results("runs.db")["status"].tolist() == ["crashed"]

@@ -11,7 +11,8 @@ import pytest
 from regal_env import InputError, load_study, save_graph
 from regal_env.benchmark import expansion
 from regal_env.benchmark.agents import HiddenModuleWarning, StudyAgent
-from regal_env.benchmark.study_file import find_study, read_templates, standard_studies
+from regal_env.benchmark.problems import Source
+from regal_env.benchmark.study_file import find_study, read_study, standard_studies
 from tests import cases
 from tests.benchmark.agents import sample
 
@@ -51,6 +52,26 @@ def test_sets_merge_from_left_to_right_and_lists_expand_without_duplicates():
         ("times.json (statistic=min)", 1, "brkga", 3, 4),
         ("times.json (statistic=min)", 1, "brkga", 30, 4),
     ]
+
+
+@pytest.mark.parametrize(
+    ("table", "values"),
+    [
+        ({"recording": "a.csv", "parameters": ["A", "B"]}, [["A", "B"]]),
+        ({"recording": "a.csv", "parameters": [["A"], ["A", "B"]]}, [["A"], ["A", "B"]]),
+        ({"kernel": "mine.py", "parameters": ["A", "B"]}, ["A", "B"]),
+    ],
+)
+def test_only_a_recordings_parameter_columns_are_one_value(table, values):
+    assert [each["parameters"] for each in expansion.expand(table)] == values
+    assert expansion.count(table) == len(values)
+
+
+def test_a_recording_takes_its_parameter_columns_and_its_objective():
+    Path("table.csv").write_text("A,B,watts,time\n1,1,30,2.5\n1,2,40,1.5\n2,1,35,2.0\n")
+    problem = {"recording": "table.csv", "parameters": ["A", "B"], "objective": "time"}
+    [case] = load_study({"TEMPLATES": {"main": REPLAY | {"problem": problem}}}).cases
+    assert list(Source(case.problem).open(0).problem.space.values) == ["A", "B"]
 
 
 def test_a_table_merges_into_each_of_a_list_of_tables():
@@ -174,7 +195,7 @@ def test_a_bad_file_is_refused_by_name(name, text, message):
 
 def test_each_standard_study_has_a_small_version_with_the_same_agents():
     def agents(name):
-        tables = [table for each in read_templates(find_study(name)) for table in each.merged()]
+        tables = [table for each in read_study(find_study(name))[1] for table in each.merged()]
         return [table["agent"] for table in tables]
 
     full = [name for name in standard_studies() if name != "quick" and "small" not in name]

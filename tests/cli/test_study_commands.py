@@ -1,5 +1,7 @@
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -40,7 +42,8 @@ def test_validate_exits_1_if_a_stored_cost_is_wrong(run, answer, store):
 
 
 def test_check_agent_exits_1_and_names_the_check_that_fails(run, answer):
-    assert answer("check-agent heft")["failed"] == {}
+    heft = answer("check-agent heft")
+    assert (heft["failed"], list(heft["skipped"])) == ({}, ["graph: pays for each evaluation"])
     status, out, _ = run("check-agent tests.benchmark.agents:ignores_rng")
     assert (status, "one seed gave two results" in out) == (1, True)
 
@@ -54,6 +57,7 @@ def test_check_agent_exits_1_and_names_the_check_that_fails(run, answer):
         ("bench quick --store a.db --mpi --workers 2", "leave out --workers"),
         (f"bench {STUDY} --store runs.db --redo zufal", "Did you mean 'Zufall'"),
         (f"bench {STUDY} --store new.db --reference heft", "unknown reference agent"),
+        ("check-agent tests.benchmark.agents:misspelt", "Did you mean 'graph'"),
         ("report none.db", "no such file"),
         ("report diamond.pbtxt", "can't use this as a store"),
         ("report runs.db --out diamond.pbtxt", "isn't a folder"),
@@ -63,3 +67,66 @@ def test_a_mistake_exits_2_with_its_cause(run, store, line, message):
     status, out, err = run(line)
     assert (status, out, message in err) == (2, "", True)
     assert not Path("new.db").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--store new.db --out new.db", "is the store"),
+        ("--store new.db --out new.db/report", "is the store"),
+        ("--store new.db --out runs.db", "isn't a folder"),
+        ("--store new.db --out study.toml", "isn't a folder"),
+        ("--store new/runs.csv --out new", "would replace the store"),
+        ("--store new.db --out .", "runs.csv: the report would replace this file"),
+        ("--store study.toml", "would replace another file of this command's"),
+        ("--store runs.csv", "store"),
+    ],
+)
+def test_bench_refuses_to_replace_a_file_before_it_starts(run, store, flags, message):
+    Path("runs.csv").write_text("A,time\n1,2.5\n2,1.5\n3,2.0\n")
+    Path("study.toml").write_text(
+        '[TEMPLATES.main]\nproblem.recording = "runs.csv"\nagent = "random"\nbudget = 2'
+    )
+    before = {file: file.read_bytes() for file in Path().iterdir()}
+    status, out, err = run(f"bench study.toml {flags}")
+    assert (status, out, message in err) == (2, "", True)
+    assert {file: file.read_bytes() for file in Path().glob("[!.]*")} == before
+
+
+def run_with_file_limit(line, limit):
+    """Run a command in a process whose writes fail past `limit` bytes, as on a full disk."""
+    resource = pytest.importorskip("resource")
+    return subprocess.run(
+        [sys.executable, "-m", "regal_env", *line.split()],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
+        capture_output=True,
+        encoding="utf-8",
+        check=False,
+    )
+
+
+@pytest.mark.slow
+def test_bench_on_a_full_disk_keeps_its_runs_prints_them_and_resumes(run, answer):
+    Path("study.toml").write_text(
+        '[TEMPLATES.main]\nproblem.recording = "sgemm-cpu-v1"\nagent = "random"\nbudget = 2\n'
+        'seed = "[RANGE]add:1:300:1"'
+    )
+    line = "bench study.toml --store runs.db --workers 1"
+    ended = run_with_file_limit(f"{line} --out report", 120_000)
+    assert (ended.returncode, "Traceback" in ended.stderr) == (2, False)
+    assert "error: runs.db: can't write to this store" in ended.stderr
+    with closing(sqlite3.connect("runs.db")) as db:
+        [(kept,)] = db.execute("SELECT COUNT(*) FROM runs")
+    assert 0 < kept < 300
+    assert f"| random | {kept} of {kept} |" in ended.stdout
+    assert answer(line)["made"] == 300 - kept
+
+
+@pytest.mark.slow
+def test_report_on_a_full_disk_names_the_file_and_prints_the_tables(run, store):
+    assert run("report runs.db --out report --title First")[0] == 0
+    ended = run_with_file_limit("report runs.db --out report --title Second", 4096)
+    assert (ended.returncode, "Traceback" in ended.stderr) == (2, False)
+    assert f"error: {Path('report/report.html')}: File too large" in ended.stderr
+    assert "| Zufall | 3 of 3 |" in ended.stdout
+    assert "<h1>First</h1>" in Path("report/report.html").read_text("utf-8")

@@ -1,6 +1,8 @@
 """From a store to tables and figures, as Markdown, CSV, LaTeX and HTML."""
 
 import base64
+import re
+import sqlite3
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,19 +10,23 @@ from pathlib import Path
 import jinja2
 import pandas as pd
 
+from regal_env.benchmark.problems import StudyProblem
 from regal_env.benchmark.report import escaping, tables
 from regal_env.benchmark.report.comparison import Comparison
+from regal_env.benchmark.report.folder import check_report_folder
 from regal_env.benchmark.report.scaling import scaling_table
 from regal_env.benchmark.report.tables import Table
 from regal_env.benchmark.results import read_results
 from regal_env.benchmark.runs import to_json
-from regal_env.benchmark.store import open_store
+from regal_env.benchmark.store import TITLE_PREFIX, open_store
 from regal_env.core.errors import InputError, counted, unknown_name
-from regal_env.core.files import PathLike, write_whole
+from regal_env.core.files import PathLike, user_path, write_whole
 
 __all__ = ["Report"]
 
 _UNFINISHED = "SELECT study, SUM(remaining) FROM progress WHERE remaining > 0 GROUP BY study"
+# Only a problem without runs can share its label with another.
+_PROBLEMS = "SELECT definition, label FROM problems WHERE id IN (SELECT problem FROM runs)"
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,8 @@ class _Section:
     caption: str = ""
     svg: str = ""
     is_for_papers: bool = True
+    key: str = ""
+    """What LaTeX's labels are made from."""
 
 
 class Report:
@@ -40,20 +48,27 @@ class Report:
     Args:
         reference: the label of the agent that the others are compared with. By default, and in a
             table that lacks it, `brkga` or else the first agent.
+        title: the heading of the pages. By default the first line of the study's `DESCRIPTION`,
+            or else one that says how many agents are compared, and on what.
 
     Attributes:
+        title: the heading of the pages.
         results: a row for each run, as from `load_results`.
         summary: a row for each problem, budget and agent.
         scaling: a row for each finished launch of `mpirun`.
     """
 
-    def __init__(self, store: PathLike, *, reference: str | None = None) -> None:
-        self._store = Path(store).expanduser().absolute()
+    def __init__(
+        self, store: PathLike, *, reference: str | None = None, title: str | None = None
+    ) -> None:
+        self._store = user_path(store).absolute()
         with open_store(store) as db:
             db.execute("BEGIN")  # One view of a store that a study may be writing to.
             self.results = read_results(db)
             self.scaling = scaling_table(db, self.results)
             unfinished = db.execute(_UNFINISHED).fetchall()
+            problems = {row[1]: StudyProblem(*row) for row in db.execute(_PROBLEMS)}
+            stored_title = _stored_title(db)
         if not len(self.results):
             raise InputError(f"{store} holds no runs yet")
         self._agents: list[str] = list(self.results["agent"].unique())
@@ -63,10 +78,12 @@ class Report:
             f"Unfinished: {name} has {counted(left, 'run')} left." for name, left in unfinished
         ]
         self._comparisons = [
-            Comparison(own, reference)
-            for _, own in self.results.groupby(["problem", "budget"], sort=False)
+            Comparison(own, reference, problems[label])
+            for (label, _), own in self.results.groupby(["problem", "budget"], sort=False)
         ]
         self.summary = pd.concat([each.summary for each in self._comparisons], ignore_index=True)
+        agents, subject = counted(len(self._agents), "agent"), counted(len(problems), "problem")
+        self.title = title or stored_title or f"Evaluation of {agents} on {subject}"
 
     def markdown(self) -> str:
         """The main tables."""
@@ -74,14 +91,26 @@ class Report:
         return self._render("report.md", sections, is_whole=False)
 
     def write(self, folder: PathLike) -> list[Path]:
-        """Write every format, and give the files, the HTML page first."""
+        """Write the report in every format.
+
+        Args:
+            folder: where the files go. An earlier report's files there are replaced.
+
+        Returns:
+            The files, the HTML page first.
+
+        Raises:
+            InputError: if any other file would be replaced. Nothing is written then.
+        """
         from regal_env.benchmark.report import figures
 
+        folder = user_path(folder)
+        check_report_folder(folder)
         with open_store(self._store) as db:
             curves = [each.curves(db) for each in self._comparisons]
         profiles = [each.profiles() for each in self._comparisons]
         drawn = [
-            figures.draw_comparison(curve, profile, self._agents, has_bound=each.has_bound)
+            figures.draw_comparison(each, curve, profile, self._agents)
             for each, curve, profile in zip(self._comparisons, curves, profiles, strict=True)
         ]
         drawn += [figures.draw_scaling(own) for _, own in self.scaling.groupby("series")]
@@ -90,7 +119,8 @@ class Report:
         images: dict[str, bytes] = {}
         for index, formats in enumerate(drawn):
             name, svg = f"figure-{index + 1}", base64.b64encode(formats["svg"]).decode()
-            sections[index] = replace(sections[index], figure=name, svg=svg)
+            key = _latex_key(sections[index].title, [each.key for each in sections])
+            sections[index] = replace(sections[index], figure=name, svg=svg, key=key)
             images |= {f"{name}.{suffix}": image for suffix, image in formats.items()}
         sheets = {
             "summary": self.summary,
@@ -116,11 +146,17 @@ class Report:
                 tables.title(each),
                 tables.summary_table(each),
                 tables.instance_table(each),
-                caption="The mean best so far against evaluations and against time, and "
-                "performance profiles. Higher is better.",
+                caption=f"The left and middle panels show {tables.baseline(each)} divided by the "
+                "best cost so far, averaged over runs, against evaluations and against wall time. "
+                "A run counts as zero until it has a feasible solution. The right panel shows "
+                "performance profiles: the share of runs whose cost is within a given factor of "
+                "the best agent's. Higher is better in all three."
+                + " Marks are as in the table."
+                * any(m.symbols for m in each.marks.values()),
             )
         for title, table in tables.scaling_tables(self.scaling):
-            yield _Section(title, table, caption="Speed-up and efficiency against ranks.")
+            caption = "The panels show speed-up and efficiency against the number of MPI ranks."
+            yield _Section(title, table, caption=caption)
         if failures := tables.failure_table(self.results):
             yield _Section("Failed runs", failures, is_for_papers=False)
 
@@ -141,8 +177,27 @@ class Report:
             trim_blocks=True,
         )
         return environment.get_template(f"{page}.jinja").render(
-            name=self._store.stem, warnings=self._warnings, sections=sections, is_whole=is_whole
+            title=self.title, warnings=self._warnings, sections=sections, is_whole=is_whole
         )
+
+
+def _stored_title(db: sqlite3.Connection) -> str:
+    """The title of the store's studies, if they all have the same one."""
+    titles: dict[str, str] = {}
+    for study, launch in db.execute("SELECT study, launch FROM progress"):
+        titles.setdefault(study, "")
+        if launch.startswith(TITLE_PREFIX):
+            titles[study] = launch.removeprefix(TITLE_PREFIX)
+    distinct = set(titles.values())
+    return distinct.pop() if len(distinct) == 1 else ""
+
+
+def _latex_key(title: str, taken: Sequence[str]) -> str:
+    """A key made from a title, so that a reference survives the addition of other tables."""
+    key = "-".join(re.findall("[a-z0-9]+", title.lower().replace(",", "")))
+    while key in taken:
+        key += "-2"
+    return key
 
 
 def _csv(sheet: pd.DataFrame) -> bytes:

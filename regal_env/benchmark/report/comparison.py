@@ -10,7 +10,10 @@ import numpy as np
 import pandas as pd
 
 from regal_env.benchmark import runs
+from regal_env.benchmark.audit import UNCHARGED
+from regal_env.benchmark.problems import StudyProblem
 from regal_env.benchmark.report.intervals import Estimate, estimate_mean
+from regal_env.benchmark.report.marks import Marks
 from regal_env.benchmark.results import ratio
 
 PAIR = ["instance", "seed"]
@@ -27,9 +30,12 @@ class Comparison:
     Attributes:
         runs: with `bound` filled in for a live kernel, by the best time that any run found.
         reference: the agent that the others are compared with.
+        source: the problem's definition, which says what its costs and its bound are.
+        marks: each agent's, by its label.
     """
 
-    def __init__(self, table: pd.DataFrame, reference: str | None) -> None:
+    def __init__(self, table: pd.DataFrame, reference: str | None, source: StudyProblem) -> None:
+        self.source = source
         self.problem, self.budget = str(table["problem"].iloc[0]), int(table["budget"].iloc[0])
         # A scaling study makes the same run many times, which is no further evidence.
         table = table.drop_duplicates([*PAIR, "agent"])
@@ -44,6 +50,11 @@ class Comparison:
         self.instances: list[str] = list(table["instance"].unique())
         self.seeds = int(table["seed"].nunique())
         self.reference = next(a for a in (reference, "brkga", self.agents[0]) if a in self.agents)
+        self.marks = {agent: Marks.of(agent, self.of(agent)) for agent in self.agents}
+
+    def marked(self, agent: str) -> str:
+        """An agent's label, followed by its marks."""
+        return agent + self.marks[agent].symbols
 
     @property
     def resamples_instances(self) -> bool:
@@ -90,6 +101,9 @@ class Comparison:
             "mean_evaluations": own["evaluations"].astype(float).mean(),
             "median_seconds": own["seconds"].dropna().median(),
             "max_seconds": own["seconds"].max(),
+            "reads_costs": self.marks[agent].reads_costs,
+            "prior_knowledge": bool(self.marks[agent].prior_knowledge),
+            UNCHARGED: self.marks[agent].uncharged,
         }
 
     def _estimate(self, values: Any, table: pd.DataFrame) -> Estimate:

@@ -29,8 +29,10 @@ _LATEX = str.maketrans(
         "|": r"\textbar{}",
         "`": r"\textasciigrave{}",
         '"': r"\texttt{\char34}",
-        "†": r"\dag{}",
-        "‡": r"\ddag{}",
+        # Without cm-super, the text forms of these are bitmap fonts, which publishers refuse.
+        "†": r"$\dagger$",
+        "‡": r"$\ddagger$",
+        "§": r"$\mathsection$",
         "–": "--",
     }
 )

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
+from regal_env.benchmark.report.comparison import Comparison
 from regal_env.benchmark.report.escaping import one_line
 
 # Okabe and Ito's colours, which the colour-blind can tell apart, less yellow. Dashes do in print.
@@ -29,14 +30,14 @@ _STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,  # Publishers refuse matplotlib's default, Type 3.
 }
 _PLAIN = FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 100 else f"{value:.3g}")
-_MAX_LABEL, _LEGEND_LETTERS = 100, 120
+_MAX_LABEL, _LEGEND_LETTERS = 85, 100
 
 Images = dict[str, bytes]
 """By suffix."""
 
 
 def draw_comparison(
-    curves: pd.DataFrame, profiles: pd.DataFrame, all_agents: Sequence[str], *, has_bound: bool
+    comparison: Comparison, curves: pd.DataFrame, profiles: pd.DataFrame, all_agents: Sequence[str]
 ) -> Images:
     """Best so far against evaluations and against time, and the performance profiles.
 
@@ -44,10 +45,10 @@ def draw_comparison(
         all_agents: the report's, so that each looks the same in every figure.
     """
     agents = list(profiles["agent"].unique())
-    labels = [one_line(agent)[:_MAX_LABEL] for agent in agents]
+    labels = [one_line(agent)[:_MAX_LABEL] + comparison.marks[agent].symbols for agent in agents]
     columns = max(min(_LEGEND_LETTERS // (max(map(len, labels)) + 8), len(agents)), 1)
     with mpl.rc_context(_STYLE):
-        figure = Figure((8.5, 2.6 + 0.2 * -(-len(agents) // columns)), layout="constrained")
+        figure = Figure((7, 2.3 + 0.2 * -(-len(agents) // columns)), layout="constrained")
         by_count, by_time, profile = figure.subplots(1, 3)
         by_time.sharey(by_count)
         for agent in agents:
@@ -62,7 +63,7 @@ def draw_comparison(
                 axes.plot(own["at"], own["bound_over_best"], **style)
             own = profiles[profiles["agent"] == agent]
             profile.plot(own["factor"], own["share"], **style)
-        quality = f"{'Bound' if has_bound else 'Best found'} / best so far"
+        quality = f"{'Bound' if comparison.has_bound else 'Best found'} / best so far"
         _label(by_count, "Evaluations", quality)
         _label(by_time, "Seconds", quality)
         _label(profile, "Factor over the best agent", "Share of runs")

@@ -9,31 +9,38 @@ import pandas as pd
 
 from regal_env.benchmark import runs
 from regal_env.benchmark.report.comparison import Comparison
+from regal_env.benchmark.report.marks import footnotes
 from regal_env.core.errors import counted
 
 NOTHING = "–"
 
 _MAX_INSTANCES = 30
 _MAX_CAUSES = 50
-_HEAD_STARTS = {
-    "trained_on_this": "was trained on the very recording that it is scored on",
-    "trained_beforehand": "was trained beforehand",
-    "started_from": "started from",
+_SCALING_TITLES = {
+    "rank_based": "Strong scaling",
+    "no": "Weak scaling, with identical copies of each run",
+    "sample_shift": "Weak scaling, with a different seed for each copy of a run",
 }
 
 
 @dataclass(frozen=True)
 class Table:
-    """The first `names` columns hold words, and the rest numbers."""
+    """The first `names` columns hold words, and the rest numbers.
+
+    Attributes:
+        notes: the sentences of the caption.
+        footnotes: a line for each mark in the table.
+    """
 
     headers: Sequence[str]
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = field(default_factory=list)
     names: int = 1
+    footnotes: Sequence[str] = field(default_factory=list)
 
 
 def title(comparison: Comparison) -> str:
-    return f"{comparison.problem}, {counted(comparison.budget, 'evaluation')}"
+    return f"{comparison.source.heading}, {counted(comparison.budget, 'evaluation')}"
 
 
 def summary_table(comparison: Comparison) -> Table:
@@ -50,7 +57,7 @@ def summary_table(comparison: Comparison) -> Table:
     ]
     rows = [
         [
-            _marked(comparison, row["agent"]),
+            comparison.marked(row["agent"]),
             f"{row['feasible']:,} of {row['runs']:,}",
             *[f"{row['failed']:,}"] * has_failures,
             _with_interval(row, "gap"),
@@ -62,47 +69,41 @@ def summary_table(comparison: Comparison) -> Table:
         ]
         for row in summary.to_dict("records")
     ]
-    return Table(headers, rows, list(_notes(comparison)))
+    return Table(headers, rows, list(_explanation(comparison)), footnotes=_footnotes(comparison))
 
 
-def _notes(comparison: Comparison) -> Iterable[str]:
-    sizes = f"{counted(len(comparison.instances), 'instance')}, {counted(comparison.seeds, 'seed')}"
-    unit = "instances" if comparison.resamples_instances else "runs"
-    yield f"{sizes}. Means, with 95% intervals over {unit}; median seconds."
-    if comparison.has_bound:
-        below = comparison.below_bound
+def _explanation(comparison: Comparison) -> Iterable[str]:
+    """What the columns hold, so that the table can be read without the manual."""
+    instances = counted(len(comparison.instances), "instance")
+    yield f"Results are for {instances} and {counted(comparison.seeds, 'seed')}."
+    yield f"The gap is the mean excess cost of feasible runs over {baseline(comparison)}."
+    if len(comparison.agents) > 1:
         yield (
-            f"BELOW THE BOUND: {counted(below, 'run')}." if below else "No run is below its bound."
+            f"The improvement is the mean reduction in cost relative to {comparison.reference}, "
+            "over feasible runs with the same instance and seed. Wins, ties and losses also "
+            "count infeasible and failed runs."
         )
+    if comparison.summary[["gap_low", "improvement_low"]].notna().any(axis=None):
+        unit = "instances" if comparison.resamples_instances else "runs"
+        yield f"Brackets give 95% bootstrap confidence intervals over {unit}."
+    yield "Seconds are the median wall time of a run."
     if comparison.summary["runs"].nunique() > 1:
-        yield "The agents made different runs, so compare improvements, which are paired, not gaps."
-    if comparison.runs["reads_costs"].any():
-        yield "† Reads the cost model."
-    for agent in comparison.agents:
-        if head_start := _head_start(comparison, agent):
-            yield f"‡ {agent} {head_start}."
-
-
-def _marked(comparison: Comparison, agent: str) -> str:
-    reads_costs = bool(comparison.of(agent)["reads_costs"].any())
-    return agent + " †" * reads_costs + " ‡" * bool(_head_start(comparison, agent))
-
-
-def _head_start(comparison: Comparison, agent: str) -> str:
-    for notes in comparison.of(agent)["notes"]:
-        if stated := [
-            f"{s} ({_words(notes[key])})" for key, s in _HEAD_STARTS.items() if key in notes
-        ]:
-            return " and ".join(stated)
-    return ""
-
-
-def _words(value: object) -> str:
-    if isinstance(value, dict):
-        return ", ".join(
-            f"{key}: {entry}" for key, entry in value.items() if entry not in (None, {})
+        yield (
+            "The agents did not all make the same runs, so their improvements, which are paired, "
+            "are comparable and their gaps are not."
         )
-    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+    if comparison.has_bound and (below := comparison.below_bound):
+        yield (
+            f"Warning: the cost of {counted(below, 'run')} is below {baseline(comparison)}, "
+            "which indicates an error."
+        )
+
+
+def baseline(comparison: Comparison) -> str:
+    """What gaps are measured from."""
+    if not comparison.has_bound:
+        return "the best result of any run"
+    return "the lower bound" if comparison.source.family == "graph" else "the recorded optimum"
 
 
 def instance_table(comparison: Comparison) -> Table | None:
@@ -113,9 +114,16 @@ def instance_table(comparison: Comparison) -> Table | None:
     for name, own in comparison.runs.groupby("instance", sort=False):
         cells = [_cost(own[own["agent"] == agent]) for agent in comparison.agents]
         rows.append([str(name), _number(own["bound"].min(), 4), *cells])
-    headers = ["Instance", "Bound" if comparison.has_bound else "Best found", *comparison.agents]
-    brackets = " In brackets, not every run was feasible." * (not comparison.runs["feasible"].all())
-    return Table(headers, rows, [f"Each instance's mean cost.{brackets}"])
+    bound = "Bound" if comparison.has_bound else "Best found"
+    headers = ["Instance", bound, *map(comparison.marked, comparison.agents)]
+    notes = [f"Each entry is an agent's mean {comparison.source.quantity}."]
+    if not comparison.runs["feasible"].all():
+        notes.append("Parentheses mean that not every run was feasible.")
+    return Table(headers, rows, notes, footnotes=_footnotes(comparison))
+
+
+def _footnotes(comparison: Comparison) -> list[str]:
+    return list(footnotes(list(comparison.marks.values())))
 
 
 def _cost(own: pd.DataFrame) -> str:
@@ -138,9 +146,10 @@ def failure_table(results: pd.DataFrame) -> Table | None:
         [*map(str, keys), "{instance}, seed {seed}".format_map(own.iloc[0]), f"{len(own):,}"]
         for keys, own in groups[:_MAX_CAUSES]
     ]
-    note = f"The first {_MAX_CAUSES} of {len(groups):,} causes. " * (len(groups) > _MAX_CAUSES)
+    note = f"These are the first {_MAX_CAUSES} of {len(groups):,} causes. "
+    note *= len(groups) > _MAX_CAUSES
     headers = ["Problem", "Agent", "Status", "Cause", "First on", "Runs"]
-    return Table(headers, rows, [f"{note}runs.csv has each message in full."], names=5)
+    return Table(headers, rows, [f"{note}The file runs.csv has each message in full."], names=5)
 
 
 def scaling_tables(scaling: pd.DataFrame) -> Iterable[tuple[str, Table]]:
@@ -156,11 +165,14 @@ def scaling_tables(scaling: pd.DataFrame) -> Iterable[tuple[str, Table]]:
             ]
             for row in own.to_dict("records")
         ]
-        notes = [f"Speed-up is in runs a second, over {counted(first['ranks'], 'rank')}."]
-        if (own["sittings"] > 1).any():
-            notes.append("* Resumed, so this has the start-up, and any unfinished runs, twice.")
-        table = Table(["Ranks", "Runs", "Seconds", "Speed-up", "Efficiency"], rows, notes, names=0)
-        yield f"{first['scaling'].capitalize()} scaling ({first['split']})", table
+        notes = [
+            f"Speed-up is the rate of runs relative to that on {counted(first['ranks'], 'rank')}.",
+            "Efficiency is the speed-up divided by the relative number of ranks.",
+        ]
+        resumed = ["* This launch was resumed, so its time includes start-up more than once."]
+        headers = ["Ranks", "Runs", "Seconds", "Speed-up", "Efficiency"]
+        table = Table(headers, rows, notes, 0, resumed * bool((own["sittings"] > 1).any()))
+        yield _SCALING_TITLES[first["split"]], table
 
 
 def versions_table(results: pd.DataFrame) -> Table:
@@ -170,7 +182,8 @@ def versions_table(results: pd.DataFrame) -> Table:
             found.setdefault(name, set()).add(version)
     hosts = found.pop("host", set())
     rows = [[name, ", ".join(sorted(each))] for name, each in found.items()]
-    return Table(["Software", "Version"], rows, [f"On {counted(len(hosts), 'machine')}."], names=2)
+    notes = [f"The runs were made on {counted(len(hosts), 'machine')}."] * bool(hosts)
+    return Table(["Software", "Version"], rows, notes, names=2)
 
 
 def _with_interval(row: dict[Any, Any], name: str) -> str:

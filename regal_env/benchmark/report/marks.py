@@ -1,0 +1,117 @@
+"""The marks beside agents that had more than their budget to go on, and the footnotes for them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pandas as pd
+
+from regal_env.benchmark.audit import UNCHARGED
+from regal_env.core.errors import counted
+
+_READS_COSTS, _PRIOR_KNOWLEDGE, _OVER_BUDGET = "†", "‡", "§"
+
+
+@dataclass(frozen=True)
+class Marks:
+    """What a reader must know of one agent's runs in a table.
+
+    Attributes:
+        prior_knowledge: clauses, such as "was trained beforehand", that follow the agent's name.
+        uncharged: the evaluations outside the budget, over all `uncharged_runs` that made any.
+        is_untrained: whether a learned agent had no policy for the problem.
+    """
+
+    agent: str
+    reads_costs: bool
+    prior_knowledge: tuple[str, ...]
+    uncharged: int
+    uncharged_runs: int
+    runs: int
+    is_untrained: bool
+
+    @classmethod
+    def of(cls, agent: str, runs: pd.DataFrame) -> Self:
+        """The marks for an agent's rows of the results."""
+        notes = {id(each): each for each in runs["notes"]}.values()  # Equal notes are one object.
+        uncharged = runs[UNCHARGED].fillna(0)
+        return cls(
+            agent=agent,
+            reads_costs=bool(runs["reads_costs"].any()),
+            prior_knowledge=tuple(_prior_knowledge(list(notes))),
+            uncharged=int(uncharged.sum()),
+            uncharged_runs=int((uncharged > 0).sum()),
+            runs=len(runs),
+            is_untrained=any(each.get("untrained") for each in notes),
+        )
+
+    @property
+    def symbols(self) -> str:
+        """The marks, each with a space before it."""
+        return (
+            f" {_READS_COSTS}" * self.reads_costs
+            + f" {_PRIOR_KNOWLEDGE}" * bool(self.prior_knowledge)
+            + f" {_OVER_BUDGET}" * bool(self.uncharged)
+        )
+
+
+def footnotes(marks: list[Marks]) -> Iterator[str]:
+    """A sentence for each mark in a table."""
+    if readers := [each.agent for each in marks if each.reads_costs]:
+        verb = "reads" if len(readers) == 1 else "read"
+        yield f"{_READS_COSTS} {in_words(readers)} {verb} the cost model directly."
+    for each in marks:
+        if each.prior_knowledge:
+            yield f"{_PRIOR_KNOWLEDGE} {each.agent} {', and '.join(each.prior_knowledge)}."
+    for each in marks:
+        if each.uncharged:
+            yield (
+                f"{_OVER_BUDGET} {each.agent} made {counted(each.uncharged, 'evaluation')} outside "
+                f"its budget, in {each.uncharged_runs:,} of {counted(each.runs, 'run')}, so its "
+                "results are not comparable with the others'."
+            )
+    for each in marks:
+        if each.is_untrained:
+            yield f"{each.agent} has no trained policy for this problem, and ran without one."
+
+
+def in_words(items: list[str]) -> str:
+    """A list as in a sentence: `a, b and c`."""
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
+
+
+def _prior_knowledge(notes: list[dict[str, Any]]) -> Iterator[str]:
+    """Details are given only where all the runs that state any agree on them."""
+
+    def stated(key: str) -> list[Any]:
+        return [each[key] for each in notes if each.get(key) not in (None, False)]
+
+    if details := set(map(_training, stated("trained_beforehand"))):
+        yield f"was trained beforehand {details.pop() if len(details) == 1 else ''}".rstrip()
+    if stated("trained_on_this"):
+        yield "was trained on the data that it is evaluated on"
+    if sources := set(map(_sources, stated("started_from"))):
+        yield f"started from earlier results {sources.pop() if len(sources) == 1 else ''}".rstrip()
+
+
+def _training(note: object) -> str:
+    """What follows "was trained beforehand". The rest of a training record is left to runs.csv."""
+    if isinstance(note, str):
+        return f"({text})" if (text := note.strip().rstrip(".")) else ""
+    if not isinstance(note, Mapping):
+        return ""
+    parts = []
+    if type(steps := note.get("steps")) is int:
+        parts.append(f"for {counted(steps, 'step')}")
+    if isinstance(env := note.get("env"), str):
+        parts.append(f"in {env}")
+    if isinstance(recordings := note.get("recording_digests"), list) and recordings:
+        parts.append(f"on {counted(len(recordings), 'recording')}")
+    if note.get("start"):
+        parts.append("(continuing from an earlier policy)")
+    return " ".join(parts)
+
+
+def _sources(note: object) -> str:
+    names = [each for each in (note if isinstance(note, list) else [note]) if isinstance(each, str)]
+    return f"({in_words(names)})" if names else ""
