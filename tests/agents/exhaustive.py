@@ -62,8 +62,26 @@ def enlarged(graph, rng, factor):
     )
 
 
+def with_huge_and_tiny_sizes(graph, rng):
+    """Sizes of a few bytes, beside multiples of a terabyte or so that differ by a few bytes."""
+    huge = 2 ** int(rng.integers(36, 46))
+
+    def draw(size):
+        return int(rng.integers(3) * huge + rng.integers(1, 4)) if size > 0 else size
+
+    return Graph(
+        replace(
+            op,
+            output_sizes=tuple(map(draw, op.output_sizes)),
+            temporary_memory=draw(op.temporary_memory),
+            persistent_memory=draw(op.persistent_memory),
+        )
+        for op in graph.ops
+    )
+
+
 @cache
-def tiny_case(seed, transfers="blocking", whole_times=False):
+def tiny_case(seed, transfers="blocking", whole_times=False, extreme_sizes=False):
     """A graph, its problem's keywords, and the (runtime, device peaks) of all its plans."""
     rng = np.random.default_rng(seed)
     devices = (1, 2, 2, 2, 3, 3)[seed % 6]
@@ -83,6 +101,8 @@ def tiny_case(seed, transfers="blocking", whole_times=False):
     groups = [ids[1:3]] if rng.random() < 0.3 else []
     if devices > 1 and rng.random() < 0.25:
         links["speeds"] = rng.integers(1, 4, devices).tolist()
+    if extreme_sizes:
+        graph = with_huge_and_tiny_sizes(graph, rng)
     if whole_times:
         links = {"latency": seed % 2}
     links["transfers"], plans = transfers, set()

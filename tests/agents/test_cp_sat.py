@@ -41,10 +41,9 @@ def exact(problem, budget=10, **options):
     return solve(problem, "cp-sat", budget=budget, **{"workers": 1, "time_limit": 20, **options})
 
 
-@pytest.mark.parametrize("objective", ["runtime", "peak_memory"])
-@pytest.mark.parametrize("seed", range(30))
-def test_it_matches_exhaustive_search_under_blocking_transfers(seed, objective):
-    graph, keywords, plans = tiny_case(seed)
+def solve_under_each_limit(seed, objective, **case):
+    """Check what must hold however numbers are rounded, and yield the feasible runs' notes."""
+    graph, keywords, plans = tiny_case(seed, **case)
     for limits in limits_to_try(seed, plans):
         costs = [
             runtime if objective == "runtime" else max(peaks)
@@ -57,22 +56,72 @@ def test_it_matches_exhaustive_search_under_blocking_transfers(seed, objective):
         assert (result.feasible, notes["infeasible"]) == (bool(costs), not costs)
         assert notes["bound"] >= problem.lower_bound
         if not costs:
-            assert not notes["optimal"]
+            assert (notes["status"], notes["optimal"]) == ("INFEASIBLE", False)
             continue
-        assert notes["status"] == "OPTIMAL"
+        assert notes["status"] == ("OPTIMAL" if notes["optimal"] else "FEASIBLE")
         assert result.cost == pytest.approx(min(costs), rel=1e-12)
         assert min(costs) * (1 - 1e-5) <= notes["bound"] <= min(costs) * (1 + 1e-12)
-        bandwidth = keywords.get("bandwidth", 1)
-        is_simple_fraction = bandwidth < 10 and bandwidth == round(bandwidth, 1)
+        if objective == "peak_memory":
+            assert result.cost == notes["bound"] == min(costs)
+        yield notes
+
+
+@pytest.mark.parametrize("objective", ["runtime", "peak_memory"])
+@pytest.mark.parametrize("seed", range(30))
+def test_it_matches_exhaustive_search_under_blocking_transfers(seed, objective):
+    bandwidth = tiny_case(seed)[1].get("bandwidth", 1)
+    is_simple_fraction = bandwidth < 10 and bandwidth == round(bandwidth, 1)
+    for notes in solve_under_each_limit(seed, objective):
         if objective == "peak_memory" or is_simple_fraction:
             assert notes["optimal"]
+
+
+@pytest.mark.parametrize("form", ["runtime in pairs", "runtime cumulative", "peak_memory"])
+@pytest.mark.parametrize(
+    "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 30))]
+)
+def test_it_matches_exhaustive_search_on_huge_and_tiny_sizes(seed, form, monkeypatch):
+    if form == "runtime cumulative":
+        monkeypatch.setattr("regal_agents.cp_sat.rounds._MAX_IN_PAIRS", (0, 0))
+    objective = form.split()[0]
+    for notes in solve_under_each_limit(seed, objective, whole_times=True, extreme_sizes=True):
+        assert notes["optimal"]
+
+
+def test_one_byte_does_not_fit_beside_a_weight_that_fills_its_device():
+    weight = Op(0, "weight", 1, output_sizes=(0,), persistent_memory=80 * 2**30)
+    graph = Graph([Op(2, "work", 11), Op(1, "flag", 10, persistent_memory=1), weight])
+    result = exact(GraphProblem(graph, memory_limit=["80GiB", "1GiB"], pins={"work": 1}))
+    assert (result.cost, result.feasible, result.notes["status"]) == (11 + 10, True, "OPTIMAL")
+
+
+def test_times_are_rounded_again_once_a_far_better_plan_is_known(monkeypatch):
+    """Without a feasible first plan, a prohibitive cost sets the unit, and the others become 0."""
+    costs = [(3, 3, 1e18), (3, 3, 1e18), (2, 2, 1e18), (2, 2, 1e18), (2, 2, 1e18)]
+    graph = Graph(Op(op, cost=cost, persistent_memory=1) for op, cost in enumerate(costs))
+    problem = GraphProblem(graph, memory_limit=4)
+    monkeypatch.setattr(problem, "greedy_plan", lambda _: Plan([Run(op, 0) for op in range(5)]))
+    result = exact(problem)
+    assert (result.cost, result.notes["status"]) == (3 + 3, "OPTIMAL")
+
+
+@pytest.mark.parametrize("objective", ["runtime", "peak_memory"])
+def test_sizes_near_the_limit_of_int64_give_no_false_claim(objective):
+    graph = enlarged(cases.diamond(), np.random.default_rng(0), 10**16)
+    least = min(oracle.cost(graph, steps)[1] for steps in every_plan(graph, 2, {}, []))
+    for limit in (least - 1, least):
+        result = exact(GraphProblem(graph, objective=objective, memory_limit=limit))
+        assert result.feasible or result.notes["status"] in ("UNKNOWN", "INFEASIBLE")
+        assert limit < least or not result.notes["infeasible"]
+        assert objective == "runtime" or limit < least or result.notes["bound"] <= least
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_it_matches_exhaustive_search_under_overlapped_transfers(seed):
     graph, keywords, plans = tiny_case(seed, "overlapped")
     result = exact(GraphProblem(graph, **keywords))
-    assert (result.cost, result.notes["status"]) == (pytest.approx(plans[0][0]), "OPTIMAL")
+    assert result.cost == pytest.approx(plans[0][0])
+    assert result.notes["bound"] == pytest.approx(plans[0][0], rel=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(30, 42))
@@ -143,7 +192,7 @@ def test_rounded_times_give_a_true_bound_and_no_proof():
     result = exact(GraphProblem(graph))
     assert result.cost == np.e + 2**0.5
     assert result.cost - 1e-6 < result.notes["bound"] < result.cost
-    assert (result.notes["status"], result.notes["optimal"]) == ("OPTIMAL", False)
+    assert (result.notes["status"], result.notes["optimal"]) == ("FEASIBLE", False)
 
 
 def test_a_cost_that_rules_a_device_out_leaves_the_others_exact():

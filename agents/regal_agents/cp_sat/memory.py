@@ -1,11 +1,13 @@
 """The model's account of memory under blocking transfers."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from ortools.sat.python.cp_model import IntervalVar, IntVar, LinearExpr
+from ortools.sat.python.cp_model import IntervalVar, IntVar, LinearExpr, LinearExprT
 
 from regal_agents.cp_sat.hint import new_bool, new_int
+from regal_agents.cp_sat.scaling import Scaled
 from regal_agents.cp_sat.schedule import Crossing, Schedule
 
 
@@ -18,6 +20,8 @@ class _Life(NamedTuple):
 class _Holding(NamedTuple):
     """Memory that a device may have to hold."""
 
+    item: int
+    """The op or the send that allocates it, as an item of `Steps`."""
     size: int
     life: _Life
     interval: IntervalVar
@@ -30,11 +34,16 @@ class Memory:
 
     Every step must take at least a tick, or the solver wouldn't count what it holds.
 
+    A cumulative constraint multiplies sizes by times, so it counts large memories in blocks,
+    rounded down. That excludes no valid plan, but admits some that exceed a limit by a few blocks.
+    Exact linear constraints are added at the steps where such plans were found to exceed it.
+
     Args:
         max_in_pairs: a limit on up to this many intervals is stated pair by pair.
     """
 
-    def __init__(self, schedule: Schedule, max_in_pairs: int) -> None:
+    def __init__(self, schedule: Schedule, scaled: Scaled, max_in_pairs: int) -> None:
+        self._block_size, self._exact_steps = scaled.block_size, scaled.exact_steps
         self._max_in_pairs = max_in_pairs
         self._schedule, self._model, self._hint = schedule, schedule.model, schedule.hint
         self._tables, self._on = schedule.tables, schedule.placement.on
@@ -45,7 +54,7 @@ class Memory:
             size, home = int(self._tables.temporary[op]), self._hint.device[op]
             for device, here in self._on[op].items():
                 run = schedule.runs[op][device]
-                self._held[device].append(_Holding(size, life, run, here, device == home))
+                self._held[device].append(_Holding(op, size, life, run, here, device == home))
 
     def add_copies(self, tensor: int) -> None:
         """Hold a tensor whose sends are in the schedule, wherever it is."""
@@ -57,21 +66,49 @@ class Memory:
 
     def limit(self, device: int, most: int, peak: IntVar | None = None) -> None:
         """Keep a device's total within `most`, and within `peak` too if there is one."""
-        sizes, held = self._tables.persistent.tolist(), self._held[device]
-        ops = [op for op, on in enumerate(self._on) if sizes[op] and device in on]
-        persistent = LinearExpr.sum([sizes[op] * self._on[op][device] for op in ops])
-        hinted = sum(sizes[op] for op in ops if self._hint.device[op] == device)
-        hinted_total = most if peak is None else self._hint.peaks[device]
-        room = new_int(self._model, 0, most, hinted_total - hinted)
-        self._model.add(room + persistent <= most)
-        if peak is not None:
-            self._model.add(room + persistent <= peak)
-        if peak is None and len(held) <= self._max_in_pairs:
-            self._limit_by_order(held, room)
-        else:
-            self._model.add_cumulative([h.interval for h in held], [h.size for h in held], room)
+        held, block = self._held[device], self._block_size
+        in_pairs = peak is None and len(held) <= self._max_in_pairs
+        if block == 1:
+            room = self._room(device, most, peak)
+            if in_pairs:
+                self._limit_by_order(held, held, [room])
+            else:
+                self._limit_cumulatively(held, room)
+            return
+        persistent = self._persistent(device, 1)[0]
+        rooms = [total - persistent for total in ([most] if peak is None else [most, peak])]
+        for exact_room in rooms:
+            self._model.add(exact_room >= 0)
+        checked = [h for h in held if in_pairs or h.item in self._exact_steps]
+        self._limit_by_order(checked, held, rooms)
+        if not in_pairs:
+            self._limit_cumulatively(held, self._room(device, most, peak))
 
-    def _limit_by_order(self, held: list[_Holding], room: IntVar) -> None:
+    def _persistent(self, device: int, unit: int) -> tuple[LinearExpr, int]:
+        """A device's persistent memory and its value in the hint, each size rounded down."""
+        sizes = (self._tables.persistent // unit).tolist()
+        ops = [op for op, on in enumerate(self._on) if sizes[op] and device in on]
+        hinted = sum(sizes[op] for op in ops if self._hint.device[op] == device)
+        return LinearExpr.sum([sizes[op] * self._on[op][device] for op in ops]), hinted
+
+    def _room(self, device: int, most: int, peak: IntVar | None) -> IntVar:
+        """A variable for the blocks that a device has left beside its persistent memory."""
+        block = self._block_size
+        persistent, hinted = self._persistent(device, block)
+        hinted_total = most if peak is None else self._hint.peaks[device]
+        room = new_int(self._model, 0, most // block, hinted_total // block - hinted)
+        self._model.add(room + persistent <= most // block)
+        if peak is not None:
+            self._model.add(block * (room + persistent) <= peak)
+        return room
+
+    def _limit_cumulatively(self, held: list[_Holding], room: IntVar) -> None:
+        blocks = [h.size // self._block_size for h in held]
+        self._model.add_cumulative([h.interval for h in held], blocks, room)
+
+    def _limit_by_order(
+        self, checked: list[_Holding], held: list[_Holding], rooms: Sequence[LinearExprT]
+    ) -> None:
         """Say by what precedes what, pair by pair, that all that is alive at an allocation fits.
 
         From a cumulative constraint the solver learns only that an order fails at given times.
@@ -79,7 +116,7 @@ class Memory:
         Pairs are free of that, but far slower at finding plans.
         """
         model = self._model
-        for new in {(h.life.start.index, h.present.index): h for h in held}.values():
+        for new in {(h.life.start.index, h.present.index): h for h in checked}.values():
             now, hinted_now, sizes = new.life.start, new.life.hinted.start, []
             for other in held:
                 if other.life.start.index == now.index:
@@ -92,7 +129,8 @@ class Memory:
                 alive = new_bool(model, other.is_hinted and hinted_now in other.life.hinted)
                 model.add_bool_or(~new.present, ~other.present, freed, later, alive)
                 sizes.append(other.size * alive)
-            model.add(LinearExpr.sum(sizes) <= room).only_enforce_if(new.present)
+            for room in rooms:
+                model.add(LinearExpr.sum(sizes) <= room).only_enforce_if(new.present)
 
     def _hold_original(self, tensor: int) -> None:
         schedule, model, hint = self._schedule, self._model, self._hint
@@ -104,7 +142,7 @@ class Memory:
         is_final = self._tables.is_final[producer]
         hinted = range(hint.start[producer], schedule.horizon if is_final else max(uses))
         size = int(self._tables.size[tensor])
-        end = self._hold(size, schedule.start[producer], hinted, self._on[producer], home)
+        end = self._hold(producer, size, schedule.start[producer], hinted, self._on[producer], home)
         if is_final:
             model.add(end == schedule.horizon)
             return
@@ -124,7 +162,8 @@ class Memory:
         receivers = {receiver: route for (_, receiver), route in crossing.routes.items()}
         size = int(self._tables.sent_size[tensor])
         hinted_receiver = hint.device[readers[0]] if readers else None
-        end = self._hold(size, crossing.start, hinted, receivers, hinted_receiver)
+        item = len(self._on) + tensor
+        end = self._hold(item, size, crossing.start, hinted, receivers, hinted_receiver)
         for receiver, route in receivers.items():
             for op in consumers:
                 if (here := self._on[op].get(receiver)) is not None:
@@ -132,6 +171,7 @@ class Memory:
 
     def _hold(
         self,
+        item: int,
         size: int,
         start: IntVar,
         hinted: range,
@@ -144,5 +184,7 @@ class Memory:
         life = _Life(start, end, hinted)
         for device, here in devices.items():
             interval = self._model.new_optional_interval_var(start, length, end, here, "")
-            self._held[device].append(_Holding(size, life, interval, here, device == hinted_device))
+            self._held[device].append(
+                _Holding(item, size, life, interval, here, device == hinted_device)
+            )
         return end

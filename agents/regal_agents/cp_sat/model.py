@@ -26,7 +26,10 @@ def count_terms(tables: Tables) -> int:
 class PlanModel:
     """Its solutions are the plans that meet the limits and are no worse than a first one.
 
+    Where sizes are counted in blocks, plans that are slightly over a limit may be solutions too.
+
     Attributes:
+        objective: the variable that is minimised.
         hinted: that plan's objective, in the model's unit.
         hint_fits: whether that plan meets the limits. If not, worse plans are solutions too.
 
@@ -42,12 +45,13 @@ class PlanModel:
         self.hinted, most = _objective_range(scaled, hint)
         objective = new_int(self.model, scaled.lower_bound, most, self.hinted)
         self.model.minimize(objective)
+        self.objective = objective
 
         spare = scaled.ticks_per_unit - 1
         horizon = most * scaled.ticks_per_unit + spare if scaled.for_runtime else max_steps(tables)
         placement = Placement(self.model, tables, symmetry, hint)
         self._schedule = Schedule(self.model, scaled, placement, hint, horizon)
-        memory = Memory(self._schedule, max_in_pairs) if scaled.counts_memory else None
+        memory = Memory(self._schedule, scaled, max_in_pairs) if scaled.counts_memory else None
         for tensor in range(len(tables.size)):
             if time.monotonic() > deadline:
                 raise TimeoutError

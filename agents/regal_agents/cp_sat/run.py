@@ -66,18 +66,27 @@ def _submit(evaluator: Evaluator[Plan], outcome: Outcome[Plan]) -> None:
 
 
 def _notes(problem: GraphProblem, rounds: Rounds, best: Outcome[Plan]) -> dict[str, Any]:
-    bound, least_peak = rounds.bound, problem.memory_bound
+    """What was proved about the problem itself, which may be less than about its rounded model."""
+    bound: float
     if problem.objective == "runtime":
+        bound, least_peak = float(rounds.bound), problem.memory_bound
         # The simulator adds floats, step by step.
         error = FLOAT_ERROR * max_steps(problem.tables)
         meets_bound = math.isclose(best.cost, bound, rel_tol=error)
     else:
-        bound = least_peak = int(bound)
+        bound = least_peak = int(rounds.bound)
         meets_bound = best.cost == bound
     optimal = best.feasible and meets_bound
+    infeasible = rounds.status == "INFEASIBLE" or all(
+        limit is not None and least_peak > limit for limit in problem.hardware.limits
+    )
+    if optimal or infeasible:
+        status = "OPTIMAL" if optimal else "INFEASIBLE"
+    else:
+        status = "FEASIBLE" if best.feasible and rounds.status != "UNKNOWN" else "UNKNOWN"
     return {
-        "status": rounds.status,
+        "status": status,
         "bound": max(best.cost, problem.lower_bound) if optimal else bound,
         "optimal": optimal,
-        "infeasible": rounds.status == "INFEASIBLE" or bool(least_peak > problem.limits.max()),
+        "infeasible": infeasible,
     }

@@ -18,6 +18,8 @@ from regal_env.graph.simulator import max_steps
 from regal_env.graph.tables import Tables
 
 _MAX_MEMORY = 2**36
+# Linear constraints add up the sizes of every possible copy, in int64.
+_MAX_TOTAL_MEMORY = 2**59
 _MAX_TICKS = 2**40
 _MAX_ROUNDED_TIME = 2**30
 # The solver multiplies amounts of memory by lengths of time, in int64.
@@ -48,6 +50,10 @@ class Scaled:
     unit: Fraction
     """One of the model's objective, in the unit of the problem's."""
     lower_bound: int
+    block_size: int = 1
+    """Cumulative constraints count memory in blocks of this many units, rounded down."""
+    exact_steps: frozenset[int] = frozenset()
+    """The ops and sends, as items of `Steps`, at whose start memory is also counted exactly."""
 
     @property
     def counts_memory(self) -> bool:
@@ -72,19 +78,22 @@ def scale(problem: GraphProblem, first: Outcome[Plan]) -> Scaled:
     else:
         most_memory = int(first.cost) if first.feasible else bounds.worst_memory(tables)
     memory_unit = _memory_unit(tables, most_memory)
-    tables = _divide_sizes(tables, memory_unit)
+    tables = _divide_sizes(tables, memory_unit, most_memory)
+    block_size = 1 + most_memory // (memory_unit * _MAX_MEMORY)
     limits = tuple(None if limit is None else limit // memory_unit for limit in limits)
     if not for_runtime:
         tables = tables._replace(
             cost=np.ones_like(tables.cost), send_time=np.ones_like(tables.send_time)
         )
         least = problem.memory_bound // memory_unit
-        return Scaled(problem.graph, tables, limits, False, 1, Fraction(memory_unit), least)
+        unit = Fraction(memory_unit)
+        return Scaled(problem.graph, tables, limits, False, 1, unit, least, block_size)
 
     most_time = first.cost if first.feasible else bounds.worst_runtime(tables)
     room = _MAX_TICKS
     if most_memory:
-        room = min(room, _MAX_AREA // (most_memory // memory_unit + 1)) // (max_steps(tables) + 1)
+        blocks = most_memory // (memory_unit * block_size) + 1
+        room = min(room, _MAX_AREA // blocks) // (max_steps(tables) + 1)
     unit, times = _whole_times(np.append(tables.cost, tables.send_time), most_time, room)
     ticks_per_unit = 1
     if most_memory:
@@ -95,22 +104,29 @@ def scale(problem: GraphProblem, first: Outcome[Plan]) -> Scaled:
     cost, send_time = np.split(times, [tables.cost.size])
     tables = tables._replace(cost=cost.reshape(tables.cost.shape), send_time=send_time)
     least = math.floor(Fraction(problem.runtime_bound) / unit)
-    return Scaled(problem.graph, tables, limits, True, ticks_per_unit, unit, least)
+    return Scaled(problem.graph, tables, limits, True, ticks_per_unit, unit, least, block_size)
 
 
 def _memory_unit(tables: Tables, most: int) -> int:
-    sizes = (tables.size, tables.sent_size, tables.temporary, tables.persistent)
-    divisor = int(np.gcd.reduce(np.concatenate(sizes))) or 1
-    return divisor * (1 + most // (divisor * _MAX_MEMORY))
+    """The sizes' greatest common divisor, or a multiple of it if their sum would overflow."""
+    sizes = np.concatenate((tables.size, tables.sent_size, tables.temporary, tables.persistent))
+    divisor = int(np.gcd.reduce(sizes)) or 1
+    total = sum(np.minimum(sizes, most + 1).tolist()) * tables.cost.shape[1]
+    return divisor * (1 + total // (divisor * _MAX_TOTAL_MEMORY))
 
 
-def _divide_sizes(tables: Tables, unit: int) -> Tables:
+def _divide_sizes(tables: Tables, unit: int, most: int) -> Tables:
+    """A size above `most` fits nowhere that memory counts, so it only has to stay above."""
+    size, sent_size, temporary, persistent = (
+        np.minimum(sizes // unit, most // unit + 1)
+        for sizes in (tables.size, tables.sent_size, tables.temporary, tables.persistent)
+    )
     return tables._replace(
-        size=tables.size // unit,
-        sent_size=tables.sent_size // unit,
-        temporary=tables.temporary // unit,
-        persistent=tables.persistent // unit,
-        output_size=sum_lists(tables.output_start, tables.size // unit),
+        size=size,
+        sent_size=sent_size,
+        temporary=temporary,
+        persistent=persistent,
+        output_size=sum_lists(tables.output_start, size),
     )
 
 
