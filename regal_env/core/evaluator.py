@@ -1,9 +1,11 @@
 """The evaluator, which stands between an agent and a problem and keeps the budget."""
 
+import bisect
 import contextlib
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from typing import Any, Generic
 
 import numpy as np
@@ -25,7 +27,7 @@ class Improvement:
     """A point of the best-so-far trace."""
 
     evaluation: int
-    """How many evaluations had been charged by then, abandoned episodes included."""
+    """Its place among the evaluations charged, from 1, abandoned episodes included."""
     score: float
     cost: float
     feasible: bool
@@ -60,6 +62,9 @@ class Evaluator(Generic[S]):
         # A batch has no solutions, so its best row is decoded only when someone asks for it.
         self._best: Outcome[S] | Floats | None = None
         self._began = time.perf_counter()
+        # The episodes that ended since the last charge, in their order, and the trace before them.
+        self._batch: list[tuple[int, Improvement]] = []
+        self._trace_before_batch: list[Improvement] = []
 
     @property
     def spent(self) -> int:
@@ -161,18 +166,53 @@ class Evaluator(Generic[S]):
         self._record(outcome)
         return outcome
 
-    def begin_episode(self) -> None:
-        """Charge now for a solution that is built step by step, whether or not it is finished."""
+    def begin_episode(self) -> int:
+        """Charge now for a solution that is built step by step, whether or not it is finished.
+
+        Returns:
+            The episode's number, for `end_episode`.
+        """
         self.require_budget()
         self._charge(1)
+        return self._spent
 
-    def end_episode(self, solution: S) -> Outcome[S]:
-        """Evaluate the solution that `begin_episode` paid for."""
+    def end_episode(self, solution: S, episode: int | None = None) -> Outcome[S]:
+        """Evaluate the solution that `begin_episode` paid for.
+
+        Episodes that end with no charge between them are a batch. In the trace, a batch of `n`
+        takes the last `n` evaluations charged, so it comes after every episode that was abandoned.
+
+        Args:
+            solution: What the episode built.
+            episode: What `begin_episode` returned. With it, a batch is traced in the order in which
+                its episodes began, and without it, in the order in which they ended.
+
+        Returns:
+            The solution's outcome.
+        """
         if not self.unfinished:
             raise RuntimeError("end_episode needs a begin_episode of its own")
         outcome = self.problem.evaluate(solution)
-        self._record(outcome)
+        if not self.trace or outcome.score < self.trace[-1].score:
+            self._best = outcome
+        if not self._batch:
+            self._trace_before_batch = self.trace.copy()
+        point = self._point(self._spent, outcome.score, outcome.cost, outcome.feasible)
+        bisect.insort(self._batch, (episode or self._spent, point), key=itemgetter(0))
+        self.trace[:] = self._trace_with_batch()
+        self._finish(1)
         return outcome
+
+    def _trace_with_batch(self) -> list[Improvement]:
+        trace = self._trace_before_batch.copy()
+        for number, (_, point) in enumerate(self._batch, self._spent - len(self._batch) + 1):
+            if not trace:
+                trace.append(replace(point, evaluation=number))
+            elif point.score < (last := trace[-1]).score:
+                # Neither axis of the trace may go backwards.
+                evaluation, seconds = max(number, last.evaluation), max(point.seconds, last.seconds)
+                trace.append(replace(point, evaluation=evaluation, seconds=seconds))
+        return trace
 
     def require_budget(self) -> None:
         """Raise `SearchOver` if no evaluation is left."""
@@ -187,6 +227,7 @@ class Evaluator(Generic[S]):
     def _charge(self, count: int) -> None:
         self._spent += count
         self._idle = 0
+        self._batch.clear()
 
     def _record(self, outcome: Outcome[S]) -> None:
         if not self.trace or outcome.score < self.trace[-1].score:
@@ -195,8 +236,11 @@ class Evaluator(Generic[S]):
         self._finish(1)
 
     def _improve(self, number: int, score: float, cost: float, feasible: bool) -> None:
+        self.trace.append(self._point(number, score, cost, feasible))
+
+    def _point(self, number: int, score: float, cost: float, feasible: bool) -> Improvement:
         seconds = time.perf_counter() - self._began
-        self.trace.append(Improvement(number, float(score), float(cost), bool(feasible), seconds))
+        return Improvement(number, float(score), float(cost), bool(feasible), seconds)
 
     def _finish(self, count: int) -> None:
         self._finished += count

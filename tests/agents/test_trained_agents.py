@@ -42,6 +42,14 @@ def test_graph_policy_learns_to_reach_the_bound(name, tmp_path):
     assert solve(problem, "graph-policy", budget=2, policy=tmp_path).score == 1
 
 
+def test_graph_policy_traces_its_batch_from_the_first_evaluation():
+    problem = load_suite("synthetic-v1", "validation").problem(0)
+    result = solve(problem, "graph-policy", budget=8)
+    numbers = [point.evaluation for point in result.trace]
+    assert numbers == sorted(set(numbers))
+    assert (numbers[0], result.trace[-1].cost, result.evaluations) == (1, result.cost, 8)
+
+
 def device(best, scale):
     def time_of(config):
         far = sum(abs(math.log2(config[name]) - at) for name, at in zip("ABCD", best, strict=True))

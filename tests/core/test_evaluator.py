@@ -62,6 +62,53 @@ def test_an_episode_is_charged_at_its_start_and_only_once(problem):
         evaluator.end_episode(problem.greedy_plan())
 
 
+@pytest.fixture
+def plans(problem):
+    """Four plans, each better than the one before."""
+    rows = np.random.default_rng(0).random((20, problem.num_keys))
+    by_cost = {problem.evaluate_row(row).cost: problem.decode(row) for row in rows}
+    return [by_cost[cost] for cost in sorted(by_cost, reverse=True)[:4]]
+
+
+def traced(evaluator, plans):
+    costs = [evaluator.problem.evaluate(plan).cost for plan in plans]
+    return [(point.evaluation, costs.index(point.cost)) for point in evaluator.trace]
+
+
+@pytest.mark.parametrize("abandoned", [0, 2])
+def test_each_episode_of_a_batch_has_its_own_evaluation(problem, plans, abandoned):
+    evaluator = Evaluator(problem, 10)
+    for _ in range(abandoned):
+        evaluator.begin_episode()
+    for batch in ([0, 1, 0], [0, 3, 2]):
+        for _ in batch:
+            evaluator.begin_episode()
+        for plan in batch:
+            evaluator.end_episode(plans[plan])
+    assert traced(evaluator, plans) == [(abandoned + 1, 0), (abandoned + 2, 1), (abandoned + 5, 3)]
+    assert (evaluator.spent, evaluator.unfinished) == (abandoned + 6, abandoned)
+    assert evaluator.best.solution == plans[3]
+
+
+def test_numbered_episodes_are_traced_in_the_order_in_which_they_began(problem, plans):
+    evaluator = Evaluator(problem, 4)
+    episodes = [evaluator.begin_episode() for _ in range(4)]
+    for place, plan in ((2, 3), (3, 2), (1, 0), (0, 1)):
+        evaluator.end_episode(plans[plan], episodes[place])
+    assert traced(evaluator, plans) == [(1, 1), (3, 3)]
+    assert evaluator.trace[0].seconds <= evaluator.trace[1].seconds
+    assert evaluator.best.solution == plans[3]
+
+
+def test_an_episode_is_not_traced_before_evaluations_that_it_could_learn_from(problem, plans):
+    evaluator = Evaluator(problem, 4)
+    episode = evaluator.begin_episode()
+    for plan in (1, 0, 0):
+        evaluator.evaluate(plans[plan])
+    evaluator.end_episode(plans[3], episode)
+    assert traced(evaluator, plans) == [(2, 1), (4, 3)]
+
+
 def test_a_repeated_configuration_is_answered_from_memory(quick_kernel):
     evaluator = Evaluator(quick_kernel, 5)
     first = evaluator.evaluate(quick_kernel.reference)
