@@ -3,6 +3,7 @@
 import numpy as np
 
 from regal_env.core.draws import Draws, short_draws
+from regal_env.core.errors import InputError
 from regal_env.core.intrinsics import choose
 from regal_env.core.jit import compiled
 from regal_env.core.problem import Floats, Ints
@@ -12,6 +13,11 @@ def breed(
     keys: Floats, elites: Ints, others: Ints, bias: float, rng: np.random.Generator, out: Floats
 ) -> None:
     """Give each child each key of its elite with probability `bias`, to within 2**-17."""
+    if keys.ndim != 2 or out.shape[1:] != keys.shape[1:]:
+        raise InputError(f"children of shape {out.shape} can't be bred from keys of {keys.shape}")
+    for parents in (elites, others):
+        if parents.shape != (len(out),) or not ((parents >= 0) & (parents < len(keys))).all():
+            raise InputError(f"each of {len(out)} children needs parents among {len(keys)} rows")
     _cross(keys, elites, others, short_draws(rng, out.shape), round(bias * 2**16), out)
 
 

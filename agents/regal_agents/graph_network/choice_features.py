@@ -23,6 +23,8 @@ from regal_agents.graph_network.tally import (
     new_tally,
     take_stock,
 )
+from regal_agents.graph_network.validation import check_edges, check_shapes
+from regal_env import InputError
 from regal_env.core.jit import compiled, inner
 from regal_env.core.problem import Bools, Floats, Ints
 from regal_env.envs.graph_spaces import (
@@ -76,6 +78,10 @@ class ChoiceFinder:
     """Serves the observations of one episode of each graph, or several at one moment."""
 
     def __init__(self, seen: Seen) -> None:
+        check_shapes(seen, for_choices=True)
+        check_edges(seen)
+        self._shapes = {name: array.shape for name, array in seen.items()}
+        self._edges = seen["edges"].copy()  # The caller may overwrite the ones that were checked.
         self._fixed = (np.count_nonzero(seen["edge_mask"], axis=1), *units(seen))
         self._costs = costs_by_device(seen)
         (ops, devices), tensors = self._costs.shape[1:], seen["tensor_features"].shape[1]
@@ -83,6 +89,8 @@ class ChoiceFinder:
 
     def __call__(self, seen: Seen, live: Bools) -> Choices:
         """Of the graphs that are `live`."""
+        if {name: array.shape for name, array in seen.items()} != self._shapes:
+            raise InputError("these observations have other shapes than the episode's first")
         graphs = live.nonzero()[0]
         state, action = (seen["action_mask"][graphs] > 0).nonzero()
         item, device = np.divmod(action, self._costs.shape[2])
@@ -95,7 +103,7 @@ class ChoiceFinder:
             seen["tensor_features"],
             seen["tensor_devices"],
             seen["device_features"],
-            seen["edges"],
+            self._edges,
             seen["graph_features"],
             seen.get("preview", np.zeros((*seen["device_features"].shape[:2], 2), np.float32)),
             *self._fixed,

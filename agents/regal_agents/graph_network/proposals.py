@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from regal_agents.graph_network.encoder import Encoder, mean_by, on_device_of
 from regal_agents.graph_network.hints import HINTS, SIDES, hints
 from regal_agents.graph_network.packing import Seen
+from regal_env import InputError
 from regal_env.core.problem import Ints
 
 _FIRST_SPREAD = 0.1
@@ -56,6 +57,8 @@ class ProposalNetwork(nn.Module):
     def likeliest(self, observation: Seen) -> Ints:
         """The action for one observation, not a batch."""
         centres = self({name: array[None] for name, array in observation.items()}).centres
+        if not centres.isfinite().all():
+            raise InputError("the policy's proposal isn't finite: its weights are far too large")
         action = np.zeros((len(observation["op_features"]), *centres.shape[1:]), dtype=np.int64)
         action[observation["op_features"][:, 0] > 0] = centres.round().cpu().numpy()
         return action.ravel()

@@ -52,7 +52,7 @@ class Tally(NamedTuple):
     places: Ints  # [op] devices that it can run on
     freed: Floats  # [op]
     readers: Ints  # [tensor] still to run
-    producer: Ints  # [tensor]
+    producer: Ints  # [tensor] always an op's index, even for a tensor that no edge carries
     ahead: Floats  # [item, device, AHEAD_COLUMNS] what taking it does for waiting ops
     runnable: Floats  # [device, op] the costs of the ops that can run there, in front
     stock: Floats  # [device, STOCK_COLUMNS]
@@ -65,7 +65,7 @@ def new_tally(ops: int, tensors: int, devices: int) -> Tally:
         places=np.empty(ops, np.int64),
         freed=np.empty(ops),
         readers=np.empty(tensors, np.int64),
-        producer=np.empty(tensors, np.int64),
+        producer=np.zeros(tensors, np.int64),
         ahead=np.empty((ops + tensors, devices, AHEAD_COLUMNS)),
         runnable=np.empty((devices, ops)),
         stock=np.empty((devices, STOCK_COLUMNS)),

@@ -9,6 +9,7 @@ import torch
 from regal_agents.graph_network.choice_features import ChoiceFinder, Choices
 from regal_agents.graph_network.choices import ChoiceNetwork
 from regal_agents.graph_network.packing import Seen
+from regal_env import InputError
 from regal_env.core.problem import Bools, Floats, Ints
 
 Step = Callable[[Ints, Bools], tuple[Floats, Bools]]
@@ -36,6 +37,8 @@ def play_episodes(
     while live.any():
         choices, graphs = find(seen, live), live.nonzero()[0]
         logits, values = (each.cpu().numpy() for each in network(prepared, choices))
+        if not np.isfinite(logits).all():
+            raise InputError("the policy's logits aren't finite: its weights are far too large")
         # The highest of logits plus Gumbel noise is a sample of their softmax.
         noisy = logits + noise[choices.graph] * rng.gumbel(size=len(logits))
         starts = choices.state.searchsorted(np.arange(len(graphs)))

@@ -17,6 +17,7 @@ from regal_agents.graph_network.choices import ChoiceNetwork
 from regal_agents.graph_network.encoder import on_device_of
 from regal_agents.graph_network.packing import Seen
 from regal_agents.graph_network.proposals import ProposalNetwork
+from regal_agents.graph_network.validation import check_edges, check_shapes, check_values
 from regal_env import InputError
 
 _NEVER = -1e8
@@ -47,6 +48,9 @@ class GraphPolicy(MaskableActorCriticPolicy):
 
     It needs the full observation, and with any of them it chooses only legal actions. Its weights
     fit the same environment at any `max_ops` and any number of devices.
+
+    It scales its inputs itself, and refuses observations that a wrapper has changed. Behind
+    `VecNormalize`, pass `norm_obs=False`.
 
     Args:
         width, rounds: of the message passing. Give them in `policy_kwargs`.
@@ -87,13 +91,21 @@ class GraphPolicy(MaskableActorCriticPolicy):
         basic = BaseModel._get_constructor_parameters(self)
         return basic | self._sizes | {"lr_schedule": self._dummy_schedule}
 
-    def _assess(self, obs: PyTorchObs, action_masks: Any = None) -> tuple[Heads, Tensor]:
+    def _checked_arrays(self, obs: PyTorchObs) -> dict[str, Any]:
         assert isinstance(obs, Mapping)
         assert isinstance(self.observation_space, spaces.Dict)
+        given = {name: obs[name].cpu().numpy() for name in self.observation_space}
+        check_shapes(given, for_choices=isinstance(self.network, ChoiceNetwork))
+        check_values(given, self.observation_space)
         seen = {
-            name: np.ascontiguousarray(obs[name].cpu().numpy(), space.dtype)
+            name: np.ascontiguousarray(given[name], space.dtype)
             for name, space in self.observation_space.items()
         }
+        check_edges(seen)
+        return seen
+
+    def _assess(self, obs: PyTorchObs, action_masks: Any = None) -> tuple[Heads, Tensor]:
+        seen = self._checked_arrays(obs)
         if isinstance(self.network, ProposalNetwork):
             return _propose(self.network, seen)
         if action_masks is not None:
