@@ -1,6 +1,6 @@
 """The algorithms of Stable-Baselines3 and sb3-contrib. torch is loaded only when one runs."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -90,13 +90,21 @@ def saved_model(
     *,
     model: PathLike,
     env: str | None = None,
+    env_options: Mapping[str, Any] | None = None,
+    vec_normalize: PathLike | None = None,
 ) -> None:
     """Plays a model that Stable-Baselines3 or sb3-contrib saved. Loading its zip can run code.
 
     Args:
         env: the id that it was trained on. By default the one whose spaces are the model's.
+        env_options: arguments that shape the spaces, such as `max_ops` or `observation`, where
+            the model's spaces don't show them, as behind `FlattenObservation`.
+        vec_normalize: the file that `VecNormalize.save` wrote, if the model was trained on
+            normalised observations. It is a pickle, so loading it can run code too.
     """
     require_rl()
     from regal_agents.sb3.saved import play_model
 
-    play_model(evaluator, rng, model, env)
+    play_model(
+        evaluator, rng, model, env, {} if env_options is None else env_options, vec_normalize
+    )
