@@ -41,6 +41,17 @@ def save_checkpoint(folder: Path, learner: Learner, standing: Standing) -> None:
     write_whole(folder / FILE, safetensors.torch.save(tensors, {"standing": record}))
 
 
+def is_checkpoint(path: Path) -> bool:
+    """Whether `save_checkpoint` wrote the file, judging by its header."""
+    if not path.is_file():
+        return False
+    try:
+        with safe_open(path, "pt") as file:
+            return FORMAT in (file.metadata() or {}).get("standing", "")
+    except SafetensorError:
+        return False
+
+
 def restore_checkpoint(folder: Path, learner: Learner, recipe: Recipe) -> Standing:
     path = folder / FILE
     try:

@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 import torch
-from torch.utils.tensorboard import SummaryWriter
 
 from regal_agents.learning import SHIPPED, Course, checkpoint
 from regal_agents.learning.checkpoint import Standing, restore_checkpoint, save_checkpoint
+from regal_agents.learning.event_log import EventLog
 from regal_agents.learning.learner import Learner, torch_threads
+from regal_agents.learning.output_folder import LOGS, check_output_folder
 from regal_agents.learning.policies import read_policy, weights_of
 from regal_agents.learning.recipe import recipe_of
 from regal_env import InputError
-from regal_env.core.files import PathLike
+from regal_env.core.files import PathLike, user_path
 from regal_env.core.policy import DESCRIPTION_FILE, Description, load_policy, save_policy
 
-LOGS = "logs"
 _RECENT_ROUNDS = 10
 
 
@@ -39,8 +39,9 @@ def run_course(
 
     `out` always holds the policy that validated best, or without validation the latest.
     """
-    folder = Path(out)
+    folder, start = user_path(out), _find_start(course.start) if course.start else None
     resumes = _can_resume(folder, course)
+    check_output_folder(folder, start, resumes=resumes)
     with torch_threads(course.threads), torch.random.fork_rng([]):
         _seed(course.seed)
         with closing(make_learner(course, **settings)) as learner:
@@ -48,8 +49,7 @@ def run_course(
             if resumes:
                 standing = restore_checkpoint(folder, learner, standing.recipe)
             else:
-                if course.start:
-                    start = _find_start(course.start)
+                if start:
                     learner.start_from(read_policy(start, agent)[1], start)
                 (folder / checkpoint.FILE).unlink(missing_ok=True)  # It is another training's.
             folder.mkdir(parents=True, exist_ok=True)  # A bad folder fails now, not afterwards.
@@ -74,7 +74,8 @@ def _can_resume(folder: Path, course: Course) -> bool:
 
 
 def _find_start(start: PathLike) -> PathLike:
-    return SHIPPED / start if not Path(start).exists() and (SHIPPED / start).exists() else start
+    is_shipped = not user_path(start).exists() and (SHIPPED / start).exists()
+    return SHIPPED / start if is_shipped else start
 
 
 def _seed(*entropy: int) -> np.random.Generator:
@@ -92,23 +93,20 @@ class _Training:
     def run(self, progress: Callable[[int], None] | None) -> None:
         course, standing = self._learner.course, self._standing
         # What a killed run logged after its last checkpoint is dropped from the charts.
-        logs: Any = SummaryWriter(str(self._folder / LOGS), purge_step=standing.steps + 1)
-        with logs:
-            while standing.steps < course.steps:
-                stage = standing.steps * course.checkpoints // course.steps
-                rng = _seed(course.seed, standing.steps, 1)
-                steps, figures = self._learner.learn(rng, standing.steps)
-                standing.steps += steps
-                for name, value in figures.items():
-                    logs.add_scalar(f"train/{name}", value, standing.steps)
-                if "return" in figures:
-                    self._returns.append(figures["return"])
-                if standing.steps * course.checkpoints // course.steps > stage:
-                    if (validated := self._keep()) is not None:
-                        logs.add_scalar("validation/return", validated, standing.steps)
-                    logs.flush()
-                if progress:
-                    progress(standing.steps)
+        logs = EventLog(self._folder / LOGS, first_step=standing.steps + 1)
+        while standing.steps < course.steps:
+            stage = standing.steps * course.checkpoints // course.steps
+            rng = _seed(course.seed, standing.steps, 1)
+            steps, figures = self._learner.learn(rng, standing.steps)
+            standing.steps += steps
+            logs.add_scalars({f"train/{name}": x for name, x in figures.items()}, standing.steps)
+            if "return" in figures:
+                self._returns.append(figures["return"])
+            is_due = standing.steps * course.checkpoints // course.steps > stage
+            if is_due and (validated := self._keep()) is not None:
+                logs.add_scalars({"validation/return": validated}, standing.steps)
+            if progress:
+                progress(standing.steps)
 
     def _keep(self) -> float | None:
         """Validate, and save the policy and then the checkpoint."""
