@@ -26,6 +26,7 @@ class GraphBuilder:
         """The control inputs of each op that is added."""
         self._ops: list[Op] = []
         self._sources: list[int] = []
+        self._follows: dict[int, list[int]] = {}
 
     def __len__(self) -> int:
         return len(self._ops)
@@ -50,6 +51,13 @@ class GraphBuilder:
         op = Op(len(self), name, cost, distinct, controls, tuple(sizes))
         self._ops.append(op)
         return [Tensor(op.id, port) for port in range(len(sizes))]
+
+    def order(self, op: int, earlier: Iterable[int]) -> None:
+        """Make an op wait for those of the `earlier` ops that `finish` keeps.
+
+        Unlike `waits_for`, this doesn't keep an op that leads to no output.
+        """
+        self._follows.setdefault(op, []).extend(earlier)
 
     @contextmanager
     def after(self, tensor: Tensor | None) -> Iterator[None]:
@@ -87,13 +95,18 @@ class GraphBuilder:
                 id=new_id[op.id],
                 name=unique,
                 inputs=tuple(Tensor(new_id[producer], port) for producer, port in op.inputs),
-                control_inputs=tuple(new_id[control] for control in op.control_inputs),
+                control_inputs=tuple(new_id[control] for control in self._controls(op, needed)),
                 is_final=op.id in final,
             )
             for op, unique in zip(kept, _unique([op.name for op in kept]), strict=True)
         )
         self._warn(name)
         return Graph(ops, name)
+
+    def _controls(self, op: Op, kept: set[int]) -> list[int]:
+        """An op's control inputs, with the orderings that its other edges don't already give."""
+        added = kept.intersection(self._follows.get(op.id, ())).difference(op.predecessors)
+        return [*op.control_inputs, *sorted(added)]
 
     def _make_final(self, outputs: Iterable[Tensor]) -> set[int]:
         """The ids of ops whose outputs are all to be kept.

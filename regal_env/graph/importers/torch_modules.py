@@ -25,35 +25,32 @@ def from_torch(
 
     Args:
         model: A module, which is put through `torch.export`, or a program exported already.
-        args, kwargs: Example inputs. A program of fixed shapes needs none.
+        args, kwargs: Example inputs. A program of fixed shapes needs none. A module's inputs and
+            outputs may include objects that hold tensors, such as a key-value cache.
         backward: Also compute the gradient of each parameter and input that requires one. If the
             first differentiable output is a single number it is the loss. If not, every output is
             given a gradient.
         costs: A `Roofline`, or `"timed"` to time each op on the model's device.
+
+    Returns:
+        The graph. Its control edges order in-place writes and random ops as the model does.
     """
     require_extra("from_torch", "torch", "torch")
     import torch
 
+    from regal_env.graph.importers.torch_export import Export, export_module
     from regal_env.graph.importers.torch_program import record_program
 
     check_costs(costs)
     args = tuple(args) if isinstance(args, tuple | list) else (args,)
     kwargs = dict(kwargs or {})
     if isinstance(model, torch.export.ExportedProgram):
-        program, name = model, "ExportedProgram"
+        export, name = Export(model, args, kwargs), "ExportedProgram"
     elif isinstance(model, torch.nn.Module):
-        name = type(model).__name__
-        try:
-            program = torch.export.export(model, args, kwargs, strict=False)
-        except Exception as error:  # The model's own code runs here, and may raise anything.
-            cause = str(error).strip().partition("\n")[0]
-            raise InputError(
-                f"torch.export failed on {name} with these example inputs: "
-                f"{type(error).__name__}: {cause}"
-            ) from error
+        export, name = export_module(model, args, kwargs, backward=backward), type(model).__name__
     else:
         raise InputError(
             f"from_torch takes a torch.nn.Module or an ExportedProgram, not {type(model).__name__}"
         )
-    builder, outputs = record_program(program, args, kwargs, backward=backward, costs=costs)
+    builder, outputs = record_program(export, backward=backward, costs=costs)
     return builder.finish(outputs, name)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import partial
 from typing import Any
 
 import torch
@@ -17,30 +16,31 @@ from regal_env.core.errors import InputError
 from regal_env.graph.graph import Tensor
 from regal_env.graph.importers.builder import GraphBuilder
 from regal_env.graph.importers.costs import Costs
-from regal_env.graph.importers.torch_recorder import Recorder, tensors_in
+from regal_env.graph.importers.torch_autograd import new_autograd_nodes
+from regal_env.graph.importers.torch_effects import tensors_in
+from regal_env.graph.importers.torch_export import Export
+from regal_env.graph.importers.torch_recorder import Recorder
 
 # These only call their body, in another mode of autograd or of precision.
 _WRAPPERS = ("wrap_with_set_grad_enabled", "wrap_with_autocast")
 
 
 def record_program(
-    program: ExportedProgram,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    *,
-    backward: bool,
-    costs: Costs,
+    export: Export, *, backward: bool, costs: Costs
 ) -> tuple[GraphBuilder, list[Tensor]]:
     """The program's ops, and the tensors that outlive it."""
-    recorder = Recorder(costs)
-    values = _arguments(program, args, kwargs)
-    fake_mode = None if _needs_data(program, values, recorder) else FakeTensorMode()
+    program, recorder = export.program, Recorder(costs)
+    recorder.builder.assumptions += export.warnings
+    originals = _arguments(program, export.args, export.kwargs)
+    fake_mode = None if _needs_data(program, originals, recorder) else FakeTensorMode()
     with (
         torch.inference_mode(False),
         torch.set_grad_enabled(backward),
         torch.random.fork_rng(devices=[]),
     ):
-        values = _stand_ins(program, values, fake_mode)
+        values = _stand_ins(program, originals, fake_mode)
+        for copy, original in zip(tensors_in(values), tensors_in(originals), strict=True):
+            recorder.declare_copy(copy, original)
         _declare(program, values, recorder)
         with fake_mode or nullcontext(), recorder:
             results = _Runner(program.graph_module, recorder, set()).run(*values)
@@ -50,7 +50,9 @@ def record_program(
                 for spec, result in zip(specs, results, strict=True)
                 if spec.kind == OutputKind.USER_OUTPUT
             ]
-            gradients = _differentiate(returned, values, recorder) if backward else ()
+            gradients = (
+                _differentiate(_losses(returned, export), values, recorder) if backward else ()
+            )
     outputs = [recorder.tensor_of(each) for each in tensors_in((results, gradients))]
     return recorder.builder, [*filter(None, outputs), *recorder.updated_state()]
 
@@ -138,7 +140,8 @@ def _stand_ins(
     for spec, value in zip(program.graph_signature.input_specs, values, strict=True):
         if not isinstance(value, torch.Tensor) or id(value) in copies:
             continue
-        copy = fake_mode.from_tensor(value.detach()) if fake_mode else value.detach()
+        # Unlike `detach`, `data` has a version counter of its own.
+        copy = fake_mode.from_tensor(value.detach()) if fake_mode else value.data
         if spec.kind != InputKind.PARAMETER:  # The rest may be written to, or be cut from more.
             copy = copy.clone()
         copies[id(value)] = copy.requires_grad_(value.requires_grad)
@@ -157,13 +160,19 @@ def _declare(program: ExportedProgram, values: list[Any], recorder: Recorder) ->
             recorder.tensor_of(value)
 
 
-def _differentiate(returned: list[Any], values: list[Any], recorder: Recorder) -> Sequence[Any]:
-    losses = [tensor for tensor in tensors_in(returned) if tensor.requires_grad]
-    if not losses:
-        raise InputError("backward=True, but no output depends on a tensor that requires grad")
-    if losses[0].numel() == 1:
-        del losses[1:]
-    recorder.scope = "backward"
+def _losses(returned: list[Any], export: Export) -> list[torch.Tensor]:
+    """The outputs to differentiate. Those in objects, such as a cache, are the last resort."""
+    for candidates in (returned[: export.direct_outputs], returned):
+        if losses := [tensor for tensor in tensors_in(candidates) if tensor.requires_grad]:
+            return losses[:1] if losses[0].numel() == 1 else losses
+    problem = "backward=True, but no output depends on a tensor that requires grad"
+    raise InputError(". ".join([problem, *export.warnings]))
+
+
+def _differentiate(
+    losses: list[torch.Tensor], values: list[Any], recorder: Recorder
+) -> Sequence[Any]:
+    recorder.scope, recorder.in_backward = "backward", True
     seeds = []
     for loss in losses:
         with recorder.builder.after(recorder.tensor_of(loss)):
@@ -223,18 +232,11 @@ class _Runner(Interpreter):
     ) -> Any:
         if not isinstance(condition, torch.Tensor):
             return (if_true if condition else if_false)(*operands)
-        branches = [partial(branch, *operands) for branch in (if_true, if_false)]
-        made = self.recorder.tensor_of(condition)
-        return self.recorder.builder.costlier_branch(name, made, branches)
+        return self.recorder.costlier_branch(name, condition, (if_true, if_false), operands)
 
     def _label_backward(self, result: Any, scope: str) -> None:
-        pending = [tensor.grad_fn for tensor in tensors_in(result)]
-        while pending:
-            node = pending.pop()
-            if node is not None and node not in self.labelled:
-                self.labelled.add(node)
-                node.register_prehook(lambda _: setattr(self.recorder, "scope", scope))
-                pending += [earlier for earlier, _ in node.next_functions]
+        for node in new_autograd_nodes(result, self.labelled):
+            node.register_prehook(lambda _: setattr(self.recorder, "scope", scope))
 
 
 @contextmanager

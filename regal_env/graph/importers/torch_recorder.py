@@ -1,29 +1,32 @@
 """Turns the ATen calls that PyTorch makes into ops.
 
 A tensor of the graph is one state of a storage. So views, which share a storage, need no rules of
-their own, and an op that writes in place makes the storage's next state.
+their own, and an op that writes in place makes the storage's next state. Control edges keep
+that op after the readers of the previous state, and keep random ops in program order.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from regal_env.core.errors import InputError
 from regal_env.graph.graph import Tensor
-from regal_env.graph.importers import torch_work
+from regal_env.graph.importers import torch_effects, torch_work
 from regal_env.graph.importers.builder import GraphBuilder
 from regal_env.graph.importers.costs import Costs, time_op
 from regal_env.graph.importers.roofline import Roofline
+from regal_env.graph.importers.torch_effects import tensors_in
+from regal_env.graph.importers.torch_traffic import bytes_moved
 
 aten = torch.ops.aten
 
-
-def tensors_in(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+_ZEROING = ("zeros", "zeros_like", "new_zeros")
+_SCATTERING = ("index_add", "index_put", "masked_scatter", "put", "scatter", "scatter_add")
 
 
 class Recorder(TorchDispatchMode):
@@ -35,11 +38,26 @@ class Recorder(TorchDispatchMode):
         self.builder = GraphBuilder()
         self.scope = ""
         """The path of the module that is running."""
+        self.in_backward = False
         self._states: dict[StorageWeakRef, Tensor] = {}
         self._weight_names: dict[StorageWeakRef, str] = {}
         self._inputs: set[StorageWeakRef] = set()
         self._updated: set[StorageWeakRef] = set()
         self._times: dict[Hashable, int] = {}
+        self._hazards = torch_effects.Hazards()
+        self._originals: dict[StorageWeakRef, StorageWeakRef] = {}
+        self._last_random: Tensor | None = None
+        self._just_zeroed: StorageWeakRef | None = None
+        self._backups: dict[StorageWeakRef, tuple[torch.UntypedStorage, torch.UntypedStorage]] = {}
+
+    def __exit__(self, *exception: Any) -> None:
+        super().__exit__(*exception)  # type: ignore[no-untyped-call]
+        for storage, backup in self._backups.values():
+            storage.copy_(backup)
+
+    def declare_copy(self, copy: torch.Tensor, original: torch.Tensor) -> None:
+        """Accesses to copies are ordered as if they shared a storage, where the originals do."""
+        self._originals[_storage(copy)] = _storage(original)
 
     def declare_input(self, name: str, value: torch.Tensor) -> None:
         if _storage(value) not in self._inputs:
@@ -63,6 +81,29 @@ class Recorder(TorchDispatchMode):
         lasting = self._updated & {*self._weight_names, *self._inputs}
         return [self._states[storage] for storage in lasting]
 
+    def costlier_branch(
+        self,
+        name: str,
+        condition: torch.Tensor,
+        branches: Sequence[Callable[..., Any]],
+        operands: Sequence[Any],
+    ) -> Any:
+        """Record every branch. Return the costliest one's result, and keep only its effects."""
+        for operand in tensors_in(operands):
+            self.tensor_of(operand)  # A buffer enters the graph once, for all the branches.
+        states, updated, hazards = self._states, self._updated, self._hazards
+        last_random = self._last_random
+
+        def record(branch: Callable[..., Any]) -> tuple[Any, ...]:
+            self._states, self._updated, self._hazards = dict(states), set(updated), hazards.copy()
+            self._last_random = last_random
+            return branch(*operands), self._states, self._updated, self._hazards, self._last_random
+
+        made = self.tensor_of(condition)
+        chosen = self.builder.costlier_branch(name, made, [partial(record, b) for b in branches])
+        result, self._states, self._updated, self._hazards, self._last_random = chosen
+        return result
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func is aten.convolution_backward.default and args[-1][0] and any(args[-1][1:]):
@@ -70,9 +111,17 @@ class Recorder(TorchDispatchMode):
             for_input = self._run(func, (*args[:-1], [True, False, False]), kwargs)
             for_weights = self._run(func, (*args[:-1], [False, *args[-1][1:]]), kwargs)
             return (for_input[0], *for_weights[1:])
+        name = torch_work.aten_name(func)
+        if self.in_backward and name in _SCATTERING and _storage(args[0]) == self._just_zeroed:
+            # A lookup's gradient is scattered into zeros. Eager PyTorch does so in place, and
+            # switches to the op that copies them only because a dispatch mode is active.
+            func = getattr(getattr(aten, f"{name}_"), func._overloadname)
         return self._run(func, args, kwargs)
 
     def _run(self, func: Any, args: Any, kwargs: Any) -> Any:
+        arguments = torch_effects.named_arguments(func, args, kwargs)
+        changed = torch_effects.written_in_place(func, arguments)
+        self._back_up_weights(changed)
         result = func(*args, **kwargs)
         if torch.Tag.inplace_view in func.tags or torch_work.only_allocates(func):
             return result
@@ -81,26 +130,49 @@ class Recorder(TorchDispatchMode):
             # The host waits for the number, so no later op is launched before it is known.
             self.builder.waits_for += [t.producer for t in map(self.tensor_of, given) if t]
         given_storages = set(map(_storage, given))
-        changed = _written_in_place(func, args, kwargs)
-        written = changed + [t for t in tensors_in(result) if _storage(t) not in given_storages]
+        written = [t for t in tensors_in(result) if _storage(t) not in given_storages] + changed
         if not written:
             return result
 
-        read = [] if torch_work.reads_shapes_only(func) else given
+        read = changed if torch_work.reads_shapes_only(func) else given
         inputs = [tensor for tensor in map(self.tensor_of, read) if tensor]
         if isinstance(self.costs, Roofline):
             flops = torch_work.flops(func, args, kwargs, result)
             if flops is None:
                 self.builder.unknown_ops[str(func.overloadpacket)] += 1
-            cost = self.costs.cost(flops or 0, torch_work.bytes_moved(func, read, written))
+            cost = self.costs.cost(flops or 0, bytes_moved(func, arguments, read, written))
         else:
             cost = self._time(func, args, kwargs, changed, written[0].device)
         sizes = {_storage(tensor): _size(tensor) for tensor in written}
         name = f"{self.scope}.{func.overloadpacket.__name__}".lstrip(".")
-        outputs = self.builder.add_op(name, cost, inputs, list(sizes.values()))
+        is_random = torch_effects.is_random(func, arguments)
+        # This edge also keeps an unused random op, without which later ones draw other numbers.
+        with self.builder.after(self._last_random if is_random else None):
+            outputs = self.builder.add_op(name, cost, inputs, list(sizes.values()))
+        if is_random:
+            self._last_random = outputs[0]
+        self._order_accesses(outputs[0].producer, read, changed)
         self._states.update(zip(sizes, outputs, strict=True))
         self._updated.update(map(_storage, changed))
+        self._just_zeroed = _storage(result) if torch_work.aten_name(func) in _ZEROING else None
         return result
+
+    def _order_accesses(
+        self, op: int, read: list[torch.Tensor], changed: list[torch.Tensor]
+    ) -> None:
+        reads, writes = (
+            [self._originals.get(storage, storage) for storage in map(_storage, tensors)]
+            for tensors in (read, changed)
+        )
+        self.builder.order(op, self._hazards.access(op, reads, writes))
+
+    def _back_up_weights(self, changed: list[torch.Tensor]) -> None:
+        """A real run shares the user's parameters, so those that it writes to are restored."""
+        for tensor in changed:
+            key, storage = _storage(tensor), tensor.untyped_storage()
+            has_data = storage.device.type != "meta"
+            if has_data and key in self._weight_names and key not in self._backups:
+                self._backups[key] = storage, storage.clone()  # type: ignore[no-untyped-call]
 
     def _time(
         self, func: Any, args: Any, kwargs: Any, changed: list[torch.Tensor], device: torch.device
@@ -118,16 +190,6 @@ class Recorder(TorchDispatchMode):
             synchronize = torch.get_device_module(device).synchronize
             self._times[key] = time_op(lambda: (func(*args, **kwargs), synchronize(device)))
         return self._times[key]
-
-
-def _written_in_place(func: Any, args: Any, kwargs: Any) -> list[torch.Tensor]:
-    return tensors_in(
-        [
-            args[index] if index < len(args) else kwargs.get(argument.name)
-            for index, argument in enumerate(func._schema.arguments)
-            if argument.alias_info and argument.alias_info.is_write
-        ]
-    )
 
 
 def _storage(value: torch.Tensor) -> StorageWeakRef:
