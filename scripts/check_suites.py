@@ -1,4 +1,7 @@
-"""Rebuild every graph of both suites against its digest, and print `synthetic-v1`'s sizes.
+"""Check every graph of both suites against its digest, and print `synthetic-v1`'s sizes.
+
+The synthetic graphs are rebuilt from their seeds. The models are read from their bundled files, and
+aren't imported again.
 
 It exits 1 if a graph differs from the published one, or if a topology is there twice.
 """

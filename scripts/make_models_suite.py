@@ -1,10 +1,13 @@
-"""Make the graphs of the suite `models-v1`, and its index.json.
+"""Import the networks of the suite `models-v1` into a new folder, with an index.json.
+
+The bundled suite is frozen. This script made it at commit 2460276, with the library versions that
+its index.json records. Later importers order in-place and random ops with control edges and count
+fewer bytes for indexed accesses, so they give other graphs, which would need a new suite name.
 
 This needs the extras `onnx` and `torch`, and `pip install transformers`. It downloads nothing: the
 networks are built from their configurations on the meta device, or come with the onnx package.
-The same library versions, which index.json records, give the same bytes.
 
-    python scripts/make_models_suite.py regal_env/graph/suites/models-v1
+    python scripts/make_models_suite.py my-models
 """
 
 import argparse
@@ -213,6 +216,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
+    if (folder / "index.json").exists():
+        parser.error(f"{folder} holds a suite already, and a published suite never changes")
+    folder.mkdir(parents=True, exist_ok=True)
 
     entries = []
     for network in NETWORKS:
