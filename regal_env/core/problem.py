@@ -1,7 +1,7 @@
 """A problem: a search space and a cost, with the views that optimizers need."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from regal_env.core.errors import InputError
+from regal_env.core.errors import InputError, RegalError
 
 S = TypeVar("S")
 Floats = NDArray[np.float64]
@@ -17,6 +17,13 @@ Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 
 _BITS_OF_ONE = np.float64(1).view(np.uint64)
+
+
+class CannotContinue(RegalError):
+    """A problem can evaluate nothing more, as when the disk is full.
+
+    `solve` then warns, and returns the best solution so far if there is one.
+    """
 
 
 @dataclass(frozen=True)
@@ -133,6 +140,30 @@ class Problem(ABC, Generic[S]):
     def confirm(self, ranked: Sequence[Outcome[S]]) -> Outcome[S]:
         """The outcome to report, of a run's outcomes, best first. Noisy problems measure again."""
         return ranked[0]
+
+    def finish_run(self, best: Outcome[S], outcomes: Sequence[Outcome[S]]) -> Outcome[S]:
+        """Add facts about a whole run to its best outcome, and warn about any that are suspect.
+
+        Args:
+            best: The outcome that `confirm` returned.
+            outcomes: The run's outcomes in the order of evaluation, if solutions are listed.
+
+        Returns:
+            The outcome to report.
+        """
+        return best
+
+    def history_rows(self, outcomes: Sequence[Outcome[S]]) -> Iterable[Mapping[str, Any]] | None:
+        """Describe a run's evaluations for `Result.history`.
+
+        Args:
+            outcomes: The run's outcomes in the order of evaluation, if solutions are listed.
+
+        Returns:
+            A row for each outcome, in an iterable that can be pickled and read repeatedly, or None
+            if the problem doesn't keep every evaluation.
+        """
+        return None
 
     def explain_infeasible(self, best: Outcome[S]) -> str:
         """What to tell a user whose run found nothing feasible."""

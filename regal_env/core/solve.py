@@ -3,17 +3,20 @@
 import contextlib
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 
 from regal_env.core.agent import Search, check_signature, find_agent
 from regal_env.core.errors import InputError, whole_number
 from regal_env.core.evaluator import MAX_IDLE_PROPOSALS, Evaluator, Improvement, SearchOver
-from regal_env.core.problem import Problem, S
+from regal_env.core.problem import CannotContinue, Problem, S
 from regal_env.core.registry import check_options
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class InfeasibleWarning(UserWarning):
@@ -38,6 +41,26 @@ class Result(Generic[S]):
     seed: int
     notes: Mapping[str, Any]
     """What the agent stated, such as training done beforehand."""
+    _history_rows: Iterable[Mapping[str, Any]] | None = field(
+        default=None, repr=False, compare=False, kw_only=True
+    )
+
+    @property
+    def history(self) -> "pd.DataFrame":
+        """The run's evaluations as a new table, indexed by their numbers from 1.
+
+        A tuning run has a row for every evaluation, with a column for each parameter, `status`,
+        `time_ms` (infinite for a failure) and `message`. A graph search evaluates too many plans to
+        keep, so it has a row only for each improvement, with `cost`, `score` and `feasible`.
+        """
+        import pandas as pd
+
+        if self._history_rows is None:
+            columns = ["evaluation", "cost", "score", "feasible"]
+            points = [[getattr(point, name) for name in columns] for point in self.trace]
+            return pd.DataFrame(points, columns=columns).set_index("evaluation")
+        rows = list(self._history_rows)
+        return pd.DataFrame(rows, index=pd.RangeIndex(1, len(rows) + 1, name="evaluation"))
 
 
 class Interrupted(KeyboardInterrupt):
@@ -92,6 +115,12 @@ def solve(
             evaluator.start = evaluator.outcome(start)
         except InputError as error:
             raise InputError(f"can't start from this: {error}") from None
+        if problem.num_solutions is not None and not problem.is_valid(start):
+            warnings.warn(
+                f"the start {start} isn't valid, so the search starts from the nearest valid "
+                f"one, {evaluator.start.solution}",
+                stacklevel=2,
+            )
     interrupted = False
     try:
         with contextlib.suppress(SearchOver):
@@ -100,6 +129,13 @@ def solve(
     except KeyboardInterrupt:
         if not (interrupted := bool(evaluator.trace)):
             raise
+    except CannotContinue as error:
+        if not evaluator.trace:
+            raise
+        warnings.warn(
+            f"the search ended after {evaluator.spent} of {budget} evaluations: {error}",
+            stacklevel=2,
+        )
     ranked = evaluator.ranked()
     if not ranked:
         raise InputError(f"the agent {name!r} returned without evaluating anything")
@@ -109,7 +145,8 @@ def solve(
             f"{MAX_IDLE_PROPOSALS} proposals in a row held nothing new",
             stacklevel=2,
         )
-    best = problem.confirm(ranked)
+    outcomes = evaluator.outcomes
+    best = problem.finish_run(problem.confirm(ranked), outcomes)
     if not best.feasible:
         warnings.warn(problem.explain_infeasible(best), InfeasibleWarning, stacklevel=2)
     result = Result(
@@ -124,6 +161,7 @@ def solve(
         agent=name,
         seed=seed,
         notes=evaluator.notes,
+        _history_rows=problem.history_rows(outcomes),
     )
     if interrupted:
         raise Interrupted(result)

@@ -1,6 +1,9 @@
 """Where a live problem's measurements come from: its workers, or its store."""
 
 import math
+import shutil
+import sqlite3
+import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -10,6 +13,8 @@ from typing import Any
 
 import loky
 
+from regal_env.core.errors import DeviceError, RegalError
+from regal_env.core.problem import CannotContinue
 from regal_env.tuning.ahead import measuring_ahead
 from regal_env.tuning.arguments import Argument, size_in_bytes
 from regal_env.tuning.kernel import Kernel
@@ -19,11 +24,12 @@ from regal_env.tuning.method import Method
 from regal_env.tuning.rules import ask
 from regal_env.tuning.runner import Failed, Runner
 from regal_env.tuning.space import ParameterSpace
-from regal_env.tuning.store import Store
 from regal_env.tuning.store.ledger import Ledger
+from regal_env.tuning.store.writer import StoreWriter
 
 _MAX_WORKERS = 4
 _CONTEXT_BYTES = 2**29
+_BUILD_BYTES = 2**23  # With less free in the temporary folder, a failure is put down to the disk.
 
 
 class Bench:
@@ -39,7 +45,7 @@ class Bench:
         space: ParameterSpace,
         device: Device,
         method: Method,
-        store: Store | None,
+        store: StoreWriter | None,
     ) -> None:
         self._kernel, self._space, self._device = kernel, space, device
         self._method, self._store = method, store
@@ -58,6 +64,17 @@ class Bench:
     def begin_run(self) -> None:
         self._best_ms = math.inf
         self.resumed = 0
+        self._disk_error: CannotContinue | None = None
+
+    @property
+    def write_error(self) -> RegalError | None:
+        """Why the store lacks measurements or the run ended early, if either happened."""
+        return (self._store.error if self._store else None) or self._disk_error
+
+    def flush(self) -> None:
+        """Try again to write the measurements that the store refused."""
+        if self._store:
+            self._store.flush()
 
     def candidate(self, number: int) -> Measurement:
         """A measurement for the search, which may be a stored one, or be cut short."""
@@ -103,6 +120,8 @@ class Bench:
         cutoff = math.inf if whole else self._method.cutoff or math.inf
 
         def keep(measurement: Measurement) -> Measurement:
+            if measurement.status in (Status.BUILD_FAILED, Status.LAUNCH_FAILED, Status.CRASHED):
+                self._require_disk_space()
             if self._kernel.local_memory:
                 declared = int(ask(self._kernel.local_memory, config))
                 measurement = replace(measurement, local_memory=declared)
@@ -110,7 +129,22 @@ class Bench:
                 self._ledger.add(config, program, measurement)
             return self._noting_best(measurement)
 
-        return runner.measure(program, self._method.repeats, lambda: cutoff * self._best_ms, keep)
+        try:
+            return runner.measure(
+                program, self._method.repeats, lambda: cutoff * self._best_ms, keep
+            )
+        except (OSError, sqlite3.Error, DeviceError):  # Workers and device locks need files too.
+            self._require_disk_space()
+            raise
+
+    def _require_disk_space(self) -> None:
+        """Keep a full disk from being recorded as the fault of a configuration."""
+        folder = tempfile.gettempdir()
+        if shutil.disk_usage(folder).free < _BUILD_BYTES:
+            self._disk_error = CannotContinue(
+                f"{folder}: no space is left for building kernels. Free some, or set TMPDIR"
+            )
+            raise self._disk_error
 
     def _noting_best(self, measurement: Measurement) -> Measurement:
         self._best_ms = min(self._best_ms, self._method.time_ms(measurement))
@@ -152,6 +186,7 @@ class Bench:
         for runners in (self._runners, self._inherited):
             while runners:
                 runners.pop().close()
+        self.flush()
 
     def __getstate__(self) -> dict[str, Any]:
         kept = {name: value for name, value in vars(self).items() if name != "_arguments"}

@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 import pynvml
@@ -18,18 +20,14 @@ Reading = tuple[float | None, float | None, int | None]
 
 
 class Conditions:
-    """The state of one device and its host.
+    """The state of one device and its host. Of GPUs' clocks, only NVIDIA's are read."""
 
-    Args:
-        nvidia_bus: an NVIDIA GPU's PCI bus. The clocks of other makers' GPUs aren't read.
-    """
-
-    def __init__(self, device: Device, nvidia_bus: int | None = None) -> None:
+    def __init__(self, device: Device) -> None:
         self._clock: Callable[[], float | None] = lambda: None
         if device.kind == "cpu":
             self._clock = _cpu_clock
-        elif nvidia_bus is not None:
-            self._clock = _nvidia_clock(nvidia_bus)
+        elif "nvidia" in device.vendor.lower():
+            self._clock = _nvidia_clock(device)
         self._reading: Reading = (None, None, None)
         self._stale_at = 0.0
 
@@ -48,12 +46,20 @@ def _cpu_clock() -> float | None:
     return clock.current if clock and clock.current else None
 
 
-def _nvidia_clock(bus: int) -> Callable[[], float | None]:
-    try:
+def _nvml_handle(device: Device) -> Any:
+    """Find the same GPU in NVML, whose indices differ from OpenCL's. Return None if it can't be."""
+    with suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
-        cards = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        (card,) = (each for each in cards if pynvml.nvmlDeviceGetPciInfo(each).bus == bus)
-    except (pynvml.NVMLError, ValueError):
+        if device.uuid:
+            with suppress(pynvml.NVMLError):  # The UUID of a MIG instance isn't that of its GPU.
+                return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{device.uuid}")
+        if device.pci_address:
+            return pynvml.nvmlDeviceGetHandleByPciBusId(device.pci_address)
+    return None
+
+
+def _nvidia_clock(device: Device) -> Callable[[], float | None]:
+    if (card := _nvml_handle(device)) is None:
         return lambda: None
 
     def read() -> float | None:

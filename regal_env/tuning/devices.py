@@ -1,6 +1,8 @@
 """Finding an OpenCL device that really works."""
 
+import warnings
 from contextlib import closing
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 
@@ -38,29 +40,48 @@ def list_devices() -> tuple[Device, ...]:
     return tuple(reply)
 
 
-@cache
 def find_fault(device: Device) -> str | None:
-    """Why a real launch fails on a device, or None if it works. Being listed proves nothing."""
+    """Why a device can't run or time a test kernel, or None if it can."""
+    found = _probe(device)
+    return found if isinstance(found, str) else None
+
+
+@cache
+def _probe(device: Device) -> float | str:
+    """Run a test kernel, and return the device's `timer_scale` or the reason for a failure."""
     source = files(__package__).joinpath("probe.cl").read_text()
     x = np.random.default_rng(0).random(_PROBE_ITEMS, dtype=np.float32)
     arguments = x, Output(2 * x.astype(np.float64) + 1, 1e-6)
     try:
         with closing(Runner(arguments, device, START_TIMEOUT)) as runner:
             runner.prepare(Program("probe", source, (), Launch((_PROBE_ITEMS,), (1,))))
+            return runner.check_timer()
     except (DeviceError, Failed) as error:
         return str(error)
-    return None
+
+
+def _with_checked_timer(device: Device) -> Device:
+    scale = _probe(device)
+    if isinstance(scale, str):
+        raise DeviceError(f"{device} could not run a test kernel: {scale}")
+    if scale != 1:
+        warnings.warn(
+            f"the profiling timer of {device} runs {scale:.4g} times slower than the host's clock, "
+            "so its times are multiplied by that factor",
+            stacklevel=3,
+        )
+    return replace(device, timer_scale=scale)
 
 
 def choose_device(wanted: Device | int | str | None = None) -> Device:
-    """The first working device that matches, GPUs before CPUs.
+    """The first working device that matches, GPUs before CPUs, with its timer checked.
 
     Args:
         wanted: an index from `regal-env devices`, `"gpu"`, `"cpu"`, part of a device's or a
             platform's name, or None for any.
     """
     if isinstance(wanted, Device):
-        return wanted
+        return wanted if wanted.timer_scale else _with_checked_timer(wanted)
     devices = list_devices()
     if not devices:
         raise DeviceError(f"there is no OpenCL device.\n{INSTALL_ADVICE}")
@@ -70,7 +91,7 @@ def choose_device(wanted: Device | int | str | None = None) -> Device:
         raise DeviceError(f"no OpenCL device matches {wanted!r}. There are:{listing}")
     for device in sorted(matching, key=lambda device: _KINDS.index(device.kind)):
         if find_fault(device) is None:
-            return device
+            return _with_checked_timer(device)
     faults = "".join(f"\n  {device.index}: {device}: {find_fault(device)}" for device in matching)
     raise DeviceError(f"no OpenCL device could run a test kernel:{faults}\n{INSTALL_ADVICE}")
 

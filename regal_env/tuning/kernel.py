@@ -1,17 +1,19 @@
 """A tunable OpenCL kernel."""
 
+import copy
 import hashlib
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from regal_env.core.errors import InputError
 from regal_env.tuning.arguments import Argument, checked_arguments
+from regal_env.tuning.includes import HeaderCache, expand_includes, has_includes
 from regal_env.tuning.rules import Config, Rule, ask
 from regal_env.tuning.space import ParameterSpace
 
@@ -28,7 +30,7 @@ class Program(NamedTuple):
 
     name: str
     source: str
-    """With the parameters and the macros defined at its top."""
+    """With the parameters and the macros defined at its top, and its headers expanded."""
     options: tuple[str, ...]
     launch: Launch
     sample_ms: float = 0.0
@@ -74,6 +76,9 @@ class Kernel:
     cases: Sequence[Mapping[str, Any]] = field(default=(), repr=False)
     """Keywords for the function that made this kernel. An environment draws a set at each reset."""
 
+    # Not a field: only the copies that `with_fixed_headers` makes have their own.
+    _headers: ClassVar[HeaderCache | None] = None
+
     def __post_init__(self) -> None:
         if not isinstance(self.source, str) or "{" not in self.source:
             raise InputError(f"a kernel's source is OpenCL text, not {self.source!r}")
@@ -109,8 +114,20 @@ class Kernel:
 
     @property
     def digest(self) -> str:
-        """Of the source, however a checkout ends its lines."""
-        return hashlib.sha256("\n".join(self.source.splitlines()).encode()).hexdigest()[:32]
+        """Of the source and the headers that the reference includes, whatever their line ends."""
+        text = self.source
+        if has_includes(text):
+            reference = self.space.repair(self.reference)
+            text = self._expanded_source(self._macros(reference), self._options(reference))
+        return hashlib.sha256("\n".join(text.splitlines()).encode()).hexdigest()[:32]
+
+    def with_fixed_headers(self) -> Self:
+        """Return a kernel that reads each header only once, so that edits can't affect a run."""
+        if "include" not in self.source:
+            return self
+        fixed = copy.copy(self)
+        object.__setattr__(fixed, "_headers", {})
+        return fixed
 
     def make_arguments(self) -> tuple[Argument, ...]:
         """The arguments, the same at every call."""
@@ -133,19 +150,29 @@ class Kernel:
         return launch
 
     def program(self, config: Config) -> Program:
-        defines = "".join(
-            f"#define {name} {int(value) if isinstance(value, bool) else value}\n"
-            for name, value in {**self.macros, **config}.items()
-        )
-        options = ask(self.options, config) if callable(self.options) else self.options
+        macros, options = self._macros(config), self._options(config)
+        defines = "".join(f"#define {name} {text}\n" for name, text in macros.items())
         return Program(
             self.name,
             # The line directive keeps the compiler's messages true to the user's text.
-            f"{defines}#line 1\n{self.source.removeprefix(chr(0xFEFF))}",
-            tuple(filter(None, [options] if isinstance(options, str) else options or ())),
+            f"{defines}#line 1\n{self._expanded_source(macros, options)}",
+            options,
             self.launch_sizes(config),
             float(self.sample_ms),
         )
+
+    def _macros(self, config: Config) -> dict[str, str]:
+        values = {**self.macros, **config}
+        return {name: f"{int(v) if isinstance(v, bool) else v}" for name, v in values.items()}
+
+    def _options(self, config: Config) -> tuple[str, ...]:
+        options = ask(self.options, config) if callable(self.options) else self.options
+        return tuple(filter(None, [options] if isinstance(options, str) else options or ()))
+
+    def _expanded_source(self, macros: Mapping[str, str], options: Sequence[str]) -> str:
+        source = self.source.removeprefix(chr(0xFEFF))
+        headers = {} if self._headers is None else self._headers
+        return expand_includes(self.name, source, options, macros, headers)
 
 
 def checked_cases(cases: Any) -> tuple[Mapping[str, Any], ...]:

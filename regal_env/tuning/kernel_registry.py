@@ -4,10 +4,10 @@ import os
 import runpy
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from regal_env.core.errors import InputError, unknown_name
+from regal_env.core.files import user_path
 from regal_env.core.registry import Registry, check_options
 from regal_env.tuning.kernel import Kernel
 
@@ -46,11 +46,11 @@ def find_kernel(name: str) -> Any:
         )
     if not file.endswith(".py"):
         return _KERNELS.find(name)
-    if not Path(file).is_file():
+    if not (path := user_path(file)).is_file():
         raise InputError(f"{file}: there is no such file")
-    if (folder := str(Path(file).resolve().parent)) not in sys.path:
+    if (folder := str(path.resolve().parent)) not in sys.path:
         sys.path.append(folder)  # For the modules beside it. Last, to shadow nothing.
-    defined = runpy.run_path(file)
+    defined = runpy.run_path(str(path))
     kernels = [key for key, value in defined.items() if isinstance(value, Kernel)]
     if attribute not in defined and name == file and len(kernels) == 1:
         attribute = kernels[0]

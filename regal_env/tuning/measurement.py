@@ -19,6 +19,8 @@ class Status(StrEnum):
     TOO_SLOW = "too_slow"
     FAILED = "failed"
     """In a recording that doesn't say why."""
+    INVALID = "invalid"
+    """From `check` and `measure`, for a configuration that isn't in the space and wasn't run."""
 
 
 def verdict(statuses: Sequence[Status]) -> Status:

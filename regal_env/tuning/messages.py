@@ -3,7 +3,7 @@
 A request that fails is answered with a `Measurement` that says why.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from regal_env.tuning.arguments import Argument
 from regal_env.tuning.kernel import Program
@@ -31,6 +31,11 @@ class Device:
     timer_tick_ns: int = 1
     vendor: str = ""
     version: str = ""
+    uuid: str = ""
+    """Empty if the driver reports none, as is `pci_address`."""
+    pci_address: str = ""
+    timer_scale: float | None = field(default=None, compare=False)
+    """The factor that corrects its profiling times, or None if the timer hasn't been checked."""
 
     def __str__(self) -> str:
         return f"{self.name} ({self.kind.upper()}; {self.platform} {self.driver})"
@@ -61,6 +66,11 @@ class Check:
     """Launch once, for at most `limit_ms`, and check the result. Answered with None."""
 
     limit_ms: float
+
+
+@dataclass(frozen=True)
+class CheckTimer:
+    """Compare the device's timer with the host's clock. Answered with a `timer_scale`."""
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,15 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from regal_env.core.errors import DeviceError
 from regal_env.tuning.arguments import InOut, Output
 from regal_env.tuning.buffers import GuardedBuffer
 from regal_env.tuning.conditions import Conditions
+from regal_env.tuning.identity import read_pci_address, read_uuid
 from regal_env.tuning.kernel import Launch, Program
 from regal_env.tuning.measurement import Measurement, Sample, Status
 from regal_env.tuning.messages import Call, Device, Load, Time
+from regal_env.tuning.timer import LaunchStamps, find_timer_scale
 from regal_env.tuning.untimed import enqueue_untimed
 
 _KEPT_BUILDS = 256
@@ -59,21 +62,34 @@ def list_devices() -> list[Device]:
             timer_tick_ns=device.profiling_timer_resolution,
             vendor=device.vendor.strip(),
             version=device.version.strip(),
+            uuid=read_uuid(device),
+            pci_address=read_pci_address(device),
         )
         for index, device in enumerate(_all_devices())
     ]
 
 
+def _locate(device: Device) -> cl.Device:
+    """Find a device that may have been listed by a process that sees other devices."""
+    if not (device.uuid or device.pci_address):
+        return _all_devices()[device.index]
+    same = [
+        each.index
+        for each in list_devices()
+        if (each.uuid, each.pci_address) == (device.uuid, device.pci_address)
+        and each.platform == device.platform
+    ]
+    if not same:
+        place = device.pci_address or device.uuid
+        raise Failure(Status.LAUNCH_FAILED, f"this process doesn't see the device at {place}")
+    return _all_devices()[device.index if device.index in same else same[0]]
+
+
 @cache
 def _open(device: Device) -> tuple[cl.CommandQueue, Conditions]:
     """Once, so that builds outlive a change of arguments."""
-    found = _all_devices()[device.index]
     profiling = cl.command_queue_properties.PROFILING_ENABLE
-    is_nvidia = "cl_nv_device_attribute_query" in found.extensions
-    return (
-        cl.CommandQueue(cl.Context([found]), properties=profiling),
-        Conditions(device, found.pci_bus_id_nv if is_nvidia else None),
-    )
+    return cl.CommandQueue(cl.Context([_locate(device)]), properties=profiling), Conditions(device)
 
 
 @lru_cache(_KEPT_BUILDS)
@@ -132,8 +148,23 @@ class LoadedKernel:
         event = self._start(outputs_too=True)
         if math.isfinite(limit_ms):
             self._watch(event, limit_ms)
-        self._checked_ms = _duration_ms(event)
+        self._checked_ms = self._elapsed_ms(event, event)
         self._verify()
+
+    def check_timer(self) -> float:
+        """Return the device's `timer_scale`, from launches of the program that was last built."""
+
+        def launch() -> LaunchStamps:
+            before = time.perf_counter_ns()
+            event = self._start()
+            event.wait()
+            after = time.perf_counter_ns()
+            return LaunchStamps(before, after, event.profile.start, event.profile.end)
+
+        try:
+            return find_timer_scale(launch, self._device.timer_tick_ns)
+        except DeviceError as error:
+            raise Failure(Status.FAILED, str(error)) from None
 
     def _watch(self, event: cl.Event, limit_ms: float) -> None:
         """Fail once the launch has surely run for longer than the limit.
@@ -193,7 +224,8 @@ class LoadedKernel:
         """From the start of the first launch to the end of the last, by the device's clock."""
         if count == 1 or any(isinstance(buffer.argument, InOut) for buffer in self._buffers):
             # An InOut is set back between launches, and that is no part of their time.
-            return sum(_duration_ms(self._start()) for _ in range(count))
+            events = (self._start() for _ in range(count))
+            return sum(self._elapsed_ms(event, event) for event in events)
         # None starts until all are queued, so that Python's speed doesn't decide.
         gate = cl.UserEvent(self._queue.context)
         launch = partial(cl.enqueue_nd_range_kernel, self._queue, self._kernel, *self._launch)
@@ -203,8 +235,12 @@ class LoadedKernel:
             last = launch()
         finally:
             gate.set_status(cl.command_execution_status.COMPLETE)
+        return self._elapsed_ms(first, last)
+
+    def _elapsed_ms(self, first: cl.Event, last: cl.Event) -> float:
+        """Wait for `last`, and return the time from the start of `first` to the end of `last`."""
         last.wait()
-        return (last.profile.end - first.profile.start) * 1e-6
+        return (last.profile.end - first.profile.start) * 1e-6 * (self._device.timer_scale or 1.0)
 
     def call(self, request: Call) -> list[NDArray[Any]]:
         for position, (value, given) in enumerate(zip(self._values, request.inputs, strict=True)):
@@ -227,9 +263,3 @@ class LoadedKernel:
         for buffer in self._buffers:
             if fault := buffer.fault():
                 raise Failure(Status.WRONG_RESULT, fault)
-
-
-def _duration_ms(event: cl.Event) -> float:
-    """A launch's time by the device's profiling clock, once it has ended."""
-    event.wait()
-    return (event.profile.end - event.profile.start) * 1e-6

@@ -5,14 +5,14 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from regal_env.core.errors import DeviceError, InputError, whole_number
+from regal_env.core.errors import DeviceError, InputError, RegalError, whole_number
 from regal_env.core.files import PathLike
-from regal_env.core.problem import Outcome
+from regal_env.core.problem import CannotContinue, Outcome
 from regal_env.tuning.bench import Bench
 from regal_env.tuning.devices import choose_device
 from regal_env.tuning.final import Finalist, hold_final
@@ -24,6 +24,7 @@ from regal_env.tuning.method import Method
 from regal_env.tuning.rules import Config
 from regal_env.tuning.statistics import SeveralStatesWarning, find_statistic, summarize
 from regal_env.tuning.store import Store
+from regal_env.tuning.store.writer import StoreWriter
 from regal_env.tuning.tuning_problem import TuningProblem, comparison
 
 
@@ -86,7 +87,16 @@ class KernelProblem(TuningProblem):
         if store is not None and not isinstance(store, Store):
             store = Store(store, create=True)
         self.store = store
-        self._bench = Bench(self.kernel, self.space, self.device, self.method, store)
+        writer = None if store is None else StoreWriter(store)
+        self._bench = Bench(self.kernel, self.space, self.device, self.method, writer)
+
+    @property
+    def write_error(self) -> RegalError | None:
+        """The error, which names the file, if a write failed and the run went on; otherwise None.
+
+        Either the store lacks measurements, or a full temporary folder ended the last run early.
+        """
+        return self._bench.write_error
 
     def _timed_as_asked(self, kernel: Kernel) -> Kernel:
         return kernel if self._sample_ms is None else replace(kernel, sample_ms=self._sample_ms)
@@ -100,7 +110,8 @@ class KernelProblem(TuningProblem):
             raise DeviceError(
                 f"no configuration of {kernel.name} fits the limits of {self.device}"
             ) from None
-        self.kernel, self.features, self.case = kernel, kernel.features, kernel.case
+        self.kernel = kernel.with_fixed_headers()
+        self.features, self.case = kernel.features, kernel.case
         self.reference = self.space.repair(kernel.reference)
 
     @property
@@ -123,7 +134,7 @@ class KernelProblem(TuningProblem):
                 "Cases share those: let constraints rule out the values that don't suit one"
             )
         self._take(kernel)
-        self._bench = self._bench.handed_to(kernel, self.space)
+        self._bench = self._bench.handed_to(self.kernel, self.space)
 
     def begin_run(self, rng: np.random.Generator) -> None:
         self._bench.begin_run()
@@ -135,12 +146,42 @@ class KernelProblem(TuningProblem):
         return self._outcome(number, self._bench.candidate(number))
 
     def measure(self, config: Mapping[str, Any]) -> Measurement:
-        """A fresh measurement of a configuration, or of its repair, that is never cut short."""
-        return self._bench.afresh(self.space.nearest(config))
+        """Build, check and time exactly this configuration, afresh and without cutting it short.
+
+        Args:
+            config: A value for each parameter. It is never repaired.
+
+        Returns:
+            The measurement. Its status is `invalid` if the configuration breaks the kernel's
+            constraints or the device's limits, and then nothing was run.
+        """
+        return self._rejection(config) or self._bench.afresh(self.space.nearest(config))
 
     def check(self, config: Mapping[str, Any]) -> Measurement:
-        """Build a configuration, or its repair, and check its result, without timing it."""
-        return self._bench.check(self.space.nearest(config))
+        """Build exactly this configuration and check its result, without timing it.
+
+        Args:
+            config: A value for each parameter. It is never repaired.
+
+        Returns:
+            A measurement without samples, whose status is as for `measure`.
+        """
+        return self._rejection(config) or self._bench.check(self.space.nearest(config))
+
+    def _rejection(self, config: Mapping[str, Any]) -> Measurement | None:
+        # The kernel declares that the values of inactive parameters make no difference.
+        (position,) = self.space.without_inactive(self.space.position_of(config)[None])
+        effective = self.space.config_at(position.tolist())
+        if effective in self.space:
+            return None
+        cause = f"breaks the constraints of {self.kernel.name}"
+        if effective in self.kernel.space:
+            cause = f"exceeds the limits of {self.device} on work-group size or local memory"
+        return Measurement(
+            Status.INVALID,
+            message=f"{dict(config)} {cause}, and was not run. The nearest valid configuration "
+            f"is {self.space.repair(config)}",
+        )
 
     def evaluate_reference(self) -> Outcome[Config]:
         """A fresh timing of the reference configuration, which has to work."""
@@ -153,7 +194,17 @@ class KernelProblem(TuningProblem):
         return outcome
 
     def confirm(self, ranked: Sequence[Outcome[Config]]) -> Outcome[Config]:
-        outcome = self.winner(ranked)
+        try:
+            outcome = self.winner(ranked)
+        except CannotContinue as error:
+            warnings.warn(
+                f"the best configurations weren't timed again, so the time is optimistic: {error}",
+                stacklevel=3,
+            )
+            best = ranked[0]
+            return replace(best, details={**best.details, **comparison(best.cost, math.inf)})
+        finally:
+            self._bench.flush()
         if outcome.feasible and (warning := outcome.details["statistics"]["warning"]):
             warnings.warn(f"for the winner, {warning}", SeveralStatesWarning, stacklevel=3)
         return outcome
@@ -177,12 +228,14 @@ class KernelProblem(TuningProblem):
         return Outcome(outcome.solution, math.inf, math.inf, False, details)
 
     def _final_outcome(self, final: Sequence[Finalist], reference: Finalist) -> Outcome[Config]:
-        first = final[0]
+        first, compared = final[0], reference.failure or Measurement(Status.OK)
         return self._outcome(
             first.number,
             Measurement(Status.OK, tuple(first.samples)),
             first.time_ms,
             **comparison(first.time_ms, reference.time_ms),
+            reference_status=compared.status.value,
+            reference_message=compared.message,
             statistic=self.method.statistic,
             statistics=asdict(summarize(first.samples)),
             ties=[self.space[each.number] for each in final[1:] if each.tied],
@@ -216,14 +269,11 @@ class KernelProblem(TuningProblem):
         self._bench.close()
 
 
-def _fits(kernel: Kernel, device: Device, config: Mapping[str, Any]) -> Any:
-    _, group = kernel.launch(config)
-    if isinstance(group, np.ndarray) and not isinstance(next(iter(config.values())), np.ndarray):
-        group = group.tolist()  # One configuration's sizes, and not a size for each of many.
-    group = group if isinstance(group, tuple | list) else (1 if group is None else group,)
-    fits = reduce(np.multiply, group) <= device.max_group_size
-    for items, limit in zip(group, device.max_group_shape, strict=False):
-        fits = fits & (items <= limit)
-    if kernel.local_memory:
-        fits = fits & (kernel.local_memory(config) <= device.local_memory)
-    return fits
+def _fits(kernel: Kernel, device: Device, config: Mapping[str, Any]) -> bool:
+    _, local_size = kernel.launch(config)
+    group = np.ravel(1 if local_size is None else local_size).tolist()
+    return (
+        math.prod(group) <= device.max_group_size
+        and all(items <= limit for items, limit in zip(group, device.max_group_shape, strict=False))
+        and not (kernel.local_memory and kernel.local_memory(config) > device.local_memory)
+    )

@@ -10,7 +10,7 @@ from regal_env.core.errors import DeviceError
 from regal_env.tuning.arguments import Argument, size_in_bytes
 from regal_env.tuning.kernel import Program
 from regal_env.tuning.measurement import Measurement, Status
-from regal_env.tuning.messages import Build, Call, Check, Device, Load, Time
+from regal_env.tuning.messages import Build, Call, Check, CheckTimer, Device, Load, Time
 from regal_env.tuning.turns import turn
 from regal_env.tuning.worker import Worker, WorkerLost
 
@@ -22,7 +22,13 @@ START_TIMEOUT = 120.0
 _SHORTEST_CUT_MS = 20.0
 _SHORTEST_STOP_MS = 1000.0
 
-_STAGES = {Build: "the build", Check: "the first launch", Time: "timing", Call: "the launch"}
+_STAGES = {
+    Build: "the build",
+    Check: "the first launch",
+    CheckTimer: "the check of the timer",
+    Time: "timing",
+    Call: "the launch",
+}
 
 
 class Failed(Exception):
@@ -93,6 +99,12 @@ class Runner:
         with self._turn(self._device, alone=self._device.kind != "cpu"):
             self._check(math.inf)
 
+    def check_timer(self) -> float:
+        """Return the device's `timer_scale`, using the prepared program, or raise `Failed`."""
+        self._seconds_left = self._timeout
+        with self._turn(self._device, alone=False):
+            return float(self._ask(CheckTimer()))
+
     def _build(self, program: Program) -> None:
         if not self.is_loaded:
             with self._turn(self._device, alone=False):
@@ -132,7 +144,7 @@ class Runner:
             self.close()
             raise DeviceError(f"can't load the arguments on {self._device}: {failure.message}")
 
-    def _ask(self, request: Build | Check | Time | Call) -> Any:
+    def _ask(self, request: Build | Check | CheckTimer | Time | Call) -> Any:
         assert self._worker
         self._raise_if_aborted()
         try:

@@ -1,8 +1,10 @@
 """What live tuning and a replay have in common."""
 
 import math
+import warnings
 from abc import abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
@@ -10,6 +12,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from regal_env.core.problem import Floats, Outcome, Parameter, Problem
+from regal_env.tuning.history import (
+    FailedConfigurationsWarning,
+    HistoryRows,
+    count_statuses,
+    failure_warnings,
+)
 from regal_env.tuning.rules import Config, Rule
 from regal_env.tuning.space import ParameterSpace
 
@@ -90,6 +98,18 @@ class TuningProblem(Problem[Config]):
 
     def identity(self, solution: Config) -> Hashable:
         return self.space.nearest(solution)
+
+    def finish_run(
+        self, best: Outcome[Config], outcomes: Sequence[Outcome[Config]]
+    ) -> Outcome[Config]:
+        """Add `status_counts` to the details, and warn if failures put the winner in doubt."""
+        if best.feasible:  # Otherwise `solve` warns that nothing worked.
+            for message in failure_warnings(best, outcomes, self.reference):
+                warnings.warn(message, FailedConfigurationsWarning, stacklevel=3)
+        return replace(best, details={**best.details, "status_counts": count_statuses(outcomes)})
+
+    def history_rows(self, outcomes: Sequence[Outcome[Config]]) -> HistoryRows:
+        return HistoryRows(outcomes)
 
     def explain_infeasible(self, best: Outcome[Config]) -> str:
         cause = ": ".join(filter(None, (best.details["status"], best.details["message"])))

@@ -64,7 +64,14 @@ def whole_run(device: Device) -> BaseFileLock:
 
 
 def _name(device: Device | None) -> str:
-    return "cpu" if device is None or device.kind == "cpu" else f"{device.index} {device.name}"
+    """Name a device in the same way in every process, whichever devices each of them sees.
+
+    The PCI address comes first, since two drivers for one GPU may report different UUIDs. GPUs of
+    one model that report neither share a lock, which costs time but never accuracy.
+    """
+    if device is None or device.kind == "cpu":
+        return "cpu"
+    return device.pci_address or device.uuid or f"model {device.name}"
 
 
 def _stem(name: str) -> Path:

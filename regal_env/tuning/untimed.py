@@ -24,10 +24,13 @@ def enqueue_untimed(queue: cl.CommandQueue, kernel: cl.Kernel, launch: Launch, c
 
 
 @cache
+def opencl_library() -> ctypes.CDLL:
+    """Return the OpenCL library that pyopencl has loaded."""
+    return ctypes.CDLL("OpenCL" if sys.platform == "win32" else _cl.__file__)
+
+
+@cache
 def _enqueue() -> Any:
-    """From the OpenCL library that pyopencl has loaded."""
-    function = ctypes.CDLL(
-        "OpenCL" if sys.platform == "win32" else _cl.__file__
-    ).clEnqueueNDRangeKernel
+    function = opencl_library().clEnqueueNDRangeKernel
     function.argtypes = (c_void_p, c_void_p, c_uint, *[c_void_p] * 3, c_uint, c_void_p, c_void_p)
     return function

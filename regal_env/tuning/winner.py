@@ -3,6 +3,7 @@
 import json
 import textwrap
 import threading
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,13 +17,14 @@ from regal_env.core.errors import DeviceError, InputError
 from regal_env.core.files import PathLike, write_whole
 from regal_env.tuning.arguments import Argument, InOut, Output, layout
 from regal_env.tuning.devices import choose_device
+from regal_env.tuning.includes import build_environment, unexpanded_include, without_include_paths
 from regal_env.tuning.kernel_registry import KernelLike, make_kernel
 from regal_env.tuning.messages import Device
 from regal_env.tuning.rules import Config
 from regal_env.tuning.runner import Failed, Runner
 
 FORMAT = "regal-env-winner"
-VERSION = 1
+VERSION = 2
 
 # A worker's replies say nothing of whose request they answer.
 _ONE_CALL_AT_A_TIME = threading.Lock()
@@ -35,7 +37,8 @@ class _File:
 
 def save_config(path: PathLike, config: Mapping[str, Any], **facts: Any) -> None:
     """Write a winner file. Of all that it holds, only the configuration is read again."""
-    document = {"format": FORMAT, "version": VERSION, "config": dict(config), **facts}
+    version = VERSION if "source" in facts else 1  # Earlier releases can then read a replay's.
+    document = {"format": FORMAT, "version": version, "config": dict(config), **facts}
     write_whole(path, f"{json.dumps(document, indent=1, allow_nan=False)}\n".encode())
 
 
@@ -71,22 +74,30 @@ class Winner:
         self._device, self._timeout = device, timeout
 
     def _facts(self) -> dict[str, Any]:
+        options = (*self.program.options, *build_environment().values())
+        if unknown := unexpanded_include(self.program.source):
+            warnings.warn(
+                f"the winner isn't self-contained: only the compiler can resolve `{unknown}`, "
+                "so the headers have to be shipped with it",
+                stacklevel=3,
+            )
         return {
             "kernel": self.program.name,
             "size": self.kernel.size,
-            "options": self.program.options,
+            "options": options if unknown else without_include_paths(options),
             **self.program.launch._asdict(),
+            "arguments": [_describe(argument) for argument in self._arguments],
         }
 
     @property
     def source(self) -> str:
-        """OpenCL source that builds as it is. Its head comment says how to launch it."""
+        """Self-contained OpenCL source. Its head comment says how to launch it."""
         facts = "".join(f"{key}: {json.dumps(value)}\n" for key, value in self._facts().items())
         return f"{textwrap.indent(facts, '// ')}\n{self.program.source}"
 
     def save(self, path: PathLike, **facts: Any) -> None:
-        """Write the configuration and how to launch it as JSON, with any further `facts`."""
-        save_config(path, self.config, **self._facts(), **facts)
+        """Write the configuration, its source and its launch as JSON, with any further `facts`."""
+        save_config(path, self.config, **self._facts(), **{"source": self.program.source} | facts)
 
     def save_source(self, path: PathLike) -> None:
         write_whole(path, self.source.encode())
@@ -131,6 +142,17 @@ class Winner:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _describe(argument: Argument) -> str:
+    """Describe an argument as `int32 512`, `in float32[64, 64]`, `out ...` or `inout ...`."""
+    dtype, shape = layout(argument)
+    if isinstance(argument, np.generic):
+        return f"{dtype} {argument}"
+    role = (
+        "inout" if isinstance(argument, InOut) else "out" if isinstance(argument, Output) else "in"
+    )
+    return f"{role} {dtype}{list(shape)}"
 
 
 def _like(argument: Argument, given: ArrayLike, position: int) -> Argument:

@@ -6,6 +6,7 @@ have no `multiprocessing` children, and OpenCL doesn't survive a fork.
 """
 
 import contextlib
+import errno
 import os
 import pickle
 import shutil
@@ -16,6 +17,7 @@ import tempfile
 import threading
 import time
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import IO, Any, Self
@@ -78,7 +80,7 @@ class Worker:
         """The worker's reply, within `timeout` seconds."""
         assert self._process.stdin
         try:
-            with contextlib.suppress(BrokenPipeError):  # The reply will say that it is gone.
+            with _ignoring_closed_pipe():  # The reply will say that it is gone.
                 pickle.dump(request, self._process.stdin)
                 self._process.stdin.flush()
             reply = self._await_reply(timeout)
@@ -126,6 +128,16 @@ class Worker:
         self.close()
 
 
+@contextlib.contextmanager
+def _ignoring_closed_pipe() -> Iterator[None]:
+    """Ignore a write to a process that has ended, which is EPIPE on POSIX and EINVAL on Windows."""
+    try:
+        yield
+    except OSError as error:
+        if not (isinstance(error, BrokenPipeError) or error.errno == errno.EINVAL):
+            raise
+
+
 def _read_replies(pipe: IO[bytes], replies: SimpleQueue[Any]) -> None:
     with pipe, contextlib.suppress(EOFError, pickle.UnpicklingError):
         while True:
@@ -148,6 +160,6 @@ def _stop(process: subprocess.Popen[bytes], folder: str, owner: int) -> None:
     _kill(process)
     process.wait()
     assert process.stdin
-    with contextlib.suppress(BrokenPipeError):
+    with _ignoring_closed_pipe():
         process.stdin.close()
     shutil.rmtree(folder, ignore_errors=True)

@@ -12,7 +12,7 @@ from queue import SimpleQueue
 
 from regal_env.core.orphans import after_parent
 from regal_env.tuning.measurement import Measurement, Status
-from regal_env.tuning.messages import Build, Call, Check, ListDevices, Load, Time
+from regal_env.tuning.messages import Build, Call, Check, CheckTimer, ListDevices, Load, Time
 
 
 def _end(folder: str) -> None:
@@ -55,6 +55,8 @@ def main(folder: str, parent: int) -> None:
                     kernel.build(program)
                 case Check(limit_ms):
                     kernel.check(limit_ms)
+                case CheckTimer():
+                    reply = kernel.check_timer()
                 case Time() as request:
                     reply = kernel.time(request)
                 case Call() as call:

@@ -1,8 +1,9 @@
-"""Made-up contents for a store of measurements."""
+"""Made-up measurements, and made-up contents for a store of them."""
 
 import uuid
 
-from regal_env import Sample, Status
+from regal_env import Measurement, Sample, Status
+from regal_env.tuning.runner import Runner
 from regal_env.tuning.store.records import Case, Entry
 
 
@@ -10,6 +11,21 @@ def case(device="GPU", size="64"):
     return Case(
         "k", "source", size, "arguments", device, "1.0", 8, {}, {"A": [1, 2, 3, 4]}, {"A": 1}
     )
+
+
+def fake_measurements(monkeypatch, time_of=lambda program: 1.0):
+    """Replace the device by a function that gives a time or a failure. Returns the programs run."""
+    programs = []
+
+    def measure(runner, program, repeats, slow_ms, keep):
+        programs.append(program)
+        found = time_of(program)
+        if not isinstance(found, Measurement):
+            found = Measurement(Status.OK, (Sample(found, 0.0),) * repeats)
+        return keep(found)
+
+    monkeypatch.setattr(Runner, "measure", measure)
+    return programs
 
 
 def entry(a, *times, status=Status.OK, memory=0, at=0.0, check="check"):

@@ -20,7 +20,7 @@ def machine(monkeypatch):
     ]
     broken = {"Old Radeon"}
     monkeypatch.setattr(devices, "list_devices", lambda: listed)
-    monkeypatch.setattr(devices, "find_fault", lambda d: "no linker" if d.name in broken else None)
+    monkeypatch.setattr(devices, "_probe", lambda d: "no linker" if d.name in broken else 1.0)
     return broken
 
 
@@ -44,6 +44,13 @@ def test_the_cpu_serves_when_no_gpu_works(machine):
     assert devices.choose_device().name == "Xeon"
     with pytest.raises(DeviceError, match=r"(?s)GeForce.*no linker.*apt install pocl-opencl-icd"):
         devices.choose_device("gpu")
+
+
+def test_a_device_that_is_passed_as_listed_is_probed_too(machine):
+    _, broken, working = devices.list_devices()
+    assert devices.choose_device(working).timer_scale == 1
+    with pytest.raises(DeviceError, match=r"Old Radeon.*no linker"):
+        devices.choose_device(broken)
 
 
 def test_an_unknown_device_lists_the_known(machine):

@@ -1,6 +1,7 @@
 """A kernel as a user writes it, and using its winner."""
 
 import dataclasses
+import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -17,10 +18,12 @@ from regal_env import (
     KernelProblem,
     Output,
     ParameterSpace,
+    Store,
     Winner,
 )
 from regal_env.tuning.kernel_registry import make_kernel
 from tests import cases
+from tests.tuning.stored import case, entry
 
 N = 256
 SOURCE = """
@@ -114,8 +117,56 @@ print(facts["local_size"], x.get()[-1])
     assert done.stdout == "[16] 8190.0\n", done.stderr
 
 
-def test_the_sample_winner_of_version_1_opens():
+def test_the_sample_winners_open():
     assert Winner("sgemm", cases.SAMPLES / "winner-v1.json").config["MWG"] == 64
+    assert Winner(cases.twice(), cases.SAMPLES / "winner-v2.json").config["GROUP"] == 16
+
+
+def test_a_winner_file_describes_the_arguments_in_order(tmp_path):
+    Winner(mixed(), {"GROUP": 16, "TYPE": "long", "FLAG": "-DOFFSET=1"}).save(tmp_path / "w.json")
+    assert json.loads((tmp_path / "w.json").read_text())["arguments"] == [
+        "float32 3.0",
+        "in float32[256]",
+        "inout float32[256]",
+        "out uint32[256]",
+        "out float32[256]",
+    ]
+
+
+def test_kernel_files_winners_stores_and_exports_expand_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    (tmp_path / "mine.py").write_text("from tests.cases import twice as kernel")
+    Winner("~/mine.py", cases.twice_config("none", 16)).save("~/w.json")
+    Winner("~/mine.py:kernel", "~/w.json").save_source("~/w.cl")
+    Store("~/a.db", create=True).add([(case(), [entry(1, 5.0)])])
+    Store("~/a.db").export("~/a.json")
+    assert Store("~/b.db", create=True).merge("~/a.json", "~/a.db") == 1
+    written = {"mine.py", "w.json", "w.cl", "a.db", "a.json", "b.db"}
+    assert {path.name for path in tmp_path.iterdir()} == written
+
+
+@pytest.mark.parametrize("method", ["check", "measure"])
+def test_an_invalid_configuration_is_not_replaced_by_its_repair(device, method):
+    kernel = mixed()
+    with KernelProblem(kernel, device=dataclasses.replace(device, max_group_size=8)) as problem:
+        for group, cause in ((24, "breaks the constraints of mixed"), (16, "exceeds the limits")):
+            found = getattr(problem, method)({**kernel.reference, "GROUP": group})
+            assert (found.status, found.samples) == ("invalid", ())
+            assert cause in found.message
+
+
+def test_the_value_of_an_inactive_parameter_does_not_make_a_configuration_invalid(
+    device, monkeypatch
+):
+    monkeypatch.setattr("regal_env.tuning.runner.Runner.prepare", lambda *_: None)
+    values = {"FAULT": [0], "GROUP": [8], "UNUSED": [1, 2]}
+    space = ParameterSpace(values, active={"UNUSED": lambda c: c["GROUP"] > 8})
+    problem = KernelProblem(
+        dataclasses.replace(cases.twice(), space=space, reference={}), device=device
+    )
+    assert problem.check({"FAULT": 0, "GROUP": 8, "UNUSED": 2}).status == "ok"
 
 
 @pytest.mark.slow

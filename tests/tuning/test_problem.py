@@ -10,7 +10,6 @@ import psutil
 import pytest
 
 from regal_env import InputError, KernelProblem, Store, solve
-from regal_env.tuning import conditions
 from regal_env.tuning.runner import Runner
 from regal_env.tuning.turns import turn
 from tests import cases
@@ -38,24 +37,6 @@ def test_a_sample_has_its_time_of_day_and_the_load(quick_kernel):
     moments = [began, *(sample.at for sample in samples), time.time()]
     assert moments == sorted(moments)
     assert samples[0].load == pytest.approx(psutil.getloadavg()[0], abs=2)
-
-
-def test_an_nvidia_cards_clock_is_that_of_the_card_on_its_bus(device, monkeypatch):
-    class Card:
-        def __init__(self, index):
-            self.bus, self.clock = 10 + index, 1000 + index
-
-    stand_ins = {
-        "nvmlInit": lambda: None,
-        "nvmlDeviceGetCount": lambda: 3,
-        "nvmlDeviceGetHandleByIndex": Card,
-        "nvmlDeviceGetPciInfo": lambda card: card,
-        "nvmlDeviceGetClockInfo": lambda card, kind: card.clock,
-    }
-    for name, stand_in in stand_ins.items():
-        monkeypatch.setattr(conditions.pynvml, name, stand_in)
-    gpu = dataclasses.replace(device, kind="gpu")
-    assert [conditions.Conditions(gpu, bus).read()[0] for bus in (11, 99)] == [1001, None]
 
 
 @pytest.fixture

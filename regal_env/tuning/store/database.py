@@ -9,7 +9,7 @@ from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
 
-from regal_env.core.files import PathLike
+from regal_env.core.files import PathLike, user_path
 from regal_env.core.sqlite import StoreFormat
 from regal_env.tuning.measurement import Sample, Status
 from regal_env.tuning.store.records import Case, Entry
@@ -32,7 +32,7 @@ class Database:
 
     def __init__(self, path: PathLike, *, create: bool = False) -> None:
         with FORMAT.connect(path, create=create):
-            self.path = Path(path).expanduser().absolute()
+            self.path = user_path(path).absolute()
 
     @contextmanager
     def _transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:

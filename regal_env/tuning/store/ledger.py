@@ -3,7 +3,6 @@
 import math
 import os
 import platform
-import re
 import time
 import uuid
 from collections.abc import Sequence
@@ -13,15 +12,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from regal_env.tuning.arguments import Argument, Output, layout
+from regal_env.tuning.includes import build_environment, has_includes, unexpanded_include
 from regal_env.tuning.kernel import Kernel, Program
 from regal_env.tuning.measurement import Measurement, Status
 from regal_env.tuning.messages import Device
 from regal_env.tuning.method import Method
 from regal_env.tuning.rules import Config
-from regal_env.tuning.store.database import Database, config_key
+from regal_env.tuning.store.database import config_key
 from regal_env.tuning.store.records import Case, Entry, digest, still_valid
+from regal_env.tuning.store.writer import StoreWriter
 
 _STORED = " (from the store; --fresh, or resume=False, tries again)"
+# These tell one card or process from another, and mustn't reach an export.
+_PRIVATE_FIELDS = ("index", "uuid", "pci_address")
 
 
 class Ledger:
@@ -29,17 +32,18 @@ class Ledger:
 
     def __init__(
         self,
-        store: Database,
+        store: StoreWriter,
         kernel: Kernel,
         arguments: Sequence[Argument],
         device: Device,
         method: Method,
     ) -> None:
         self._store = store
-        self._case = _case(kernel, arguments, device)
+        self._case = _apart_from_retyped(_case(kernel, arguments, device), store.cases())
         self._check = _check_digest(arguments)
         self._method = method
-        self._has_includes = bool(re.search(r"#\s*include", kernel.source))
+        self._has_includes = has_includes(kernel.source)
+        self._run_id = uuid.uuid4().hex
         self._measured: set[str] = set()
         store.describe(self._case)
 
@@ -52,19 +56,30 @@ class Ledger:
             samples=measurement.samples,
             cut_short=measurement.cut_short,
             local_memory=measurement.local_memory,
-            program=_program_digest(program),
+            program=self._program_digest(program),
             check=self._check,
             timeout=self._method.timeout,
             cutoff=self._method.cutoff,
             message=measurement.message,
             retry=self._is_retry(config),
         )
-        self._store.add([(self._case, [entry])])
+        self._store.add(self._case, entry)
 
     def _is_retry(self, config: Config) -> bool:
         is_first = config_key(config) not in self._measured
         self._measured.add(config_key(config))
-        return is_first and (self._has_includes or not self._method.resume)
+        return is_first and not self._method.resume
+
+    def _program_digest(self, program: Program) -> str:
+        # Each further fact is added only where it applies, so that older stores still resume.
+        facts: list[object] = [program.launch, program.options]
+        if program.sample_ms:  # Launches in a row take another time than one alone.
+            facts.append(program.sample_ms)
+        if self._has_includes:  # The case covers only the headers of the reference.
+            facts.append(program.source.partition("#line 1\n")[2])
+            if unexpanded_include(program.source):  # No other run is known to have this header.
+                facts.append(self._run_id)
+        return digest(*facts)
 
     def find(self, config: Config, program: Program) -> Measurement | None:
         """A stored measurement that this run could have made.
@@ -73,7 +88,7 @@ class Ledger:
         wrong result outweighs any number of right ones.
         """
         entries = self._store.entries(self._case, config)
-        valid = still_valid(entries, _program_digest(program), self._check)
+        valid = still_valid(entries, self._program_digest(program), self._check)
         usable = [entry for entry in valid if self._holds(entry)]
         usable.sort(key=lambda entry: entry.status is not Status.WRONG_RESULT)
         if not usable:
@@ -89,7 +104,7 @@ class Ledger:
                 return len(entry.samples) >= self._method.repeats
             case Status.TIMED_OUT:
                 return self._method.timeout <= entry.timeout
-        return not self._has_includes  # The fault may have been mended in a file that we can't see.
+        return True
 
 
 def _case(kernel: Kernel, arguments: Sequence[Argument], device: Device) -> Case:
@@ -98,15 +113,18 @@ def _case(kernel: Kernel, arguments: Sequence[Argument], device: Device) -> Case
         for each in arguments
     ]
     shapes = ("x".join(map(str, layout(each)[1])) for each in arguments)
-    features = {key: value for key, value in asdict(device).items() if key != "index"}
+    features = {key: value for key, value in asdict(device).items() if key not in _PRIVATE_FIELDS}
     host = {"system": platform.system(), "machine": platform.machine(), "cores": os.cpu_count()}
+    settings = [environment] if (environment := build_environment()) else []
+    # Earlier releases stored this device's times without the correction.
+    corrected = "" if device.timer_scale in (None, 1) else f", timer × {device.timer_scale:.4g}"
     return Case(
         kernel=kernel.name,
         source=kernel.digest,
         size=str(kernel.size or ",".join(dict.fromkeys(filter(None, shapes)))),
-        arguments=digest(sorted(kernel.space.values), dict(kernel.macros), described),
+        arguments=digest(sorted(kernel.space.values), dict(kernel.macros), described, *settings),
         device=device.name,
-        driver=f"{device.platform} {device.driver}",
+        driver=f"{device.platform} {device.driver}{corrected}",
         compute_units=device.compute_units,
         features={**features, "host": host, **({"case": kernel.case} if kernel.case else {})},
         values={name: list(values) for name, values in kernel.space.values.items()},
@@ -114,15 +132,27 @@ def _case(kernel: Kernel, arguments: Sequence[Argument], device: Device) -> Case
     )
 
 
+def _apart_from_retyped(case: Case, stored: Sequence[Case]) -> Case:
+    """Start another case if a value was 2 and is now 2.0, or the reverse.
+
+    A store takes the two for the same configuration, but they are different programs: consider 1/X.
+    """
+    before = next((each.values for each in stored if each.id == case.id), {})
+    retyped = [
+        (name, value)
+        for name, values in case.values.items()
+        for value in values
+        for old in before.get(name, ())
+        if old == value and isinstance(old, float) != isinstance(value, float)
+    ]
+    if not retyped:
+        return case
+    return _apart_from_retyped(replace(case, arguments=digest(case.arguments, retyped)), stored)
+
+
 def _array_type(argument: Argument) -> str:
     dtype, shape = layout(argument)
     return f"{dtype}{list(shape)}"
-
-
-def _program_digest(program: Program) -> str:
-    # Launches in a row take another time than one alone, so their samples are kept apart.
-    in_a_row = [program.sample_ms] if program.sample_ms else []
-    return digest(program.launch, program.options, *in_a_row)
 
 
 def _check_digest(arguments: Sequence[Argument]) -> str:

@@ -26,7 +26,7 @@ class Case:
 
     kernel: str
     source: str
-    """The digest of the source."""
+    """The digest of the source and its headers."""
     size: str
     arguments: str
     """The digest of the parameters' names, the fixed macros, the scalars, and the arrays' types."""
@@ -69,7 +69,7 @@ class Entry:
     cut_short: bool
     local_memory: int | None
     program: str
-    """The digest of the launch sizes, the compiler's options and any `sample_ms`."""
+    """The digest of the launch sizes, the compiler's options, any `sample_ms` and any headers."""
     check: str
     """The digest of the inputs, the expected outputs and their tolerances."""
     timeout: float
