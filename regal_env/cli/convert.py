@@ -16,6 +16,12 @@ def command(
     size: Annotated[str | None, Option(help="Of a store's cases, the one of this size.")] = None,
     device: Annotated[str | None, Option(help="Of a store's cases, this device's.")] = None,
     case: flags.Case = None,
+    parameters: Annotated[
+        str | None, Option(help="A table's parameter columns, separated by commas.")
+    ] = None,
+    objective: Annotated[
+        str | None, Option(help="`time` takes the times of a file tuned for something else.")
+    ] = None,
     as_json: flags.Json = False,
 ) -> str:
     """Write a recording, or a store's measurements, in the T4 format that other tuners read."""
@@ -24,7 +30,9 @@ def command(
 
     check_json_name(out)
     flags.check_output(out, Path(recording))
-    found = load_recording(recording, size=size, device=device, case=case)
+    found = load_recording(
+        recording, size=size, device=device, case=case, parameters=parameters, objective=objective
+    )
     save_t4(found, out)
     facts = {"configurations": len(found), "failed": found.failures, "best_ms": found.best.time_ms}
     return format_result({"file": str(out), **facts}, as_json=as_json)

@@ -119,11 +119,9 @@ def test_units_are_converted_and_a_repeated_configuration_is_pooled(load):
     assert rows(recording) == {(1, "a"): ("ok", 3, (2, 4)), (2, "b"): ("zero_time", math.inf, ())}
 
 
-def test_a_status_fails_a_row_and_a_column_of_results_is_noticed(load):
+def test_a_status_fails_a_row(load):
     recording = load("ROW,Mean,status\n1,5,ok\n2,0.1,wrong_result\n1,7,\n")
     assert (recording.values, recording.times_ms.tolist()) == ({"ROW": (1, 2)}, [6, math.inf])
-    with pytest.warns(UserWarning, match="GFLOPS is read as a parameter"):
-        load("A,GFLOPS,time\n" + "".join(f"{n % 2},{n}.5,1\n" for n in range(20)))
 
 
 def test_a_zip_and_parquet_give_the_same_rows(load, tmp_path):

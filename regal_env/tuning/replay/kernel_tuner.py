@@ -10,8 +10,9 @@ from regal_env.core.documents import validate
 from regal_env.core.errors import InputError
 from regal_env.tuning.measurement import Status
 from regal_env.tuning.replay.json_rows import parameter_value, timed_row
+from regal_env.tuning.replay.objectives import other_objectives, rows_meeting_objectives
 from regal_env.tuning.replay.recording import Recording, Row, from_rows
-from regal_env.tuning.replay.spellings import failure_named
+from regal_env.tuning.replay.spellings import KERNEL_TUNER_FAILURES, NO_TIME, failure_named
 
 
 class _Cache(TypedDict):
@@ -21,6 +22,7 @@ class _Cache(TypedDict):
     device_name: NotRequired[Any]
     kernel_name: NotRequired[Any]
     problem_size: NotRequired[Any]
+    objective: NotRequired[Any]
 
 
 def parse_interrupted(text: str) -> dict[str, Any] | None:
@@ -38,7 +40,8 @@ def parse_interrupted(text: str) -> dict[str, Any] | None:
     return None
 
 
-def read_cache(name: str, document: Any) -> Recording:
+def read_cache(name: str, document: Any, objective: str | None = None) -> Recording:
+    """Read a parsed cache. An `objective` overrides the file's."""
     cache = validate(name, document, _Cache)
     declared = {
         key: list(map(parameter_value, cache["tune_params"].get(key, ())))
@@ -51,16 +54,39 @@ def read_cache(name: str, document: Any) -> Recording:
         "device": cache.get("device_name"),
     }
     stated = {key: str(value) for key, value in about.items() if value}
-    return from_rows(name, _rows(name, cache["cache"], list(declared)), declared, about=stated)
+    own = other_objectives(name, [cache.get("objective")])
+    rows = _rows(name, cache["cache"], list(declared), own)
+    checked = rows_meeting_objectives(name, [] if objective else own, rows, cache["cache"].values())
+    return from_rows(name, checked, declared, about=stated)
 
 
-def _rows(name: str, entries: Mapping[str, Mapping[str, Any]], names: list[str]) -> Iterator[Row]:
+def _rows(
+    name: str, entries: Mapping[str, Mapping[str, Any]], names: list[str], objectives: list[str]
+) -> Iterator[Row]:
     for key, entry in entries.items():
         where = f"{name}: entry {key!r}"
         for missing in (parameter for parameter in names if parameter not in entry):
             raise InputError(f"{where} has no value for {missing}")
         config = {parameter: parameter_value(entry[parameter]) for parameter in names}
-        if error := entry.get("__error__"):
-            yield Row(config, failure_named(str(error)) or Status.FAILED)
+        if status := _failure(entry, config, objectives):
+            yield Row(config, status)
         else:
             yield timed_row(where, config, entry.get("time"), entry.get("times", []))
+
+
+def _failure(
+    entry: Mapping[str, Any], config: Mapping[str, Any], objectives: list[str]
+) -> Status | None:
+    """Kernel Tuner 1.5 writes a failure under `__error__`, and 1.3 under the objective's key.
+
+    A cache can be resumed with another objective than its header's, so every key is checked.
+    """
+    if error := entry.get("__error__"):
+        return failure_named(str(error)) or Status.FAILED
+    for key, value in entry.items():
+        if isinstance(value, str) and value in KERNEL_TUNER_FAILURES and key not in config:
+            return KERNEL_TUNER_FAILURES[value]
+    for value in map(entry.get, objectives):
+        if isinstance(value, int | float) and abs(value) >= NO_TIME and "time" not in entry:
+            return Status.FAILED
+    return None

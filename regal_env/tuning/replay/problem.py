@@ -35,6 +35,10 @@ class ReplayProblem(TuningProblem):
         noise: whether an evaluation gives one of the recorded runs, and not the recorded time.
         statistic: work each time out from its runs, as `KernelProblem` does.
         size, device, case: choose among a store's cases.
+        parameters: the names of a table's parameter columns, as a list or separated by commas.
+            By default they are all columns other than times, results and row numbers.
+        objective: `"time"` replays the times of a file that was tuned for something else, such as
+            energy. Such a file is otherwise refused.
 
     Attributes:
         space: the recorded configurations, failed ones included.
@@ -55,8 +59,17 @@ class ReplayProblem(TuningProblem):
         size: str | int | None = None,
         device: str | None = None,
         case: str | None = None,
+        parameters: str | Sequence[str] | None = None,
+        objective: str | None = None,
     ) -> None:
-        loaded = load_recordings(recording, size=size, device=device, case=case)
+        loaded = load_recordings(
+            recording,
+            size=size,
+            device=device,
+            case=case,
+            parameters=parameters,
+            objective=objective,
+        )
         known = _recorded_kernel(loaded, kernel)
         own = [each for each in loaded if known and each.about.get("source") == known.digest]
         found = the_only(own if kernel and own else loaded)

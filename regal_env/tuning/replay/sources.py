@@ -5,7 +5,7 @@ import json
 import math
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -16,6 +16,7 @@ from regal_env.core.registry import Registry
 from regal_env.core.sqlite import is_sqlite
 from regal_env.tuning.replay.kernel_tuner import parse_interrupted, read_cache
 from regal_env.tuning.replay.recording import Recording, Row, from_rows
+from regal_env.tuning.replay.spellings import plain
 from regal_env.tuning.replay.t4 import read_t4
 from regal_env.tuning.store import Store
 from regal_env.tuning.store.database import Contents
@@ -31,14 +32,30 @@ _RECORDINGS = Registry("recording", "regal_env.recordings")
 _TABLES = (".csv", ".tsv", ".parquet")
 
 
-def load_recording(source: RecordingLike, **selection: Any) -> Recording:
+def load_recording(
+    source: RecordingLike,
+    *,
+    parameters: str | Sequence[str] | None = None,
+    objective: str | None = None,
+    **selection: Any,
+) -> Recording:
     """Read UCI's zip, CSV, Parquet, a Kernel Tuner cache, T4, a store or a store's export.
 
     Args:
+        source: a `Recording`, a `Store`, a name from `regal-env list`, or a file.
+        parameters: the names of a table's parameter columns, as a list or separated by commas.
+            By default they are all columns other than times, results and row numbers.
+        objective: `"time"` replays the times of a file that was tuned for something else, such as
+            energy. Such a file is otherwise refused.
         selection: of a store's several cases, the one with this `kernel`, `size`, `device` or
             `case`.
+
+    Returns:
+        The recording, with its times in milliseconds.
     """
-    return the_only(load_recordings(source, **selection))
+    return the_only(
+        load_recordings(source, parameters=parameters, objective=objective, **selection)
+    )
 
 
 def the_only(found: Sequence[Recording]) -> Recording:
@@ -51,13 +68,44 @@ def the_only(found: Sequence[Recording]) -> Recording:
 
 
 def load_recordings(
-    source: RecordingLike | Sequence[RecordingLike], **selection: Any
+    source: RecordingLike | Sequence[RecordingLike],
+    *,
+    parameters: str | Sequence[str] | None = None,
+    objective: str | None = None,
+    **selection: Any,
 ) -> list[Recording]:
     """Like `load_recording`, with a recording for each of a store's cases, and each of a list."""
+    if objective not in (None, "time"):
+        raise InputError(f'a replay minimises time, so objective can be "time", not {objective!r}')
+    names = _parameter_names(parameters)
     if isinstance(source, Sequence) and not isinstance(source, str):
-        return [found for each in source for found in load_recordings(each, **selection)]
+        options = {"parameters": names, "objective": objective, **selection}
+        return [found for each in source for found in load_recordings(each, **options)]
     wanted = Selection.of(**selection)
-    found = source if isinstance(source, Recording) else _read(source)
+    found = source if isinstance(source, Recording) else _read(source, names, objective)
+    recordings = _select(source, found, wanted)
+    for each in recordings:
+        if names and {*map(plain, names)} != {*map(plain, each.values)}:
+            raise InputError(
+                f"{each.name} states that its parameters are {', '.join(each.values)}. "
+                "They can be chosen only for a CSV or Parquet file"
+            )
+    return recordings
+
+
+def _parameter_names(parameters: str | Sequence[str] | None) -> list[str] | None:
+    if parameters is None:
+        return None
+    listed = parameters.split(",") if isinstance(parameters, str) else parameters
+    names = list(listed) if isinstance(listed, Iterable) else []
+    if not (names and all(isinstance(name, str) and name.strip() for name in names)):
+        raise InputError(f"parameters must be the names of one or more columns, not {parameters!r}")
+    return names
+
+
+def _select(
+    source: RecordingLike, found: Recording | Contents, wanted: Selection
+) -> list[Recording]:
     if isinstance(found, Recording):
         if wanted != Selection():
             raise InputError(f"{found.name} is one recording, so there is nothing to choose from")
@@ -91,7 +139,9 @@ def find_recording(name: str) -> Callable[[], PathLike]:
     return _RECORDINGS.find(name)
 
 
-def _read(source: Store | PathLike) -> Recording | Contents:
+def _read(
+    source: Store | PathLike, parameters: Sequence[str] | None, objective: str | None
+) -> Recording | Contents:
     if isinstance(source, Store):
         return source.contents()
     if not isinstance(source, str) and not hasattr(source, "__fspath__"):
@@ -105,16 +155,18 @@ def _read(source: Store | PathLike) -> Recording | Contents:
         raise InputError(f"{name}: there is no such file.{did_you_mean(name, recording_names())}")
     if is_sqlite(path):
         return Store(path).contents()
-    return _parse(name, read_whole(path, name))
+    return _parse(name, read_whole(path, name), parameters, objective)
 
 
-def _parse(name: str, content: bytes) -> Recording | Contents:
+def _parse(
+    name: str, content: bytes, parameters: Sequence[str] | None, objective: str | None
+) -> Recording | Contents:
     if content.startswith(b"PK\3\4"):
         content = _table_in_zip(name, content)
     if content.startswith(b"PAR1"):
         from regal_env.tuning.replay.table_files import read_parquet
 
-        return read_parquet(name, content)
+        return read_parquet(name, content, parameters)
     text = decode(name, content)
     del content
     if not text or text.isspace():
@@ -122,16 +174,16 @@ def _parse(name: str, content: bytes) -> Recording | Contents:
     if not (text[:100].lstrip().startswith("{") or name.lower().endswith((".json", ".json.gz"))):
         from regal_env.tuning.replay.table_files import read_csv
 
-        return read_csv(name, text)
+        return read_csv(name, text, parameters)
     document = parse_json(name, text, salvage=parse_interrupted)
     if not isinstance(document, dict):
         raise InputError(f"{name}: expected a JSON object")
     if document.get("format") == FORMAT:
         return read_export(name, document)
     if "cache" in document:
-        return read_cache(name, document)
+        return read_cache(name, document, objective)
     if "results" in document:
-        return read_t4(name, document)
+        return read_t4(name, document, objective)
     raise InputError(
         f'{name}: this JSON has neither Kernel Tuner\'s "cache" nor T4\'s "results", and isn\'t a '
         "store's export"

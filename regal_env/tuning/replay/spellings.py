@@ -1,5 +1,6 @@
-"""How other tools spell units of time, and failures."""
+"""How other tools spell units of time, rates and failures."""
 
+import re
 import unicodedata
 
 from regal_env.tuning.measurement import Status
@@ -19,21 +20,35 @@ MILLISECONDS = {
 NO_TIME = 1e20
 """From here up, a time stands for a failure, as in Kernel Tuner's older files."""
 
+RATE = (
+    "[kmgt]?flops|[gt]ops|[kmgt]bps|(?:[kmgt]?flops?|[kmgt](?:i?b|ops?)) (?:per )?(?:s|sec|second)"
+)
+"""A pattern for the `name_words` of a rate, such as GFLOP/s or GB/s."""
+
+KERNEL_TUNER_FAILURES = {
+    "ErrorConfig": Status.FAILED,
+    "InvalidConfig": Status.FAILED,
+    "CompilationFailedConfig": Status.BUILD_FAILED,
+    "RuntimeFailedConfig": Status.LAUNCH_FAILED,
+}
+"""What Kernel Tuner writes in place of a result."""
+
 _FAILURES = {
     **{status.value: status for status in Status if status is not Status.OK},
     **dict.fromkeys(("fail", "error", "invalid", "inf", "infinity"), Status.FAILED),
     "timeout": Status.TIMED_OUT,
-    # Kernel Tuner's
-    "errorconfig": Status.FAILED,
-    "invalidconfig": Status.FAILED,
-    "compilationfailedconfig": Status.BUILD_FAILED,
-    "runtimefailedconfig": Status.LAUNCH_FAILED,
+    **{word.casefold(): status for word, status in KERNEL_TUNER_FAILURES.items()},
 }
 
 
 def plain(words: str) -> str:
     """In one spelling of letter case, spaces, and signs such as micro."""
     return " ".join(unicodedata.normalize("NFKC", words).casefold().split())
+
+
+def name_words(name: str) -> str:
+    """A quantity's name as plain words between spaces: `GFLOP/s` gives `gflop s`."""
+    return " ".join(re.findall(r"[^\W_]+", plain(name)))
 
 
 def failure_named(word: str) -> Status | None:

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from collections.abc import Iterator
 from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
@@ -11,6 +12,7 @@ from regal_env.core.errors import InputError, check_version, unknown_name
 from regal_env.core.files import PathLike, write_packed
 from regal_env.tuning.measurement import Status
 from regal_env.tuning.replay.json_rows import parameter_value, timed_row
+from regal_env.tuning.replay.objectives import other_objectives, rows_meeting_objectives
 from regal_env.tuning.replay.recording import Recording, Row, from_rows
 from regal_env.tuning.replay.spellings import MILLISECONDS, failure_named, plain
 
@@ -38,6 +40,7 @@ class _Result(TypedDict):
     invalidity: Literal["correct", "compile", "runtime", "correctness", "timeout", "constraints"]
     times: NotRequired[dict[str, Any]]
     measurements: NotRequired[list[dict[str, Any]]]
+    objectives: NotRequired[Any]
 
 
 class _Ours(TypedDict):
@@ -57,31 +60,44 @@ class _File(TypedDict):
     metadata: NotRequired[_Metadata]
 
 
-def read_t4(name: str, document: Any) -> Recording:
-    """`invalidity` says what failed. Real files' `correctness` doesn't."""
+def read_t4(name: str, document: Any, objective: str | None = None) -> Recording:
+    """Read a parsed T4 file. An `objective` overrides the file's."""
     file = validate(name, document, _File)
     metadata = file.get("metadata", {})
     ours = metadata.get("regal_env") or _Ours(version=VERSION, about={}, values={}, reference=None)
     check_version("metadata.regal_env", ours["version"], VERSION, name)
-    rows, units = [], set()
-    for number, result in enumerate(file["results"]):
+    results = file["results"]
+    stated = () if objective else (result.get("objectives") for result in results)
+    rows = rows_meeting_objectives(
+        name,
+        other_objectives(name, stated),
+        _rows(name, results, metadata.get("timeunit")),
+        ({str(m.get("name")): m.get("value") for m in r.get("measurements", ())} for r in results),
+    )
+    declared = {key: list(map(parameter_value, values)) for key, values in ours["values"].items()}
+    return from_rows(name, rows, declared, reference=ours["reference"], about=ours["about"])
+
+
+def _rows(name: str, results: list[_Result], file_unit: str | None) -> Iterator[Row]:
+    """`invalidity` says what failed. Real files' `correctness` doesn't."""
+    units = set()
+    for number, result in enumerate(results):
         config = {key: parameter_value(value) for key, value in result["configuration"].items()}
-        timing = next((m for m in result.get("measurements", ()) if m.get("name") == "time"), {})
+        measurements = result.get("measurements", ())
+        timing = next((m for m in measurements if plain(str(m.get("name"))) == "time"), {})
         time = timing.get("value")
         if result["invalidity"] != "correct":
-            rows.append(Row(config, failure_named(str(time)) or _FAILURES[result["invalidity"]]))
+            yield Row(config, failure_named(str(time)) or _FAILURES[result["invalidity"]])
             continue
         where, runs = f"{name}: results[{number}]", result.get("times", {}).get("runtimes", [])
         if isinstance(time, list):
             time, runs = None, runs or time
-        unit = timing.get("unit") or metadata.get("timeunit")
-        run_unit = metadata.get("timeunit") or unit
+        unit = timing.get("unit") or file_unit
+        run_unit = file_unit or unit
         units.add(run_unit)
-        rows.append(timed_row(where, config, time, runs, _ms(where, unit), _ms(where, run_unit)))
+        yield timed_row(where, config, time, runs, _ms(where, unit), _ms(where, run_unit))
     if None in units:
         warnings.warn(f"{name} states no unit of time, so it is read as milliseconds", stacklevel=2)
-    declared = {key: list(map(parameter_value, values)) for key, values in ours["values"].items()}
-    return from_rows(name, rows, declared, reference=ours["reference"], about=ours["about"])
 
 
 def _ms(where: str, unit: object) -> float:

@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from regal_env.core.errors import InputError
+from regal_env.core.errors import InputError, unknown_name
 from regal_env.core.problem import Bools, Floats
 from regal_env.tuning.measurement import Status
 from regal_env.tuning.replay.cells import Column, Place, read_numbers
+from regal_env.tuning.replay.measured_columns import find_measured_columns
 from regal_env.tuning.replay.recording import STATUSES, Recording, merged_values, without_repeats
 from regal_env.tuning.replay.spellings import MILLISECONDS, NO_TIME, failure_named, plain
 
@@ -47,28 +48,23 @@ def time_column(header: str) -> TimeColumn | None:
     )
 
 
-def read_table(name: str, table: pa.Table, place: Place, delimiter: str = ",") -> Recording:
+def read_table(
+    name: str,
+    table: pa.Table,
+    place: Place,
+    delimiter: str = ",",
+    named: Sequence[str] | None = None,
+) -> Recording:
+    """Read a table whose parameters are the `named` columns, or else all that aren't results."""
     if not table.num_rows:
         raise InputError(f"{name}: there are no measurements in it")
-    parameters, times = _sort_columns(name, table)
+    parameters, times = _sort_columns(name, table, named)
     statuses = np.full(table.num_rows, _OK, dtype=np.uint8)
     for column in [each for each in parameters if plain(each.name) == "status"]:
-        parameters.remove(column)
-        statuses = _named_failures(column, ~column.matches("|ok|correct"), place)[column.codes]
+        if "status" not in map(plain, named or ()):
+            parameters.remove(column)
+            statuses = _named_failures(column, ~column.matches("|ok|correct"), place)[column.codes]
     numbers = read_numbers([*parameters, *times], place, delimiter)
-    values, positions = {}, np.empty((table.num_rows, len(parameters)), dtype=np.int32, order="F")
-    for axis, column in enumerate(parameters):
-        cells = _parameter_cells(column, numbers[axis], place)
-        if column.all_differ and len(cells) >= _MEASURED_FROM and parameters[1:]:
-            warnings.warn(
-                f"{name}: {column.name} is read as a parameter, though no two rows share a value. "
-                "If it is a result or a note, remove the column",
-                stacklevel=1,
-            )
-        values[column.name] = merged_values((), cells)
-        index = {value: place for place, value in enumerate(values[column.name])}
-        positions[:, axis] = np.array([index[cell] for cell in cells])[column.codes]
-
     timed = {
         kind.run: kind.unit_ms * _times(column, cells, statuses, place)
         for (column, kind), cells in zip(times.items(), numbers[len(parameters) :], strict=True)
@@ -85,22 +81,66 @@ def read_table(name: str, table: pa.Table, place: Place, delimiter: str = ",") -
     has_run &= worked[:, None]
     starts = np.concatenate(([0], has_run.sum(axis=1).cumsum()))
     times_ms = np.where(worked, means, np.inf)
+
+    columns = dict(zip(parameters, numbers, strict=False))
+    if named is None:
+        columns = _without_results(name, columns, times_ms)
+    values, positions = {}, np.empty((table.num_rows, len(columns)), dtype=np.int32, order="F")
+    for axis, (column, own) in enumerate(columns.items()):
+        cells = _parameter_cells(column, own, place)
+        values[column.name] = merged_values((), cells)
+        index = {value: place for place, value in enumerate(values[column.name])}
+        positions[:, axis] = np.array([index[cell] for cell in cells])[column.codes]
     return without_repeats(
         Recording(name, values, positions, statuses, times_ms, runs[has_run], starts)
     )
 
 
-def _sort_columns(name: str, table: pa.Table) -> tuple[list[Column], dict[Column, TimeColumn]]:
+def _without_results(
+    name: str, columns: dict[Column, Floats], times_ms: Floats
+) -> dict[Column, Floats]:
+    """The columns that are parameters. It warns of those that it leaves out, or is unsure of."""
+    results = find_measured_columns(columns, times_ms)
+    kept = {column: numbers for column, numbers in columns.items() if column not in results}
+    notes = [f"{column.name} is left out, since it {reason}" for column, reason in results.items()]
+    if len(kept) > 1 and len(times_ms) >= _MEASURED_FROM:
+        notes += [
+            f"{column.name} is read as a parameter, though no two rows share a value"
+            for column in kept
+            if column.all_differ
+        ]
+    if notes:
+        warnings.warn(
+            f"{name}: {'; '.join(notes)}. To choose the parameters yourself, name their columns "
+            "with parameters=[...] (--parameters)",
+            stacklevel=1,
+        )
+    return kept
+
+
+def _sort_columns(
+    name: str, table: pa.Table, named: Sequence[str] | None
+) -> tuple[list[Column], dict[Column, TimeColumn]]:
     """Each in an order of its own, so that the file's doesn't matter."""
+    chosen = {plain(each) for each in named or ()}
+    for each in named or ():
+        if plain(each) not in map(plain, table.column_names):
+            raise InputError(f"{name}: {unknown_name('column', each, table.column_names)}")
+        if time_column(each):
+            raise InputError(f"{name}: {each} is a column of times, and can't be a parameter")
     parameters: list[Column] = []
     times: dict[Column, TimeColumn] = {}
     headers: dict[object, str] = {}
     for index, header in enumerate(table.column_names):
-        column, kind = Column(header.strip(), table.column(index)), time_column(header)
+        kind = time_column(header)
+        if chosen and not (kind or plain(header) in (*chosen, "status")):
+            continue
+        column = Column(header.strip(), table.column(index))
         if not column.name and index > 0 and not column.matches("").all():
             raise InputError(f"{name}: column {index + 1} has values, and no name")
         is_numbering = _ROW_NUMBER.fullmatch(plain(header)) and column.all_differ
-        if not kind and (not column.name or is_numbering or _IGNORED.fullmatch(plain(header))):
+        is_ignored = not column.name or is_numbering or _IGNORED.fullmatch(plain(header))
+        if is_ignored and not (kind or chosen):
             continue
         key = kind.run if kind else plain(header)
         if key in headers:

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.csv
@@ -18,21 +19,21 @@ _NO_CELLS = re.compile(f"\n[{_BLANK}]*(?:#(?!N/A|[A-Z/0]+[!?]).*)?(?=\n)")
 _HEADER_WITHIN = 200
 
 
-def read_parquet(name: str, content: bytes) -> Recording:
+def read_parquet(name: str, content: bytes, parameters: Sequence[str] | None = None) -> Recording:
     from pyarrow.parquet import ParquetFile
 
     try:
         file = ParquetFile(pa.BufferReader(content))
         check_values(name, file.metadata.num_rows * file.metadata.num_columns)
         table = file.read(use_threads=False)
-        return read_table(name, table, lambda row: f"{name}, row {row + 1}")
+        return read_table(name, table, lambda row: f"{name}, row {row + 1}", named=parameters)
     except (pa.ArrowException, OSError) as error:
         raise InputError(
             f"{name}: can't read this as a Parquet table of timings: {error}"
         ) from None
 
 
-def read_csv(name: str, text: str) -> Recording:
+def read_csv(name: str, text: str, parameters: Sequence[str] | None = None) -> Recording:
     """Blank rows, `#` comments and anything above the header are passed over."""
     check_values(name, max(map(text.count, f"{_DELIMITERS}\r\n")))
     text = text.replace("\r\n", "\n").replace("\r", "\n")
@@ -73,7 +74,7 @@ def read_csv(name: str, text: str) -> Recording:
             f"cells, and the header on line {header + 1} has {len(headers)}"
         ) from None
     table = table.rename_columns(headers)
-    return read_table(name, table, place, delimiter)
+    return read_table(name, table, place, delimiter, parameters)
 
 
 def _holds_cells(line: str) -> bool:
