@@ -22,7 +22,7 @@ from regal_env.envs.graph_info import (
     numeric_result,
     plan_info,
 )
-from regal_env.envs.graph_moves import Moves, simulate_episode
+from regal_env.envs.graph_moves import MoveArrays, Moves, simulate_episode
 from regal_env.envs.graph_scene import (
     SIMULATIONS,
     Observation,
@@ -99,7 +99,7 @@ class GraphEnv(gym.Env[Any, np.int64], ABC):
     space_arguments = ("max_ops", "max_tensors", "max_edges", "observation")
     """The arguments that shape the spaces, besides the problem's. Each is also an attribute."""
     observations: ClassVar[tuple[str, ...]] = ("full", "compact")
-    advance: ClassVar[Callable[[Moves, int, int], None]]
+    advance: ClassVar[Callable[[MoveArrays, int, int], None]]
     """Compiled: take the moves from one environment up to another."""
     _show: ClassVar[Callable[[Moves, bool], None]]
     """Compiled: draw the first environment's whole observation, if told to, of a new episode."""
@@ -362,7 +362,7 @@ class GraphEnv(gym.Env[Any, np.int64], ABC):
                 self._evaluator.begin_episode()
                 self._charged = True
             moves.actions[0] = chosen
-            type(self).advance(moves, 0, 1)
+            type(self).advance(moves[:], 0, 1)
             taken, ended = moves.actions.item(), moves.ended.item()
             info: dict[str, Any] = {"action": taken, "action_replaced": taken != chosen}
             if self.numeric_info:

@@ -13,6 +13,9 @@ from regal_env.graph.simulator import Simulation, Steps, simulate_plan
 
 _get_task, _get_stage, _get_simulation = TASKS.get, STAGES.get, SIMULATIONS.get
 
+MoveArrays = tuple[Ints, Ints, Ints, Floats, Bools]
+"""`Moves` as a plain tuple, `moves[:]`, which numba accepts a microsecond sooner."""
+
 
 class Moves(NamedTuple):
     """A step of each of several environments. One that has ended is passed over."""

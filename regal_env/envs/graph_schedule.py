@@ -6,7 +6,7 @@ from regal_env.core.errors import InputError
 from regal_env.core.intrinsics import copy_flags
 from regal_env.core.jit import compiled, inner
 from regal_env.envs.graph_env import GraphEnv
-from regal_env.envs.graph_moves import Moves, reward_step, scene_of, score_so_far
+from regal_env.envs.graph_moves import MoveArrays, Moves, reward_step, scene_of, score_so_far
 from regal_env.envs.graph_observation import draw_devices, draw_graph, draw_step, wipe
 from regal_env.envs.graph_scene import Scene
 from regal_env.graph.episode import Episode, run_op, send_tensor
@@ -55,7 +55,8 @@ def _show(moves: Moves, afresh: bool) -> None:
 
 
 @compiled
-def _advance(moves: Moves, first: int, end: int) -> None:
+def _advance(arrays: MoveArrays, first: int, end: int) -> None:
+    moves = Moves(*arrays)
     for env in range(first, end):
         if not moves.ended[env]:
             scene = scene_of(moves, env)

@@ -84,7 +84,8 @@ class Stock:
         if isinstance(graphs, GraphList):
             intended = zip(graphs.names, map(graphs.intended_hardware, count()), strict=False)
             warn_of_other_hardware(intended, graphs.hardware, self._given)
-        self.graphs, self._settings = graphs, settings | {"devices": trial.hardware.devices}
+        self.graphs = graphs
+        self._settings: dict[str, Any] = settings | {"devices": trial.hardware.devices}
         return trial
 
     def with_graphs(self, graphs: Suite) -> Self:

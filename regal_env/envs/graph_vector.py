@@ -97,7 +97,7 @@ class GraphVectorEnv(NativeVectorEnv):
         self._wanted = self._moves.actions[:] = actions
 
     def _advance(self, first: int, end: int) -> None:
-        self.single_class.advance(self._moves, first, end)
+        self.single_class.advance(self._moves[:], first, end)
 
     def _step_info(self, envs: Ints) -> Info:
         taken = self._moves.actions[envs]

@@ -35,7 +35,7 @@ class ReplayEnv(TuningEnv):
     ## Arguments
     - `recordings`: a name, a file or a `Recording`, or a list of them. A store gives one for each
       of its cases, or for those that `size`, `device` and `case` choose.
-    - `kernel`, `noise`, `statistic`: as in `ReplayProblem`.
+    - `kernel`, `noise`, `statistic`, `parameters`, `objective`: as in `ReplayProblem`.
     - `episode_steps`, `info`: as in `TuningEnv`.
     """
 
@@ -49,6 +49,8 @@ class ReplayEnv(TuningEnv):
         size: str | int | None = None,
         device: str | None = None,
         case: str | None = None,
+        parameters: str | Sequence[str] | None = None,
+        objective: str | None = None,
         episode_steps: int = 16,
         info: str = "full",
         render_mode: str | None = None,
@@ -57,7 +59,14 @@ class ReplayEnv(TuningEnv):
         for name in unknown:
             error = unknown_name("option", name, keyword_options(ReplayEnv.__init__, skip=1))
             raise unexpected_keywords(error, list(unknown))
-        loaded = load_recordings(recordings, size=size, device=device, case=case)
+        loaded = load_recordings(
+            recordings,
+            size=size,
+            device=device,
+            case=case,
+            parameters=parameters,
+            objective=objective,
+        )
         if not loaded:
             raise InputError("the list of recordings is empty")
         self.problems = replay_problems(loaded, kernel=kernel, noise=noise, statistic=statistic)

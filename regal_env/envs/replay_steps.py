@@ -1,7 +1,7 @@
 """The compiled steps of many replay episodes. `TuningEnv` states the rules."""
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -91,7 +91,9 @@ def begin(shelf: Shelf, episodes: Episodes, envs: Ints) -> None:
 
 
 @compiled
-def advance(shelf: Shelf, episodes: Episodes, first: int, end: int) -> None:
+def advance(recordings: tuple[Any, ...], arrays: tuple[Any, ...], first: int, end: int) -> None:
+    """Takes a `Shelf` and `Episodes` as plain tuples, which numba accepts sooner."""
+    shelf, episodes = Shelf(*recordings), Episodes(*arrays)
     for env in range(first, end):
         if episodes.ended[env]:
             continue

@@ -126,7 +126,7 @@ class ReplayVectorEnv(NativeVectorEnv):
                 episodes.actions[own] = problem.space.without_inactive(actions[own])
 
     def _advance(self, first: int, end: int) -> None:
-        advance(self._shelf, self._episodes, first, end)
+        advance(self._shelf[:], self._episodes[:], first, end)
 
     def _numeric_step_info(self, envs: Ints) -> Info:
         """The latest try, which after a reset is the reference, as if it wasn't replaced."""

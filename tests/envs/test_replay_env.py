@@ -144,3 +144,11 @@ def test_a_vector_environment_keeps_fractions_in_a_configuration():
     envs = gym.make_vec("regal/KernelReplay-v0", 2, recordings=recording)
     envs.reset()
     assert envs.step(np.array([[0], [1]]))[4]["config"]["A"].tolist() == [1, 1.5]
+
+
+@pytest.mark.parametrize("make", [gym.make, gym.make_vec])
+def test_a_tables_parameter_columns_can_be_named(make, tmp_path):
+    table = tmp_path / "times.csv"
+    table.write_text("a,b,time_ms\n1,1,3\n2,1,2\n4,2,1\n")
+    env = make("regal/KernelReplay-v0", recordings=table, parameters=["a"], objective="time")
+    assert list(env.problems[0].space.values) == ["a"]
