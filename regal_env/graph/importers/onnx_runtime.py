@@ -11,9 +11,9 @@ from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper
 from regal_env.core.errors import InputError
 from regal_env.graph.importers.onnx_values import Array, Inputs, kind_of, node_model
 
-_SEEDED = (
+_RANDOM = (
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
-    *("Bernoulli", "Multinomial", "Dropout"),
+    *("Bernoulli", "Multinomial"),
 )
 
 
@@ -68,7 +68,9 @@ def run_node(
     # initializers and come out as float32, which holds each of their values exactly.
     stored = {name: array for name, array in arrays.items() if not _is_native(array.dtype)}
     single = node_model(model, node, inputs, stored)
-    if kind_of(node) in _SEEDED and all(each.name != "seed" for each in node.attribute):
+    # Dropout is random, and has a seed, only in the opsets that give it an input for training.
+    is_random = kind_of(node) in _RANDOM or (kind_of(node) == "Dropout" and len(inputs) > 2)
+    if is_random and all(each.name != "seed" for each in node.attribute):
         typed_seed = seed if node.op_type == "Dropout" else float(seed)
         single.graph.node[0].attribute.append(helper.make_attribute("seed", typed_seed))
     names, narrow = [output.name for output in single.graph.output], {}

@@ -6,10 +6,10 @@ an output's shape is derived from that shape.
 
 import math
 from collections.abc import Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from onnx import NodeProto, TensorProto, helper
 
 from regal_env.graph.importers.onnx_values import Array, Inputs, Shape, attributes_of, kind_of
@@ -40,9 +40,8 @@ def generic_values(dtype: int, shape: Shape) -> Array:
     return np.asarray(values).astype(helper.tensor_dtype_to_np_dtype(dtype))
 
 
-def _by_role(
-    node: NodeProto, position: int, inputs: Inputs, outputs: Sequence[Shape]
-) -> ArrayLike | None:
+def _by_role(node: NodeProto, position: int, inputs: Inputs, outputs: Sequence[Shape]) -> Any:
+    """Anything that can be broadcast to the input's shape, or None."""
     shapes = [value.shape if value else () for value in inputs]
     attributes, rng = attributes_of(node), np.random.default_rng(0)
     first, own, output = shapes[0], shapes[position], outputs[0]
@@ -106,7 +105,24 @@ def _by_role(
             return rng.permutation(own[0]) < output[attributes.get("axis", 0)]
         case "Unique", 0 if "axis" not in attributes:
             return (rng.permutation(math.prod(own)) % max(output[0], 1)).reshape(own)
+        case "NonMaxSuppression", (2 | 3 | 4):  # The count for each class, and two thresholds.
+            return (math.ceil(output[0] / math.prod(shapes[1][:2])), 0.5, 0)[position - 2]
+        case "STFT", (1 | 3):  # The step between frames, and their length.
+            length = known(3)
+            if length is None:
+                bins = 2 * output[2] - 2 if attributes.get("onesided", 1) else output[2]
+                length = np.array(shapes[2][0] if len(shapes) > 2 and shapes[2] else bins)
+            return length if position == 3 else (first[1] - length) // max(output[1] - 1, 1)
+        # Axes.
+        case (("CumSum" | "CumProd"), 1):
+            return -1
+        case kind, 1 if kind.startswith("Reduce"):
+            return _reduced_axes(first, output, own[0])
+        case "Pad", 3:
+            return _changed_axes(first, output, own[0])
         # Shapes.
+        case "AffineGrid", 1:
+            return (output[0], 1, *output[1:-1])
         case ("ConstantOfShape", 0) | ("MaxUnpool", 2):
             return output
         case "Expand", 1:
@@ -122,10 +138,25 @@ def _by_role(
             sizes, before = (along(shape, attributes.get("axes")) for shape in (output, first))
             return np.where(sizes % before, sizes + 0.5, sizes) / before
         case "Pad", 1:
-            added = along(output, known(3)) - along(first, known(3))
+            axes = _changed_axes(first, output, own[0] // 2) if known(3) is None else known(3)
+            added = along(output, axes) - along(first, axes)
             return np.concatenate([added // 2, added - added // 2])
         case "Slice", (1 | 2 | 3 | 4):
             return _slice_arguments(first, output, own[0], *map(known, (1, 2, 3, 4)))[position - 1]
+    return None
+
+
+def _changed_axes(data: Shape, output: Shape, count: int) -> Array:
+    """`count` axes, which include those whose size changes."""
+    return np.sort(np.argsort(np.equal(data, output), kind="stable")[:count])
+
+
+def _reduced_axes(data: Shape, output: Shape, count: int) -> Sequence[int] | None:
+    """`count` axes whose reduction gives `output`. Where sizes are ambiguous, the last ones."""
+    for axes in combinations(reversed(range(len(data))), count):
+        kept = tuple(1 if axis in axes else size for axis, size in enumerate(data))
+        if output in (kept, tuple(np.delete(data, axes))):
+            return axes
     return None
 
 
@@ -140,7 +171,7 @@ def _slice_arguments(
 ) -> tuple[Array, Array, Array, Array]:
     """The starts, ends, axes and steps that cut `data` to `output`, keeping any known ones."""
     if axes is None:
-        axes = np.sort(np.argsort(np.equal(data, output), kind="stable")[:count])
+        axes = _changed_axes(data, output, count)
     if steps is None:
         steps = np.ones(count, np.int64)
     sizes, spans = np.array(data)[axes], np.array(output)[axes] * steps

@@ -89,6 +89,7 @@ class Walk:
         }
         self._constants: dict[tuple[object, ...], Storage] = {}
         self._weights: dict[Storage, Tensor] = {}
+        self._inputs: set[Tensor] = set()
         self.costs = costs
         if costs == "timed":
             from regal_env.graph.importers.onnx_timing import NodeTimer
@@ -107,6 +108,7 @@ class Walk:
             dtype = info.type.tensor_type.elem_type
             storage = Storage(info.name, size_of(info.name, dtype, shape))
             storage.tensor = self.builder.add_input(info.name, storage.size)
+            self._inputs.add(storage.tensor)
             scope[info.name] = Value(dtype, shape, storage, example=examples.get(info.name))
         outputs = [self._output_tensor(value) for value in self.run_graph(graph, scope, "")]
         self.builder.assumptions += self.shapes.assumptions()
@@ -166,7 +168,7 @@ class Walk:
 
     def _output_tensor(self, value: Value) -> Tensor:
         """An output that must wait for another tensor gets a free op to do the waiting."""
-        if value.waits_for:
+        if not self._inputs.issuperset(value.waits_for):
             name = value.storage.name
             [value] = self.add_op(
                 f"{name}.keep", 0, [value], {name: (value.dtype, value.shape)}
@@ -188,7 +190,9 @@ class Walk:
         sizes = [size_of(output, *each) for output, each in types.items()]
         read = [self.tensor_of(value) for value in inputs if value and not value.is_immediate]
         awaited = (tensor for value in inputs if value for tensor in value.waits_for)
-        with self.after(tensor for tensor in awaited if tensor not in read):
+        with self.after(
+            tensor for tensor in awaited if tensor not in read and tensor not in self._inputs
+        ):
             tensors = self.builder.add_op(name, cost, read, sizes)
         return {
             output: Value(dtype, shape, Storage(output, size, tensor=tensor))

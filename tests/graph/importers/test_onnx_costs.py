@@ -92,6 +92,12 @@ def test_large_constant_indices_are_timed_with_their_own_values(timed):
         ("float[6, 7] x", "NonZero(x)", (2, 11)),
         ("float[6, 7] x, bool[7] c", "Compress<axis=1>(x, c)", (6, 2)),
         ("int64[30] x", "Unique(x)", (11,)),
+        ("float[4, 5, 6] x, int64[2] n", "ReduceSum(x, n)", (1, 5, 1)),
+        ("float[4, 5, 6] x, int64[1] n", "ReduceMax<keepdims=0>(x, n)", (5, 6)),
+        ("float[2, 4, 5] x, int64[2] n, int64[1] a", 'Pad(x, n, "", a)', (2, 9, 5)),
+        ("float[7] x, int64 n", "CumSum(x, n)", (7,)),
+        ("float[2, 2, 3] x, int64[4] n", "AffineGrid(x, n)", (2, 5, 6, 2)),
+        ("float[1, 64, 1] x, int64 a, int64 b", 'STFT<onesided=1>(x, a, "", b)', (1, 7, 9, 2)),
     ],
 )
 def test_stand_ins_reproduce_the_outputs_shape(inputs, node, output):
@@ -103,8 +109,8 @@ def test_stand_ins_reproduce_the_outputs_shape(inputs, node, output):
 
 
 def test_stand_ins_that_give_another_shape_are_reported():
-    text = "(float[4, 5] x, int64[1] axes) => (float[] y) { y = ReduceSum(x, axes) }"
-    with pytest.warns(EstimateWarning, match="stand-in values.*ReduceSum.*example inputs"):
+    text = "(float[4, 5] x) => (float[] y) { y = Unique<axis=0>(x) }"
+    with pytest.warns(EstimateWarning, match="stand-in values.*Unique.*example inputs"):
         from_onnx(model(text), shapes={"y": (1, 5)}, costs="timed")
 
 

@@ -124,6 +124,11 @@ def test_a_model_with_random_sizes_gives_the_same_graph_every_time():
     assert final_sizes(first)[0] == pytest.approx(4500 * 8, rel=0.1)
 
 
+def test_the_dropout_of_an_old_opset_can_be_run():
+    text = "(float[4] x) => (int64[] y) { h = Dropout(x) y = NonZero(h) }"
+    assert_sizes_match_a_whole_run(model(text, opset=11), x=np.array([0, 1, 2, 3], np.float32))
+
+
 @pytest.mark.parametrize(("to", "size"), [(10, 2), (16, 2), (17, 1)])
 def test_values_pass_through_narrow_float_types(to, size):
     text = f"""(float[4] x) => (int64[] y) {{
