@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from regal_env.cli import flags
+from regal_env.cli import flags, outputs
 from regal_env.cli.output import format_result
 from regal_env.core.files import check_json_name
 
@@ -16,12 +16,8 @@ def command(
     size: Annotated[str | None, Option(help="Of a store's cases, the one of this size.")] = None,
     device: Annotated[str | None, Option(help="Of a store's cases, this device's.")] = None,
     case: flags.Case = None,
-    parameters: Annotated[
-        str | None, Option(help="A table's parameter columns, separated by commas.")
-    ] = None,
-    objective: Annotated[
-        str | None, Option(help="`time` takes the times of a file tuned for something else.")
-    ] = None,
+    parameters: flags.Parameters = None,
+    objective: flags.RecordedObjective = None,
     as_json: flags.Json = False,
 ) -> str:
     """Write a recording, or a store's measurements, in the T4 format that other tuners read."""
@@ -29,7 +25,7 @@ def command(
     from regal_env.tuning.replay.t4 import save_t4
 
     check_json_name(out)
-    flags.check_output(out, Path(recording))
+    outputs.check_output(out, outputs.RECORDING, recording)
     found = load_recording(
         recording, size=size, device=device, case=case, parameters=parameters, objective=objective
     )

@@ -30,6 +30,10 @@ Device = Annotated[
     str | None,
     Option(help="An index from `regal-env devices`, gpu, cpu, or part of a name. [default: a GPU]"),
 ]
+Parameters = Annotated[str | None, Option(help="A table's parameter columns, separated by commas.")]
+RecordedObjective = Annotated[
+    str | None, Option(help="`time` takes the times of a file that was tuned for something else.")
+]
 Case = Annotated[str | None, Option(help="Of a store's cases, the one whose id starts with this.")]
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from regal_env.cli import flags
+from regal_env.cli import flags, outputs
 from regal_env.cli.output import format_result
 from regal_env.core.errors import InputError
 from regal_env.graph.graph_file import check_graph_name, load_graph, save_graph
@@ -40,6 +40,10 @@ _Cost = Annotated[str | None, Option(help="JSON: the nodes' cost attribute. [def
 _Size = Annotated[
     str | None, Option(help="JSON: the edges' size attribute, or none. [default: size]")
 ]
+_SizeScale = Annotated[
+    float | None,
+    Option(help="JSON: the bytes in one unit of the file's sizes, which may then be fractional."),
+]
 
 
 def command(
@@ -59,18 +63,18 @@ def command(
     timed: _Timed = False,
     cost: _Cost = None,
     size: _Size = None,
+    size_scale: _SizeScale = None,
     as_json: flags.Json = False,
 ) -> str:
     """Write an ONNX model, or a graph in another format, as a graph file."""
-    model, out, inputs = model.expanduser(), out.expanduser(), inputs and inputs.expanduser()
     check_graph_name(out)
-    flags.check_output(out, model, inputs)
+    outputs.check_output(out, outputs.GRAPH, model, inputs)
     roofline = flags.given(
         flops_per_second=flops_per_second,
         bytes_per_second=bytes_per_second,
         launch_overhead=launch_overhead,
     )
-    attributes = flags.given(cost=cost, size=size)
+    attributes = flags.given(cost=cost, size=size, size_scale=size_scale)
     if model.suffix.lower() != ".onnx":
         if inputs or dims or shapes or trips or roofline or timed:
             raise InputError(f"{model}: the flags for shapes and costs are for .onnx files")
@@ -78,7 +82,7 @@ def command(
             attributes["size"] = None
         graph = load_graph(model, **attributes)
     elif attributes:
-        raise InputError(f"{model}: --cost and --size are for node-link JSON")
+        raise InputError(f"{model}: --cost, --size and --size-scale are for node-link JSON")
     elif timed and roofline:
         raise InputError("costs are --timed or come from the roofline's flags, not both")
     else:

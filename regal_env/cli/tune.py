@@ -60,6 +60,8 @@ def command(
     fresh: Annotated[bool, Option("--fresh", help="Measure again what the store holds.")] = False,
     noise: Annotated[bool, Option("--noise", help="Replay single runs, drawn at random.")] = False,
     case: flags.Case = None,
+    parameters: flags.Parameters = None,
+    objective: flags.RecordedObjective = None,
     out: Annotated[Path | None, Option(help="Write the winner to this JSON file.")] = None,
     source: Annotated[Path | None, Option(help="Write the winner as OpenCL source.")] = None,
     kernel_option: Annotated[
@@ -93,7 +95,9 @@ def command(
         fresh=fresh or None,
         source=source,
     )
-    replayed = flags.given(noise=noise or None, case=case)
+    replayed = flags.given(
+        noise=noise or None, case=case, parameters=parameters, objective=objective
+    )
     for flag in live if replay else replayed:
         needs = "needs a device, and not" if replay else "needs"
         raise InputError(f"--{flag.replace('_', '-')} {needs} --replay")

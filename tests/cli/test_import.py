@@ -98,3 +98,12 @@ def test_a_mistake_exits_2_and_writes_nothing(run, line, cause):
     assert (status, out) == (2, "")
     assert cause in err
     assert not list(Path().glob("out.*"))
+
+
+def test_fractional_sizes_are_imported_with_a_scale(run, tmp_path):
+    nodes = '[{"id": "a", "cost": 1}, {"id": "b", "cost": 2}]'
+    edges = '[{"source": "a", "target": "b", "size": 0.25}]'
+    (tmp_path / "tasks.json").write_text(f'{{"nodes": {nodes}, "edges": {edges}}}')
+    assert "--size-scale" in run("import tasks.json tasks.pb")[2]
+    assert run("import tasks.json tasks.pb --size-scale 1e3")[0] == 0
+    assert load_graph(tmp_path / "tasks.pb").ops[0].output_sizes == (250,)

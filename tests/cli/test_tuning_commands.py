@@ -82,3 +82,10 @@ def test_a_mistake_exits_2_and_names_its_cause(run, table, command, message):
     code, out, error = run(command)
     assert (code, out) == (2, "")
     assert message in error
+
+
+def test_a_replay_takes_the_names_of_a_tables_parameters(answer, tmp_path):
+    (tmp_path / "times.csv").write_text("tile,unroll,time\n1,1,3\n2,1,1\n4,2,2\n")
+    assert answer("tune --replay times.csv --parameters tile --agent random")["config"] == {
+        "tile": 2
+    }
