@@ -6,6 +6,7 @@ pass, each launch is a run. The store is the checkpoint: a rerun makes only the 
 """
 
 import argparse
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,7 @@ from regal_env.tuning.replay.recording import Row, from_rows
 from regal_env.tuning.rules import Config
 from regal_env.tuning.store.database import config_key
 from regal_env.tuning.store.records import Entry
+from regal_env.tuning.store.writer import StoreWriteWarning
 from regal_kernels.sgemm import REFERENCE, sgemm
 
 # What Kernel Tuner's recordings of RTX cards cover, and a part of it, so that they all compare.
@@ -164,7 +166,8 @@ def main() -> None:
         ]
         wanted = SLICES[arguments.slice].items()
         configs = [c for c in problems[0].space if all(c[name] in own for name, own in wanted)]
-        measure(problems, configs, arguments.passes)
+        with warnings.catch_warnings(action="error", category=StoreWriteWarning):
+            measure(problems, configs, arguments.passes)
     write(Store(arguments.store), arguments.out, describe(problems[0], arguments.passes))
 
 

@@ -111,6 +111,9 @@ def command(
     with problem:
         result, stopped = search.run(problem)
     saved = _save_winner(problem, result, out, source) if out or source else True
+    if error := getattr(problem, "write_error", None):
+        say(f"error: {error}")
+        saved = False
     found = {"config": result.solution, "time_ms": result.cost, **result.details}
     return present(found if as_json else _for_reading(found), result, stopped, as_json, saved=saved)
 
@@ -167,6 +170,8 @@ def _for_reading(found: Mapping[str, Any]) -> dict[str, Any]:
     """Without the samples, and with a line for each statistic and each tie."""
     nested = ("samples_ms", "statistics", "ties", "finalists")
     lines = {key: value for key, value in found.items() if key not in nested}
+    if lines.get("reference_status") == "ok":
+        del lines["reference_status"]
     for number, tie in enumerate(found.get("ties", ()), 1):
         lines[f"tie {number}"] = tie
     if statistics := found.get("statistics"):

@@ -146,16 +146,18 @@ class KernelProblem(TuningProblem):
         return self._outcome(number, self._bench.candidate(number))
 
     def measure(self, config: Mapping[str, Any]) -> Measurement:
-        """Build, check and time exactly this configuration, afresh and without cutting it short.
+        """Build, check and time a configuration, afresh and without cutting it short.
 
         Args:
-            config: A value for each parameter. It is never repaired.
+            config: A value for each parameter. If it breaks the kernel's constraints or the
+                device's limits, the nearest valid configuration is measured, with a warning.
 
         Returns:
-            The measurement. Its status is `invalid` if the configuration breaks the kernel's
-            constraints or the device's limits, and then nothing was run.
+            The measurement.
         """
-        return self._rejection(config) or self._bench.afresh(self.space.nearest(config))
+        if rejection := self._rejection(config):
+            warnings.warn(f"{rejection.message}, which is measured instead", stacklevel=2)
+        return self._bench.afresh(self.space.nearest(config))
 
     def check(self, config: Mapping[str, Any]) -> Measurement:
         """Build exactly this configuration and check its result, without timing it.
@@ -164,7 +166,8 @@ class KernelProblem(TuningProblem):
             config: A value for each parameter. It is never repaired.
 
         Returns:
-            A measurement without samples, whose status is as for `measure`.
+            A measurement without samples. Its status is `invalid` if the configuration breaks
+            the kernel's constraints or the device's limits, and then nothing was run.
         """
         return self._rejection(config) or self._bench.check(self.space.nearest(config))
 

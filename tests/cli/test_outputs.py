@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from regal_env import GraphProblem, load_plan, save_graph
+from regal_env import GraphProblem, InputError, Store, load_plan, save_graph
 from tests import cases
+from tests.tuning.stored import fake_measurements
 
 SOLVE = "solve diamond.pbtxt --budget 9"
 REPLAY = "tune --replay times.csv --agent random --budget 2"
@@ -136,3 +137,14 @@ def test_a_result_that_standard_output_has_no_room_for_goes_to_standard_error():
         done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
     assert (done.returncode, "list-search" in done.stderr) == (2, True)
     assert done.stderr.endswith("error: standard output: No space left on device\n")
+
+
+def test_tune_prints_its_result_and_exits_2_if_the_store_is_full(run, device, monkeypatch):
+    def fail(store, *_):
+        raise InputError(f"{store.path.name}: database or disk is full")
+
+    fake_measurements(monkeypatch)
+    monkeypatch.setattr(Store, "add", fail)
+    status, out, err = run("tune tests.cases:twice --budget 1 --rounds 1 --store s.db --json")
+    assert (status, json.loads(out)["time_ms"]) == (2, 1.0)
+    assert "error: s.db: database or disk is full" in err

@@ -1,5 +1,6 @@
 """What a tuning run reports about its evaluations and their failures."""
 
+import dataclasses
 import math
 import pickle
 import subprocess
@@ -110,3 +111,9 @@ def test_a_finalist_that_fails_later_is_reported(device, monkeypatch):
     with pytest.warns(FailedConfigurationsWarning, match=r"'GROUP': 2\} worked in the search"):
         result = tune(device, monkeypatch, (1, 2), lambda group: next(racy) if group == 2 else 1.0)
     assert result.solution["GROUP"] == 1
+
+
+def test_a_replay_warns_that_its_recorded_reference_failed():
+    recording = dataclasses.replace(replay().recording, reference={"A": 4})
+    with pytest.warns(FailedConfigurationsWarning, match=r"\{'A': 4\} is recorded as.*\{'A': 2\}"):
+        assert solve(ReplayProblem(recording), trying("A", 1), budget=1).details["speedup"] == 2

@@ -147,12 +147,19 @@ def test_kernel_files_winners_stores_and_exports_expand_a_tilde(tmp_path, monkey
     assert {path.name for path in tmp_path.iterdir()} == written
 
 
-@pytest.mark.parametrize("method", ["check", "measure"])
-def test_an_invalid_configuration_is_not_replaced_by_its_repair(device, method):
+def test_measure_warns_when_it_times_a_repair(device, monkeypatch):
+    monkeypatch.setattr("regal_env.tuning.bench.Bench.afresh", lambda self, number: number)
+    problem = KernelProblem(mixed(), device=device)
+    with pytest.warns(UserWarning, match="breaks the constraints of mixed.*measured instead"):
+        measured = problem.measure({**problem.reference, "GROUP": 24})
+    assert problem.space[measured]["GROUP"] == 16
+
+
+def test_check_does_not_replace_an_invalid_configuration_by_its_repair(device):
     kernel = mixed()
     with KernelProblem(kernel, device=dataclasses.replace(device, max_group_size=8)) as problem:
         for group, cause in ((24, "breaks the constraints of mixed"), (16, "exceeds the limits")):
-            found = getattr(problem, method)({**kernel.reference, "GROUP": group})
+            found = problem.check({**kernel.reference, "GROUP": group})
             assert (found.status, found.samples) == ("invalid", ())
             assert cause in found.message
 

@@ -1,6 +1,7 @@
 """Tuning against a recording, as a problem for agents."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import reduce
@@ -11,6 +12,7 @@ import numpy as np
 from regal_env.core.documents import parse_json, validate
 from regal_env.core.errors import InputError
 from regal_env.core.problem import Outcome
+from regal_env.tuning.history import FailedConfigurationsWarning
 from regal_env.tuning.kernel import Kernel
 from regal_env.tuning.kernel_registry import KernelLike, make_kernel
 from regal_env.tuning.replay.alignment import align, merged_with, recognise
@@ -93,7 +95,8 @@ class ReplayProblem(TuningProblem):
             working = ParameterSpace(
                 found.values, among=found.positions[np.isfinite(found.times_ms)]
             )
-        self.reference = working.repair(known.reference if known else found.reference or working[0])
+        self._declared_reference = known.reference if known else found.reference or working[0]
+        self.reference = working.repair(self._declared_reference)
         self._reference = self.space.nearest(self.reference)
         self._rng = np.random.default_rng(0)
 
@@ -122,6 +125,14 @@ class ReplayProblem(TuningProblem):
         return self.look_up(self.space.nearest(ranked[0].solution))
 
     def confirm(self, ranked: Sequence[Outcome[Config]]) -> Outcome[Config]:
+        if self._declared_reference != self.reference and self._declared_reference in self.space:
+            status = self.look_up(self.space.nearest(self._declared_reference)).details["status"]
+            warnings.warn(
+                f"the reference configuration {self._declared_reference} is recorded as {status}, "
+                f"so the speedup is measured against {self.reference}",
+                FailedConfigurationsWarning,
+                stacklevel=3,
+            )
         best = self.winner(ranked)
         runs = best.details["samples_ms"]
         more: dict[str, Any] = {
