@@ -41,7 +41,7 @@ def exact(problem, budget=10, **options):
     return solve(problem, "cp-sat", budget=budget, **{"workers": 1, "time_limit": 20, **options})
 
 
-def solve_under_each_limit(seed, objective, **case):
+def solve_under_each_limit(seed, objective, gap=1e-12, **case):
     """Check what must hold however numbers are rounded, and yield the feasible runs' notes."""
     graph, keywords, plans = tiny_case(seed, **case)
     for limits in limits_to_try(seed, plans):
@@ -59,7 +59,7 @@ def solve_under_each_limit(seed, objective, **case):
             assert (notes["status"], notes["optimal"]) == ("INFEASIBLE", False)
             continue
         assert notes["status"] == ("OPTIMAL" if notes["optimal"] else "FEASIBLE")
-        assert result.cost == pytest.approx(min(costs), rel=1e-12)
+        assert result.cost == pytest.approx(min(costs), rel=1e-12 if notes["optimal"] else gap)
         assert min(costs) * (1 - 1e-5) <= notes["bound"] <= min(costs) * (1 + 1e-12)
         if objective == "peak_memory":
             assert result.cost == notes["bound"] == min(costs)
@@ -86,6 +86,13 @@ def test_it_matches_exhaustive_search_on_huge_and_tiny_sizes(seed, form, monkeyp
     objective = form.split()[0]
     for notes in solve_under_each_limit(seed, objective, whole_times=True, extreme_sizes=True):
         assert notes["optimal"]
+
+
+@pytest.mark.parametrize("seed", [155, 159, 163])
+def test_a_plan_that_rounded_times_cannot_tell_from_the_best_is_not_called_optimal(seed):
+    """Sends of a terabyte set the unit of time, and the best plan gains less than that."""
+    runs = list(solve_under_each_limit(seed, "runtime", gap=1e-7, extreme_sizes=True))
+    assert any(notes["status"] == "FEASIBLE" for notes in runs)
 
 
 def test_one_byte_does_not_fit_beside_a_weight_that_fills_its_device():

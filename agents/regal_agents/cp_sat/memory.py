@@ -76,7 +76,7 @@ class Memory:
                 self._limit_cumulatively(held, room)
             return
         persistent = self._persistent(device, 1)[0]
-        rooms = [total - persistent for total in ([most] if peak is None else [most, peak])]
+        rooms = [most - persistent] if peak is None else [most - persistent, peak - persistent]
         for exact_room in rooms:
             self._model.add(exact_room >= 0)
         checked = [h for h in held if in_pairs or h.item in self._exact_steps]

@@ -111,7 +111,7 @@ def _memory_unit(tables: Tables, most: int) -> int:
     """The sizes' greatest common divisor, or a multiple of it if their sum would overflow."""
     sizes = np.concatenate((tables.size, tables.sent_size, tables.temporary, tables.persistent))
     divisor = int(np.gcd.reduce(sizes)) or 1
-    total = sum(np.minimum(sizes, most + 1).tolist()) * tables.cost.shape[1]
+    total: int = sum(np.minimum(sizes, most + 1).tolist()) * tables.cost.shape[1]
     return divisor * (1 + total // (divisor * _MAX_TOTAL_MEMORY))
 
 

@@ -1,7 +1,7 @@
 """Playing a model that Stable-Baselines3 saved, whichever algorithm trained it."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -9,7 +9,7 @@ from gymnasium.wrappers import FilterObservation, FlattenObservation
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.utils import set_random_seed
 
-from regal_agents.learning.policies import load_weights
+from regal_agents.learning.policies import Weights, load_weights
 from regal_agents.sb3.graph_policy import GraphPolicy
 from regal_agents.sb3.normalization import normalize_as_trained
 from regal_agents.sb3.search import play
@@ -54,7 +54,7 @@ def play_model(
         env_id, env = _matching_env(evaluator, path, env_id, env_options, observations, actions)
     env = normalize_as_trained(env, data, path, statistics)
     policy = data["policy_class"](observations, actions, lambda _: 0.0, **data["policy_kwargs"])
-    load_weights(policy, parameters["policy"], path)
+    load_weights(policy, cast(Weights, parameters["policy"]), path)
     evaluator.notes["trained_beforehand"] = {"env": env_id, "steps": data["num_timesteps"]}
     set_random_seed(int(rng.integers(2**31)))
     play(policy, env, evaluator, rng)
