@@ -6,7 +6,7 @@ pytree node has to be registered, and no particular library has to be known.
 
 import copy
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from enum import Enum
@@ -59,6 +59,7 @@ def export_module(
         with (
             model.register_forward_pre_hook(boundary.enter, prepend=True, with_kwargs=True),
             model.register_forward_hook(boundary.leave),
+            model.register_forward_hook(_rnn_restorer(model)),
             torch.inference_mode(False) if backward else nullcontext(),
             torch.enable_grad() if backward else nullcontext(),
             monitor.watching(model) if backward else nullcontext(),
@@ -72,6 +73,24 @@ def export_module(
         ) from error
     warnings = monitor.warnings() if backward else []
     return Export(program, args, kwargs, boundary.direct_outputs, warnings)
+
+
+def _rnn_restorer(model: torch.nn.Module) -> Callable[..., None]:
+    """A forward hook that restores the lists of weights that recurrent layers cache.
+
+    They rebuild those lists from the traced weights, which PyTorch 2.7's export refuses.
+    """
+    caches = [
+        (layer, {name: vars(layer)[name] for name in ("_flat_weights", "_flat_weight_refs")})
+        for layer in model.modules()
+        if isinstance(layer, torch.nn.RNNBase)
+    ]
+
+    def restore(*_: Any) -> None:
+        for layer, attributes in caches:
+            vars(layer).update(attributes)
+
+    return restore
 
 
 class _Boundary:

@@ -7,9 +7,7 @@ from tests.graph.importers.summaries import BYTES, FLOPS, final_sizes, reads, to
 torch = pytest.importorskip("torch")
 nn = torch.nn
 
-pytestmark = pytest.mark.filterwarnings(
-    "error::regal_env.graph.importers.builder.EstimateWarning", "ignore:The tensor attributes"
-)
+pytestmark = pytest.mark.filterwarnings("error::regal_env.graph.importers.builder.EstimateWarning")
 
 
 class Function(nn.Module):
@@ -53,7 +51,7 @@ def test_the_meta_device_and_an_exported_program_give_the_same_graph():
     with torch.device("meta"):
         model, x = mlp(), torch.ones(3, 10)
     assert from_torch(model, (x,), backward=True) == expected
-    program = torch.export.export(mlp(), (torch.ones(3, 10),))
+    program = torch.export.export(mlp(), (torch.ones(3, 10),), strict=False)
     with torch.inference_mode():
         assert from_torch(program, backward=True) == expected
 

@@ -55,7 +55,7 @@ def test_no_hook_stays_on_the_model_when_the_export_fails():
         from_torch(model, (torch.ones(1, 5), Cache(torch.ones(9, 6))), backward=True)
     assert "forward" not in vars(model)
     assert not torch.overrides.has_torch_function((model.key.weight,))  # No mode is left active.
-    assert not (model._forward_hooks or model._forward_pre_hooks)
+    assert model._forward_hooks == model._forward_pre_hooks == {}
 
 
 def test_a_recursive_model_that_returns_only_an_object_is_differentiated():

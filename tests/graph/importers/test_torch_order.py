@@ -178,7 +178,7 @@ def sgd_step(model, x):
     error = hidden @ second - 1
     gradients = x.t() @ (error @ second.t()), hidden.t() @ error
     for weight, gradient in zip((first, second), gradients, strict=True):
-        weight.sub_(gradient, alpha=0.1)
+        weight.detach().sub_(gradient, alpha=0.1)
     return (error.square().sum(),)
 
 
