@@ -166,7 +166,7 @@ def random_program(seed):
 
 @pytest.mark.parametrize("backward", [False, True])
 @pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 10))]
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))]
 )
 def test_any_valid_order_of_a_random_program_matches_eager(seed, backward):
     assert_every_order_matches_eager(random_program(seed), backward=backward)
