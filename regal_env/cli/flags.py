@@ -1,7 +1,6 @@
 """The flags that several commands take, and their parsing."""
 
 import json
-import os
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -76,24 +75,3 @@ def parse_size(text: str | None) -> int | list[int] | None:
     if not all(part.isdecimal() for part in parts):
         raise InputError(f"--size is a whole number or several, as in 64x128x32, not {text!r}")
     return int(parts[0]) if len(parts) == 1 else [int(part) for part in parts]
-
-
-def check_output(path: Path | None, *others: Path | None) -> None:
-    """Refuse a file that can't or mustn't be written before the work is done, not after."""
-    if path is None:
-        return
-    if path.is_dir():
-        raise InputError(f"{path}: this is a folder, and a file's name is needed")
-    if any(other and other.resolve() == path.resolve() for other in others):
-        raise InputError(f"{path}: writing there would replace another file of this command's")
-    if path.exists() and not path.is_file():
-        return
-    nearest = next(parent for parent in path.absolute().parents if parent.exists())
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise InputError(f"{path}: {nearest} isn't a folder that can be written to")
-
-
-def check_image(path: Path | None, *others: Path | None) -> None:
-    if path and path.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise InputError(f"{path}: a picture's name ends in .png, .svg or .pdf")
-    check_output(path, *others)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from regal_env.core.errors import InputError, check_version
 from regal_env.core.files import PathLike, user_path
-from regal_env.core.files import is_sqlite as is_sqlite
 
 _WAIT_SECONDS = 600
 

@@ -159,7 +159,7 @@ class GraphEnv(gym.Env[Any, np.int64], ABC):
         self._entry: Entry | None = None
         self._graph_index: int | None = None
         self._evaluator: Evaluator[Plan] | None = None
-        self._charged = False
+        self._evaluation: int | None = None  # The number that the evaluator gave this episode.
         self.last_plan: Plan | None = None
         """The plan of the episode that ended most recently."""
         self._attach_alone(None)
@@ -323,7 +323,7 @@ class GraphEnv(gym.Env[Any, np.int64], ABC):
                 raise unknown_name("reset option", name, ["graph"])
             entry = self._stock.choose(self.np_random, options.get("graph") if options else None)
             self._enter(entry)
-            self._graph_index, self._charged = entry.index, False
+            self._graph_index, self._evaluation = entry.index, None
             if self._elapsed is not None:
                 self._elapsed[0] = 0
         problem = entry.problem
@@ -358,9 +358,8 @@ class GraphEnv(gym.Env[Any, np.int64], ABC):
             chosen = int(action) if type(action) in _INTEGERS or _is_whole(action) else -1
             if not 0 <= chosen < self._num_actions:
                 raise InputError(f"the action {action!r} isn't in {self.action_space}")
-            if self._evaluator and not self._charged:
-                self._evaluator.begin_episode()
-                self._charged = True
+            if self._evaluator and self._evaluation is None:
+                self._evaluation = self._evaluator.begin_episode()
             moves.actions[0] = chosen
             type(self).advance(moves[:], 0, 1)
             taken, ended = moves.actions.item(), moves.ended.item()
@@ -380,7 +379,7 @@ class GraphEnv(gym.Env[Any, np.int64], ABC):
             steps = steps_taken(episode)
             if self._evaluator:
                 plan = to_plan(problem.graph, problem.hardware, steps)
-                outcome = self._evaluator.end_episode(plan)
+                outcome = self._evaluator.end_episode(plan, self._evaluation)
             else:
                 runtime = simulate_episode(self._moves, self._simulation_handle)
                 machine, starts = self._simulation.machine, self._simulation.times[::2]
@@ -416,7 +415,7 @@ class GraphEnv(gym.Env[Any, np.int64], ABC):
                 entry = self._stock.entry(state.problem)
             steps = steps_taken(state.episode)
             self._enter(entry, rebuild_episode(entry.problem.tables, steps, entry.order))
-            self._graph_index, self._charged = None, False
+            self._graph_index, self._evaluation = None, None
             return self._observe()
 
     def render(self) -> Any:

@@ -48,6 +48,7 @@ def test_graph_policy_traces_its_batch_from_the_first_evaluation():
     numbers = [point.evaluation for point in result.trace]
     assert numbers == sorted(set(numbers))
     assert (numbers[0], result.trace[-1].cost, result.evaluations) == (1, result.cost, 8)
+    assert result.trace[0].cost == solve(problem, "graph-policy", budget=1).cost
 
 
 def device(best, scale):

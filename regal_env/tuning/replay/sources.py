@@ -11,9 +11,8 @@ from typing import Any
 
 from regal_env.core.documents import parse_json
 from regal_env.core.errors import InputError, did_you_mean
-from regal_env.core.files import PathLike, check_size, decode, read_whole
+from regal_env.core.files import PathLike, check_size, decode, is_sqlite, read_whole
 from regal_env.core.registry import Registry
-from regal_env.core.sqlite import is_sqlite
 from regal_env.tuning.replay.kernel_tuner import parse_interrupted, read_cache
 from regal_env.tuning.replay.recording import Recording, Row, from_rows
 from regal_env.tuning.replay.spellings import plain
