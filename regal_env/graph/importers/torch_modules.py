@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from regal_env.core.errors import InputError, require_extra
 from regal_env.graph.graph import Graph
 from regal_env.graph.importers.costs import DEFAULT_COSTS, Costs, check_costs
+from regal_env.graph.importers.machine_load import warn_if_busy
 
 if TYPE_CHECKING:
     import torch
@@ -52,5 +53,6 @@ def from_torch(
         raise InputError(
             f"from_torch takes a torch.nn.Module or an ExportedProgram, not {type(model).__name__}"
         )
-    builder, outputs = record_program(export, backward=backward, costs=costs)
+    with warn_if_busy(name):
+        builder, outputs = record_program(export, backward=backward, costs=costs)
     return builder.finish(outputs, name)

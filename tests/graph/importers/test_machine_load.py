@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from regal_env import EstimateWarning, from_onnx
+from regal_env import EstimateWarning, from_onnx, from_torch
 from regal_env.graph.importers import costs, machine_load
 from regal_env.graph.importers.costs import time_op
 from regal_env.graph.importers.machine_load import warn_if_busy
@@ -122,6 +122,15 @@ def test_the_onnx_importer_warns_once_at_its_caller(machine):
     with pytest.warns(EstimateWarning, match="the machine was busy") as caught:
         from_onnx(model("(float[4] x) => (float[4] y) { h = Relu(x) y = Neg(h) }"), costs="timed")
     assert [each.filename for each in caught] == [__file__]
+
+
+def test_the_pytorch_importer_warns_once_at_its_caller(machine):
+    torch = pytest.importorskip("torch")
+    machine.others[1] = 1.0
+    layers = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.ReLU())
+    with pytest.warns(EstimateWarning, match="the machine was busy") as caught:
+        from_torch(layers, torch.ones(1, 2), costs="timed")
+    assert [each.filename for each in caught if each.category is EstimateWarning] == [__file__]
 
 
 def test_the_real_clocks_can_be_read():
