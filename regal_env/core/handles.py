@@ -3,16 +3,20 @@
 Passing an array from Python takes a third of a microsecond, and an episode has over fifty. A
 *handle* is a row of words that holds such a tuple as compiled code has it: addresses and shapes.
 It owns nothing. Whoever fills one keeps the tuple alive, and fills it again after unpickling.
+With `NUMBA_DISABLE_JIT=1`, a handle holds a key to a table of weak references instead.
 """
 
+import weakref
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from functools import partial
+from typing import Any, Generic, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic
 
+from regal_env.core.intrinsics import compile_as
+from regal_env.core.jit import JIT_DISABLED
 from regal_env.core.problem import Ints
 
 T = TypeVar("T")
@@ -34,24 +38,65 @@ class Handles(Generic[T]):
             words = context.make_array(signature.args[0])(context, builder, handle)
             return builder.bitcast(words.data, context.get_data_type(kind).as_pointer())
 
-        def put(typing: Any, handle: Any, value: Any) -> Any:
-            def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-                to = address(context, builder, signature, given[0])
-                context.pack_value(builder, kind, given[1], to)
-                return context.get_dummy_value()
+        def emit_put(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+            to = address(context, builder, signature, given[0])
+            context.pack_value(builder, kind, given[1], to)
+            return context.get_dummy_value()
 
-            return (numba.void(handle, value), emit) if value == kind else None
+        def emit_get(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+            at = address(context, builder, signature, given[0])
+            return context.unpack_value(builder, kind, at)
 
-        def get(typing: Any, handle: Any) -> Any:
-            def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-                at = address(context, builder, signature, given[0])
-                return context.unpack_value(builder, kind, at)
+        def type_put(typing: Any, handle: Any, value: Any) -> Any:
+            return numba.void(handle, value) if value == kind else None
 
-            return kind(handle), emit
+        def put(handle: Ints, value: T) -> None:
+            _require_disabled_jit()
+            handle[0] = _register(value)
 
-        self.put: Callable[[Ints, T], None] = intrinsic(put)
-        self.get: Callable[[Ints], T] = intrinsic(get)
+        def get(handle: Ints) -> T:
+            _require_disabled_jit()
+            return cast(T, _map_leaves(_dereference, _registered[int(handle[0])]))
+
+        compile_as(put, type_put, emit_put)
+        compile_as(get, lambda typing, handle: kind(handle), emit_get)
+        self.put: Callable[[Ints, T], None] = put
+        self.get: Callable[[Ints], T] = get
 
     def new(self, count: int) -> Ints:
         """Empty handles, [count, word]. Each must be filled before it is read."""
         return np.zeros((count, self._words), dtype=np.int64)
+
+
+def _require_disabled_jit() -> None:
+    if not JIT_DISABLED:
+        raise TypeError("only compiled code can use a handle, unless NUMBA_DISABLE_JIT is set")
+
+
+_registered: dict[int, Any] = {}
+"""What the handles of plain Python refer to: tuples with a weak reference for each array."""
+
+
+def _register(value: Any) -> int:
+    """Return a key that finds the tuple for as long as all of its arrays are alive."""
+    key = hash(repr(_map_leaves(lambda leaf: id(leaf) if _is_array(leaf) else leaf, value)))
+
+    def weaken(leaf: Any) -> Any:
+        return weakref.ref(leaf, partial(_registered.pop, key)) if _is_array(leaf) else leaf
+
+    _registered[key] = _map_leaves(weaken, value)
+    return key
+
+
+def _is_array(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray)
+
+
+def _dereference(leaf: Any) -> Any:
+    return leaf() if isinstance(leaf, weakref.ref) else leaf
+
+
+def _map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), [_map_leaves(function, part) for part in value])
+    return function(value)

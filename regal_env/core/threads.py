@@ -14,14 +14,16 @@ def run_in_parts(work: Callable[[int, int], object], count: int, threads: int) -
         return
     cuts = [count * part // parts for part in range(parts + 1)]
     pool = _pool(os.getpid(), threads - 1)
-    others = [pool.submit(work, cuts[part], cuts[part + 1]) for part in range(1, parts)]
+    others = []
     try:
+        for part in range(1, parts):
+            others.append(pool.submit(work, cuts[part], cuts[part + 1]))
         work(0, cuts[1])
+        for other in others:
+            other.result()
     except BaseException:
-        wait(others)  # They write to arrays that the caller may now drop.
+        wait(others)  # They write to arrays that the caller may now drop or reuse.
         raise
-    for other in others:
-        other.result()
 
 
 @cache

@@ -4,6 +4,8 @@ Time is exact at every step. Memory is an estimate, because a copy's last use on
 the future: here every copy of a tensor is held until its last consumer has run, and persistent
 memory counts once its op is placed. Under blocking transfers, a finished plan's estimated peak is
 never below its true one. Under overlapped ones it can be, as it ignores the clock.
+
+As in `rules`, indices and array sizes are checked in a call from Python, and not from numba code.
 """
 
 from typing import Any, NamedTuple
@@ -11,9 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from regal_env.core.errors import InputError
 from regal_env.core.intrinsics import clear
-from regal_env.core.jit import compiled, inner
+from regal_env.core.jit import inner
 from regal_env.core.problem import Bools, Floats, Ints
+from regal_env.graph.argument_checks import checked
 from regal_env.graph.rules import (
     Machine,
     allocate_copy,
@@ -64,6 +68,8 @@ def new_episode(tables: Tables) -> Episode:
 
 def copy_episode(source: Episode, target: Episode) -> None:
     """Each has room for the episode, and one may have more."""
+    if len(source.machine.clock) != len(target.machine.clock):
+        raise InputError("an episode can't be copied to one with another number of devices")
     for own, other in zip(_arrays(source), _arrays(target), strict=True):
         other[: len(own)] = own[: len(other)]
 
@@ -72,7 +78,7 @@ def _arrays(episode: Episode) -> list[NDArray[Any]]:
     return [*episode.machine, *episode.steps, *episode[2:]]
 
 
-@compiled
+@checked
 def restart(tables: Tables, episode: Episode) -> None:
     """Make it an empty plan."""
     machine = episode.machine
@@ -98,7 +104,7 @@ def steps_taken(episode: Episode) -> Steps:
     return Steps(episode.steps.item[:count], episode.steps.device[:count])
 
 
-@compiled
+@checked
 def run_op(tables: Tables, episode: Episode, op: int, device: int) -> None:
     """Take a step that `episode.can_run` allows."""
     machine, num_devices = episode.machine, tables.cost.shape[1]
@@ -125,7 +131,7 @@ def run_op(tables: Tables, episode: Episode, op: int, device: int) -> None:
         _free_if_read(tables, episode, tensor)
 
 
-@compiled
+@checked
 def send_tensor(tables: Tables, episode: Episode, tensor: int, device: int) -> None:
     """Take a step that `episode.can_send` allows."""
     _append(episode, len(tables.cost) + tensor, device)
@@ -134,7 +140,7 @@ def send_tensor(tables: Tables, episode: Episode, tensor: int, device: int) -> N
     _arrive(tables, episode, tensor, device)
 
 
-@compiled
+@checked
 def place_op(tables: Tables, episode: Episode, op: int, device: int) -> None:
     """Send the inputs that a device lacks, in the op's order, and run the op there."""
     for edge in range(tables.input_start[op], tables.input_start[op + 1]):
@@ -143,7 +149,7 @@ def place_op(tables: Tables, episode: Episode, op: int, device: int) -> None:
     run_op(tables, episode, op, device)
 
 
-@compiled
+@checked
 def preview_placement(
     tables: Tables, episode: Episode, op: int, clock: Floats, finish: Floats, incoming: Ints
 ) -> None:

@@ -8,11 +8,10 @@ unpredictable branches that make a binary heap slow. Those that do share one for
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
-from regal_env.core.intrinsics import choose
-from regal_env.core.jit import compiled, inner, seldom
+from regal_env.core.intrinsics import choose, trailing_zeros
+from regal_env.core.jit import building_block, inner, seldom
 from regal_env.core.problem import Floats, Ints
 
 _WORD = 64
@@ -38,19 +37,19 @@ def new_queue(slots: int) -> ReadyQueue:
     return ReadyQueue(masks, root, left, right)
 
 
-@compiled
+@building_block
 def is_empty(queue: ReadyQueue) -> bool:
     return bool(queue.masks[_WORD] == 0)
 
 
-@compiled
+@building_block
 def push(queue: ReadyQueue, priorities: Floats, slot: int) -> None:
     queue.left[slot] = queue.right[slot] = _NONE  # Clearing the masks empties a queue.
     bucket = np.uint32(bucket_of(priorities[slot]))
     queue.masks[_WORD] = put(queue, priorities, np.uint32(slot), bucket, queue.masks[_WORD])
 
 
-@compiled
+@building_block
 def pop(queue: ReadyQueue, priorities: Floats) -> int:
     """Take the slot of highest priority, and of equals the lowest."""
     slot, queue.masks[_WORD] = take(queue, priorities, queue.masks[_WORD])
@@ -59,7 +58,8 @@ def pop(queue: ReadyQueue, priorities: Floats) -> int:
 
 @inner
 def bucket_of(priority: float) -> np.int32:
-    return np.int32((1.0 - priority) * (_BUCKETS - 1))
+    """The mask keeps the bucket in range even if the priority is NaN or outside [0, 1]."""
+    return np.int32(np.int32((1.0 - priority) * (_BUCKETS - 1)) & (_BUCKETS - 1))
 
 
 @inner
@@ -70,12 +70,12 @@ def put(
 
     It returns the new mask.
     """
-    word, bit = np.uint32(bucket >> 6), 1 << (bucket & 63)
+    word, bit = np.uint32(bucket >> 6), _int(1) << (bucket & 63)
     if queue.masks[word] & bit:
         slot = _merge(queue.left, queue.right, priorities, _int(queue.root[bucket]), _int(slot))
     queue.root[bucket] = slot
     queue.masks[word] |= bit
-    return int(words | 1 << word)
+    return int(words | _int(1) << word)
 
 
 @inner
@@ -87,7 +87,7 @@ def take(queue: ReadyQueue, priorities: Floats, words: int) -> tuple[Any, int]:
     slot = queue.root[bucket]
     if queue.left[slot] == _NONE:  # A skew heap has no right child without a left one.
         queue.masks[word] = rest = mask & (mask - 1)
-        return slot, choose(rest == 0, words & (words - 1), words)
+        return slot, choose(rest == 0, words & (_int(words) - 1), words)
     first, second = _int(queue.left[slot]), _int(queue.right[slot])
     queue.left[slot] = queue.right[slot] = _NONE
     queue.root[bucket] = _merge(queue.left, queue.right, priorities, first, second)

@@ -3,6 +3,9 @@
 The simulator, the environments and the planners are all made of these steps, and an agent's own
 schedule builder can be too. Nothing here checks that a step is legal. An op's entry in
 `Machine.placement` must be set before any step that concerns the op or its outputs.
+
+A call from Python runs as plain Python, and raises if an index is out of range or the arrays don't
+fit the tables. A call from numba code is compiled, and checks nothing.
 """
 
 from typing import NamedTuple
@@ -10,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from regal_env.core.intrinsics import choose, natural
-from regal_env.core.jit import compiled
 from regal_env.core.problem import Floats, Ints
+from regal_env.graph.argument_checks import checked
 from regal_env.graph.tables import Tables
 
 
@@ -39,14 +42,14 @@ def new_machine(tables: Tables) -> Machine:
     )
 
 
-@compiled
+@checked
 def home_of(tables: Tables, machine: Machine, tensor: int) -> int:
     """The device of a tensor's producer, or -1 if it has none yet."""
     device: int = machine.placement[natural(tables.producer[natural(tensor)])]
     return device
 
 
-@compiled
+@checked
 def release_time(tables: Tables, machine: Machine, op: int, device: int) -> float:
     """When an op could start, were the device free and its blocking sends done."""
     time = 0.0
@@ -67,7 +70,7 @@ def release_time(tables: Tables, machine: Machine, op: int, device: int) -> floa
     return time
 
 
-@compiled
+@checked
 def time_op(tables: Tables, machine: Machine, op: int, device: int) -> float:
     """Advance the clock over an op, and return its start. Its inputs have been sent by now."""
     start: float = max(machine.clock[device], release_time(tables, machine, op, device))
@@ -75,7 +78,7 @@ def time_op(tables: Tables, machine: Machine, op: int, device: int) -> float:
     return start
 
 
-@compiled
+@checked
 def time_send(tables: Tables, machine: Machine, tensor: int, device: int) -> float:
     """The start of a send to `device`. A blocking one advances both devices' clocks."""
     if tables.overlapped:
@@ -86,7 +89,7 @@ def time_send(tables: Tables, machine: Machine, tensor: int, device: int) -> flo
     return start
 
 
-@compiled
+@checked
 def allocate_op(tables: Tables, machine: Machine, op: int, device: int) -> int:
     """Allocate what an op needs, and return the bytes then in use there, persistent aside."""
     machine.persistent[device] += tables.persistent[op]
@@ -96,12 +99,12 @@ def allocate_op(tables: Tables, machine: Machine, op: int, device: int) -> int:
     return in_use
 
 
-@compiled
+@checked
 def free_temporary(tables: Tables, machine: Machine, op: int, device: int) -> None:
     machine.held[device] -= tables.temporary[op]
 
 
-@compiled
+@checked
 def allocate_copy(tables: Tables, machine: Machine, tensor: int, device: int) -> int:
     """Allocate a sent copy, and return the bytes then in use there, persistent aside."""
     machine.held[device] += tables.sent_size[tensor]
@@ -110,20 +113,20 @@ def allocate_copy(tables: Tables, machine: Machine, tensor: int, device: int) ->
     return in_use
 
 
-@compiled
+@checked
 def freed_size(tables: Tables, machine: Machine, tensor: int, device: int) -> int:
     """The bytes that a copy's last use frees: all of it, unless it is a final output there."""
     own = choose(tables.is_final[tables.producer[tensor]], 0, tables.size[tensor])
     return int(choose(device == home_of(tables, machine, tensor), own, tables.sent_size[tensor]))
 
 
-@compiled
+@checked
 def free_copy(tables: Tables, machine: Machine, tensor: int, device: int) -> None:
     """Free a tensor on a device that has no more use for it."""
     machine.held[device] -= freed_size(tables, machine, tensor, device)
 
 
-@compiled
+@checked
 def runtime_of(machine: Machine) -> float:
     """When the last op so far, or the last blocking send, ends."""
     latest = 0.0
@@ -132,7 +135,7 @@ def runtime_of(machine: Machine) -> float:
     return latest
 
 
-@compiled
+@checked
 def peak_of(machine: Machine) -> int:
     """The highest total so far on any device."""
     peak = 0

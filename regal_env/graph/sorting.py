@@ -1,10 +1,10 @@
 """A sort for compiled code, which can't use NumPy's because that allocates."""
 
-from regal_env.core.jit import compiled, inner
+from regal_env.core.jit import building_block, inner
 from regal_env.core.problem import Floats, Ints
 
 
-@compiled
+@building_block
 def sort_by(items: Ints, first: Floats, second: Ints, spare: Ints) -> None:
     """Sort indices by `first[item]` and then `second[item]`, keeping the order of equals.
 

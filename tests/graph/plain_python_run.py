@@ -1,0 +1,63 @@
+"""Print a digest of each part's results, to compare runs with and without NUMBA_DISABLE_JIT."""
+
+import hashlib
+import sys
+
+import gymnasium
+import numpy as np
+
+import regal_env
+from regal_agents.graph_network.choice_features import ChoiceFinder
+
+GRAPH = regal_env.generate_graph(3)
+HARDWARE = {"devices": 3, "bandwidth": 7.0, "latency": 0.5, "speeds": (1, 2, 1.5)}
+
+
+def simulator(transfers):
+    problem = regal_env.GraphProblem(GRAPH, transfers=transfers, memory_limit="auto", **HARDWARE)
+    keys = problem.sample_keys(np.random.default_rng(0), 3)
+    keys[1], keys[2] = keys[1].round(1), keys[2] / 100  # Ties, and the queue's last buckets.
+    yield from problem.evaluate_keys(keys)
+    for plan in (problem.decode(keys[1]), problem.greedy_plan()):
+        yield repr((plan.steps, problem.evaluate(plan).details, problem.peak(plan)))
+
+
+def environment(name, observation=None):
+    options = {"observation": observation} if observation else {}
+    if name.startswith("Graph"):
+        options |= {"graphs": GRAPH, **HARDWARE}
+    if name == "GraphProposal":
+        options["budget"] = 25
+    env = gymnasium.make(f"regal/{name}-v0", **options)
+    env.action_space.seed(0)
+    seen, ended = env.reset(seed=0)[0], False
+    while not ended:
+        seen, reward, terminated, truncated, _ = env.step(env.action_space.sample())
+        ended = terminated or truncated
+        yield from (seen.values() if isinstance(seen, dict) else [seen])
+        yield reward
+
+
+def policy_features(name):
+    """They are computed from float32, which NumPy and numba promote differently."""
+    env = gymnasium.make(f"regal/{name}-v0", graphs=GRAPH, **HARDWARE)
+    env.action_space.seed(0)
+    env.reset(seed=0)
+    for _ in range(40):
+        seen = {key: value[None] for key, value in env.step(env.action_space.sample())[0].items()}
+        yield from ChoiceFinder(seen)(seen, np.array([True]))
+
+
+def agent(name, objective, budget):
+    problem = regal_env.GraphProblem(GRAPH, objective=objective, bandwidth=7.0)
+    result = regal_env.solve(problem, name, budget=int(budget))
+    yield repr((result.solution.steps, [(best.evaluation, best.score) for best in result.trace]))
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:]:
+        function, *arguments = part.split(":")
+        digest = hashlib.sha256()
+        for value in globals()[function](*arguments):
+            digest.update(np.asarray(value).tobytes())
+        print(part, digest.hexdigest()[:16], flush=True)
