@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from regal_env.core.errors import InputError
 from regal_env.core.flat import sum_lists
 from regal_env.core.jit import compiled
 from regal_env.core.problem import Floats, Ints
@@ -36,6 +37,8 @@ def _walk(
         if waiting[op] == 0:
             order[count], count = op, count + 1
     for place in range(len(cost)):
+        if place == count:
+            raise InputError("the graph has a cycle")
         op = order[place]
         for edge in range(start[op], start[op + 1]):
             successor = successors[edge]

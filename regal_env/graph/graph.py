@@ -100,7 +100,7 @@ class Graph(Deferrable):
                 raise InputError(f"{op} and {self.op(op.id)} repeat the id {op.id}")
         for op in self.ops:
             self._check_op(op)
-        if sum(size for op in self.ops for size in op.sizes if size > 0) > _MAX_TOTAL_BYTES:
+        if sum(int(size) for op in self.ops for size in op.sizes if size > 0) > _MAX_TOTAL_BYTES:
             largest = max(self.ops, key=lambda op: max(op.sizes))
             raise InputError(f"sizes add up to more than 2**61 bytes; the largest is in {largest}")
         _ = self.topological_order

@@ -10,13 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from regal_env.core.errors import InputError
 from regal_env.core.intrinsics import choose, natural
-from regal_env.core.jit import compiled, inner
+from regal_env.core.jit import building_block, compiled, inner, unchecked
 from regal_env.core.problem import Floats, Ints
 from regal_env.graph.ready_queue import ReadyQueue, bucket_of, new_queue, put, take
 from regal_env.graph.simulator import (
     Simulation,
     Steps,
+    check_steps,
     new_simulation,
     new_steps,
     simulate_memory,
@@ -45,7 +47,9 @@ def count_keys(tables: Tables) -> int:
 
 def decode_keys(tables: Tables, decoder: Decoder, row: Floats) -> Steps:
     """The plan of one row."""
-    count = decode_row(tables, row, np.empty(len(tables.cost), dtype=np.int64), decoder)
+    if row.shape != (count_keys(tables),) or len(decoder.bucket) != len(row) - tables.cost.size:
+        raise InputError("the row of keys or the decoder doesn't fit the tables")
+    count = _decode_row(tables, row, np.empty(len(tables.cost), dtype=np.int64), decoder)
     return Steps(decoder.steps.item[:count], decoder.steps.device[:count])
 
 
@@ -53,13 +57,16 @@ class KeyCoster:
     """Costs rows of keys, in working arrays of its own. It serves one thread at a time."""
 
     def __init__(self, tables: Tables, wiring: Wiring | None = None) -> None:
-        self._tables = tables
+        self._tables, self._num_keys = tables, count_keys(tables)
         self._working = new_decoder(tables, wiring), new_simulation(tables)
 
     def cost(
         self, rows: Floats, runtimes: Floats, peaks: Ints, *, time: bool, memory: bool
     ) -> None:
         """Fill in runtimes [row] and peak memories [row, device], as far as they are needed."""
+        count, devices = len(runtimes), self._tables.cost.shape[1]
+        if rows.shape != (count, self._num_keys) or peaks.shape != (count, devices):
+            raise InputError("the keys, runtimes and peaks don't fit the tables or each other")
         needs = time or self._tables.overlapped, memory
         _cost_rows(self._tables, rows, *self._working, *needs, runtimes, peaks)
 
@@ -68,6 +75,9 @@ class KeyCoster:
 def encode_steps(tables: Tables, steps: Steps, row: Floats) -> None:
     """Fill a row with keys that decode to these steps, less any send that no consumer needs."""
     num_ops, num_devices = tables.cost.shape
+    check_steps(tables, steps)
+    if len(row) < num_ops * num_devices + num_ops + len(tables.size) * num_devices:
+        raise InputError("the row is shorter than the problem's num_keys")
     for key in range(len(row)):
         row[key] = 0.0
     priorities, gap = row[num_ops * num_devices :], 1 / (len(steps.item) + 1)
@@ -116,7 +126,7 @@ def _cost_rows(
                 peaks[row, device] = machine.most_held[device] + machine.persistent[device]
 
 
-@compiled
+@building_block
 def decode_row(tables: Tables, row: Floats, placement: Ints, decoder: Decoder) -> int:
     """Fill `placement` and the decoder's steps, and return how many steps there are.
 
@@ -160,6 +170,9 @@ def decode_row(tables: Tables, row: Floats, placement: Ints, decoder: Decoder) -
         taken = np.uint32(slots[step])
         decoder.steps.item[step], decoder.steps.device[step] = wiring.item[taken], device_of[taken]
     return count
+
+
+_decode_row = unchecked(decode_row)
 
 
 @inner

@@ -8,6 +8,7 @@ the device that needs fewer bytes sent, then to the lower one. Pins and groups o
 
 import numpy as np
 
+from regal_env.core.errors import InputError
 from regal_env.core.jit import compiled, inner
 from regal_env.core.problem import Floats, Ints
 from regal_env.graph.episode import (
@@ -35,6 +36,8 @@ def plan_for_memory(tables: Tables) -> Steps:
 
 def _plan(tables: Tables, rank: Ints, *, for_memory: bool) -> Steps:
     episode, (ops, devices) = new_episode(tables), tables.cost.shape
+    if rank.shape != (ops,):
+        raise InputError(f"there are {ops} ops, and priorities of the shape {rank.shape}")
     winners, times = np.empty(2 * ops, dtype=np.int64), np.empty((2, devices))
     _build(tables, episode, rank, for_memory, winners, times, np.empty(devices, dtype=np.int64))
     return steps_taken(episode)

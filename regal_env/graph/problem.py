@@ -1,7 +1,8 @@
 """Placing and scheduling one graph, as a problem for agents."""
 
+import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -34,10 +35,23 @@ from regal_env.graph.profile import Peak, Profile
 from regal_env.graph.scoring import Scoring
 from regal_env.graph.simulator import Steps, simulate
 from regal_env.graph.suites import SUITES
-from regal_env.graph.tables import build_tables
+from regal_env.graph.tables import build_tables, protect_indices, same_structure
 from regal_env.graph.wiring import Wiring, wire
 
 OBJECTIVES = ("runtime", "peak_memory")
+
+
+def _same_shape(one: Floats, other: Floats) -> bool:
+    return np.shape(one) == np.shape(other)
+
+
+# Compiled code relies on the sizes of these attributes, so a new value must match the old one.
+_MAY_REPLACE: dict[str, Callable[[Any, Any], bool]] = {
+    "hardware": lambda one, other: one.devices == other.devices,
+    "tables": same_structure,
+    "path_before": _same_shape,
+    "path_after": _same_shape,
+}
 
 
 class _Greedy(NamedTuple):
@@ -66,7 +80,7 @@ class GraphProblem(Problem[Plan]):
 
     Attributes:
         hardware: the devices, with the limit in bytes.
-        tables: the arrays that the compiled rules read.
+        tables: the arrays that the compiled rules read. Those that hold indices are read-only.
         runtime_bound, memory_bound: what no plan can beat.
     """
 
@@ -103,6 +117,8 @@ class GraphProblem(Problem[Plan]):
         self.runtime_bound = bounds.runtime_bound(
             self.tables, self.critical_path, self.hardware.speeds
         )
+        if objective == "runtime" and not math.isfinite(self.runtime_bound):
+            raise InputError("the costs over the devices' speeds add up to more than a float holds")
         self.memory_bound = bounds.memory_bound(self.tables)
         self._idle_costers: list[KeyCoster] = []
         self._greedy_plans: dict[str, _Greedy] = {}
@@ -110,6 +126,22 @@ class GraphProblem(Problem[Plan]):
             least = min(int(self._greedy(aim).peaks.max()) for aim in OBJECTIVES)
             self.hardware = replace(self.hardware, memory_limit=max(1, least))
         self._scoring = Scoring(self.tables, self.hardware, objective, self.lower_bound)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _MAY_REPLACE and hasattr(self, name):
+            if not _MAY_REPLACE[name](getattr(self, name), value):
+                raise InputError(
+                    f"the new {name} doesn't match this problem's graph and devices; "
+                    "make a new GraphProblem instead"
+                )
+            if name == "tables":
+                protect_indices(value)
+        object.__setattr__(self, name, value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Copying an array can change whether it is writable, so working arrays are made anew."""
+        vars(self).update(state, _idle_costers=[])
+        protect_indices(self.tables)
 
     @property
     def memory_limit(self) -> int | tuple[int | None, ...] | None:
@@ -139,11 +171,15 @@ class GraphProblem(Problem[Plan]):
             plans = (chosen, *map(self._greedy, OBJECTIVES))
             fitting = [plan for plan in plans if self._scoring.fits(plan.peaks)]
             chosen = min(fitting or plans, key=lambda plan: (plan.peaks / self.limits).max())
-        return chosen.steps
+        return Steps(chosen.steps.item.copy(), chosen.steps.device.copy())
 
-    @cached_property
+    @property
     def greedy_order(self) -> Ints:
         """Positions in `graph.ops`, in the order of `greedy_steps`."""
+        return self._greedy_order.copy()
+
+    @cached_property
+    def _greedy_order(self) -> Ints:
         items = self.greedy_steps().item
         return items[items < len(self.tables.cost)]
 

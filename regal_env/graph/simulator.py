@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from regal_env.core.errors import InputError
 from regal_env.core.intrinsics import choose, clear, natural
-from regal_env.core.jit import compiled, inner
+from regal_env.core.jit import building_block, inner, unchecked
 from regal_env.core.problem import Floats, Ints
 from regal_env.graph.rules import (
     Machine,
@@ -78,22 +79,49 @@ def new_simulation(tables: Tables) -> Simulation:
 def simulate(tables: Tables, steps: Steps) -> tuple[float, Ints, Simulation]:
     """A plan's runtime, each device's peak memory, and the simulation that found them."""
     simulation = new_simulation(tables)
-    runtime = simulate_plan(tables, steps, simulation)
+    runtime = _simulate_plan(tables, steps, simulation)
     return runtime, simulation.machine.most_held + simulation.machine.persistent, simulation
 
 
-@compiled
+@inner
+def check_steps(tables: Tables, steps: Steps) -> None:
+    """Raise an `InputError` unless every step is in range, and a plan could have so many."""
+    (num_ops, num_devices), num_tensors = tables.cost.shape, len(tables.size)
+    if len(steps.item) != len(steps.device):
+        raise InputError("invalid steps: item and device differ in length")
+    if len(steps.item) > num_ops + num_tensors * (num_devices - 1):
+        raise InputError("invalid steps: there are more than any plan of this problem has")
+    valid_items = valid_devices = True
+    for step in range(len(steps.item)):
+        item, device = steps.item[step], steps.device[step]
+        valid_items &= (item >= 0) & (item < num_ops + num_tensors)
+        valid_devices &= (device >= 0) & (device < num_devices)
+    if not valid_items:
+        raise InputError("invalid steps: an item is neither an op nor a tensor of this problem")
+    if not valid_devices:
+        raise InputError("invalid steps: a device is out of range")
+
+
+@building_block
 def simulate_plan(tables: Tables, steps: Steps, simulation: Simulation) -> float:
     """Both passes, in a simulation with room enough. It returns the runtime."""
+    check_steps(tables, steps)
+    placement, num_ops = simulation.machine.placement, len(tables.cost)
     for step in range(len(steps.item)):
-        if steps.item[step] < len(tables.cost):
-            simulation.machine.placement[steps.item[step]] = steps.device[step]
+        item = natural(steps.item[step])
+        if item < num_ops:
+            placement[item] = steps.device[step]
+        elif home_of(tables, simulation.machine, item - num_ops) < 0:
+            raise InputError("invalid steps: a tensor is sent before its producer runs")
     runtime = simulate_time(tables, steps, simulation)
     simulate_memory(tables, steps, simulation)
     return runtime
 
 
-@compiled
+_simulate_plan = unchecked(simulate_plan)
+
+
+@building_block
 def simulate_time(tables: Tables, steps: Steps, simulation: Simulation) -> float:
     """The runtime of steps whose placement is in the simulation's machine."""
     machine, num_ops, runtime = simulation.machine, len(tables.cost), 0.0
@@ -112,7 +140,7 @@ def simulate_time(tables: Tables, steps: Steps, simulation: Simulation) -> float
     return runtime
 
 
-@compiled
+@building_block
 def simulate_memory(tables: Tables, steps: Steps, simulation: Simulation) -> int:
     """The peak memory of steps whose placement is in the simulation's machine.
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from regal_env.core.errors import InputError
 from regal_env.core.flat import lengths_of, owners, starts_of
 from regal_env.graph.tables import Tables
 
@@ -34,6 +35,11 @@ class Wiring(NamedTuple):
 
 def wire(tables: Tables) -> Wiring:
     (ops, devices), tensors = tables.cost.shape, len(tables.size)
+    if max(ops + (tensors + 1) * devices, len(tables.successors) * (devices + 1)) >= 2**31:
+        raise InputError(
+            f"the graph is too large for random keys on {devices:,} devices: its possible sends "
+            "don't fit 32-bit indices"
+        )
     tensor, device = np.divmod(np.arange(tensors * devices), devices)
     slots = ops + len(tensor)
     send_start = starts_of(lengths_of(tables.consumer_start)[tensor])
