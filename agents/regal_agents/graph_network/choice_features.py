@@ -135,7 +135,7 @@ def _describe_times(
             rival = each
     lag, cost, sending, wait = lags[device] / unit, 0.0, 0.0, 0.0
     if item < len(ops):
-        cost, path = view.costs[graph, item, device] / unit, ops[item, _PATH]
+        cost, path = view.costs[graph, item, device] / unit, np.float64(ops[item, _PATH])
     else:
         tensor, path = item - len(ops), tally.ahead[item, device, LONGEST_PATH]
         size = view.tensors[graph, tensor, _SIZE]
@@ -184,9 +184,10 @@ def _describe_sizes(
         added, freed = added + view.preview[graph, device, _INCOMING], tally.freed[item]
     else:
         added, freed = view.tensors[graph, item - len(ops), _SIZE], 0.0
-    peak = all_held = over = 0.0
+    peak = all_held = over = np.float64(0)
     for each in range(len(devices)):
-        peak, all_held = max(peak, devices[each, _PEAK]), all_held + devices[each, _MEMORY]
+        peak = max(peak, np.float64(devices[each, _PEAK]))
+        all_held += devices[each, _MEMORY]
         if devices[each, _LIMIT]:
             over = max(over, devices[each, _PEAK] - devices[each, _LIMIT])
     held, limit = devices[device, _MEMORY], devices[device, _LIMIT]
@@ -226,7 +227,7 @@ def _describe(
             for column in range(AHEAD_COLUMNS):
                 tally.ahead[items[choice], devices[choice], column] = 0
         look_ahead(view, tally, graph)
-        sends = opening = idle = 0.0
+        sends = opening = idle = np.float64(0)
         for choice in choices:
             if items[choice] >= max_ops:
                 sends += 1

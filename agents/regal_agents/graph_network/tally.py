@@ -97,7 +97,7 @@ def count_needs(view: View, tally: Tally, graph: int) -> None:
 @inner
 def take_stock(view: View, tally: Tally, graph: int) -> tuple[float, float]:
     """Returns the cost of the ops to come, and the longest path from one."""
-    ops, devices, left, longest = view.ops[graph], len(tally.stock), 0.0, 0.0
+    ops, devices, left, longest = view.ops[graph], len(tally.stock), np.float64(0), 0.0
     for device in range(devices):
         for column in range(STOCK_COLUMNS):
             tally.stock[device, column] = 0
