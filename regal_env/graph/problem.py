@@ -173,13 +173,9 @@ class GraphProblem(Problem[Plan]):
             chosen = min(fitting or plans, key=lambda plan: (plan.peaks / self.limits).max())
         return Steps(chosen.steps.item.copy(), chosen.steps.device.copy())
 
-    @property
+    @cached_property
     def greedy_order(self) -> Ints:
         """Positions in `graph.ops`, in the order of `greedy_steps`."""
-        return self._greedy_order.copy()
-
-    @cached_property
-    def _greedy_order(self) -> Ints:
         items = self.greedy_steps().item
         return items[items < len(self.tables.cost)]
 

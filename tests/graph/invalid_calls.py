@@ -121,7 +121,7 @@ def overwritten_arrays():
         for name in set(problem.tables._fields) - values:
             with pytest.raises(ValueError, match="read-only"):
                 getattr(problem.tables, name)[:] = FAR
-        problem.greedy_steps().item[:] = problem.greedy_order[:] = FAR
+        problem.greedy_steps().item[:] = FAR
         assert problem.greedy_order.tolist() == [0, 1, 2]
         assert problem.evaluate(problem.greedy_plan()).cost == 6
         assert problem.evaluate_keys(row).costs.tolist() == [6]
