@@ -50,9 +50,8 @@ PLAN = _our_format("a plan", "regal-env-plan")
 WINNER = _our_format("a winner file", "regal-env-winner")
 MEASUREMENTS = _our_format("an export of measurements", "regal-env-measurements")
 TRACE = json_kind("a trace", lambda document: document.keys() == {"traceEvents"})
-DEVICE_MAP = json_kind(
-    "a device map", lambda document: all(type(device) is int for device in document.values())
-)
+# A device map names no format, so it is recognised by its exact layout.
+DEVICE_MAP = FileKind("a device map", re.compile(rb'\{(\n ".*": \d+,?)++\n\}\n').fullmatch)
 # Another tuner's T4 file holds fields that a recording drops, so it is not replaced.
 RECORDING = json_kind(
     "a recording that regal-env wrote",

@@ -47,7 +47,7 @@ def test_an_output_replaces_only_a_file_of_its_own_kind(run, kind):
 
 
 @pytest.mark.parametrize("command", [*WRITERS.values(), "tune sgemm --source"])
-@pytest.mark.parametrize("content", [b"My notes.\n", b'{"seed": "1"}', b"[1]", "runs-v1.db"])
+@pytest.mark.parametrize("content", [b"My notes.\n", b'{"epochs": 10}', b"[1]", "runs-v1.db"])
 def test_an_output_does_not_replace_a_store_or_a_file_of_the_users(run, command, content):
     is_sample = isinstance(content, str)
     Path("out.json").write_bytes((cases.SAMPLES / content).read_bytes() if is_sample else content)
