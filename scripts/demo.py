@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import regal_env
-from regal_env.cli.output import announcing_compilation, progress_bar
+from regal_env.cli.printing import announcing_compilation, progress_bar
 
 GRAPH = Path(__file__).parents[1] / "examples" / "inception_v3.pb.gz"
 OUT = Path("demo-output")

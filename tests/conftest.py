@@ -5,7 +5,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from regal_env import DeviceError, KernelProblem, save_graph
-from regal_env.tuning.devices import choose_device
+from regal_env.tuning.backends.opencl.devices import choose_device
 from tests import cases
 
 # There is a test process for each core, and torch's idle threads would spin beside the others.

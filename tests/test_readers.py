@@ -19,8 +19,8 @@ from regal_env import (
     load_study,
     save_graph,
 )
-from regal_env.core import files
-from regal_env.core.policy import read_description
+from regal_env._io import files
+from regal_env._io.policy import read_description
 from regal_env.graph import graph
 from regal_env.tuning.winner import load_config
 from tests import cases

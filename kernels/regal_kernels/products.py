@@ -6,7 +6,7 @@ import numpy as np
 import psutil
 
 from regal_env import InputError
-from regal_env.core.errors import whole_number
+from regal_env.toolkit import whole_number
 
 MAX_ELEMENTS = 2**31 - 1
 """Of any array, as the kernels' indices are `int`."""

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from regal_env.benchmark.audit import UNCHARGED, audited
+from regal_env.benchmark.execution.audit import UNCHARGED, audited
 from regal_env.core.agent import Agent, Search, check_signature, find_agent
 from regal_env.core.errors import InputError, MissingExtraError, counted, unknown_name, whole_number
 from regal_env.core.problem import Problem
@@ -26,10 +26,10 @@ from regal_env.core.solve import InfeasibleWarning, Result, solve
 from regal_env.graph.graph import Graph, Op, Tensor
 from regal_env.graph.problem import GraphProblem
 from regal_env.tuning.history import FailedConfigurationsWarning
-from regal_env.tuning.measurement import Status
+from regal_env.tuning.measure.measurement import Status
 from regal_env.tuning.replay.problem import ReplayProblem
 from regal_env.tuning.replay.recording import Row, from_rows
-from regal_env.tuning.space import ParameterSpace
+from regal_env.tuning.space.parameter_space import ParameterSpace
 
 BUDGET = 40
 """Of most of the checks' runs. A slow agent can be given less."""

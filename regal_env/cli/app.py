@@ -12,6 +12,7 @@ from typing import Any
 
 import typer
 
+from regal_env._io.files import user_path
 from regal_env.cli import (
     bench,
     check_agent,
@@ -28,9 +29,8 @@ from regal_env.cli import (
     tune,
     validate,
 )
-from regal_env.cli.output import Failed, describe_error, say
+from regal_env.cli.printing import Failed, describe_error, say
 from regal_env.core.errors import RegalError
-from regal_env.core.files import user_path
 
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 

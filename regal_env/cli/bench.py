@@ -10,12 +10,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from regal_env.cli import flags, report
-from regal_env.cli.output import NotSaved, announcing_compilation, format_result, progress_bar, say
-from regal_env.cli.outputs import check_output
+from regal_env.cli.output_files import check_output
+from regal_env.cli.printing import (
+    NotSaved,
+    announcing_compilation,
+    format_result,
+    progress_bar,
+    say,
+)
 from regal_env.core.errors import InputError, counted, unknown_name
 
 if TYPE_CHECKING:
-    from regal_env.benchmark.study import Study
+    from regal_env.benchmark.config.study import Study
 
 
 def command(
@@ -44,9 +50,9 @@ def command(
     as_json: flags.Json = False,
 ) -> str:
     """Run a study, or the rest of it, and print the store's tables."""
-    from regal_env.benchmark.coordinator import LaunchError, run_on_ranks, run_study
-    from regal_env.benchmark.ledger import StoreWriteError
-    from regal_env.benchmark.study import load_study
+    from regal_env.benchmark.config.study import load_study
+    from regal_env.benchmark.execution.coordinator import LaunchError, run_on_ranks, run_study
+    from regal_env.benchmark.store.run_store import StoreWriteError
 
     if dry_run:
         return _list_cases(load_study(study), store or Path("STORE"), as_json=as_json)

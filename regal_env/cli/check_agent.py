@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument
 
 from regal_env.cli import flags
-from regal_env.cli.output import Failed, announcing_compilation, format_result
+from regal_env.cli.printing import Failed, announcing_compilation, format_result
 
 
 def command(

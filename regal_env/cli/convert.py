@@ -5,9 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from regal_env.cli import flags, outputs
-from regal_env.cli.output import format_result
-from regal_env.core.files import check_json_name
+from regal_env._io.files import check_json_name
+from regal_env.cli import flags
+from regal_env.cli import output_files as outputs
+from regal_env.cli.printing import format_result
 
 
 def command(

@@ -3,9 +3,9 @@
 from dataclasses import asdict
 
 from regal_env.cli import flags
-from regal_env.cli.output import format_result, say
+from regal_env.cli.printing import format_result, say
 from regal_env.core.errors import DeviceError
-from regal_env.tuning.devices import choose_device, find_fault, list_devices
+from regal_env.tuning.backends.opencl.devices import choose_device, find_fault, list_devices
 
 
 def command(as_json: flags.Json = False) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument
 
 from regal_env.cli import flags, graph_flags
-from regal_env.cli.output import NotSaved, announcing_compilation, format_result, say
+from regal_env.cli.printing import NotSaved, announcing_compilation, format_result, say
 from regal_env.core.errors import naming
 
 
@@ -31,8 +31,8 @@ def command(
 
     Hardware that no flag sets is the plan's own, if it records any.
     """
-    from regal_env.graph.plan_file import load_plan
-    from regal_env.graph.sources import resolve_graph
+    from regal_env.graph.io.plan_file import load_plan
+    from regal_env.graph.suites.sources import resolve_graph
 
     views = graph_flags.Views(plot, trace, device_map)
     views.check(graph, plan_file)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from regal_env.cli import flags, outputs
-from regal_env.cli.output import format_result, progress_bar
+from regal_env.cli import flags
+from regal_env.cli import output_files as outputs
+from regal_env.cli.printing import format_result, progress_bar
 from regal_env.core.errors import InputError, unknown_name, whole_number
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def command(
     as_json: flags.Json = False,
 ) -> str:
     """Write synthetic-v1, or a new suite like it, as the folders and files of REGAL's data set."""
-    from regal_env.graph.graph_file import GRAPH_SUFFIXES, save_graph
+    from regal_env.graph.io.graph_file import GRAPH_SUFFIXES, save_graph
     from regal_env.graph.suites.folder import data_set_file, split_folder
     from regal_env.graph.suites.selection import topology_hash
     from regal_env.graph.suites.synthetic import NAME, SPLIT_SIZES

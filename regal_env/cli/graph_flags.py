@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from regal_env.cli import flags, outputs
+from regal_env.cli import flags
+from regal_env.cli import output_files as outputs
 from regal_env.core.errors import InputError
 
 if TYPE_CHECKING:

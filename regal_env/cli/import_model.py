@@ -6,13 +6,14 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from regal_env.cli import flags, outputs
-from regal_env.cli.output import format_result
+from regal_env.cli import flags
+from regal_env.cli import output_files as outputs
+from regal_env.cli.printing import format_result
 from regal_env.core.errors import InputError
-from regal_env.graph.graph_file import check_graph_name, load_graph, save_graph
-from regal_env.graph.importers.onnx_examples import load_examples
-from regal_env.graph.importers.onnx_models import from_onnx
+from regal_env.graph.importers.onnx.examples import load_examples
+from regal_env.graph.importers.onnx.importer import from_onnx
 from regal_env.graph.importers.roofline import Roofline
+from regal_env.graph.io.graph_file import check_graph_name, load_graph, save_graph
 
 
 def _repeatable(flag: str, metavar: str, about: str) -> Any:

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from regal_env.cli import flags
-from regal_env.cli.output import format_result, say
+from regal_env.cli.printing import format_result, say
 from regal_env.core.agent import agent_names, find_agent
 from regal_env.core.errors import InputError
 from regal_env.core.registry import keyword_options
-from regal_env.envs.over_evaluator import env_class, env_ids
+from regal_env.envs.factory import env_class, env_ids
 from regal_env.tuning.kernel_registry import find_kernel, kernel_names
 
 _MARKS = {"learns": "can be trained", "reads_costs": "reads the cost model"}
@@ -17,7 +17,7 @@ _MARKS = {"learns": "can be trained", "reads_costs": "reads the cost model"}
 
 def command(as_json: flags.Json = False) -> str:
     """List the environments, agents, suites, kernels, recordings and standard studies."""
-    from regal_env.benchmark.study_file import standard_studies
+    from regal_env.benchmark.config.study_file import standard_studies
     from regal_env.graph.suites import SUITES
     from regal_env.tuning.replay.sources import recording_names
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from regal_env.cli import flags
-from regal_env.cli.output import NotSaved, format_result, say
-from regal_env.cli.outputs import check_output, try_to_write
+from regal_env.cli.output_files import check_output, try_to_write
+from regal_env.cli.printing import NotSaved, format_result, say
 from regal_env.core.errors import InputError
 
 Store = Annotated[Path, Argument(help="A file that `bench` wrote.")]

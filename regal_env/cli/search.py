@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from regal_env._io.policy import read_description
 from regal_env.cli.flags import parse_agent_options
-from regal_env.cli.output import NotSaved, Stopped, format_result, progress_bar, say
+from regal_env.cli.printing import NotSaved, Stopped, format_result, progress_bar, say
 from regal_env.core.agent import find_agent
-from regal_env.core.policy import read_description
 from regal_env.core.problem import Problem, S
 from regal_env.core.solve import Interrupted, Result, solve
 

@@ -7,8 +7,9 @@ from typing import Annotated
 
 from typer import Option
 
-from regal_env.cli import flags, graph_flags, outputs
-from regal_env.cli.output import announcing_compilation
+from regal_env.cli import flags, graph_flags
+from regal_env.cli import output_files as outputs
+from regal_env.cli.printing import announcing_compilation
 from regal_env.cli.search import Search, present
 
 
@@ -40,8 +41,8 @@ def command(
 
     Hardware that no flag sets is that of the --start plan, or else of the graph's suite.
     """
-    from regal_env.graph.plan_file import format_plan, load_plan
-    from regal_env.graph.sources import resolve_graph
+    from regal_env.graph.io.plan_file import format_plan, load_plan
+    from regal_env.graph.suites.sources import resolve_graph
 
     search = Search.from_flags(agent, budget, seed, option, policy)
     views = graph_flags.Views(plot, trace, device_map)

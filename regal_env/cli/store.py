@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from regal_env.cli import flags, outputs
-from regal_env.cli.output import format_result, readable
+from regal_env.cli import flags
+from regal_env.cli import output_files as outputs
+from regal_env.cli.printing import format_result, readable
 
 if TYPE_CHECKING:
     from regal_env.tuning.store import Store

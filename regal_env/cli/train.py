@@ -5,13 +5,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from regal_env.cli import flags, graph_flags, outputs
-from regal_env.cli.output import announcing_compilation, format_result, progress_bar, say
+from regal_env._io.policy import DESCRIPTION_FILE
+from regal_env.cli import flags, graph_flags
+from regal_env.cli import output_files as outputs
+from regal_env.cli.printing import announcing_compilation, format_result, progress_bar, say
 from regal_env.core.agent import find_agent
 from regal_env.core.errors import InputError
-from regal_env.core.policy import DESCRIPTION_FILE
 from regal_env.core.registry import check_options
-from regal_env.envs.over_evaluator import env_class, is_live
+from regal_env.envs.factory import env_class, is_live
 
 
 def command(

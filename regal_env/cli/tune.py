@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from regal_env.cli import flags, outputs
-from regal_env.cli.output import plain, say
+from regal_env.cli import flags
+from regal_env.cli import output_files as outputs
+from regal_env.cli.printing import plain, say
 from regal_env.cli.search import Search, present
 from regal_env.core.errors import InputError
 
 if TYPE_CHECKING:
     from regal_env.core.solve import Result
-    from regal_env.tuning.rules import Config
-    from regal_env.tuning.tuning_problem import TuningProblem
+    from regal_env.tuning.base_problem import TuningProblem
+    from regal_env.tuning.space.config_functions import Config
 
 
 def command(

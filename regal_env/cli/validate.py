@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from regal_env.cli import flags, report
-from regal_env.cli.output import Failed, announcing_compilation, format_result
+from regal_env.cli.printing import Failed, announcing_compilation, format_result
 
 
 def command(
@@ -18,7 +18,7 @@ def command(
     as_json: flags.Json = False,
 ) -> str:
     """Cost each stored plan and replayed configuration again. Exits 1 if any differs."""
-    from regal_env.benchmark.validation import validate_runs
+    from regal_env.benchmark.store.validation import validate_runs
 
     with announcing_compilation():
         found = validate_runs(store, folder=folder)

@@ -32,6 +32,8 @@ class Agent:
     It saves a policy in the folder `out`, and returns a record of the training."""
     reads_costs: bool = False
     """Whether it looks inside the cost model, where a black-box agent sees only scores."""
+    objectives: Collection[str] | None = None
+    """The `Problem.objective` values that it can optimize; None for any."""
 
     def __post_init__(self) -> None:
         if isinstance(self.families, str):  # As a collection, it would match any part of itself.

@@ -7,21 +7,10 @@ from importlib.util import find_spec
 from numbers import Integral
 from os.path import commonprefix
 
-
-class RegalError(Exception):
-    """A failure whose message is meant for the user. The command prints it and exits 2."""
-
-
-class InputError(RegalError, ValueError):
-    """A file, name or value is wrong."""
-
-
-class DeviceError(RegalError, RuntimeError):
-    """No OpenCL device can do the work."""
-
-
-class MissingExtraError(RegalError, ImportError):
-    """An optional dependency isn't installed."""
+from regal_env._exceptions import DeviceError as DeviceError
+from regal_env._exceptions import InputError as InputError
+from regal_env._exceptions import MissingExtraError as MissingExtraError
+from regal_env._exceptions import RegalError as RegalError
 
 
 @contextmanager
@@ -61,16 +50,6 @@ def whole_number(name: str, value: object, *, minimum: int = 1, maximum: int | N
     if maximum is not None and int(value) > maximum:
         raise InputError(f"{name} must be at most {maximum:,}, not {value}")
     return int(value)
-
-
-def check_version(kind: str, version: object, latest: int, name: object = "") -> None:
-    """Refuse a file's format version, unless it is from 1 to `latest`."""
-    if version not in range(1, latest + 1):
-        stated = "no version" if version is None else f"version {version!r}"
-        if isinstance(version, str):
-            stated += ", as text where a number belongs"
-        cause = f"this has {stated}, and this release reads {kind} up to version {latest}"
-        raise InputError(f"{name}: {cause}" if name else cause)
 
 
 def require_extra(user: str, extra: str, *modules: str) -> None:

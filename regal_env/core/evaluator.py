@@ -11,8 +11,9 @@ from typing import Any, Generic
 import numpy as np
 from numpy.typing import ArrayLike
 
+from regal_env._jit.arrays import Floats
 from regal_env.core.errors import whole_number
-from regal_env.core.problem import Floats, Outcome, Problem, S
+from regal_env.core.problem import Outcome, Problem, S
 
 MAX_IDLE_PROPOSALS = 1000
 """How many proposals in a row may spend nothing before the agent is stopped."""

@@ -7,14 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from regal_env._jit.arrays import Bools, Floats
 from regal_env.core.errors import InputError, RegalError
 
 S = TypeVar("S")
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
-Bools = NDArray[np.bool_]
 
 _BITS_OF_ONE = np.float64(1).view(np.uint64)
 
@@ -66,6 +64,8 @@ class Problem(ABC, Generic[S]):
 
     family: ClassVar[str]
     """`"graph"` or `"kernel"`. Agents name the families that they support."""
+    objective: str = "cost"
+    """The name of what is minimized. Agents name the objectives that they support."""
 
     @property
     @abstractmethod

@@ -103,6 +103,11 @@ def solve(
     name = agent if isinstance(agent, str) else getattr(found.search, "__name__", repr(agent))
     if not found.supports(problem.family):
         raise InputError(f"the agent {name!r} doesn't support {problem.family} problems")
+    if found.objectives is not None and problem.objective not in found.objectives:
+        raise InputError(
+            f"the agent {name!r} doesn't support the objective {problem.objective!r}, "
+            f"only {', '.join(found.objectives)}"
+        )
     check_signature(name, found)
     check_options(name, found.search, options, skip=2)
     rng = np.random.default_rng(whole_number("seed", seed, minimum=0))

@@ -10,56 +10,56 @@ _UNWRAPPED: dict[str, Any] = {"order_enforce": False, "disable_env_checker": Tru
 
 register(
     "regal/GraphSchedule-v0",
-    "regal_env.envs.graph_schedule:GraphScheduleEnv",
-    vector_entry_point="regal_env.envs.graph_vector:GraphScheduleVectorEnv",
+    "regal_env.envs.graph.schedule:GraphScheduleEnv",
+    vector_entry_point="regal_env.envs.graph.vector:GraphScheduleVectorEnv",
     kwargs={"memory_limit": "auto", "split": "train"},
     **_UNWRAPPED,
 )
 register(
     "regal/GraphPlacement-v0",
-    "regal_env.envs.graph_placement:GraphPlacementEnv",
-    vector_entry_point="regal_env.envs.graph_vector:GraphPlacementVectorEnv",
+    "regal_env.envs.graph.placement:GraphPlacementEnv",
+    vector_entry_point="regal_env.envs.graph.vector:GraphPlacementVectorEnv",
     kwargs={"memory_limit": "auto", "split": "train"},
     **_UNWRAPPED,
 )
 register(
     "regal/GraphProposal-v0",
-    "regal_env.envs.graph_proposal:GraphProposalEnv",
+    "regal_env.envs.graph.proposal:GraphProposalEnv",
     kwargs={"memory_limit": "auto", "split": "train", "budget": 5000},
     **_UNWRAPPED,
 )
 register(
     "regal/Sgemm-v0",
-    "regal_env.envs.tuning:TuningEnv",
+    "regal_env.envs.tuning.live:TuningEnv",
     kwargs={"kernel": "sgemm", "size": 512},
     nondeterministic=True,
     **_UNWRAPPED,
 )
 register(
     "regal/BlockSparse-v0",
-    "regal_env.envs.tuning:TuningEnv",
+    "regal_env.envs.tuning.live:TuningEnv",
     kwargs={"kernel": "block-sparse"},
     nondeterministic=True,
     **_UNWRAPPED,
 )
 register(
     "regal/Kernel-v0",
-    "regal_env.envs.tuning:TuningEnv",
+    "regal_env.envs.tuning.live:TuningEnv",
     kwargs={"kernel": "sgemm"},
     nondeterministic=True,
     **_UNWRAPPED,
 )
 register(
     "regal/SgemmReplay-v0",
-    "regal_env.envs.replay:ReplayEnv",
-    vector_entry_point="regal_env.envs.replay_vector:ReplayVectorEnv",
+    "regal_env.envs.tuning.replay:ReplayEnv",
+    vector_entry_point="regal_env.envs.tuning.vector:ReplayVectorEnv",
     kwargs={"recordings": "sgemm-cpu-v1", "kernel": "sgemm"},
     **_UNWRAPPED,
 )
 register(
     "regal/KernelReplay-v0",
-    "regal_env.envs.replay:ReplayEnv",
-    vector_entry_point="regal_env.envs.replay_vector:ReplayVectorEnv",
+    "regal_env.envs.tuning.replay:ReplayEnv",
+    vector_entry_point="regal_env.envs.tuning.vector:ReplayVectorEnv",
     kwargs={"recordings": "sgemm-cpu-v1"},
     **_UNWRAPPED,
 )

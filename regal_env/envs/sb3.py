@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
 from regal_env.core.errors import InputError, require_extra
-from regal_env.envs.graph_vector import GraphVectorEnv
+from regal_env.envs.graph.vector import GraphVectorEnv
 from regal_env.envs.vector import Info, NativeVectorEnv
 
 require_extra("this module", "rl", "stable_baselines3")

@@ -12,9 +12,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, create_empty_array
 from numpy.typing import NDArray
 
+from regal_env._jit.arrays import Bools, Floats, Ints
+from regal_env._jit.threads import run_in_parts
 from regal_env.core.errors import InputError, unknown_name, whole_number
-from regal_env.core.problem import Bools, Floats, Ints
-from regal_env.core.threads import run_in_parts
 from regal_env.envs.locking import EnvLock
 
 Arrays = dict[str, NDArray[Any]]

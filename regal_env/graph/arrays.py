@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from regal_env.core.flat import starts_of
-from regal_env.core.problem import Bools, Floats, Ints
+from regal_env._jit.arrays import Bools, Floats, Ints
+from regal_env._jit.csr import starts_of
 
 if TYPE_CHECKING:
     from regal_env.graph.graph import Graph, Op

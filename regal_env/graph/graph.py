@@ -9,9 +9,9 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 from typing import NamedTuple
 
-from regal_env.core.deferred import Deferrable
 from regal_env.core.errors import InputError, counted
 from regal_env.graph.arrays import GraphArrays, arrays_of
+from regal_env.graph.deferred import Deferrable
 
 MAX_OPS = 2_000_000
 # Leaves room in an int64 for every size to be held and copied at once.

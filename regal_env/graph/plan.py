@@ -4,8 +4,8 @@ import json
 from collections import Counter
 from dataclasses import dataclass, field
 
-from regal_env.core.deferred import Deferrable
-from regal_env.core.files import PathLike, write_whole
+from regal_env._io.files import PathLike, write_whole
+from regal_env.graph.deferred import Deferrable
 from regal_env.graph.graph import Tensor
 from regal_env.graph.hardware import Hardware
 
@@ -49,7 +49,7 @@ class Plan(Deferrable):
 
     def save(self, path: PathLike) -> None:
         """Write the plan as JSON, which `load_plan` reads."""
-        from regal_env.graph.plan_file import save_plan
+        from regal_env.graph.io.plan_file import save_plan
 
         save_plan(self, path)
 

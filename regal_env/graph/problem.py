@@ -11,34 +11,33 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from regal_env._io.files import PathLike
+from regal_env._jit.arrays import Floats, Ints
+from regal_env._jit.threads import run_in_parts
 from regal_env.core.errors import InputError, unknown_name, whole_number
-from regal_env.core.files import PathLike
-from regal_env.core.problem import Batch, Floats, Ints, Outcome, Parameter, Problem
-from regal_env.core.threads import run_in_parts
-from regal_env.graph import bounds
-from regal_env.graph.chrome_trace import save_trace
-from regal_env.graph.graph import Graph
-from regal_env.graph.graph_file import load_graph
-from regal_env.graph.hardware import Hardware, Limits, Speeds
-from regal_env.graph.keys import (
+from regal_env.core.problem import Batch, Outcome, Parameter, Problem
+from regal_env.graph.builders.greedy import plan_for_memory, plan_for_runtime
+from regal_env.graph.constraints import Groups, Pins
+from regal_env.graph.decoding.adjacency import Wiring, wire
+from regal_env.graph.decoding.keys import (
     KeyCoster,
     count_keys,
     decode_keys,
     encode_steps,
     new_decoder,
 )
-from regal_env.graph.pins import Groups, Pins
+from regal_env.graph.graph import Graph
+from regal_env.graph.hardware import Hardware, Limits, Speeds
+from regal_env.graph.io.graph_file import load_graph
+from regal_env.graph.objective import OBJECTIVES, Scoring
 from regal_env.graph.plan import Plan
-from regal_env.graph.plan_steps import to_plan, to_steps
-from regal_env.graph.planners import plan_for_memory, plan_for_runtime
-from regal_env.graph.profile import Peak, Profile
-from regal_env.graph.scoring import Scoring
-from regal_env.graph.simulator import Steps, simulate
+from regal_env.graph.sim import bounds
+from regal_env.graph.sim.plan_steps import to_plan, to_steps
+from regal_env.graph.sim.profile import Peak, Profile
+from regal_env.graph.sim.simulator import Steps, simulate
+from regal_env.graph.sim.tables import build_tables, protect_indices, same_structure
 from regal_env.graph.suites import SUITES
-from regal_env.graph.tables import build_tables, protect_indices, same_structure
-from regal_env.graph.wiring import Wiring, wire
-
-OBJECTIVES = ("runtime", "peak_memory")
+from regal_env.graph.viz.chrome_trace import save_trace
 
 
 def _same_shape(one: Floats, other: Floats) -> bool:
@@ -319,7 +318,7 @@ class GraphProblem(Problem[Plan]):
 
     def save_plot(self, plan: Plan, path: PathLike) -> None:
         """Draw a plan to a .png, .svg or .pdf file."""
-        from regal_env.graph.plot import save_plot
+        from regal_env.graph.viz.plot import save_plot
 
         save_plot(self, plan, path)
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from regal_env.core.problem import Outcome
-from regal_env.tuning.measurement import Status
-from regal_env.tuning.rules import Config
+from regal_env.tuning.measure.measurement import Status
+from regal_env.tuning.space.config_functions import Config
 
 _MESSAGE_LENGTH = 500
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from regal_env.core.errors import InputError
 from regal_env.tuning.arguments import Argument, checked_arguments
-from regal_env.tuning.includes import HeaderCache, expand_includes, has_includes
-from regal_env.tuning.rules import Config, Rule, ask
-from regal_env.tuning.space import ParameterSpace
+from regal_env.tuning.backends.opencl.includes import HeaderCache, expand_includes, has_includes
+from regal_env.tuning.space.config_functions import Config, Rule, ask
+from regal_env.tuning.space.parameter_space import ParameterSpace
 
 
 class Launch(NamedTuple):

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from regal_env._io.files import user_path
 from regal_env.core.errors import InputError, unknown_name
-from regal_env.core.files import user_path
 from regal_env.core.registry import Registry, check_options
 from regal_env.tuning.kernel import Kernel
 

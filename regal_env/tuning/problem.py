@@ -10,22 +10,22 @@ from typing import Any
 
 import numpy as np
 
+from regal_env._io.files import PathLike
 from regal_env.core.errors import DeviceError, InputError, RegalError, whole_number
-from regal_env.core.files import PathLike
 from regal_env.core.problem import CannotContinue, Outcome
-from regal_env.tuning.bench import Bench
-from regal_env.tuning.devices import choose_device
-from regal_env.tuning.final import Finalist, hold_final
+from regal_env.tuning.backends.opencl.devices import choose_device
+from regal_env.tuning.base_problem import TuningProblem, comparison
 from regal_env.tuning.kernel import Kernel
 from regal_env.tuning.kernel_registry import KernelLike, make_kernel
-from regal_env.tuning.measurement import Measurement, Status
-from regal_env.tuning.messages import Device
-from regal_env.tuning.method import Method
-from regal_env.tuning.rules import Config
-from regal_env.tuning.statistics import SeveralStatesWarning, find_statistic, summarize
+from regal_env.tuning.measure.measurement import Measurement, Status
+from regal_env.tuning.measure.measurer import Bench
+from regal_env.tuning.measure.retiming import Finalist, hold_final
+from regal_env.tuning.measure.settings import Method
+from regal_env.tuning.measure.statistics import SeveralStatesWarning, find_statistic, summarize
+from regal_env.tuning.space.config_functions import Config
 from regal_env.tuning.store import Store
 from regal_env.tuning.store.writer import StoreWriter
-from regal_env.tuning.tuning_problem import TuningProblem, comparison
+from regal_env.tuning.worker.messages import Device
 
 
 class KernelProblem(TuningProblem):

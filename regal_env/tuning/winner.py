@@ -12,16 +12,20 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from regal_env.core.documents import read_json
+from regal_env._io.documents import read_json
+from regal_env._io.files import PathLike, write_whole
 from regal_env.core.errors import DeviceError, InputError
-from regal_env.core.files import PathLike, write_whole
 from regal_env.tuning.arguments import Argument, InOut, Output, layout
-from regal_env.tuning.devices import choose_device
-from regal_env.tuning.includes import build_environment, unexpanded_include, without_include_paths
+from regal_env.tuning.backends.opencl.devices import choose_device
+from regal_env.tuning.backends.opencl.includes import (
+    build_environment,
+    unexpanded_include,
+    without_include_paths,
+)
 from regal_env.tuning.kernel_registry import KernelLike, make_kernel
-from regal_env.tuning.messages import Device
-from regal_env.tuning.rules import Config
-from regal_env.tuning.runner import Failed, Runner
+from regal_env.tuning.measure.runner import Failed, Runner
+from regal_env.tuning.space.config_functions import Config
+from regal_env.tuning.worker.messages import Device
 
 FORMAT = "regal-env-winner"
 VERSION = 2

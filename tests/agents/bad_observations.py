@@ -9,11 +9,11 @@ import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecNormalize
 
-from regal_agents.graph_network.choice_features import ChoiceFinder
-from regal_agents.sb3.graph_policy import GraphPolicy
+from regal_agents.learned.graph_network.choice_features import ChoiceFinder
+from regal_agents.learned.sb3.graph_policy import GraphPolicy
 from regal_env import InputError
-from regal_env.core.crossover import breed
 from regal_env.envs.sb3 import make_vec_env
+from regal_env.graph.decoding.crossover import breed
 from tests import cases
 
 OPTIONS = {"graphs": cases.chains(), "max_ops": 15, "max_tensors": 14, "max_edges": 13}

@@ -34,7 +34,7 @@ from tests.agents.exhaustive import enlarged, every_plan, limits_to_try, tiny_ca
 pytest.importorskip("ortools")
 pytestmark = pytest.mark.filterwarnings("ignore::regal_env.InfeasibleWarning")
 
-SCRIPT = cases.ROOT / "scripts" / "check_optima.py"
+SCRIPT = cases.ROOT / "scripts" / "checks" / "optima.py"
 
 
 def exact(problem, budget=10, **options):
@@ -82,7 +82,7 @@ def test_it_matches_exhaustive_search_under_blocking_transfers(seed, objective):
 )
 def test_it_matches_exhaustive_search_on_huge_and_tiny_sizes(seed, form, monkeypatch):
     if form == "runtime cumulative":
-        monkeypatch.setattr("regal_agents.cp_sat.rounds._MAX_IN_PAIRS", (0, 0))
+        monkeypatch.setattr("regal_agents.schedulers.cp_sat.rounds._MAX_IN_PAIRS", (0, 0))
     objective = form.split()[0]
     for notes in solve_under_each_limit(seed, objective, whole_times=True, extreme_sizes=True):
         assert notes["optimal"]
@@ -134,7 +134,7 @@ def test_it_matches_exhaustive_search_under_overlapped_transfers(seed):
 @pytest.mark.parametrize("seed", range(30, 42))
 def test_the_form_of_limit_for_large_graphs_gives_the_same_optima(seed, monkeypatch):
     """That form can't finish a proof over very many ticks, so times here are whole."""
-    monkeypatch.setattr("regal_agents.cp_sat.rounds._MAX_IN_PAIRS", (0, 0))
+    monkeypatch.setattr("regal_agents.schedulers.cp_sat.rounds._MAX_IN_PAIRS", (0, 0))
     graph, keywords, plans = tiny_case(seed, whole_times=True)
     least = max(1, min(max(peaks) for _, peaks in plans))
     result = exact(GraphProblem(graph, memory_limit=least, **keywords))
@@ -252,9 +252,9 @@ def test_the_last_evaluation_is_kept_for_the_best_plan(budget, costs):
 @pytest.mark.parametrize("seed", range(10))
 def test_any_plan_is_a_whole_solution_of_the_model(seed, objective):
     """Whatever its devices are called, and whatever it sends. The solver drops a lesser hint."""
-    from regal_agents.cp_sat.model import PlanModel
-    from regal_agents.cp_sat.scaling import scale
-    from regal_agents.cp_sat.solver import run_solver, tree_search
+    from regal_agents.schedulers.cp_sat.model import PlanModel
+    from regal_agents.schedulers.cp_sat.scaling import scale
+    from regal_agents.schedulers.cp_sat.solver import run_solver, tree_search
 
     rng = np.random.default_rng(seed)
     graph, links = cases.random_graph(rng), cases.random_links(rng)
@@ -351,7 +351,7 @@ def test_without_the_extra_it_names_the_install_command(monkeypatch):
 
 
 def test_importing_the_agent_loads_no_solver():
-    code = "import sys, regal_agents.cp_sat; sys.exit('ortools' in sys.modules)"
+    code = "import sys, regal_agents.schedulers.cp_sat; sys.exit('ortools' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 import safetensors.torch
 
-from regal_agents.learning import SHIPPED
+from regal_agents.training import SHIPPED
 from regal_env import GraphProblem, InputError, solve
-from regal_env.core.policy import load_policy, save_policy
+from regal_env._io.policy import load_policy, save_policy
 from tests import cases
 
 

@@ -9,7 +9,7 @@ import torch
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import A2C, PPO
 
-from regal_agents.sb3.graph_policy import GraphPolicy
+from regal_agents.learned.sb3.graph_policy import GraphPolicy
 from regal_env import Graph, GraphProblem, InputError, Op, generate_graph, solve
 from tests import cases
 

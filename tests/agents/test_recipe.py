@@ -2,8 +2,8 @@
 
 import pytest
 
-from regal_agents.learning import Course
-from regal_agents.learning.graphs import held_out
+from regal_agents.training import Course
+from regal_agents.training.graphs import held_out
 from regal_env import InputError
 from regal_env.core.agent import find_agent
 

@@ -6,8 +6,8 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from regal_agents.list_search.rearranging import Rearranging
-from regal_agents.list_search.steering import Steering
+from regal_agents.schedulers.list_search.rearranging import Rearranging
+from regal_agents.schedulers.list_search.steering import Steering
 from regal_env import (
     Graph,
     GraphProblem,

@@ -5,10 +5,10 @@ import shutil
 import numpy as np
 import pytest
 
-from regal_agents.learning import SHIPPED
+from regal_agents.training import SHIPPED
 from regal_env import GraphProblem, InputError, KernelProblem, ReplayProblem, load_suite, solve
+from regal_env._io.policy import load_policy
 from regal_env.core.agent import find_agent
-from regal_env.core.policy import load_policy
 from tests import cases
 
 TOY = {"graphs": cases.chains(), "memory_limit": None}

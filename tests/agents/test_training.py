@@ -7,11 +7,11 @@ import safetensors.torch
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from regal_agents.graph_policy.learner import PlanLearner
-from regal_agents.learning import SHIPPED
+from regal_agents.learned.graph_policy.learner import PlanLearner
+from regal_agents.training import SHIPPED
 from regal_env import GraphProblem, InputError, load_suite, solve
+from regal_env._io.policy import load_policy
 from regal_env.core.agent import find_agent
-from regal_env.core.policy import load_policy
 from tests import cases
 
 SAMPLE = cases.SAMPLES / "policy-v2"

@@ -9,9 +9,9 @@ import pytest
 import safetensors.torch
 import torch
 
-from regal_agents.learning.event_log import EventLog
+from regal_agents.training.event_log import EventLog
 from regal_env import GraphProblem, InputError, solve
-from regal_env.core.policy import load_policy, save_policy
+from regal_env._io.policy import load_policy, save_policy
 from tests import cases
 from tests.agents.test_training import SAMPLE, logged, train
 

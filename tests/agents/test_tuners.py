@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
 
-from regal_agents.bayes.gaussian_process import GaussianProcess
+from regal_agents.tuners.bayes.gaussian_process import GaussianProcess
 from regal_env import Evaluator, GraphProblem, InputError, ReplayProblem, solve
 from regal_env.core.agent import find_agent
 from tests import cases

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from regal_env import Agent, GraphProblem, ReplayProblem, load_results, make_env, run_study, solve
-from regal_env.benchmark.audit import audited
+from regal_env.benchmark.execution.audit import audited
 from regal_env.benchmark.report import Report
 from regal_env.core.evaluator import Evaluator
 from tests import cases

@@ -3,7 +3,7 @@ import threading
 import numba
 from numba.extending import overload
 
-from regal_env.benchmark.clock import Clock
+from regal_env.benchmark.execution.clock import Clock
 
 
 def test_a_runs_clock_stops_while_numba_compiles():

@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 from regal_env import RegalError, Report, load_results, run_study
-from regal_env.benchmark.launches import Launch
+from regal_env.benchmark.config.launches import Launch
 from tests.benchmark.waiting import has_ended, logged, stored, until
 
 MPIRUN = Path(sys.executable).with_name("mpiexec.gforker")

@@ -14,10 +14,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from regal_env import InputError, Report, load_study
-from regal_env.benchmark import runs
-from regal_env.benchmark.ledger import open_ledger
 from regal_env.benchmark.report import escaping
 from regal_env.benchmark.report.intervals import estimate_mean
+from regal_env.benchmark.store import runs
+from regal_env.benchmark.store.run_store import open_ledger
 from regal_env.core.evaluator import Improvement
 from tests import cases
 

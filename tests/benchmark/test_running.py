@@ -25,8 +25,8 @@ from regal_env import (
     solve,
     validate_runs,
 )
-from regal_env.benchmark.coordinator import Tally
-from regal_env.benchmark.ledger import ChangedAgentWarning, open_ledger
+from regal_env.benchmark.execution.coordinator import Tally
+from regal_env.benchmark.store.run_store import ChangedAgentWarning, open_ledger
 from tests import cases, oracle
 from tests.benchmark.waiting import has_ended, logged, stored, until
 

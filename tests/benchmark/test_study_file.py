@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from regal_env import InputError, load_study, save_graph
-from regal_env.benchmark import expansion
-from regal_env.benchmark.agents import HiddenModuleWarning, StudyAgent
-from regal_env.benchmark.problems import Source
-from regal_env.benchmark.study_file import find_study, read_study, standard_studies
+from regal_env.benchmark.config import expansion
+from regal_env.benchmark.config.agents import HiddenModuleWarning, StudyAgent
+from regal_env.benchmark.config.problems import Source
+from regal_env.benchmark.config.study_file import find_study, read_study, standard_studies
 from tests import cases
 from tests.benchmark.agents import sample
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from regal_env import InputError, Plan, Run, Store, load_plan
-from regal_env.core.files import write_whole
+from regal_env._io.files import write_whole
 from tests import cases
 
 

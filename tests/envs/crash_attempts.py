@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from regal_env import GraphProblem, InputError
-from regal_env.envs.graph_moves import Moves
+from regal_env.envs.graph.step_batch import Moves
 from tests import cases
 
 SCHEDULE, PLACEMENT = "regal/GraphSchedule-v0", "regal/GraphPlacement-v0"

@@ -10,7 +10,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
 from regal_env import InputError
-from regal_env.envs.over_evaluator import env_ids
+from regal_env.envs.factory import env_ids
 from tests import cases
 
 PROPOSAL = "regal/GraphProposal-v0"

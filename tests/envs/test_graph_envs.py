@@ -7,7 +7,7 @@ from gymnasium.utils.env_checker import data_equivalence
 
 import regal_env
 from regal_env import Evaluator, GraphProblem, InputError, Plan, Run, Send
-from regal_env.envs.graph_spaces import DEVICE_FEATURES, OP_FEATURES
+from regal_env.envs.graph.spaces import DEVICE_FEATURES, OP_FEATURES
 from tests import cases, oracle
 
 SCHEDULE, PLACEMENT = "regal/GraphSchedule-v0", "regal/GraphPlacement-v0"

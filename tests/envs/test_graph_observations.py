@@ -8,7 +8,7 @@ from gymnasium.utils.env_checker import check_env, data_equivalence
 
 from regal_env import GraphProblem, InputError, solve
 from regal_env.core.agent import find_agent
-from regal_env.envs.graph_scene import Stage
+from regal_env.envs.graph.context import Stage
 from tests import cases
 
 SCHEDULE, PLACEMENT = "regal/GraphSchedule-v0", "regal/GraphPlacement-v0"

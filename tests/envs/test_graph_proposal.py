@@ -14,8 +14,8 @@ from regal_env import (
     make_env,
     solve,
 )
-from regal_env.core.brkga import Generation, evolve
-from regal_env.graph.proposal import KeySampler, owners_of_keys
+from regal_env.graph.decoding.brkga import Generation, evolve
+from regal_env.graph.decoding.proposal import KeySampler, owners_of_keys
 from tests import cases
 
 ID = "regal/GraphProposal-v0"

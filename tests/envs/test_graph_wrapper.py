@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from regal_env import InputError, generate_graph, to_networkx
-from regal_env.envs.graph_wrapper import GraphObservation
+from regal_env.envs.wrappers import GraphObservation
 
 
 @pytest.mark.parametrize("name", ["Schedule", "Placement", "Proposal"])

@@ -2,8 +2,8 @@ import gymnasium as gym
 import pytest
 
 from regal_env import Evaluator, load_suite, make_env
-from regal_env.graph.sources import resolve_graphs
 from regal_env.graph.suites.links import SuiteHardwareWarning
+from regal_env.graph.suites.sources import resolve_graphs
 from tests import cases
 
 MODEL, SYNTHETIC = "models-v1/squeezenet-infer", "synthetic-v1/test/0"

@@ -5,7 +5,7 @@ import gymnasium as gym
 import pytest
 
 import regal_env
-from regal_env.envs.tuning import TuningEnv
+from regal_env.envs.tuning.live import TuningEnv
 from tests import cases
 
 

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 from regal_env import Graph, GraphProblem, Hardware, InputError, Op, Tensor, generate_graph
-from regal_env.graph import episode, keys, ready_queue, rules
-from regal_env.graph.simulator import Steps
+from regal_env.graph.decoding import keys, ready_queue
+from regal_env.graph.sim import episode, rules
+from regal_env.graph.sim.simulator import Steps
 
 FAR = 10**12
 # Op 0 makes tensors 0 and 1, which ops 1 and 2 read.

@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 
 import regal_env
-from regal_agents.graph_network.choice_features import ChoiceFinder
+from regal_agents.learned.graph_network.choice_features import ChoiceFinder
 
 GRAPH = regal_env.generate_graph(3)
 HARDWARE = {"devices": 3, "bandwidth": 7.0, "latency": 0.5, "speeds": (1, 2, 1.5)}

@@ -16,7 +16,7 @@ from regal_env import (
     load_graph,
     save_graph,
 )
-from regal_env.graph.schema import CostGraphDef
+from regal_env.graph.io.schema import CostGraphDef
 from tests import cases
 
 RICH = """\

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from regal_env import GraphProblem, generate_graph
-from regal_env.core.threads import run_in_parts
-from regal_env.graph.episode import new_episode, place_op, restart, steps_taken
-from regal_env.graph.rules import peak_of, runtime_of
+from regal_env._jit.threads import run_in_parts
+from regal_env.graph.sim.episode import new_episode, place_op, restart, steps_taken
+from regal_env.graph.sim.rules import peak_of, runtime_of
 
 
 def test_invalid_calls_raise_and_none_crashes():

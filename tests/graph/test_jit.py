@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-HEAD = "from regal_env.core.jit import compiled, inner, seldom\n"
+HEAD = "from regal_env._jit.decorators import compiled, inner, seldom\n"
 TWO_FUNCTIONS = f"""{HEAD}
 @compiled
 def double(x): return 2 * x

@@ -19,7 +19,7 @@ from regal_env import (
     load_suite,
     solve,
 )
-from regal_env.graph.simulator import Steps, simulate
+from regal_env.graph.sim.simulator import Steps, simulate
 from regal_env.graph.suites import synthetic
 from tests import cases
 

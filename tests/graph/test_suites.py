@@ -20,9 +20,8 @@ from regal_env import (
     solve,
 )
 from regal_env.core.agent import find_agent
-from regal_env.graph import sources
-from regal_env.graph.generator import generate_graph
-from regal_env.graph.suites import folder, selection, synthetic
+from regal_env.graph.suites import folder, selection, sources, synthetic
+from regal_env.graph.suites.generator import generate_graph
 from regal_env.graph.suites.suite import Size
 from tests import cases
 

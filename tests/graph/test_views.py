@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from regal_env import Graph, GraphProblem, InputError, Op, Plan, Run, Send, Tensor, solve
-from regal_env.graph.plot import plot_steps
+from regal_env.graph.viz.plot import plot_steps
 from tests import cases, oracle
 
 

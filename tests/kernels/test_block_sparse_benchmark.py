@@ -6,7 +6,7 @@ from tests import cases
 
 @pytest.fixture
 def report(monkeypatch):
-    monkeypatch.syspath_prepend(cases.ROOT / "scripts")
+    monkeypatch.syspath_prepend(cases.ROOT / "scripts" / "benchmarks")
     import block_sparse_report
 
     return block_sparse_report

@@ -3,7 +3,7 @@
 import uuid
 
 from regal_env import Measurement, Sample, Status
-from regal_env.tuning.runner import Runner
+from regal_env.tuning.measure.runner import Runner
 from regal_env.tuning.store.records import Case, Entry
 
 

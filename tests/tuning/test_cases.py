@@ -8,8 +8,8 @@ import pytest
 
 import regal_env
 from regal_env import InputError, Store
-from regal_env.envs.replay import ReplayEnv
-from regal_env.envs.tuning import TuningEnv
+from regal_env.envs.tuning.live import TuningEnv
+from regal_env.envs.tuning.replay import ReplayEnv
 from tests import cases
 from tests.cases import sized
 

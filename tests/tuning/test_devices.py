@@ -5,9 +5,9 @@ from contextlib import suppress
 import pytest
 
 from regal_env import DeviceError
-from regal_env.tuning import devices
-from regal_env.tuning.messages import Device
-from regal_env.tuning.turns import turn
+from regal_env.tuning.backends.opencl import devices
+from regal_env.tuning.worker.locks import turn
+from regal_env.tuning.worker.messages import Device
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from regal_env import Measurement, Sample, Status
-from regal_env.tuning.final import Finalist, hold_final
-from regal_env.tuning.statistics import STATISTICS
+from regal_env.tuning.measure.retiming import Finalist, hold_final
+from regal_env.tuning.measure.statistics import STATISTICS
 
 
 def final_of(true_times, rng, statistic="min"):

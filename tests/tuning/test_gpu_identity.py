@@ -7,9 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from regal_env.tuning import conditions, identity, opencl
-from regal_env.tuning.messages import Device
-from regal_env.tuning.turns import whole_run
+from regal_env.tuning.backends.opencl import conditions, identity
+from regal_env.tuning.backends.opencl import execution as opencl
+from regal_env.tuning.worker.locks import whole_run
+from regal_env.tuning.worker.messages import Device
 
 UUID = "00010203-0405-0607-0809-0a0b0c0d0e0f"
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from regal_env import Kernel, KernelProblem, Output, ParameterSpace, Store, Winner
-from regal_env.tuning.includes import expand_includes, unexpanded_include
+from regal_env.tuning.backends.opencl.includes import expand_includes, unexpanded_include
 from tests import cases
 from tests.tuning.stored import fake_measurements
 

@@ -148,7 +148,9 @@ def test_kernel_files_winners_stores_and_exports_expand_a_tilde(tmp_path, monkey
 
 
 def test_measure_warns_when_it_times_a_repair(device, monkeypatch):
-    monkeypatch.setattr("regal_env.tuning.bench.Bench.afresh", lambda self, number: number)
+    monkeypatch.setattr(
+        "regal_env.tuning.measure.measurer.Bench.afresh", lambda self, number: number
+    )
     problem = KernelProblem(mixed(), device=device)
     with pytest.warns(UserWarning, match="breaks the constraints of mixed.*measured instead"):
         measured = problem.measure({**problem.reference, "GROUP": 24})
@@ -167,7 +169,7 @@ def test_check_does_not_replace_an_invalid_configuration_by_its_repair(device):
 def test_the_value_of_an_inactive_parameter_does_not_make_a_configuration_invalid(
     device, monkeypatch
 ):
-    monkeypatch.setattr("regal_env.tuning.runner.Runner.prepare", lambda *_: None)
+    monkeypatch.setattr("regal_env.tuning.measure.runner.Runner.prepare", lambda *_: None)
     values = {"FAULT": [0], "GROUP": [8], "UNUSED": [1, 2]}
     space = ParameterSpace(values, active={"UNUSED": lambda c: c["GROUP"] > 8})
     problem = KernelProblem(

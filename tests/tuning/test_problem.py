@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from regal_env import InputError, KernelProblem, Store, solve
-from regal_env.tuning.runner import Runner
-from regal_env.tuning.turns import turn
+from regal_env.tuning.measure.runner import Runner
+from regal_env.tuning.worker.locks import turn
 from tests import cases
 
 
@@ -102,7 +102,8 @@ def test_an_interrupted_batch_records_no_false_failure(device, tmp_path):
 
 def test_a_timing_waits_for_another_process_and_not_for_a_killed_one(quick_kernel):
     code = (
-        "from regal_env.tuning.messages import Device; from regal_env.tuning.turns import turn\n"
+        "from regal_env.tuning.worker.messages import Device\n"
+        "from regal_env.tuning.worker.locks import turn\n"
         f"with turn({quick_kernel.device!r}, alone=True): input('held\\n')"
     )
     quick_kernel.measure(quick_kernel.reference)

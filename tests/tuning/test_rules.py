@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from regal_env import InputError, ParameterSpace
-from regal_env.tuning.rules import BulkRule
+from regal_env.tuning.space.config_functions import BulkRule
 
 LISTS = [
     (False, True),

@@ -42,7 +42,7 @@ def test_an_inout_is_set_back_between_the_launches_of_a_sample(device):
 def test_launches_without_events_all_run_at_their_sizes(device):
     script = f"""
 import numpy as np, pyopencl as cl, pyopencl.array
-from regal_env.tuning.untimed import enqueue_untimed
+from regal_env.tuning.backends.opencl.eventless_launch import enqueue_untimed
 found = [each for platform in cl.get_platforms() for each in platform.get_devices()]
 queue = cl.CommandQueue(cl.Context([found[{device.index}]]))
 source = "kernel void add(global int* n) {{ n[get_global_id(0)] += get_local_size(0); }}"

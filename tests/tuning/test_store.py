@@ -56,7 +56,7 @@ def test_only_what_this_run_could_have_measured_is_used_again(device, store, mon
     def measure(*_):
         raise Measured
 
-    monkeypatch.setattr("regal_env.tuning.runner.Runner.measure", measure)
+    monkeypatch.setattr("regal_env.tuning.measure.runner.Runner.measure", measure)
 
     def stored(fault="none", changes=(), on=device, **settings):
         changed = dataclasses.replace(kernel, **dict(changes))

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from regal_env import DeviceError, KernelProblem
-from regal_env.tuning import devices
-from regal_env.tuning.timer import LaunchStamps, find_timer_scale
+from regal_env.tuning.backends.opencl import devices
+from regal_env.tuning.backends.opencl.timer import LaunchStamps, find_timer_scale
 from tests import cases
 
 

@@ -12,7 +12,7 @@ import pytest
 from regal_env import KernelProblem, Measurement, Status, solve
 from regal_env.core.errors import RegalError
 from regal_env.tuning.store.writer import StoreWriteWarning
-from regal_env.tuning.worker import Worker, WorkerLost
+from regal_env.tuning.worker.process import Worker, WorkerLost
 from tests import cases
 from tests.tuning.stored import fake_measurements
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regal_env import InputError, Kernel, Output
-from regal_env.tuning.arguments import Argument
+from regal_env.toolkit.tuning import Argument
 from regal_kernels.block_sparse.paper import CASES, REFERENCE
 from regal_kernels.block_sparse.schedules import Shape
 from regal_kernels.block_sparse.weights import Block, own_weights, random_weights

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import regal_env
-from regal_env.core.files import PathLike
+from regal_env.toolkit.files import PathLike
 from regal_kernels.block_sparse.definition import block_sparse, inputs
 from regal_kernels.block_sparse.schedules import VALUES
 from regal_kernels.block_sparse.weights import Block, own_weights
@@ -37,7 +37,7 @@ class Linear:
         block: Block | None = None,
         device: int | str | None = None,
     ) -> None:
-        from regal_env.tuning.winner import load_config  # A replay needs no device's modules.
+        from regal_env.toolkit.tuning import load_config
 
         self._w, self._device = own_weights(weights, block), device
         self._config = dict(config) if isinstance(config, Mapping) else load_config(config)

@@ -3,7 +3,7 @@
 from itertools import product
 from typing import Any
 
-from regal_env.tuning.rules import Config
+from regal_env.toolkit.tuning import Config
 from regal_kernels.block_sparse.schedules import VALUES, configuration
 
 CASES: tuple[dict[str, Any], ...] = tuple(

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from regal_env import Launch, ParameterSpace
-from regal_env.tuning.rules import Config, Rule
+from regal_env.toolkit.tuning import Config, Rule
 
 VALUES: dict[str, tuple[Any, ...]] = {
     "SCHEDULE": ("PTP", "PEP", "PRWB", "BOTH", "PROB"),

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from regal_env import InputError
-from regal_env.core.errors import whole_number
+from regal_env.toolkit import whole_number
 from regal_kernels.products import MAX_ELEMENTS, check_room
 
 Block = int | Sequence[int]

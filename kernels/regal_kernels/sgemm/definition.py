@@ -7,8 +7,8 @@ from importlib.resources import files
 import numpy as np
 
 from regal_env import InputError, Kernel, Output, ParameterSpace
-from regal_env.core.errors import unknown_name
-from regal_env.tuning.arguments import Argument
+from regal_env.toolkit import unknown_name
+from regal_env.toolkit.tuning import Argument
 from regal_kernels.products import MAX_ELEMENTS, TOLERANCE, check_room, three_sizes
 from regal_kernels.sgemm.standard import STANDARD
 from regal_kernels.sgemm.wide import WIDE

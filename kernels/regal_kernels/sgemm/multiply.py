@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import regal_env
-from regal_env.core.files import PathLike
+from regal_env.toolkit.files import PathLike
 from regal_kernels.sgemm.definition import SPACES, sgemm
 
 
@@ -24,7 +24,7 @@ def matmul(
     The configuration may be of any of SGEMM's spaces. The first call at a shape builds the kernel
     and checks it. The last four builds are kept.
     """
-    from regal_env.tuning.winner import load_config  # A replay needs no device's modules.
+    from regal_env.toolkit.tuning import load_config
 
     left, right = np.asarray(a), np.asarray(b)
     if left.ndim != 2 or right.ndim != 2 or left.shape[1] != right.shape[0]:

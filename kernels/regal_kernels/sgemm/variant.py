@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from regal_env import Launch
-from regal_env.tuning.rules import Rule
+from regal_env.toolkit.tuning import Rule
 
 
 @dataclass(frozen=True, kw_only=True)

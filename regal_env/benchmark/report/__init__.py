@@ -10,17 +10,17 @@ from pathlib import Path
 import jinja2
 import pandas as pd
 
-from regal_env.benchmark.problems import StudyProblem
+from regal_env._io.files import PathLike, user_path, write_whole
+from regal_env.benchmark.config.problems import StudyProblem
 from regal_env.benchmark.report import escaping, tables
 from regal_env.benchmark.report.comparison import Comparison
 from regal_env.benchmark.report.folder import check_report_folder
 from regal_env.benchmark.report.scaling import scaling_table
 from regal_env.benchmark.report.tables import Table
-from regal_env.benchmark.results import read_results
-from regal_env.benchmark.runs import to_json
-from regal_env.benchmark.store import TITLE_PREFIX, open_store
+from regal_env.benchmark.store.database import TITLE_PREFIX, open_store
+from regal_env.benchmark.store.results import read_results
+from regal_env.benchmark.store.runs import to_json
 from regal_env.core.errors import InputError, counted, unknown_name
-from regal_env.core.files import PathLike, user_path, write_whole
 
 __all__ = ["Report"]
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from regal_env.benchmark import runs
-from regal_env.benchmark.audit import UNCHARGED
-from regal_env.benchmark.problems import StudyProblem
+from regal_env.benchmark.config.problems import StudyProblem
+from regal_env.benchmark.execution.audit import UNCHARGED
 from regal_env.benchmark.report.intervals import Estimate, estimate_mean
 from regal_env.benchmark.report.marks import Marks
-from regal_env.benchmark.results import ratio
+from regal_env.benchmark.store import runs
+from regal_env.benchmark.store.results import ratio
 
 PAIR = ["instance", "seed"]
 """Runs of two agents are a pair when these are the same."""

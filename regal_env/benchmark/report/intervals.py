@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from regal_env.core.problem import Floats
+from regal_env._jit.arrays import Floats
 
 _MIN_VALUES = 3
 _RESAMPLES = 4000

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from regal_env.benchmark.audit import UNCHARGED
+from regal_env.benchmark.execution.audit import UNCHARGED
 from regal_env.core.errors import counted
 
 _READS_COSTS, _PRIOR_KNOWLEDGE, _OVER_BUDGET = "†", "‡", "§"

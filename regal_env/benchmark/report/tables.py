@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from regal_env.benchmark import runs
 from regal_env.benchmark.report.comparison import Comparison
 from regal_env.benchmark.report.marks import footnotes
+from regal_env.benchmark.store import runs
 from regal_env.core.errors import counted
 
 NOTHING = "–"

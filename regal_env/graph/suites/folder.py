@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+from regal_env._io.files import user_path
 from regal_env.core.errors import InputError, unknown_name
-from regal_env.core.files import user_path
 from regal_env.graph.graph import Graph
-from regal_env.graph.graph_file import READABLE_SUFFIXES, load_graph
+from regal_env.graph.io.graph_file import READABLE_SUFFIXES, load_graph
 from regal_env.graph.suites import synthetic
 from regal_env.graph.suites.suite import Size, Suite
 

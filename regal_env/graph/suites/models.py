@@ -1,4 +1,4 @@
-"""`models-v1`, whose graphs `scripts/make_models_suite.py` imported."""
+"""`models-v1`, whose graphs `scripts/data/make_models_suite.py` imported."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Any
 
 from regal_env.graph.graph import Graph
-from regal_env.graph.graph_file import load_graph
+from regal_env.graph.io.graph_file import load_graph
 from regal_env.graph.suites.suite import Size, Suite, check_digest
 
 NAME = "models-v1"

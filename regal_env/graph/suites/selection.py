@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from regal_env.core.brkga import Generation, evolve
 from regal_env.core.evaluator import Evaluator, SearchOver
-from regal_env.graph.generator import generate_graph
+from regal_env.graph.decoding.brkga import Generation, evolve
 from regal_env.graph.graph import Graph
 from regal_env.graph.problem import GraphProblem
+from regal_env.graph.suites.generator import generate_graph
 from regal_env.graph.suites.synthetic import UNFILTERED, Seed, candidate_seed
 
 FEW, MANY = 1_000, 10_000

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from regal_env.core.errors import unknown_name
-from regal_env.graph.generator import generate_graph
 from regal_env.graph.graph import Graph
+from regal_env.graph.suites.generator import generate_graph
 from regal_env.graph.suites.suite import Size, Suite, check_digest
 
 NAME = "synthetic-v1"

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from regal_env._jit.arrays import Bools, Floats
 from regal_env.core.errors import InputError
-from regal_env.core.problem import Bools, Floats
 
 # What may stand between thousands, for each decimal mark.
 _GROUPING = {".": "[, '’\u00a0\u202f]", ",": "[. '’\u00a0\u202f]"}  # noqa: RUF001

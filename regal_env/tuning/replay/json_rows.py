@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from regal_env.core.errors import InputError
-from regal_env.tuning.measurement import Status
+from regal_env.tuning.measure.measurement import Status
 from regal_env.tuning.replay.recording import Row
 from regal_env.tuning.replay.spellings import NO_TIME, failure_named
 

@@ -6,9 +6,9 @@ from typing import Any, NotRequired
 from pydantic_core import from_json
 from typing_extensions import TypedDict
 
-from regal_env.core.documents import validate
+from regal_env._io.documents import validate
 from regal_env.core.errors import InputError
-from regal_env.tuning.measurement import Status
+from regal_env.tuning.measure.measurement import Status
 from regal_env.tuning.replay.json_rows import parameter_value, timed_row
 from regal_env.tuning.replay.objectives import other_objectives, rows_meeting_objectives
 from regal_env.tuning.replay.recording import Recording, Row, from_rows

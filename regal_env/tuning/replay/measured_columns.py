@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from regal_env.core.problem import Bools, Floats, Ints
+from regal_env._jit.arrays import Bools, Floats, Ints
 from regal_env.tuning.replay.cells import Column
 from regal_env.tuning.replay.spellings import MILLISECONDS, RATE, name_words
 

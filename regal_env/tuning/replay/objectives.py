@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from regal_env.core.errors import InputError
-from regal_env.tuning.measurement import Status
+from regal_env.tuning.measure.measurement import Status
 from regal_env.tuning.replay.recording import Row
 from regal_env.tuning.replay.spellings import RATE, name_words
 

@@ -9,19 +9,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from regal_env.core.documents import parse_json, validate
+from regal_env._io.documents import parse_json, validate
 from regal_env.core.errors import InputError
 from regal_env.core.problem import Outcome
+from regal_env.tuning.base_problem import TuningProblem, comparison
 from regal_env.tuning.history import FailedConfigurationsWarning
 from regal_env.tuning.kernel import Kernel
 from regal_env.tuning.kernel_registry import KernelLike, make_kernel
+from regal_env.tuning.measure.statistics import summarize
 from regal_env.tuning.replay.alignment import align, merged_with, recognise
 from regal_env.tuning.replay.recording import STATUSES, Recording
 from regal_env.tuning.replay.sources import RecordingLike, load_recordings, the_only
-from regal_env.tuning.rules import Config
-from regal_env.tuning.space import ParameterSpace
-from regal_env.tuning.statistics import summarize
-from regal_env.tuning.tuning_problem import TuningProblem, comparison
+from regal_env.tuning.space.config_functions import Config
+from regal_env.tuning.space.parameter_space import ParameterSpace
 
 _STATUS_NAMES = [status.value for status in STATUSES]
 

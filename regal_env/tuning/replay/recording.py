@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from regal_env._jit.arrays import Floats, Ints
 from regal_env.core.errors import InputError
-from regal_env.core.problem import Floats, Ints
-from regal_env.tuning.measurement import Status, verdict
-from regal_env.tuning.rules import Config
-from regal_env.tuning.statistics import find_statistic
+from regal_env.tuning.measure.measurement import Status, verdict
+from regal_env.tuning.measure.statistics import find_statistic
+from regal_env.tuning.space.config_functions import Config
 
 STATUSES = tuple(Status)
 """What the numbers in `Recording.statuses` stand for."""

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from regal_env.core.documents import parse_json
+from regal_env._io.documents import parse_json
+from regal_env._io.files import PathLike, check_size, decode, is_sqlite, read_whole
 from regal_env.core.errors import InputError, did_you_mean
-from regal_env.core.files import PathLike, check_size, decode, is_sqlite, read_whole
 from regal_env.core.registry import Registry
 from regal_env.tuning.replay.kernel_tuner import parse_interrupted, read_cache
 from regal_env.tuning.replay.recording import Recording, Row, from_rows

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from regal_env.tuning.measurement import Status
+from regal_env.tuning.measure.measurement import Status
 
 MILLISECONDS = {
     word: milliseconds

@@ -7,10 +7,10 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from regal_env.core.documents import validate
-from regal_env.core.errors import InputError, check_version, unknown_name
-from regal_env.core.files import PathLike, write_packed
-from regal_env.tuning.measurement import Status
+from regal_env._io.documents import check_version, validate
+from regal_env._io.files import PathLike, write_packed
+from regal_env.core.errors import InputError, unknown_name
+from regal_env.tuning.measure.measurement import Status
 from regal_env.tuning.replay.json_rows import parameter_value, timed_row
 from regal_env.tuning.replay.objectives import other_objectives, rows_meeting_objectives
 from regal_env.tuning.replay.recording import Recording, Row, from_rows

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from regal_env._jit.arrays import Bools, Floats
 from regal_env.core.errors import InputError, unknown_name
-from regal_env.core.problem import Bools, Floats
-from regal_env.tuning.measurement import Status
+from regal_env.tuning.measure.measurement import Status
 from regal_env.tuning.replay.cells import Column, Place, read_numbers
 from regal_env.tuning.replay.measured_columns import find_measured_columns
 from regal_env.tuning.replay.recording import STATUSES, Recording, merged_values, without_repeats

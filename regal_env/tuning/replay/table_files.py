@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.csv
 
+from regal_env._io.files import check_values
 from regal_env.core.errors import InputError
-from regal_env.core.files import check_values
 from regal_env.tuning.replay.recording import Recording
 from regal_env.tuning.replay.table import no_times, read_table, time_column
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from regal_env.core.files import PathLike, is_sqlite
+from regal_env._io.files import PathLike, is_sqlite
 from regal_env.tuning.store import exchange, queries
 from regal_env.tuning.store.database import Database
 from regal_env.tuning.store.queries import Standing, Transfer

@@ -9,9 +9,9 @@ from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
 
-from regal_env.core.files import PathLike, user_path
-from regal_env.core.sqlite import StoreFormat
-from regal_env.tuning.measurement import Sample, Status
+from regal_env._io.files import PathLike, user_path
+from regal_env._io.sqlite import StoreFormat
+from regal_env.tuning.measure.measurement import Sample, Status
 from regal_env.tuning.store.records import Case, Entry
 from regal_env.tuning.store.selection import Selection
 

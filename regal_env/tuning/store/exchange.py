@@ -7,8 +7,8 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from regal_env.core.documents import parse_json, read_document
-from regal_env.core.files import PathLike, check_json_name, decode, read_whole, write_packed
+from regal_env._io.documents import parse_json, read_document
+from regal_env._io.files import PathLike, check_json_name, decode, read_whole, write_packed
 from regal_env.tuning.store.database import Contents
 from regal_env.tuning.store.records import Case, Entry
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from itertools import permutations
 from operator import le
 
-from regal_env.tuning.measurement import Measurement, Sample, Status, verdict
-from regal_env.tuning.rules import Config
-from regal_env.tuning.statistics import Summary, find_statistic, spread, summarize
+from regal_env.tuning.measure.measurement import Measurement, Sample, Status, verdict
+from regal_env.tuning.measure.statistics import Summary, find_statistic, spread, summarize
+from regal_env.tuning.space.config_functions import Config
 from regal_env.tuning.store.database import config_key
 from regal_env.tuning.store.records import Case, Entry, still_valid
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from regal_env.tuning.measurement import Measurement, Sample, Status
+from regal_env.tuning.measure.measurement import Measurement, Sample, Status
 
 Value = bool | int | float | str
 """A parameter's value."""

@@ -30,7 +30,7 @@ def timed(monkeypatch):
         return 1
 
     monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
-    monkeypatch.setattr("regal_env.graph.importers.onnx_timing.time_op", time_op)
+    monkeypatch.setattr("regal_env.graph.importers.onnx.timing.time_op", time_op)
     return calls
 
 

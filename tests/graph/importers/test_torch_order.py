@@ -12,9 +12,9 @@ from tests.graph.importers.summaries import FLOPS, final_sizes
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
 
-from regal_env.graph.importers import torch_program  # noqa: E402
-from regal_env.graph.importers.torch_effects import tensors_in  # noqa: E402
-from regal_env.graph.importers.torch_recorder import Recorder  # noqa: E402
+from regal_env.graph.importers.torch import program as torch_program  # noqa: E402
+from regal_env.graph.importers.torch.effects import tensors_in  # noqa: E402
+from regal_env.graph.importers.torch.recorder import Recorder  # noqa: E402
 
 
 class Model(nn.Module):

@@ -1,0 +1,1 @@
+"""Optimizers that see only scores, for problems of any family."""

@@ -1,0 +1,62 @@
+"""Simulated annealing over a graph's plans, as random keys."""
+
+import math
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from regal_env import Evaluator
+from regal_env.toolkit import Floats
+
+if TYPE_CHECKING:
+    from regal_env import GraphProblem
+
+HOT, COLD = 3e-3, 1e-4
+_START_SHARE = 0.02
+_MOST_STARTS = 100
+# The chances of moving an op to another device, and a send in the order. Other moves reorder an op.
+_DEVICE_CHANCE, _SEND_CHANCE = 0.3, 0.3
+
+
+def anneal(evaluator: Evaluator[Any], rng: np.random.Generator, hot: float, cold: float) -> None:
+    """Walk from the start, or else from the best of a few random plans.
+
+    A move takes one step of the plan. It goes to another place in the order, or if it is an op,
+    possibly to another device.
+    """
+    problem, budget = cast("GraphProblem", evaluator.problem), evaluator.remaining
+    if evaluator.start:
+        keys, score = problem.encode(evaluator.start.solution), evaluator.start.score
+    else:
+        rows = problem.sample_keys(rng, min(max(round(budget * _START_SHARE), 1), _MOST_STARTS))
+        scores = evaluator.evaluate_keys(rows)
+        keys, score = problem.encode(problem.decode(rows[scores.argmin()])), scores.min()
+    while evaluator.remaining:
+        trial = _neighbour(problem, keys, rng)
+        (new,) = evaluator.evaluate_keys(trial[None])
+        temperature = hot * (cold / hot) ** (1 - evaluator.remaining / budget)
+        if math.log(new / score) <= temperature * rng.exponential():
+            keys, score = trial, new
+
+
+def _neighbour(problem: "GraphProblem", keys: Floats, rng: np.random.Generator) -> Floats:
+    tables, trial = problem.tables, keys.copy()
+    count, devices = tables.cost.shape
+    device_keys, priorities = trial[: count * devices].reshape(count, -1), trial[count * devices :]
+    kind, slot = rng.random(), rng.integers(count)
+    if kind < _DEVICE_CHANCE and len(problem.free_ops):
+        op = problem.free_ops[rng.integers(len(problem.free_ops))]
+        device_keys[op] = np.roll(device_keys[op], rng.integers(1, max(devices, 2)))
+        return trial
+    # Sends that no consumer needs aren't steps, so a send is drawn as an input that is remote.
+    if kind < _DEVICE_CHANCE + _SEND_CHANCE and len(tables.inputs):
+        placement = np.where(
+            tables.pinned < 0, device_keys.argmax(axis=1)[tables.leader], tables.pinned
+        )
+        receivers = np.repeat(placement, np.diff(tables.input_start))
+        remote = np.flatnonzero(receivers != placement[tables.producer[tables.inputs]])
+        if len(remote):
+            edge = remote[rng.integers(len(remote))]
+            slot = count + tables.inputs[edge] * devices + receivers[edge]
+    priorities[slot] = rng.random()
+    return trial

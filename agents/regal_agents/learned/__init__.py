@@ -1,0 +1,1 @@
+"""Agents with trained networks."""

@@ -1,0 +1,135 @@
+"""Playing a model that Stable-Baselines3 saved, whichever algorithm trained it."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.wrappers import FilterObservation, FlattenObservation
+from stable_baselines3.common.save_util import load_from_zip_file
+from stable_baselines3.common.utils import set_random_seed
+
+from regal_agents.learned.sb3.graph_policy import GraphPolicy
+from regal_agents.learned.sb3.normalization import normalize_as_trained
+from regal_agents.learned.sb3.search import play
+from regal_agents.training.policies import Weights, load_weights
+from regal_env import Evaluator, InputError, make_env
+from regal_env.toolkit.envs import env_class, env_ids, synthetic
+from regal_env.toolkit.files import PathLike, user_path
+
+# Each argument that shapes an environment's spaces, and the observations that are that long.
+_LENGTHS = {
+    "max_ops": ("op_features", "op_devices", "op_costs", "op_survey", "next_op"),
+    "max_tensors": ("tensor_features", "tensor_devices"),
+    "max_edges": ("edges", "edge_mask"),
+    "episode_steps": ("history",),
+}
+_DEFAULT_LENGTHS = dict(zip(_LENGTHS, synthetic.SIZE, strict=False))
+
+
+def play_model(
+    evaluator: Evaluator[Any],
+    rng: np.random.Generator,
+    path: PathLike,
+    env_id: str | None,
+    env_options: Mapping[str, Any],
+    statistics: PathLike | None,
+) -> None:
+    if not isinstance(env_options, Mapping):
+        raise InputError(f'env_options is a mapping such as {{"max_ops": 50}}, not {env_options!r}')
+    if not user_path(path).is_file():
+        raise InputError(f"{path}: there is no such file")
+    try:
+        data, parameters, _ = load_from_zip_file(user_path(path), device="cpu")
+    except ValueError as error:
+        raise InputError(f"{path}: Stable-Baselines3 can't load this: {error}") from None
+    if not data or "policy_class" not in data or "policy" not in parameters:
+        raise InputError(f"{path}: this isn't a model that Stable-Baselines3 saved")
+    observations, actions = data["observation_space"], data["action_space"]
+    if issubclass(data["policy_class"], GraphPolicy):
+        env_id, env = _graph_env(evaluator, env_options, observations, actions)
+        observations, actions = env.observation_space, env.action_space
+    else:
+        env_id, env = _matching_env(evaluator, path, env_id, env_options, observations, actions)
+    env = normalize_as_trained(env, data, path, statistics)
+    policy = data["policy_class"](observations, actions, lambda _: 0.0, **data["policy_kwargs"])
+    load_weights(policy, cast(Weights, parameters["policy"]), path)
+    evaluator.notes["trained_beforehand"] = {"env": env_id, "steps": data["num_timesteps"]}
+    set_random_seed(int(rng.integers(2**31)))
+    play(policy, env, evaluator, rng)
+
+
+def _graph_env(
+    evaluator: Evaluator[Any],
+    options: Mapping[str, Any],
+    observations: gym.spaces.Dict,
+    actions: gym.Space[Any],
+) -> tuple[str, gym.Env[Any, Any]]:
+    """A `GraphPolicy` fits its environment at any size."""
+    if isinstance(actions, gym.spaces.MultiDiscrete):
+        env_id = "regal/GraphProposal-v0"
+        return env_id, make_env(evaluator, env_id, **{**options, "levels": int(actions.nvec[0])})
+    env_id = f"regal/Graph{'Placement' if 'next_op' in observations.spaces else 'Schedule'}-v0"
+    return env_id, make_env(evaluator, env_id, **options)
+
+
+def _matching_env(
+    evaluator: Evaluator[Any],
+    path: PathLike,
+    env_id: str | None,
+    env_options: Mapping[str, Any],
+    observations: gym.Space[Any],
+    actions: gym.Space[Any],
+) -> tuple[str, gym.Env[Any, Any]]:
+    """The environment with the model's spaces. It may see some observations, or flat ones."""
+    by_key = observations.spaces if isinstance(observations, gym.spaces.Dict) else {}
+    family, cause = evaluator.problem.family, "the number of devices, or the kernel, is another"
+    for each in [env_id] if env_id else [i for i in env_ids() if env_class(i).family == family]:
+        for options in _candidate_options(each, by_key, actions):
+            try:
+                env = make_env(evaluator, each, **{**options, **env_options})
+            except InputError as error:
+                cause = str(error)
+                continue
+            offered = env.observation_space
+            if not by_key:
+                env = FlattenObservation(env)
+            elif isinstance(offered, gym.spaces.Dict) and by_key.keys() <= offered.keys():
+                env = FilterObservation(env, list(by_key))
+            if _are_equal(env.observation_space, observations) and env.action_space == actions:
+                return each, env
+    raise InputError(f"{path}: this model wasn't trained for such a problem: {cause}")
+
+
+def _candidate_options(
+    env_id: str, by_key: Mapping[str, gym.Space[Any]], actions: gym.Space[Any]
+) -> Iterator[dict[str, Any]]:
+    """The arguments with which an environment might have the model's spaces."""
+    cls = env_class(env_id)
+    shown: dict[str, Any] = {
+        name: (by_key[key].shape or (0,))[0]
+        for name, keys in _LENGTHS.items()
+        for key in keys
+        if key in by_key and name in cls.space_arguments
+    }
+    if "levels" in cls.space_arguments:
+        if not isinstance(actions, gym.spaces.MultiDiscrete):
+            return
+        shown["levels"] = int(actions.nvec[0])
+    if "observation" not in cls.space_arguments:
+        yield shown
+        return
+    if "local" in getattr(cls, "observations", ()) and (not by_key or "progress" in by_key):
+        yield {"observation": "local"}
+    if "progress" in by_key:  # Only a local observation has this key.
+        return
+    yield _DEFAULT_LENGTHS | shown
+    # Every key of a compact observation is in the full one, but flattened they differ.
+    # A length that the model doesn't see can be whatever the problem needs.
+    yield shown if by_key else _DEFAULT_LENGTHS | shown | {"observation": "compact"}
+
+
+def _are_equal(first: gym.Space[Any], second: gym.Space[Any]) -> bool:
+    if isinstance(first, gym.spaces.Dict) and isinstance(second, gym.spaces.Dict):
+        return dict(first.spaces) == dict(second.spaces)
+    return first == second

@@ -1,0 +1,1 @@
+"""Graph agents that read the cost model."""

@@ -1,0 +1,131 @@
+"""Taking turns between the search that proves, and the search that improves large plans.
+
+Within one call of the solver the first would starve the second, for a minute at a time.
+"""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+from ortools.sat.python.cp_model import CpSolver
+
+from regal_agents.schedulers.cp_sat.model import PlanModel
+from regal_agents.schedulers.cp_sat.scaling import scale
+from regal_agents.schedulers.cp_sat.solver import neighbourhood_search, run_solver, tree_search
+from regal_env import GraphProblem, Outcome, Plan
+from regal_env.graph.builders import Profile, Steps
+
+_SOLVED = ("OPTIMAL", "FEASIBLE")
+# Neither of `Memory`'s forms is always the faster, so on small graphs the tree search tries each.
+_MAX_IN_PAIRS = (16, 48)
+
+
+class Rounds:
+    """Each call of the solver has a model of its own, narrowed by the plan and the bound so far.
+
+    Attributes:
+        status: the solver's, over all its calls. It describes the model, which may be rounded.
+    """
+
+    def __init__(self, problem: GraphProblem, first: Outcome[Plan], deadline: float) -> None:
+        self.status = "UNKNOWN"
+        self._problem, self._deadline = problem, deadline
+        self._scaled = scale(problem, first)
+        self._steps = self._found = problem.steps_of(first.solution)
+        self._earlier_bound = Fraction(problem.lower_bound)
+
+    @property
+    def bound(self) -> Fraction:
+        """What no plan within the model's limits can beat, in the objective's unit."""
+        return max(self._scaled.lower_bound * self._scaled.unit, self._earlier_bound)
+
+    def plans(self, rng: np.random.Generator, workers: int) -> Iterator[Steps]:
+        """The solver's plan after each call, until there is a proof or no time is left."""
+        stalls, effort = 0, 1
+        with contextlib.suppress(TimeoutError):
+            while True:
+                seed = int(rng.integers(2**31))
+                is_valid = self._prove(tree_search(seed, 3**stalls), _MAX_IN_PAIRS[stalls % 2])
+                yield self._found
+                if self.status == "INFEASIBLE":
+                    return
+                if self.status == "OPTIMAL":
+                    if is_valid and not self._refine_times():
+                        return
+                    self.status = "FEASIBLE"  # The model has changed, and has to be solved again.
+                elif self._improve(seed, effort, workers):
+                    effort *= 2
+                    yield self._found
+                else:
+                    stalls += 1
+
+    def _model(self, max_in_pairs: int = 0) -> PlanModel:
+        if time.monotonic() > self._deadline:
+            raise TimeoutError
+        return PlanModel(self._scaled, self._steps, self._deadline, max_in_pairs)
+
+    def _prove(self, solver: CpSolver, max_in_pairs: int) -> bool:
+        """Run the tree search, and return whether it found a plan that passes `_check_memory`."""
+        model = self._model(max_in_pairs)
+        status = run_solver(solver, model.model, self._deadline)
+        if status != "UNKNOWN":
+            self.status = status
+        if status not in _SOLVED:
+            return False
+        # Unlike `best_objective_bound`, this is an integer, and so is exact above 2**53.
+        bound = max(solver.response_proto.inner_objective_lower_bound, self._scaled.lower_bound)
+        self._scaled = replace(self._scaled, lower_bound=bound)
+        return self._check_memory(model, solver)
+
+    def _check_memory(self, model: PlanModel, solver: CpSolver) -> bool:
+        """Take the solver's plan, and return whether its memory is within what the model claims.
+
+        If it isn't, later models count memory exactly at the steps where it peaks. The plan becomes
+        the next hint unless it exceeds a limit, or has a higher peak than the hint to be improved.
+        """
+        scaled, self._found = self._scaled, model.steps(solver)
+        profile = Profile(scaled.graph, scaled.tables, self._found, self._problem.limits)
+        peaks = profile.peaks.tolist()
+        over = {d for d, most in enumerate(scaled.limits) if most is not None and peaks[d] > most}
+        is_worse = not scaled.for_runtime and model.hint_fits and max(peaks) > model.hinted
+        if not (over or is_worse):
+            self._steps = self._found
+        if not scaled.for_runtime:
+            over |= {d for d, peak in enumerate(peaks) if peak > solver.value(model.objective)}
+        exact_steps = set(scaled.exact_steps)
+        for device in over:
+            # Every step takes at least a tick, so a time and a device identify one.
+            at_peak = (profile.starts == profile.peak(device).time) & (self._found.device == device)
+            exact_steps.update(self._found.item[at_peak].tolist())
+        self._scaled = replace(scaled, exact_steps=frozenset(exact_steps))
+        return not over
+
+    def _refine_times(self) -> bool:
+        """Round times more finely if the plan is now short enough for that, and return whether."""
+        finer = scale(self._problem, self._problem.evaluate_steps(self._steps))
+        if not finer.for_runtime or finer.unit >= self._scaled.unit:
+            return False
+        self._earlier_bound = self.bound
+        least = max(finer.lower_bound, self.bound // finer.unit)
+        self._scaled = replace(finer, lower_bound=least, exact_steps=self._scaled.exact_steps)
+        return True
+
+    def _improve(self, seed: int, effort: int, workers: int) -> bool:
+        """Whether the neighbourhood search finds a better plan."""
+        model, solver = self._model(), neighbourhood_search(seed, effort, max(2, workers))
+        if not model.hint_fits:
+            return False
+        status = run_solver(solver, model.model, self._deadline)
+        if status not in _SOLVED or solver.value(model.objective) >= model.hinted:
+            return False
+        if status == "OPTIMAL":
+            # Threads may have raced to end the search, with different plans.
+            alone = neighbourhood_search(seed, effort, 1)
+            if run_solver(alone, model.model, self._deadline) == "OPTIMAL":
+                solver = alone
+        self.status = "FEASIBLE"
+        self._check_memory(model, solver)
+        return True

@@ -1,0 +1,90 @@
+"""One run of the agent: a first plan, the solver's, and what was proved about them."""
+
+import math
+import time
+from typing import Any, cast
+
+import numpy as np
+
+from regal_agents.schedulers.cp_sat.model import count_terms
+from regal_agents.schedulers.cp_sat.rounds import Rounds
+from regal_agents.schedulers.cp_sat.scaling import FLOAT_ERROR, binding_limits
+from regal_env import Evaluator, GraphProblem, InputError, Outcome, Plan
+from regal_env.graph.builders import OBJECTIVES, bounds, max_steps
+
+MAX_TERMS = 300_000
+
+
+def run(
+    evaluator: Evaluator[Plan], rng: np.random.Generator, time_limit: float, workers: int
+) -> None:
+    """Have each better plan evaluated as it comes, but keep the last evaluation for the best."""
+    problem = cast(GraphProblem, evaluator.problem)
+    _check_supported(problem)
+    given = [evaluator.start] if evaluator.start else []
+    greedy = [problem.evaluate(problem.greedy_plan(aim)) for aim in OBJECTIVES]
+    best = min(given + greedy, key=_score)
+    if evaluator.remaining > 1:
+        _submit(evaluator, best)
+    rounds = Rounds(problem, best, time.monotonic() + time_limit)
+    for steps in rounds.plans(rng, workers):
+        best = min(best, problem.evaluate_steps(steps), key=_score)
+        if evaluator.remaining > 1:
+            _submit(evaluator, best)
+    _submit(evaluator, best)
+    evaluator.notes.update(_notes(problem, rounds, evaluator.ranked()[0]))
+
+
+def _score(outcome: Outcome[Plan]) -> float:
+    return outcome.score
+
+
+def _check_supported(problem: GraphProblem) -> None:
+    if problem.tables.overlapped:
+        refusal = "cp-sat doesn't model memory under overlapped transfers, so it can't"
+        if problem.objective != "runtime":
+            raise InputError(f"{refusal} minimise it. Use blocking transfers, or another agent")
+        if any(binding_limits(problem)):
+            raise InputError(
+                f"{refusal} keep a memory limit under {bounds.worst_memory(problem.tables)} bytes, "
+                "the size of everything at once. Drop the limit, or use blocking transfers or "
+                "another agent"
+            )
+    if (terms := count_terms(problem.tables)) > MAX_TERMS:
+        raise InputError(
+            f"this problem is too large for cp-sat: {len(problem.graph.ops):,} ops on "
+            f"{problem.hardware.devices} devices make a model of {terms:,} terms, and the most is "
+            f"{MAX_TERMS:,}. Use fewer devices, or another agent"
+        )
+
+
+def _submit(evaluator: Evaluator[Plan], outcome: Outcome[Plan]) -> None:
+    if evaluator.best is None or outcome.score < evaluator.best.score:
+        evaluator.evaluate(outcome.solution)
+
+
+def _notes(problem: GraphProblem, rounds: Rounds, best: Outcome[Plan]) -> dict[str, Any]:
+    """What was proved about the problem itself, which may be less than about its rounded model."""
+    bound: float
+    if problem.objective == "runtime":
+        bound, least_peak = float(rounds.bound), problem.memory_bound
+        # The simulator adds floats, step by step.
+        error = FLOAT_ERROR * max_steps(problem.tables)
+        meets_bound = math.isclose(best.cost, bound, rel_tol=error)
+    else:
+        bound = least_peak = int(rounds.bound)
+        meets_bound = best.cost == bound
+    optimal = best.feasible and meets_bound
+    infeasible = rounds.status == "INFEASIBLE" or all(
+        limit is not None and least_peak > limit for limit in problem.hardware.limits
+    )
+    if optimal or infeasible:
+        status = "OPTIMAL" if optimal else "INFEASIBLE"
+    else:
+        status = "FEASIBLE" if best.feasible and rounds.status != "UNKNOWN" else "UNKNOWN"
+    return {
+        "status": status,
+        "bound": max(best.cost, problem.lower_bound) if optimal else bound,
+        "optimal": optimal,
+        "infeasible": infeasible,
+    }

@@ -1,0 +1,1 @@
+"""Reading and writing files: atomic writes, JSON documents, SQLite and policy folders."""

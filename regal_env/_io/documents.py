@@ -1,0 +1,93 @@
+"""Reading JSON against a schema, with errors that say where it is wrong."""
+
+import json
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from regal_env._exceptions import InputError
+from regal_env._io.files import PathLike, check_values, decode, read_whole
+
+T = TypeVar("T")
+
+
+def parse_json(
+    name: PathLike,
+    text: str,
+    *,
+    unique_keys: bool = False,
+    salvage: Callable[[str], Any] | None = None,
+) -> Any:
+    """`unique_keys` is for typed files, where a repeated key would silently drop a value.
+
+    `salvage` is given text that isn't JSON, and returns what can be read of it, or None.
+    """
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(table := dict(pairs)) < len(pairs):
+            ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+            raise InputError(f"{name}: the key {key!r} is there twice in one object")
+        return table
+
+    check_values(name, text.count(","))
+    try:
+        hook = unique if unique_keys else None
+        return json.loads(text, parse_float=parse_number, object_pairs_hook=hook)
+    except json.JSONDecodeError as error:
+        if salvage and (document := salvage(text)):
+            return document
+        raise InputError(f"{name}:{error.lineno}:{error.colno}: not JSON: {error.msg}") from None
+    except RecursionError:
+        raise InputError(f"{name}: values are nested too deeply") from None
+    except InputError:
+        raise
+    except ValueError:
+        raise InputError(f"{name}: a number has thousands of digits") from None
+
+
+def check_version(kind: str, version: object, latest: int, name: object = "") -> None:
+    """Refuse a file's format version, unless it is from 1 to `latest`."""
+    if version not in range(1, latest + 1):
+        stated = "no version" if version is None else f"version {version!r}"
+        if isinstance(version, str):
+            stated += ", as text where a number belongs"
+        cause = f"this has {stated}, and this release reads {kind} up to version {latest}"
+        raise InputError(f"{name}: {cause}" if name else cause)
+
+
+def read_json(path: PathLike, schema: type[T], *, format_name: str, version: int) -> T:
+    """Read a file of one of our JSON formats, up to `version`, into the type `schema`."""
+    document = parse_json(path, decode(path, read_whole(path)))
+    return read_document(path, document, schema, format_name=format_name, version=version)
+
+
+def read_document(
+    name: PathLike, document: Any, schema: type[T], *, format_name: str, version: int
+) -> T:
+    """`read_json`, for a file that is already parsed."""
+    if not isinstance(document, dict) or document.get("format") != format_name:
+        raise InputError(f'{name}: expected a JSON object with "format": "{format_name}"')
+    check_version(f"{format_name} files", document.get("version"), version, name)
+    return validate(name, document, schema, strict=True)
+
+
+def validate(name: PathLike, document: Any, schema: type[T], *, strict: bool = False) -> T:
+    """Parsed JSON as the type `schema`, or an error that says where it isn't."""
+    import pydantic
+
+    adapter = pydantic.TypeAdapter(schema)
+    try:
+        if strict:  # Only from JSON text does strict validation make tuples and dataclasses.
+            return adapter.validate_json(json.dumps(document), strict=True)
+        return adapter.validate_python(document)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        place = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in first["loc"])
+        cause = first["msg"].removeprefix("Value error, ")
+        raise InputError(": ".join(filter(None, (str(name), place.lstrip("."), cause)))) from None
+
+
+def parse_number(text: str) -> float:
+    """JSON has one kind of number, and tools that work in floats write the id 3 as 3.0."""
+    value = float(text)
+    return int(value) if value.is_integer() else value

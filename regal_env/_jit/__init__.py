@@ -1,0 +1,1 @@
+"""Support for compiled code: numba decorators, intrinsics, handles, CSR arrays and threads."""

@@ -1,0 +1,1 @@
+"""Running a study in worker processes or on MPI ranks."""

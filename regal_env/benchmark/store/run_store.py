@@ -1,0 +1,199 @@
+"""The coordinator's side of a store: which of a study's runs it has, and adding the rest."""
+
+import shlex
+import sqlite3
+import time
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from regal_env.benchmark.config.agents import StudyAgent
+from regal_env.benchmark.config.launches import Launch
+from regal_env.benchmark.config.problems import StudyProblem
+from regal_env.benchmark.config.study import Study
+from regal_env.benchmark.store import runs
+from regal_env.benchmark.store.database import TITLE_PREFIX, open_store
+from regal_env.benchmark.store.runs import Job, Record
+from regal_env.core.errors import InputError
+
+_KEY = ("problem", "instance", "agent", "budget", "seed", "launch", "copy")
+_FIND = f"SELECT id, status, agent_digest FROM runs WHERE {' AND '.join(f'{k} = ?' for k in _KEY)}"
+_COLUMNS = (*_KEY, "position", "agent_digest", "finished_at", *Record._fields)
+_INSERT = f"INSERT INTO runs ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
+_WRITE_FAILURES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+
+
+class StoreWriteError(InputError):
+    """A store could not be written to, as on a full disk. It keeps the runs that it had."""
+
+
+class ChangedAgentWarning(UserWarning):
+    """An agent's code or model isn't what it was when its stored runs were made."""
+
+
+@contextmanager
+def open_ledger(path: Path, study: Study) -> Iterator["Ledger"]:
+    """The store, for this coordinator alone. The system releases a killed one's lock."""
+    if path.is_dir():
+        raise InputError(f"{path}: this is a folder, and a store is a file")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock((file := path.resolve()).with_name(f".{file.name}.lock"))
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"{path}: another study is writing to this store. Under mpirun, add --mpi"
+        ) from None
+    try:
+        with open_store(path, create=True) as db:
+            try:
+                yield Ledger(db, path, study)
+            except sqlite3.OperationalError as error:
+                # The low byte of an extended result code is the primary one.
+                if error.sqlite_errorcode & 0xFF not in _WRITE_FAILURES:
+                    raise
+                raise StoreWriteError(
+                    f"{path}: can't write to this store ({error}). The runs that it holds are "
+                    "kept. If the disk is full, make room, and the same command resumes the study"
+                ) from None
+    finally:
+        lock.release()
+
+
+class Ledger:
+    def __init__(self, db: sqlite3.Connection, path: Path, study: Study) -> None:
+        self._db, self._path, self._study = db, path, study
+        with db:
+            self._problems = {
+                problem: self._enter("problems", problem, "folder", str(study.folder))
+                for problem in study.instances
+            }
+            self._agents = {
+                agent: self._enter("agents", agent, "reads_costs", agent.reads_costs)
+                for agent in study.agents
+            }
+            self._check_labels()
+            self._check_digests()
+            for launch in filter(None, study.by_launch()):
+                db.execute(
+                    "INSERT OR IGNORE INTO launches (id, flags, ranks, split) VALUES (?, ?, ?, ?)",
+                    (launch.id, shlex.join(launch.flags), launch.ranks, launch.split),
+                )
+
+    def _enter(self, table: str, new: StudyProblem | StudyAgent, column: str, value: object) -> int:
+        """A new label replaces the old one, and the runs stay."""
+        self._db.execute(
+            f"INSERT INTO {table} (definition, label, {column}) VALUES (?, ?, ?) "
+            f"ON CONFLICT (definition) DO UPDATE SET label = excluded.label, {column} = ?",
+            (new.definition, new.label, value, value),
+        )
+        query = f"SELECT id FROM {table} WHERE definition = ?"
+        return int(self._db.execute(query, (new.definition,)).fetchone()[0])
+
+    def _check_labels(self) -> None:
+        for kind, own in (("problem", self._problems), ("agent", self._agents)):
+            labels = {each.label: number for each, number in own.items()}
+            for number, label, definition in self._db.execute(
+                f"SELECT id, label, definition FROM {kind}s WHERE id IN (SELECT {kind} FROM runs)"
+            ):
+                if labels.get(label, number) != number:
+                    raise InputError(
+                        f"{self._path} has runs of another {kind} with the label {label!r}: "
+                        f"{definition}. Choose another label, or another store"
+                    )
+
+    def _check_digests(self) -> None:
+        for problem, digests in self._study.digests.items():
+            for name, digest in self._db.execute(
+                "SELECT DISTINCT instance, digest FROM runs WHERE problem = ? AND digest NOT NULL",
+                (self._problems[problem],),
+            ):
+                if digests.get(name, digest) != digest:
+                    raise InputError(
+                        f"{name}, of {problem.label}, has changed since the runs in {self._path} "
+                        "were made. Choose another store"
+                    )
+
+    def take_stock(self, *, retry: bool, redo: Collection[str]) -> dict[Launch | None, int]:
+        """Drop the study's runs that are to be made again. Gives each launch's runs to make."""
+        remaining: dict[Launch | None, int] = {}
+        changed: Counter[str] = Counter()
+        with self._db as db:
+            for launch, cases in self._study.by_launch().items():
+                remaining[launch] = 0
+                for job in self._study.jobs(cases):
+                    found = db.execute(_FIND, self._key(launch, job)).fetchone()
+                    if found and (job.agent.label in redo or (retry and found[1] != runs.OK)):
+                        db.execute("DELETE FROM runs WHERE id = ?", found[:1])
+                    elif found:
+                        changed[job.agent.label] += found[2] != job.agent.digest
+                        continue
+                    remaining[launch] += 1
+            db.execute("DELETE FROM progress WHERE study = ?", (self._study.name,))
+            rows = {_id(launch): count for launch, count in remaining.items()}
+            if self._study.title:
+                rows[TITLE_PREFIX + self._study.title] = 0
+            db.executemany(
+                "INSERT INTO progress VALUES (?, ?, ?)",
+                [(self._study.name, *row) for row in rows.items()],
+            )
+            db.execute(
+                "UPDATE launches SET seconds = 0, sittings = 0 "
+                "WHERE id NOT IN (SELECT launch FROM runs)"
+            )
+        for label, count in (+changed).items():
+            warnings.warn(
+                f"the code or the model of {label} has changed since {count:,} of its stored "
+                f"runs were made. They are kept: --redo {shlex.quote(label)} makes them again",
+                ChangedAgentWarning,
+                stacklevel=3,
+            )
+        return remaining
+
+    def pending(self, launch: Launch | None, jobs: Iterable[Job]) -> Iterator[Job]:
+        return (j for j in jobs if not self._db.execute(_FIND, self._key(launch, j)).fetchall())
+
+    def count_failed(self) -> int:
+        """Of the study's own runs."""
+        found = (
+            self._db.execute(_FIND, self._key(launch, job)).fetchone()
+            for launch, cases in self._study.by_launch().items()
+            for job in self._study.jobs(cases)
+        )
+        return sum(row is not None and row[1] != runs.OK for row in found)
+
+    def begin_sitting(self, launch: Launch | None) -> None:
+        with self._db as db:
+            db.execute("UPDATE launches SET sittings = sittings + 1 WHERE id = ?", (_id(launch),))
+
+    def add(
+        self, launch: Launch | None, finished: list[tuple[Job, Record]], seconds: float
+    ) -> None:
+        """Store runs, all or none, with the wall time since the last were stored."""
+        with self._db as db:
+            for job, record in finished:
+                listing = (record.versions,)
+                db.execute("INSERT OR IGNORE INTO versions (listing) VALUES (?)", listing)
+                versions = db.execute("SELECT id FROM versions WHERE listing = ?", listing)
+                stored = record._replace(versions=versions.fetchone()[0])
+                about = (job.position, job.agent.digest, time.time())
+                db.execute(_INSERT, (*self._key(launch, job), *about, *stored))
+            db.execute(
+                "UPDATE launches SET seconds = seconds + ? WHERE id = ?", (seconds, _id(launch))
+            )
+            db.execute(
+                "UPDATE progress SET remaining = remaining - ? WHERE study = ? AND launch = ?",
+                (len(finished), self._study.name, _id(launch)),
+            )
+
+    def _key(self, launch: Launch | None, job: Job) -> tuple[object, ...]:
+        problem, agent = self._problems[job.problem], self._agents[job.agent]
+        return problem, job.instance, agent, job.budget, job.seed, _id(launch), job.copy
+
+
+def _id(launch: Launch | None) -> str:
+    return launch.id if launch else ""

@@ -1,0 +1,34 @@
+"""The software that a run is made with, as the store keeps it."""
+
+import json
+import platform
+from contextlib import suppress
+from functools import cache
+from importlib import metadata
+
+from regal_env.benchmark.config.agents import StudyAgent
+from regal_env.core.agent import installed_agents
+
+_LIBRARIES = (
+    *("regal-env", "numpy", "numba", "scipy", "gymnasium", "pyopencl"),
+    *("optuna", "ortools", "torch", "stable-baselines3", "sb3-contrib"),
+)
+
+
+@cache
+def versions_for(agent: StudyAgent) -> str:
+    """As JSON, with the package that installed the agent."""
+    versions = dict(_common_versions())
+    if agent.is_installed and (package := installed_agents()[agent.name].dist):
+        versions[package.name] = package.version
+    return json.dumps(versions)
+
+
+@cache
+def _common_versions() -> dict[str, str]:
+    versions = {"host": platform.node(), "python": platform.python_version()}
+    versions["platform"] = f"{platform.system()} {platform.machine()}"
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions

@@ -1,0 +1,127 @@
+"""Printing: results to standard output, and everything else to standard error."""
+
+import json
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+from rich import progress
+from rich.console import Console
+
+_LOG_EVERY_SECONDS = 10.0
+
+
+class Failed(Exception):
+    """The result of a command that checks something and finds it wrong. It exits 1."""
+
+    status = 1
+
+
+class Stopped(Failed):
+    """The result of a search that Ctrl-C cut short."""
+
+    status = 130
+
+
+class NotSaved(Failed):
+    """The result of a command that finished its work and could not write an output file."""
+
+    status = 2
+
+
+def describe_error(error: Exception) -> str:
+    """An error's message for the user. An operating system error names its file if it has one."""
+    if isinstance(error, OSError) and error.strerror:
+        file = error.filename2 or error.filename
+        return f"{file}: {error.strerror}" if file else error.strerror
+    return str(error)
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def format_result(record: Mapping[str, Any], *, as_json: bool) -> str:
+    """One JSON object, or a line for each entry that has a value."""
+    if as_json:
+        return json.dumps(plain(record))
+    lines = {
+        key: readable(value)
+        for key, value in plain(record).items()
+        if value not in (None, {}, [], "")
+    }
+    width = max(map(len, lines))
+    return "\n".join(
+        f"{key.replace('_', ' '):<{width}}  " + text.replace("\n", "\n" + " " * (width + 2))
+        for key, text in lines.items()
+    )
+
+
+def plain(value: Any) -> Any:
+    """What JSON can hold. It has no infinity, which is a failed kernel's time."""
+    match value:
+        case np.ndarray() | np.generic():
+            return plain(value.tolist())
+        case float():
+            return value if math.isfinite(value) else None
+        case Mapping():
+            return {str(key): plain(entry) for key, entry in value.items()}
+        case list() | tuple():
+            return [plain(entry) for entry in value]
+    return value if isinstance(value, int | None) else str(value)
+
+
+def readable(value: object) -> str:
+    match value:
+        case bool():
+            return "yes" if value else "no"
+        case int():
+            return f"{value:,}"
+        case float():
+            return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+        case Mapping():
+            return " ".join(f"{key}={entry}" for key, entry in value.items())
+        case list():
+            return " ".join(map(readable, value))
+    return str(value)
+
+
+@contextmanager
+def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with the work done. Off a terminal it logs a line now and then."""
+    console = Console(stderr=True)
+    logged = time.monotonic()
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        refresh_per_second=2,  # Drawing takes the CPU from kernels that are being timed on it.
+    )
+    task = bar.add_task(label, total=total)
+
+    def update(done: int) -> None:
+        nonlocal logged
+        bar.update(task, completed=done)
+        if bar.disable and time.monotonic() - logged > _LOG_EVERY_SECONDS:
+            logged = time.monotonic()
+            say(f"{label}: {done}/{total}")
+
+    with bar:
+        yield update
+
+
+def announcing_compilation() -> AbstractContextManager[object]:
+    """Say so, once, if numba has to compile: a silent first run looks like a hang."""
+    from regal_env._jit.compile_events import on_compilation
+
+    return on_compilation(cache(lambda: say("Compiling the simulator. Later runs reuse it.")))

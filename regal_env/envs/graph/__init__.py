@@ -1,0 +1,1 @@
+"""The environments that place and schedule graphs."""

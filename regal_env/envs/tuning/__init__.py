@@ -1,0 +1,1 @@
+"""The environments that tune kernels, on a device or on a recording."""

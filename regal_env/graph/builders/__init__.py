@@ -1,0 +1,18 @@
+"""The public toolkit for schedule builders."""
+
+from regal_env.graph.decoding.keys import Decoder, decode_row, new_decoder
+from regal_env.graph.decoding.ready_queue import ReadyQueue, is_empty, new_queue, pop, push
+from regal_env.graph.objective import OBJECTIVES
+from regal_env.graph.sim import bounds
+from regal_env.graph.sim.bounds import worst_memory
+from regal_env.graph.sim.profile import Profile
+from regal_env.graph.sim.simulator import (
+    Simulation,
+    Steps,
+    max_steps,
+    new_simulation,
+    simulate,
+    simulate_memory,
+    simulate_time,
+)
+from regal_env.graph.sim.tables import Tables

@@ -1,0 +1,1 @@
+"""Random-key encoding of plans, and the genetic search over such keys."""

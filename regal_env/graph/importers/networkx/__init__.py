@@ -1,0 +1,1 @@
+"""Converting graphs to and from networkx and its node-link JSON."""

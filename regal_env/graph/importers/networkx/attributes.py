@@ -1,0 +1,288 @@
+"""A graph as nodes and edges with attributes, which is how networkx and node-link JSON hold one."""
+
+import difflib
+import itertools
+import sys
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from regal_env._io.documents import check_version
+from regal_env.core.errors import InputError, did_you_mean
+from regal_env.graph.graph import Graph, Op, Tensor
+
+FORMAT = "regal-env-graph"
+VERSION = 1
+_EDGE_OPTIONAL = ("port", "control", "input")
+_NODE_OPTIONAL = ("output_sizes", "temporary_memory", "persistent_memory", "is_final")
+
+
+class Node(NamedTuple):
+    label: Hashable
+    attributes: Mapping[Any, Any]
+
+    def __str__(self) -> str:
+        return f"node {self.label!r}"
+
+
+class Edge(NamedTuple):
+    source: Hashable
+    target: Hashable
+    attributes: Mapping[Any, Any]
+
+    def __str__(self) -> str:
+        return f"edge {self.source!r} -> {self.target!r}"
+
+
+@dataclass(frozen=True)
+class Attributed:
+    """Nodes and edges, and the attributes of the graph as a whole."""
+
+    about: Mapping[Any, Any]
+    nodes: Sequence[Node]
+    edges: Sequence[Edge]
+
+    @property
+    def has_parallel_edges(self) -> bool:
+        return len({(edge.source, edge.target) for edge in self.edges}) < len(self.edges)
+
+
+def to_attributed(graph: Graph) -> Attributed:
+    """A node an op, and an edge for each of its inputs and control inputs."""
+    read = {tensor for op in graph.ops for tensor in op.inputs}
+    nodes, edges = [], []
+    for op in graph.ops:
+        all_read = all(Tensor(op.id, port) in read for port in range(len(op.output_sizes)))
+        optional = {
+            "name": op.name,
+            "output_sizes": [] if all_read else list(op.output_sizes),
+            "temporary_memory": op.temporary_memory,
+            "persistent_memory": op.persistent_memory,
+            "is_final": op.is_final,
+        }
+        cost = list(op.cost) if isinstance(op.cost, Iterable) else op.cost
+        nodes.append(Node(op.id, {"cost": cost} | {k: v for k, v in optional.items() if v}))
+        for index, (producer, port) in enumerate(op.inputs):
+            size = graph.op(producer).output_sizes[port]
+            edges.append(Edge(producer, op.id, {"size": size, "port": port, "input": index}))
+        for index, producer in enumerate(op.control_inputs):
+            edges.append(Edge(producer, op.id, {"size": 0, "control": True, "input": index}))
+    return Attributed({"name": graph.name, "format": FORMAT, "version": VERSION}, nodes, edges)
+
+
+def from_attributed(
+    given: Attributed, *, cost: str, size: str | None, size_scale: float | None, name: str
+) -> Graph:
+    """The graph whose costs and sizes are in the attributes named `cost` and `size`."""
+    if size_scale is not None and not (_is_finite(size_scale) and size_scale > 0):
+        raise InputError(f"size_scale must be a positive number, not {size_scale!r}")
+    is_ours = given.about.get("format") == FORMAT
+    if is_ours:
+        check_version(f"{FORMAT} files", given.about.get("version"), VERSION)
+    _check_spelling(given.nodes, cost, _NODE_OPTIONAL)
+    _check_spelling(given.edges, size, _EDGE_OPTIONAL)
+    # Only a graph of ours can mean "unknown" by a negative size. Elsewhere it is a mistake.
+    wiring = _Wiring(given, size, size_scale, negative_is_unknown=is_ours)
+    return Graph(tuple(wiring.op(node, _cost(node, cost)) for node in given.nodes), name)
+
+
+class _Wiring:
+    """Each node's id, inputs and outputs, worked out from the edges."""
+
+    def __init__(
+        self,
+        given: Attributed,
+        size: str | None,
+        size_scale: float | None,
+        *,
+        negative_is_unknown: bool,
+    ) -> None:
+        self.size = size
+        self.size_scale = size_scale
+        self.negative_is_unknown = negative_is_unknown
+        self.ids = _ids(given.nodes)
+        self.outputs = {node.label: self._stated_outputs(node) for node in given.nodes}
+        self.inputs: dict[Hashable, list[Tensor]] = defaultdict(list)
+        self.control_inputs: dict[Hashable, list[int]] = defaultdict(list)
+
+        for edge in given.edges:
+            for end in (edge.source, edge.target):
+                if end not in self.ids:
+                    raise InputError(f"{edge}: there is no node {end!r}")
+        # Edges that name their port come first, so that the rest can take the ports left over.
+        data = [index for index, edge in enumerate(given.edges) if not self._is_control(edge)]
+        data.sort(key=lambda index: "port" not in given.edges[index].attributes)
+        ports = {index: self._port(given.edges[index]) for index in data}
+        for index, edge in sorted(enumerate(given.edges), key=lambda pair: _position(pair[1])):
+            if index in ports:
+                self.inputs[edge.target].append(Tensor(self.ids[edge.source], ports[index]))
+            else:
+                self.control_inputs[edge.target].append(self.ids[edge.source])
+
+    def op(self, node: Node, cost: float | tuple[float, ...]) -> Op:
+        outputs = self.outputs[node.label]
+        for port in range(len(outputs)):
+            if port not in outputs:
+                raise InputError(
+                    f"{node}: an edge reads its port {max(outputs)}, but port {port} has no size. "
+                    "Ports count from 0; list those that no edge reads in 'output_sizes'"
+                )
+        temporary, persistent = (
+            self._bytes(node, key, node.attributes.get(key, 0))
+            for key in ("temporary_memory", "persistent_memory")
+        )
+        name = node.attributes.get("name") if _is_id(node.label) else node.label
+        return Op(
+            id=self.ids[node.label],
+            name="" if name is None else str(name),
+            cost=cost,
+            inputs=tuple(self.inputs[node.label]),
+            control_inputs=tuple(self.control_inputs[node.label]),
+            output_sizes=tuple(outputs[port] for port in range(len(outputs))),
+            temporary_memory=temporary,
+            persistent_memory=persistent,
+            is_final=_flag(node, "is_final"),
+        )
+
+    def _stated_outputs(self, node: Node) -> dict[int, int]:
+        sizes = node.attributes.get("output_sizes", ())
+        if not _is_list(sizes):
+            raise InputError(f"{node}: 'output_sizes' is {sizes!r}; it must be a list of bytes")
+        return {port: self._bytes(node, "output_sizes", size) for port, size in enumerate(sizes)}
+
+    def _is_control(self, edge: Edge) -> bool:
+        if self.size is None:
+            return True
+        is_control = _flag(edge, "control")
+        if is_control and edge.attributes.get(self.size):
+            raise InputError(f"{edge} is a control edge, which carries nothing, yet has a size")
+        return is_control
+
+    def _port(self, edge: Edge) -> int:
+        """The output that a data edge reads, which is a new one unless the edge names it."""
+        assert self.size is not None
+        outputs = self.outputs[edge.source]
+        if "port" in edge.attributes:
+            port = _index(edge, "port")
+        else:
+            port = next(free for free in itertools.count(len(outputs)) if free not in outputs)
+        if port in outputs and self.size not in edge.attributes:
+            return port
+        size = self._bytes(edge, self.size, _required(edge, "size", self.size))
+        if outputs.setdefault(port, size) != size:
+            raise InputError(
+                f"{edge} has the size {size}, but port {port} of node {edge.source!r} "
+                f"has the size {outputs[port]} elsewhere"
+            )
+        return port
+
+    def _bytes(self, owner: Node | Edge, key: str, value: Any) -> int:
+        if _is_finite(value) and value > 0:
+            if self.size_scale is not None:
+                return max(round(_exact(value) * _exact(self.size_scale)), 1)
+            if not _is_whole(value):
+                raise InputError(
+                    f"{owner}: {key!r} is {value!r}; a size is a whole number of bytes. To read "
+                    "fractional sizes, say how many bytes one unit is, as in size_scale=1e6 or "
+                    "`regal-env import --size-scale 1e6`, and multiply the bandwidth by the same"
+                )
+        if not (_is_whole(value) and (value >= 0 or self.negative_is_unknown)):
+            raise InputError(
+                f"{owner}: {key!r} is {value!r}; a size is a whole number of bytes, not negative"
+            )
+        return int(value)
+
+
+def _ids(nodes: Sequence[Node]) -> dict[Hashable, int]:
+    """Whole numbers stay. Other labels take the lowest ids that are free, in order."""
+    labels: list[Any] = [node.label for node in nodes]
+    taken = {int(label) for label in labels if _is_id(label)}
+    free = (number for number in itertools.count() if number not in taken)
+    ids: dict[Hashable, int] = {}
+    for label in labels:
+        if label in ids:
+            raise InputError(f"two nodes have the id {label!r}")
+        ids[label] = int(label) if _is_id(label) else next(free)
+    return ids
+
+
+def _check_spelling(
+    owners: Sequence[Node | Edge], required: object, optional: Sequence[str]
+) -> None:
+    """Other attributes are the user's own, but a near miss would silently be zero."""
+    seen = {required, *optional}
+    for owner in owners:
+        for key in [key for key in owner.attributes if key not in seen]:
+            seen.add(key)
+            if near := difflib.get_close_matches(str(key).lower(), optional, n=1, cutoff=0.8):
+                raise InputError(f"{owner} has the attribute {key!r}. Did you mean {near[0]!r}?")
+
+
+def _cost(node: Node, key: str) -> float | tuple[float, ...]:
+    value = _required(node, "cost", key)
+    costs = list(value) if _is_list(value) else [value]
+    if not (costs and all(_is_number(each) and 0 <= each <= sys.float_info.max for each in costs)):
+        raise InputError(
+            f"{node}: {key!r} is {value!r}; a cost is a finite number, not negative, "
+            "or a list of one for each device"
+        )
+    plain = tuple(int(each) if isinstance(each, Integral) else float(each) for each in costs)
+    return plain if _is_list(value) else plain[0]
+
+
+def _required(owner: Node | Edge, option: str, key: str) -> Any:
+    if key in owner.attributes:
+        return owner.attributes[key]
+    others = [str(other) for other in owner.attributes]
+    raise InputError(
+        f"{owner} has no {key!r}; its attributes are {others}.{did_you_mean(key, others)} "
+        f"To read another attribute, give {option}=NAME, or --{option} NAME to `regal-env import`"
+        + (". An edge that carries nothing has 'control': true" if option == "size" else "")
+    )
+
+
+def _position(edge: Edge) -> float:
+    return _index(edge, "input") if "input" in edge.attributes else float("inf")
+
+
+def _index(edge: Edge, key: str) -> int:
+    value = edge.attributes[key]
+    if not (_is_whole(value) and value >= 0):
+        raise InputError(f"{edge}: {key!r} is {value!r}; it must be a whole number from 0")
+    return int(value)
+
+
+def _flag(owner: Node | Edge, key: str) -> bool:
+    value = owner.attributes.get(key, False)
+    if _is_list(value) or value not in (False, True):
+        raise InputError(f"{owner}: {key!r} is {value!r}; it must be true or false")
+    return bool(value)
+
+
+def _is_id(label: object) -> bool:
+    return isinstance(label, Integral) and not isinstance(label, bool)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def _is_finite(value: Any) -> bool:
+    return _is_number(value) and abs(value) < float("inf")
+
+
+def _is_whole(value: Any) -> bool:
+    return _is_finite(value) and value == int(value)
+
+
+def _exact(number: Any) -> Fraction:
+    return Fraction(int(number) if isinstance(number, Integral) else float(number))
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)

@@ -1,0 +1,1 @@
+"""The cost model and the simulator that applies it to a plan."""

@@ -1,0 +1,117 @@
+"""What users give as graphs: a suite's name, one of its graphs, files, a folder, or `Graph`s."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from regal_env._io.files import PathLike, user_path
+from regal_env.core.errors import InputError, did_you_mean
+from regal_env.graph.graph import Graph
+from regal_env.graph.io.graph_file import load_graph
+from regal_env.graph.suites import SUITES, Suite, hardware_of_suite, load_suite, synthetic
+from regal_env.graph.suites.folder import FolderSuite
+from regal_env.graph.suites.suite import Size
+
+Graphs = Graph | PathLike | Iterable[Graph | PathLike]
+
+
+class GraphList(Suite):
+    """Graphs that are already in memory.
+
+    Args:
+        hardware: The `GraphProblem` keywords that all of them get.
+        intended: Those that each is meant for. By default they are its bundled suite's, if it has
+            one, and otherwise `hardware`.
+    """
+
+    name = "these graphs"
+
+    def __init__(
+        self,
+        graphs: Iterable[Graph],
+        hardware: Mapping[str, Any] | None = None,
+        intended: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
+        self._graphs, self._hardware = list(graphs), hardware or {}
+        self._intended = intended
+        self._names = [graph.name for graph in self._graphs]
+        if not self._graphs:
+            raise InputError("graphs is empty")
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self._names
+
+    @property
+    def largest(self) -> Size:
+        return Size.of(self._graphs)
+
+    @property
+    def hardware(self) -> Mapping[str, Any]:
+        return self._hardware
+
+    def intended_hardware(self, index: int) -> Mapping[str, Any]:
+        if self._intended is not None:
+            return self._intended[index]
+        own = hardware_of_suite(self._graphs[index])
+        return self._hardware if own is None else own
+
+    def _load(self, index: int) -> Graph:
+        return self._graphs[index]
+
+
+def resolve_graphs(graphs: Graphs = synthetic.NAME, split: str = "train") -> Suite:
+    """The graphs that an environment's `graphs` and `split` arguments stand for.
+
+    Text that starts with a suite's name means that suite, unless it is the path of a file.
+    """
+    if isinstance(graphs, str) and graphs in SUITES:
+        return load_suite(graphs, split)
+    if isinstance(graphs, str) and graphs.split("/")[0] in SUITES and not Path(graphs).is_file():
+        found = _part_of_suite(graphs)
+    elif isinstance(graphs, str | os.PathLike):
+        if user_path(graphs).is_dir():
+            return FolderSuite(Path(graphs), split)
+        if not user_path(graphs).exists():
+            raise InputError(f"{graphs}: no such file or folder.{did_you_mean(graphs, SUITES)}")
+        found = GraphList([load_graph(graphs)])
+    elif isinstance(graphs, Suite):
+        found = graphs
+    elif isinstance(graphs, Graph):
+        found = GraphList([graphs])
+    elif isinstance(graphs, Iterable) and not hasattr(graphs, "edges"):
+        parts = [resolve_graphs(entry) for entry in graphs]
+        hardware = {name: value for part in parts for name, value in part.hardware.items()}
+        intended = [part.intended_hardware(index) for part in parts for index in range(len(part))]
+        found = GraphList((graph for part in parts for graph in part), hardware, intended)
+    else:
+        raise InputError(
+            f"graphs are given as names, files, folders or Graph values, not {graphs!r:.80}. "
+            "from_networkx, from_torch and from_onnx make a Graph"
+        )
+    if split != "train":
+        raise InputError(f"split={split!r} chooses within a suite or a folder of splits only")
+    return found
+
+
+def has_splits(graphs: Graphs) -> bool:
+    """Whether `split` applies to these graphs, as it does to `"synthetic-v1"` and to a folder."""
+    if isinstance(graphs, str) and graphs.split("/")[0] in SUITES:
+        return graphs == synthetic.NAME
+    return isinstance(graphs, str | os.PathLike) and user_path(graphs).is_dir()
+
+
+def resolve_graph(graph: Graph | PathLike) -> Suite:
+    """One graph, with its suite's hardware if it is named as `"models-v1/resnet50-train"` is."""
+    found = resolve_graphs(graph)
+    if not isinstance(found, GraphList):
+        example = f"{found.name}/{found.names[0]}"
+        raise InputError(f"{graph} is a set of graphs; name one, such as {example}")
+    return found
+
+
+def _part_of_suite(text: str) -> Suite:
+    name, *rest = text.rstrip("/").split("/")
+    suite = load_suite(name, *[rest.pop(0)] if name == synthetic.NAME and rest else [])
+    return GraphList([suite["/".join(rest)]], suite.hardware) if rest else suite

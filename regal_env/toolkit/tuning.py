@@ -1,0 +1,6 @@
+"""Spaces, arguments and recordings, for tuning agents and kernels."""
+
+from regal_env.tuning.arguments import Argument
+from regal_env.tuning.replay.alignment import align, merged_with
+from regal_env.tuning.space.config_functions import BulkRule, Config, Rule
+from regal_env.tuning.winner import load_config

@@ -1,0 +1,1 @@
+"""The backends that build, check, time and call kernels."""

@@ -1,0 +1,1 @@
+"""Measuring configurations, and the statistics of their timings."""

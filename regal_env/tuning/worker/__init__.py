@@ -1,0 +1,1 @@
+"""The worker process that isolates a kernel from the search."""
