@@ -24,6 +24,7 @@ from .core.solve import Result as Result
 from .core.solve import solve as solve
 from .envs.arguments import IgnoredAttributeWarning as IgnoredAttributeWarning
 from .envs.factory import make_env as make_env
+from .envs.training import train as train
 from .graph.graph import Graph as Graph
 from .graph.graph import Op as Op
 from .graph.graph import Tensor as Tensor

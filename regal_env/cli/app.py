@@ -35,17 +35,17 @@ from regal_env.core.errors import RegalError
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def _printing(command: Callable[..., str]) -> Callable[..., None]:
-    """Standard output gets what a command returns. What plug-ins print goes to standard error."""
+def _with_output(command: Callable[..., str]) -> Callable[..., None]:
+    """Wrap a command so that only its result reaches standard output, whatever plug-ins print."""
 
     @wraps(command)
     def run(**flags: Any) -> None:
         try:
             with redirect_stdout(sys.stderr):
                 result = command(**{name: _expanded(value) for name, value in flags.items()})
-        except Failed as verdict:
-            _print_result(str(verdict))
-            raise typer.Exit(verdict.status) from None
+        except Failed as failure:
+            _print_result(str(failure))
+            raise typer.Exit(failure.status) from None
         _print_result(result)
 
     return run
@@ -77,29 +77,29 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("solve")(_printing(solve.command))
-app.command("evaluate")(_printing(evaluate.command))
-app.command("tune")(_printing(tune.command))
-app.command("train")(_printing(train.command))
-app.command("bench")(_printing(bench.command))
-app.command("report")(_printing(report.command))
-app.command("validate")(_printing(validate.command))
-app.command("check-agent")(_printing(check_agent.command))
-app.command("generate")(_printing(generate.command))
-app.command("import")(_printing(import_model.command))
-app.command("convert")(_printing(convert.command))
-app.command("list")(_printing(listing.command))
-app.command("devices")(_printing(devices.command))
+app.command("solve")(_with_output(solve.command))
+app.command("evaluate")(_with_output(evaluate.command))
+app.command("tune")(_with_output(tune.command))
+app.command("train")(_with_output(train.command))
+app.command("bench")(_with_output(bench.command))
+app.command("report")(_with_output(report.command))
+app.command("validate")(_with_output(validate.command))
+app.command("check-agent")(_with_output(check_agent.command))
+app.command("generate")(_with_output(generate.command))
+app.command("import")(_with_output(import_model.command))
+app.command("convert")(_with_output(convert.command))
+app.command("list")(_with_output(listing.command))
+app.command("devices")(_with_output(devices.command))
 
 stores = typer.Typer(help="Query, export and merge stored measurements.", no_args_is_help=True)
 for each in (store.best, store.transfer, store.pareto, store.export, store.merge):
-    stores.command()(_printing(each))
+    stores.command()(_with_output(each))
 app.add_typer(stores, name="store")
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Run a command. A user's mistake exits 2, with a message and no traceback."""
-    # So that `--agent module:callable` finds a file in the current folder. Last, to shadow nothing.
+    """Run a command. Invalid input exits 2, with a message and no traceback."""
+    # `--agent module:callable` may name a file in the current folder. Appending shadows no package.
     sys.path.append(str(Path.cwd()))
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")

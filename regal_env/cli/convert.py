@@ -6,16 +6,15 @@ from typing import Annotated
 from typer import Argument, Option
 
 from regal_env._io.files import check_json_name
-from regal_env.cli import flags
-from regal_env.cli import output_files as outputs
+from regal_env.cli import flags, output_files
 from regal_env.cli.printing import format_result
 
 
 def command(
     recording: Annotated[str, Argument(help="Anything that `tune --replay` reads.")],
     out: Annotated[Path, Argument(help="A .json or .json.gz file to write.")],
-    size: Annotated[str | None, Option(help="Of a store's cases, the one of this size.")] = None,
-    device: Annotated[str | None, Option(help="Of a store's cases, this device's.")] = None,
+    size: Annotated[str | None, Option(help="Select a store's case by problem size.")] = None,
+    device: Annotated[str | None, Option(help="Select a store's case by device.")] = None,
     case: flags.Case = None,
     parameters: flags.Parameters = None,
     objective: flags.RecordedObjective = None,
@@ -26,7 +25,7 @@ def command(
     from regal_env.tuning.replay.t4 import save_t4
 
     check_json_name(out)
-    outputs.check_output(out, outputs.RECORDING, recording)
+    output_files.check_output(out, output_files.RECORDING, recording)
     found = load_recording(
         recording, size=size, device=device, case=case, parameters=parameters, objective=objective
     )

@@ -9,7 +9,7 @@ from regal_env.tuning.backends.opencl.devices import choose_device, find_fault, 
 
 
 def command(as_json: flags.Json = False) -> str:
-    """List the OpenCL devices, trying a real launch on each."""
+    """List the OpenCL devices, and test each with a kernel launch."""
     devices = list_devices()
     try:
         default = choose_device()

@@ -1,7 +1,10 @@
 """The flags that several commands take, and their parsing."""
 
+import inspect
 import json
 import re
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,8 +13,8 @@ from typer import Option
 from regal_env.core.errors import InputError
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-Seed = Annotated[int, Option(help="The same seed gives the same choices.")]
-Budget = Annotated[int, Option(help="Evaluations that the agent may spend.")]
+Seed = Annotated[int, Option(help="The random seed.")]
+Budget = Annotated[int, Option(help="The number of evaluations that the agent may use.")]
 AgentName = Annotated[
     str | None,
     Option(
@@ -22,7 +25,7 @@ AgentOptions = Annotated[
     list[str] | None,
     Option("--option", "-o", metavar="NAME=VALUE", help="An option of the agent's. Repeatable."),
 ]
-Policy = Annotated[Path | None, Option(help="A folder written by `train`, to play.")]
+Policy = Annotated[Path | None, Option(help="A trained policy: a folder that `train` wrote.")]
 
 Size = Annotated[str | None, Option(help="The kernel's problem size: 512, or MxNxK.")]
 Device = Annotated[
@@ -33,16 +36,46 @@ Parameters = Annotated[str | None, Option(help="A table's parameter columns, sep
 RecordedObjective = Annotated[
     str | None, Option(help="`time` takes the times of a file that was tuned for something else.")
 ]
-Case = Annotated[str | None, Option(help="Of a store's cases, the one whose id starts with this.")]
+Case = Annotated[str | None, Option(help="Select a store's case by the start of its id.")]
+
+
+Command = Callable[..., str]
+
+
+def flag_groups(**groups: Callable[..., Any]) -> Callable[[Command], Command]:
+    """Return a decorator that lets several commands share one definition of a group of flags.
+
+    Args:
+        **groups: For a parameter of the command, a callable whose own parameters are flags. The
+            command line gets those flags, and the parameter gets the callable's result.
+    """
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**values: Any) -> str:
+            for name, group in groups.items():
+                values[name] = group(**{flag: values.pop(flag) for flag in members[name]})
+            return command(**values)
+
+        parameters = [
+            flag.replace(kind=flag.KEYWORD_ONLY)
+            for name, parameter in inspect.signature(command).parameters.items()
+            for flag in members.get(name, {name: parameter}).values()
+        ]
+        vars(run)["__signature__"] = inspect.Signature(parameters)
+        return run
+
+    return decorate
 
 
 def given(**flags: Any) -> dict[str, Any]:
-    """The flags that the user set, so that the library's defaults hold for the rest."""
+    """Return only the flags that the user set, so that the library's defaults apply otherwise."""
     return {name: value for name, value in flags.items() if value is not None}
 
 
 def parse_options(pairs: list[str] | None) -> dict[str, Any]:
-    """NAME=VALUE pairs."""
+    """Parse NAME=VALUE pairs into keyword arguments."""
     options = {}
     for pair in pairs or ():
         name, equals, text = pair.partition("=")
@@ -53,7 +86,7 @@ def parse_options(pairs: list[str] | None) -> dict[str, Any]:
 
 
 def parse_value(text: str) -> Any:
-    """JSON where it can be, and otherwise text."""
+    """Parse an option's value as JSON if possible, and otherwise return it as text."""
     try:
         return json.loads(text)
     except json.JSONDecodeError:
@@ -61,7 +94,7 @@ def parse_value(text: str) -> Any:
 
 
 def parse_agent_options(pairs: list[str] | None, *reserved: str) -> dict[str, Any]:
-    """An agent's options, which may not be arguments that the command sets itself."""
+    """Parse an agent's options, refusing the names of arguments that the command sets itself."""
     options = parse_options(pairs)
     for name in options.keys() & {"agent", "seed", "progress", *reserved}:
         raise InputError(f"{name} isn't an agent's option; see --help for the flags")
@@ -69,9 +102,10 @@ def parse_agent_options(pairs: list[str] | None, *reserved: str) -> dict[str, An
 
 
 def parse_size(text: str | None) -> int | list[int] | None:
+    """Parse a kernel's problem size, which is one integer or several joined by `x`."""
     if text is None:
         return None
     parts = [part.strip() for part in re.split("[x×]", text.lower())]
     if not all(part.isdecimal() for part in parts):
-        raise InputError(f"--size is a whole number or several, as in 64x128x32, not {text!r}")
+        raise InputError(f"--size is an integer or several, as in 64x128x32, not {text!r}")
     return int(parts[0]) if len(parts) == 1 else [int(part) for part in parts]

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from regal_env.cli import flags
-from regal_env.cli import output_files as outputs
+from regal_env.cli import flags, output_files
 from regal_env.cli.printing import format_result, progress_bar
 from regal_env.core.errors import InputError, unknown_name, whole_number
 
@@ -59,9 +58,9 @@ def command(
         folder = out / split_folder(name)
         if folder.is_dir() and any(folder.iterdir()):
             raise InputError(f"{folder} isn't empty, and its graphs would mix with the new ones")
-        outputs.check_output(folder / "graph", None)
+        output_files.check_output(folder / "graph", None)
 
-    graphs = _published(sizes) if seed is None else _new(seed, sizes, workers)
+    graphs = _released_graphs(sizes) if seed is None else _new_graphs(seed, sizes, workers)
     with progress_bar("generating", sum(sizes.values())) as progress:
         for done, (name, graph) in enumerate(graphs, start=1):
             save_graph(
@@ -72,7 +71,7 @@ def command(
     return format_result(record | {"graphs": sum(sizes.values()), "splits": sizes}, as_json=as_json)
 
 
-def _published(sizes: dict[str, int]) -> Iterator[tuple[str, "Graph"]]:
+def _released_graphs(sizes: dict[str, int]) -> Iterator[tuple[str, "Graph"]]:
     from regal_env.graph.suites.synthetic import SyntheticSuite
 
     for split, size in sizes.items():
@@ -80,7 +79,9 @@ def _published(sizes: dict[str, int]) -> Iterator[tuple[str, "Graph"]]:
         yield from ((split, suite[index]) for index in range(size))
 
 
-def _new(seed: int, sizes: dict[str, int], workers: int | None) -> Iterator[tuple[str, "Graph"]]:
+def _new_graphs(
+    seed: int, sizes: dict[str, int], workers: int | None
+) -> Iterator[tuple[str, "Graph"]]:
     from regal_env.graph.suites.selection import passes_filter, select
     from regal_env.graph.suites.synthetic import FAMILY, Seed
 
@@ -88,7 +89,7 @@ def _new(seed: int, sizes: dict[str, int], workers: int | None) -> Iterator[tupl
     count = None if workers is None else whole_number("workers", workers)
     with ProcessPoolExecutor(count, get_context("spawn")) as pool:
 
-        def judge(seeds: Sequence[Seed]) -> Iterator[bool]:
+        def apply_filter(seeds: Sequence[Seed]) -> Iterator[bool]:
             return map(passes_filter, seeds) if count == 1 else pool.map(passes_filter, seeds)
 
-        yield from ((split, graph) for split, _, graph in select(family, sizes, judge))
+        yield from ((split, graph) for split, _, graph in select(family, sizes, apply_filter))

@@ -6,8 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from regal_env.cli import flags
-from regal_env.cli import output_files as outputs
+from regal_env.cli import flags, output_files
 from regal_env.cli.printing import format_result
 from regal_env.core.errors import InputError
 from regal_env.graph.importers.onnx.examples import load_examples
@@ -32,10 +31,12 @@ _Inputs = Annotated[
 ]
 _Dims = Annotated[list[str] | None, _repeatable("--dim", "NAME=SIZE", "a symbolic dimension.")]
 _Shapes = Annotated[list[str] | None, _repeatable("--shape", "NAME=8x100", "a tensor's shape.")]
-_Trips = Annotated[list[str] | None, _repeatable("--trips", "NAME=COUNT", "how often a Loop runs.")]
+_Trips = Annotated[list[str] | None, _repeatable("--trips", "NAME=COUNT", "a Loop's trip count.")]
 _Flops = Annotated[float | None, _rate("arithmetic rate", Roofline.flops_per_second)]
 _Bytes = Annotated[float | None, _rate("memory bandwidth", Roofline.bytes_per_second)]
-_Overhead = Annotated[float | None, _rate("microseconds an op", Roofline.launch_overhead)]
+_Overhead = Annotated[
+    float | None, _rate("launch overhead in microseconds", Roofline.launch_overhead)
+]
 _Timed = Annotated[bool, Option("--timed", help="ONNX: time each op on this machine's CPU.")]
 _Cost = Annotated[str | None, Option(help="JSON: the nodes' cost attribute. [default: cost]")]
 _Size = Annotated[
@@ -69,7 +70,7 @@ def command(
 ) -> str:
     """Write an ONNX model, or a graph in another format, as a graph file."""
     check_graph_name(out)
-    outputs.check_output(out, outputs.GRAPH, model, inputs)
+    output_files.check_output(out, output_files.GRAPH, model, inputs)
     roofline = flags.given(
         flops_per_second=flops_per_second,
         bytes_per_second=bytes_per_second,
@@ -112,7 +113,7 @@ def command(
 
 
 def _pairs(flag: str, given: list[str] | None, pattern: str, example: str) -> list[tuple[str, str]]:
-    """Names are the model's own, so they are kept as typed."""
+    """Split NAME=VALUE flags. Names come from the model, so they are kept exactly as typed."""
     pairs = []
     for pair in given or ():
         name, _, text = pair.rpartition("=")

@@ -1,4 +1,4 @@
-"""Printing: results to standard output, and everything else to standard error."""
+"""Formatting results for standard output, and progress and messages for standard error."""
 
 import json
 import math
@@ -17,25 +17,25 @@ _LOG_EVERY_SECONDS = 10.0
 
 
 class Failed(Exception):
-    """The result of a command that checks something and finds it wrong. It exits 1."""
+    """Carries the output of a command whose check failed. The command exits with `status`."""
 
     status = 1
 
 
 class Stopped(Failed):
-    """The result of a search that Ctrl-C cut short."""
+    """Carries the output of a search that Ctrl-C interrupted."""
 
     status = 130
 
 
 class NotSaved(Failed):
-    """The result of a command that finished its work and could not write an output file."""
+    """Carries the output of a command that finished its work and could not write an output file."""
 
     status = 2
 
 
 def describe_error(error: Exception) -> str:
-    """An error's message for the user. An operating system error names its file if it has one."""
+    """Return an error's message for the user, with the file's name if it is an `OSError`."""
     if isinstance(error, OSError) and error.strerror:
         file = error.filename2 or error.filename
         return f"{file}: {error.strerror}" if file else error.strerror
@@ -43,11 +43,12 @@ def describe_error(error: Exception) -> str:
 
 
 def say(text: str) -> None:
+    """Print a message to standard error."""
     print(text, file=sys.stderr, flush=True)
 
 
 def format_result(record: Mapping[str, Any], *, as_json: bool) -> str:
-    """One JSON object, or a line for each entry that has a value."""
+    """Format a record as one JSON object, or as a line for each entry that has a value."""
     if as_json:
         return json.dumps(plain(record))
     lines = {
@@ -63,7 +64,7 @@ def format_result(record: Mapping[str, Any], *, as_json: bool) -> str:
 
 
 def plain(value: Any) -> Any:
-    """What JSON can hold. It has no infinity, which is a failed kernel's time."""
+    """Convert a value to JSON's types. Infinity, a failed kernel's time, becomes None."""
     match value:
         case np.ndarray() | np.generic():
             return plain(value.tolist())
@@ -77,6 +78,7 @@ def plain(value: Any) -> Any:
 
 
 def readable(value: object) -> str:
+    """Format a value for people, with thousands separators and four significant digits."""
     match value:
         case bool():
             return "yes" if value else "no"
@@ -93,7 +95,10 @@ def readable(value: object) -> str:
 
 @contextmanager
 def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with the work done. Off a terminal it logs a line now and then."""
+    """Show a progress bar, and yield the function that updates it with the amount of work done.
+
+    If standard error isn't a terminal, a line is logged every ten seconds instead.
+    """
     console = Console(stderr=True)
     logged = time.monotonic()
     bar = progress.Progress(
@@ -121,7 +126,7 @@ def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
 
 
 def announcing_compilation() -> AbstractContextManager[object]:
-    """Say so, once, if numba has to compile: a silent first run looks like a hang."""
+    """Return a context that prints one notice if numba compiles, which could look like a hang."""
     from regal_env._jit.compile_events import on_compilation
 
     return on_compilation(cache(lambda: say("Compiling the simulator. Later runs reuse it.")))

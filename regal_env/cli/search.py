@@ -14,8 +14,8 @@ from regal_env.core.solve import Interrupted, Result, solve
 
 
 @dataclass(frozen=True)
-class Search:
-    """The agent's flags. They are checked when this is made, before any slow work."""
+class SearchSettings:
+    """The agent, budget, seed and options of a search, validated before any slow work starts."""
 
     agent: str
     budget: int
@@ -35,7 +35,7 @@ class Search:
         return cls(agent or "brkga", budget, seed, options)
 
     def run(self, problem: Problem[S]) -> tuple[Result[S], bool]:
-        """The result, and whether Ctrl-C cut the search short."""
+        """Run the search, and return its result and whether Ctrl-C interrupted it."""
         given = {"budget": self.budget, "seed": self.seed, "start": self.start, **self.options}
         try:
             with progress_bar(self.agent, self.budget) as progress:
@@ -45,12 +45,13 @@ class Search:
             return interrupt.result, True
 
 
-def present(
+def format_search(
     found: Mapping[str, Any], result: Result[Any], stopped: bool, as_json: bool, *, saved: bool
 ) -> str:
-    """What a search's command prints: its findings, and then the run.
+    """Format a search's findings and its run statistics for standard output.
 
-    If an output file wasn't `saved`, or the search was `stopped`, this raises the text instead.
+    If an output file wasn't `saved`, or the search was `stopped`, the text is raised in an
+    exception that sets the exit status.
     """
     run = {
         "agent": result.agent,

@@ -1,4 +1,4 @@
-"""`regal-env store`: a store's queries, its export, and merging."""
+"""`regal-env store`: querying, exporting and merging stores of measurements."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from regal_env.cli import flags
-from regal_env.cli import output_files as outputs
+from regal_env.cli import flags, output_files
 from regal_env.cli.printing import format_result, readable
 
 if TYPE_CHECKING:
@@ -32,9 +31,9 @@ def best(
     statistic: Statistic = "min",
     as_json: flags.Json = False,
 ) -> str:
-    """The fastest configuration of each kernel, size and device."""
+    """Show the fastest configuration of each kernel, size and device."""
     found = _open(store).best(statistic=statistic, kernel=kernel, size=size, device=device)
-    return _standings("best", found, as_json)
+    return _format_summaries("best", found, as_json)
 
 
 def pareto(
@@ -45,9 +44,9 @@ def pareto(
     statistic: Statistic = "min",
     as_json: flags.Json = False,
 ) -> str:
-    """The configurations that no other beats in time, spread and local memory."""
+    """Show the Pareto-optimal configurations in time, timing spread and local memory."""
     found = _open(store).pareto(statistic=statistic, kernel=kernel, size=size, device=device)
-    return _standings("pareto", found, as_json)
+    return _format_summaries("pareto", found, as_json)
 
 
 def transfer(
@@ -57,14 +56,14 @@ def transfer(
     statistic: Statistic = "min",
     as_json: flags.Json = False,
 ) -> str:
-    """How each device's best configuration fares on the others."""
+    """Show how each device's best configuration performs on the other devices."""
     found = _open(store).transfer(statistic=statistic, kernel=kernel, size=size)
     if as_json:
         return format_result({"transfer": list(map(_transfer, found))}, as_json=True)
     lines = []
-    for case, own in groupby(found, key=lambda each: each.best.case):
+    for case, group in groupby(found, key=lambda each: each.best.case):
         lines.append(f"The best of {case}")
-        lines += [f"  on {each.on.where}: {_fate(each)}" for each in own]
+        lines += [f"  on {each.on.where}: {_describe_transfer(each)}" for each in group]
     return "\n".join(lines) or "No kernel has worked at one size on two devices."
 
 
@@ -77,7 +76,7 @@ def export(
     as_json: flags.Json = False,
 ) -> str:
     """Write measurements for others to merge, with no logs, source, or names of users or hosts."""
-    outputs.check_output(out, outputs.MEASUREMENTS, store)
+    output_files.check_output(out, output_files.MEASUREMENTS, store)
     count = _open(store).export(out, kernel=kernel, size=size, device=device)
     return format_result({"file": str(out), "measurements": count}, as_json=as_json)
 
@@ -87,7 +86,7 @@ def merge(
     files: Annotated[list[Path], Argument(help="Exports, or other stores.")],
     as_json: flags.Json = False,
 ) -> str:
-    """Add other people's measurements. Those that the store has already change nothing."""
+    """Add measurements from exports or other stores, skipping those that are already there."""
     added = _open(store, create=True).merge(*files)
     return format_result({"store": str(store), "added": added}, as_json=as_json)
 
@@ -98,14 +97,14 @@ def _open(path: Path, *, create: bool = False) -> "Store":
     return Store(path, create=create)
 
 
-def _standings(key: str, standings: Sequence["Standing"], as_json: bool) -> str:
+def _format_summaries(key: str, summaries: Sequence["Standing"], as_json: bool) -> str:
     if as_json:
-        records = [_standing(s) | {"statistics": asdict(s.statistics)} for s in standings]
+        records = [_summary_record(s) | {"statistics": asdict(s.statistics)} for s in summaries]
         return format_result({key: records}, as_json=True)
     lines = []
-    for case, own in groupby(standings, key=lambda each: each.case):
+    for case, group in groupby(summaries, key=lambda each: each.case):
         lines.append(str(case))
-        for each in own:
+        for each in group:
             spread = "unknown" if each.spread is None else f"{each.spread:.1%}"
             memory = "unknown" if each.local_memory is None else f"{each.local_memory:,} bytes"
             lines.append(
@@ -121,14 +120,14 @@ def _case(case: "Case") -> dict[str, Any]:
     return {"case": case.id, **facts}
 
 
-def _standing(standing: "Standing") -> dict[str, Any]:
-    facts = {key: getattr(standing, key) for key in ("config", "time_ms", "spread", "local_memory")}
-    return _case(standing.case) | facts
+def _summary_record(summary: "Standing") -> dict[str, Any]:
+    facts = {key: getattr(summary, key) for key in ("config", "time_ms", "spread", "local_memory")}
+    return _case(summary.case) | facts
 
 
 def _transfer(found: "Transfer") -> dict[str, Any]:
     return {
-        "best": _standing(found.best),
+        "best": _summary_record(found.best),
         "on": _case(found.on),
         "status": found.there and found.there.status.value,
         "time_ms": found.there and found.there.time_ms,
@@ -136,7 +135,7 @@ def _transfer(found: "Transfer") -> dict[str, Any]:
     }
 
 
-def _fate(found: "Transfer") -> str:
+def _describe_transfer(found: "Transfer") -> str:
     if found.there is None:
         return "not measured"
     if found.slowdown is None:

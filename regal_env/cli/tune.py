@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from regal_env.cli import flags
-from regal_env.cli import output_files as outputs
+from regal_env.cli import flags, output_files
 from regal_env.cli.printing import plain, say
-from regal_env.cli.search import Search, present
+from regal_env.cli.search import SearchSettings, format_search
 from regal_env.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,7 +24,7 @@ def command(
     ] = None,
     replay: Annotated[
         str | None,
-        Option(metavar="RECORDING", help="Look times up in a file, or in a named recording."),
+        Option(metavar="RECORDING", help="Use recorded times: a file, or a named recording."),
     ] = None,
     size: flags.Size = None,
     device: flags.Device = None,
@@ -36,7 +35,7 @@ def command(
         str | None,
         Option(help="min, mean, median or expected. [default: min, or the recorded time]"),
     ] = None,
-    repeats: Annotated[int | None, Option(help="Samples of each. [default: 5]")] = None,
+    repeats: Annotated[int | None, Option(help="Samples per configuration. [default: 5]")] = None,
     sample_ms: Annotated[
         float | None,
         Option(help="Repeat launches until a sample lasts this long. [default: the kernel's]"),
@@ -46,25 +45,27 @@ def command(
     ] = None,
     cutoff: Annotated[
         str | None,
-        Option(
-            help="Cut short what is this many times slower than the best, or none. [default: 10]"
-        ),
+        Option(help="Stop timing at this multiple of the best time, or none. [default: 10]"),
     ] = None,
     workers: Annotated[
         int | None, Option(help="Configurations built at once. [default: one a core, up to 4]")
     ] = None,
-    finalists: Annotated[int | None, Option(help="How many are timed again. [default: 4]")] = None,
-    rounds: Annotated[int | None, Option(help="How often they are. [default: 10]")] = None,
+    finalists: Annotated[
+        int | None, Option(help="The best configurations to re-time. [default: 4]")
+    ] = None,
+    rounds: Annotated[int | None, Option(help="Rounds of re-timing. [default: 10]")] = None,
     store: Annotated[
         Path | None, Option(help="Keep every measurement in this SQLite file, and resume from it.")
     ] = None,
-    fresh: Annotated[bool, Option("--fresh", help="Measure again what the store holds.")] = False,
+    fresh: Annotated[bool, Option("--fresh", help="Ignore stored measurements.")] = False,
     noise: Annotated[bool, Option("--noise", help="Replay single runs, drawn at random.")] = False,
     case: flags.Case = None,
     parameters: flags.Parameters = None,
     objective: flags.RecordedObjective = None,
-    out: Annotated[Path | None, Option(help="Write the winner to this JSON file.")] = None,
-    source: Annotated[Path | None, Option(help="Write the winner as OpenCL source.")] = None,
+    out: Annotated[
+        Path | None, Option(help="Write the best configuration to this JSON file.")
+    ] = None,
+    source: Annotated[Path | None, Option(help="Write the tuned kernel as OpenCL source.")] = None,
     kernel_option: Annotated[
         list[str] | None,
         Option(metavar="NAME=VALUE", help="An option of the kernel's. Repeatable."),
@@ -74,16 +75,16 @@ def command(
     as_json: flags.Json = False,
 ) -> str:
     """Search for a kernel's fastest configuration, on an OpenCL device or in a recording."""
-    search = Search.from_flags(agent, budget, seed, option, policy)
+    search = SearchSettings.from_flags(agent, budget, seed, option, policy)
     options = flags.parse_options(kernel_option)
-    outputs.check_outputs(
-        [(store, None), (out, outputs.WINNER), (source, outputs.WINNER_SOURCE)],
+    output_files.check_outputs(
+        [(store, None), (out, output_files.WINNER), (source, output_files.WINNER_SOURCE)],
         kernel,
         replay,
         options,
     )
     # An agent may read the store that the run adds to, but no other output.
-    outputs.check_outputs([(out, None), (source, None)], search.options)
+    output_files.check_outputs([(out, None), (source, None)], search.options)
     live = flags.given(
         repeats=repeats,
         sample_ms=sample_ms,
@@ -104,9 +105,11 @@ def command(
         raise InputError(f"--{flag.replace('_', '-')} {needs} --replay")
     settings = flags.given(device=device, statistic=statistic)
     if replay:
-        problem = _replay(replay, kernel, options, size=size, **settings, **replayed)
+        problem = _replay_problem(replay, kernel, options, size=size, **settings, **replayed)
     elif kernel:
-        problem = _live(kernel, options | flags.given(size=flags.parse_size(size)), settings | live)
+        problem = _live_problem(
+            kernel, options | flags.given(size=flags.parse_size(size)), settings | live
+        )
     else:
         raise InputError("name a kernel, as in `regal-env tune sgemm`, or give --replay RECORDING")
     with problem:
@@ -116,10 +119,14 @@ def command(
         say(f"error: {error}")
         saved = False
     found = {"config": result.solution, "time_ms": result.cost, **result.details}
-    return present(found if as_json else _for_reading(found), result, stopped, as_json, saved=saved)
+    return format_search(
+        found if as_json else _flatten(found), result, stopped, as_json, saved=saved
+    )
 
 
-def _live(name: str, options: Mapping[str, Any], settings: dict[str, Any]) -> "TuningProblem":
+def _live_problem(
+    name: str, options: Mapping[str, Any], settings: dict[str, Any]
+) -> "TuningProblem":
     from regal_env.tuning.kernel_registry import make_kernel
     from regal_env.tuning.problem import KernelProblem
 
@@ -132,7 +139,7 @@ def _live(name: str, options: Mapping[str, Any], settings: dict[str, Any]) -> "T
     return problem
 
 
-def _replay(
+def _replay_problem(
     recording: str, name: str | None, options: Mapping[str, Any], **settings: Any
 ) -> "TuningProblem":
     from regal_env.tuning.kernel_registry import make_kernel
@@ -161,14 +168,16 @@ def _save_winner(
     }
     facts = plain({"time_ms": result.cost, **kept})
     if not isinstance(problem, KernelProblem):
-        return outputs.try_to_write(out, lambda path: save_config(path, result.solution, **facts))
+        return output_files.try_to_write(
+            out, lambda path: save_config(path, result.solution, **facts)
+        )
     winner = Winner(problem.kernel, result.solution)
-    config_saved = outputs.try_to_write(out, lambda path: winner.save(path, **facts))
-    return outputs.try_to_write(source, winner.save_source) and config_saved
+    config_saved = output_files.try_to_write(out, lambda path: winner.save(path, **facts))
+    return output_files.try_to_write(source, winner.save_source) and config_saved
 
 
-def _for_reading(found: Mapping[str, Any]) -> dict[str, Any]:
-    """Without the samples, and with a line for each statistic and each tie."""
+def _flatten(found: Mapping[str, Any]) -> dict[str, Any]:
+    """Flatten a result for text output: no raw samples, and a line per statistic and tie."""
     nested = ("samples_ms", "statistics", "ties", "finalists")
     lines = {key: value for key, value in found.items() if key not in nested}
     if lines.get("reference_status") == "ok":
