@@ -120,7 +120,15 @@ def test_a_header_that_only_one_configuration_includes_affects_only_that_one(is_
         assert [is_resumed(chosen, config) for config in chosen.space] == resumed
 
 
-@pytest.mark.parametrize("inner", ['#define NAME "other.h"\n#include NAME', '#include "inner.h"'])
+@pytest.mark.parametrize(
+    "inner",
+    [
+        '#define NAME "other.h"\n#include NAME',
+        '#include "inner.h"',
+        '#include_next "inner.h"',
+        "#define HAS(header) __has_include(header)",
+    ],
+)
 def test_headers_that_only_the_compiler_can_resolve_are_left_to_it(is_resumed, inner):
     Path("lib/detail/inner.h").write_text(inner)
     assert SOURCE in kernel().program(FIRST).source
@@ -166,6 +174,17 @@ def test_an_exported_winner_builds_without_its_headers(device):
     assert saved["options"] == ["-DOTHER=1"]
     assert winner.source.endswith(saved["source"])
     with KernelProblem(kernel(winner.source, options=saved["options"]), device=device) as problem:
+        assert problem.check(FIRST).status == "ok"
+
+
+@pytest.mark.parametrize("if_found", ['#include "outer.h"', cases.slow("#define VALUE 7")])
+def test_an_exported_winner_that_tests_for_a_header_takes_the_same_branch(device, if_found):
+    test = f'#if __has_include("outer.h")\n{if_found}\n#else\n#define VALUE 5\n#endif'
+    winner = Winner(kernel(SOURCE.replace('#include "outer.h"', test)), FIRST)
+    with pytest.warns(UserWarning, match="isn't self-contained.*__has_include"):
+        winner.save("w.json")
+    saved = json.loads(Path("w.json").read_text())
+    with KernelProblem(kernel(saved["source"], options=saved["options"]), device=device) as problem:
         assert problem.check(FIRST).status == "ok"
 
 

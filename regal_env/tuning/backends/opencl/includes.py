@@ -50,8 +50,10 @@ def build_environment() -> dict[str, str]:
 
 
 def has_includes(source: str) -> bool:
-    """Return whether the source has an `#include` directive outside comments."""
-    return "include" in source and any(line.directive == "include" for line in _lines(source))
+    """Return whether the source includes a header, or tests for one, outside comments."""
+    return "include" in source and any(
+        line.directive == "include" or _searches_include_path(line) for line in _lines(source)
+    )
 
 
 def unexpanded_include(expanded: str) -> str | None:
@@ -84,8 +86,9 @@ def expand_includes(
 
     Returns:
         The expanded text, or `source` itself if it includes nothing. If the source computes a
-        header's name, or a header without a guard includes itself, all directives are left to the
-        compiler, and a final comment says so for `unexpanded_include`.
+        header's name, uses `__has_include` or `#include_next`, or has an unguarded header that
+        includes itself, all directives are left to the compiler, and a final comment says so for
+        `unexpanded_include`.
     """
     if not has_includes(source):
         return source
@@ -124,6 +127,8 @@ class _Expander:
             if not (guarded and depth == 1 and line.directive in (*_OPENING, "endif")):
                 self._track(line)
             depth -= line.directive == "endif"
+            if _searches_include_path(line):
+                self.unresolved = f"#{line.directive} {line.operand}"
             if line.directive == "include":
                 has_expanded = True
                 yield from self._include(line, parents)
@@ -187,6 +192,11 @@ class _Expander:
             if (text := self._headers[path]) is not None:
                 return path, text
         return None
+
+
+def _searches_include_path(line: _Line) -> bool:
+    """Return whether a directive would mean something else once the headers are inlined."""
+    return line.directive == "include_next" or "__has_include" in line.operand
 
 
 def _read(path: Path) -> str | None:
