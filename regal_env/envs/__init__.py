@@ -1,4 +1,4 @@
-"""The Gymnasium environments. Importing this registers them, and loads none."""
+"""The Gymnasium environments. Importing this package registers them without loading their code."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Checks of the arguments that every environment has, at construction and in `set_attr`."""
+"""Validation of the arguments that all environments share, at construction and in `set_attr`."""
 
 import warnings
 from collections.abc import Sequence
@@ -11,33 +11,32 @@ INFO_MODES = ("full", "numeric")
 class UnexpectedKeywordError(InputError, TypeError):
     """An environment was given a keyword that it doesn't take.
 
-    TorchRL offers every environment `frameskip`, and retries without it only after a `TypeError`
-    in Python's own wording.
+    TorchRL passes `frameskip` to every environment, and retries without it only after a
+    `TypeError` that has Python's usual message for an unknown keyword.
     """
 
 
 class IgnoredAttributeWarning(UserWarning):
-    """`set_attr` named a setting that is read only when the environment is made."""
+    """`set_attr` was given a setting that is read only at construction, so it has no effect."""
 
 
 def unexpected_keywords(error: InputError, names: Sequence[str]) -> UnexpectedKeywordError:
-    """`error`, as a `TypeError` too, with Python's wording for each of the keywords."""
+    """Convert an `InputError` to one that is also Python's `TypeError` for unknown keywords."""
     causes = "; ".join(f"got an unexpected keyword argument {name!r}" for name in names)
     return UnexpectedKeywordError(f"{error} ({causes})")
 
 
 def is_numeric(info: str) -> bool:
-    """Whether an environment's `info` argument asks for numbers only."""
+    """Validate an environment's `info` argument, and return whether it is `"numeric"`."""
     if not isinstance(info, str) or info not in INFO_MODES:
         raise unknown_name("info", info, INFO_MODES)
     return info == "numeric"
 
 
 def warn_of_ignored_attribute(name: str) -> None:
-    """Warn the caller of `set_attr` or `set_wrapper_attr`."""
+    """Warn the caller of `set_attr` or `set_wrapper_attr` that the new value has no effect."""
     warnings.warn(
-        f"setting {name!r} doesn't reconfigure an environment that is already made: "
-        "make a new one instead",
+        f"setting {name!r} doesn't reconfigure an existing environment: create a new one instead",
         IgnoredAttributeWarning,
         stacklevel=3,
     )

@@ -1,3 +1,3 @@
-"""`GraphObservation`, under the import path that the manual documents."""
+"""A re-export of `GraphObservation` under its released import path."""
 
 from regal_env.envs.wrappers import GraphObservation as GraphObservation

@@ -1,4 +1,4 @@
-"""Rendering, as every environment does it."""
+"""The render modes of all environments, and the conversion of a Matplotlib figure to pixels."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,7 @@ def check_render_mode(mode: str | None) -> str | None:
 
 
 def to_rgb_array(figure: "Figure") -> NDArray[np.uint8]:
-    """A figure's pixels, [height, width, 3]."""
+    """Return a figure's pixels, as `[height, width, 3]`."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     canvas: Any = FigureCanvasAgg(figure)

@@ -1,4 +1,4 @@
-"""What the native vector environments share: checking, threads, autoreset and `info`."""
+"""The base class of the native vector environments: validation, threads, autoreset and `info`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ from regal_env.envs.locking import EnvLock
 
 Arrays = dict[str, NDArray[Any]]
 Info = dict[str, Any]
-"""Here, of some environments: an array with an entry for each, or a dict of such."""
+"""The `info` of several environments. Each value is an array by environment, or such a dict."""
 
 _MODES = {
     "next-step": AutoresetMode.NEXT_STEP,
@@ -29,21 +29,24 @@ _MODES = {
 
 
 class NativeVectorEnv(VectorEnv[Any, Any, Any], ABC):
-    """Environments that one compiled call steps together.
+    """A batch of environments that one compiled call steps together.
 
-    It gives what `SyncVectorEnv` would over single environments, for any number of threads.
+    The results are those of Gymnasium's `SyncVectorEnv` over single environments, for any number of
+    threads. Calls from several threads run one at a time.
 
-    ## Arguments
-    The single environment's, and:
-    - `autoreset_mode`: an `AutoresetMode`, or `"next-step"`, `"same-step"` or `"disabled"`.
-    - `threads`: how many share a step.
-    - `copy`: with False, every observation is the same arrays, which the next step overwrites.
-    - `max_episode_steps`: truncates episodes, as Gymnasium's `TimeLimit` does. None or -1 doesn't.
-    - `disable_env_checker`: accepted as by `gym.make`. The checker has nothing to report here.
+    Args:
+        single: An environment that provides the spaces, the metadata and the render mode.
+        num_envs: The number of environments.
+        autoreset_mode: An `AutoresetMode`, or `"next-step"`, `"same-step"` or `"disabled"`.
+        threads: The number of threads that share a step.
+        copy: If False, every observation is the same arrays, which the next step overwrites.
+        max_episode_steps: Truncate episodes after this many steps, as Gymnasium's `TimeLimit` does.
+            None or -1 means no limit.
+        lock: The lock that every call holds.
     """
 
     _ended: Bools
-    """[env] which `_advance` passes over, and sets."""
+    """Whether each episode has ended. `_step_range` skips those that have, and updates it."""
     _rewards: Floats
 
     def __init__(
@@ -62,47 +65,57 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any], ABC):
             self._max_episode_steps = whole_number("max_episode_steps", max_episode_steps)
         self.num_envs = whole_number("num_envs", num_envs)
         self.threads, self.copy = whole_number("threads", threads), copy
-        self.autoreset_mode = _find_mode(autoreset_mode)
+        self.autoreset_mode = _parse_mode(autoreset_mode)
         self.metadata = {**single.metadata, "autoreset_mode": self.autoreset_mode}
         self.render_mode = single.render_mode
         self.single_observation_space = single.observation_space
         self.single_action_space = actions = single.action_space
         self.observation_space = batch_space(single.observation_space, self.num_envs)
         self.action_space = batch_space(actions, self.num_envs)
-        # Compiled code relies on these, so they are kept apart from the public spaces.
-        self._choices = np.array(getattr(actions, "nvec" if actions.shape else "n"))
-        self._action_shape = (self.num_envs, *self._choices.shape)
+        # Compiled code relies on these, so it doesn't use the spaces that users can edit.
+        self._action_limits = np.array(getattr(actions, "nvec" if actions.shape else "n"))
+        self._action_shape = (self.num_envs, *self._action_limits.shape)
         self._elapsed = np.zeros(self.num_envs, dtype=np.int64)
         self._arrays: Any = create_empty_array(single.observation_space, self.num_envs)
-        self._has_begun = False
+        self._has_been_reset = False
 
     def __copy__(self) -> Self:
-        """Two that shared their arrays would step each other's episodes."""
+        """Return a deep copy, since two batches that shared arrays would step each other."""
         return deepcopy(self)
 
     @abstractmethod
-    def _begin(self, envs: Ints, seeds: Sequence[int | None], options: Info | None) -> Info:
-        """Reset some environments."""
+    def _reset_envs(self, envs: Ints, seeds: Sequence[int | None], options: Info | None) -> Info:
+        """Reset the given environments, and return their `info`."""
 
     @abstractmethod
-    def _load(self, actions: Ints) -> None:
-        """Hand over the next step's actions, which are all in the space."""
+    def _set_actions(self, actions: Ints) -> None:
+        """Store the actions of the next step, which have already been validated."""
 
     @abstractmethod
-    def _advance(self, first: int, end: int) -> None:
-        """Step a range of the environments, without the GIL."""
+    def _step_range(self, first: int, end: int) -> None:
+        """Step the environments from `first` up to `end`, without holding the GIL."""
 
     @abstractmethod
-    def _step_info(self, envs: Ints) -> Info: ...
+    def _step_info(self, envs: Ints) -> Info:
+        """Return the `info` of the step that the given environments have just taken."""
 
     @abstractmethod
-    def _settle(self, envs: Ints) -> Info:
-        """Complete the rewards of environments that have just ended, and give their last `info`."""
+    def _finish_episodes(self, envs: Ints) -> Info:
+        """Finalise the rewards of episodes that have just ended, and return their results."""
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: Info | None = None
     ) -> tuple[Arrays, Info]:
-        """Environment `i` gets `seed + i`. `options["reset_mask"]` chooses which are reset."""
+        """Reset all of the environments, or some of them.
+
+        Args:
+            seed: A seed for each environment, or one integer, so that environment `i` gets `seed + i`.
+            options: The single environment's reset options. A boolean array under `"reset_mask"`
+                selects the environments to reset.
+
+        Returns:
+            The batched observations and `info`.
+        """
         with self.lock:
             return self._reset(seed, options)
 
@@ -118,67 +131,81 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any], ABC):
         mask = np.asarray(options.pop("reset_mask", np.ones(self.num_envs, dtype=np.bool_)))
         if mask.dtype != np.bool_ or mask.shape != (self.num_envs,) or not mask.any():
             raise InputError(f"reset_mask must be {self.num_envs} booleans, some true: not {mask}")
-        if not (self._has_begun or mask.all()):
-            raise gym.error.ResetNeeded("the first reset() is of every environment")
+        if not (self._has_been_reset or mask.all()):
+            raise gym.error.ResetNeeded("the first reset() must reset every environment")
         envs = mask.nonzero()[0]
-        info = self._spread(
-            {}, envs, self._begin(envs, [seed[env] for env in envs.tolist()], options)
+        info = self._merge_info(
+            {}, envs, self._reset_envs(envs, [seed[env] for env in envs.tolist()], options)
         )
-        self._elapsed[envs], self._has_begun = 0, True
+        self._elapsed[envs], self._has_been_reset = 0, True
         return self._observe(), info
 
     def step(self, actions: Any) -> tuple[Arrays, Floats, Bools, Bools, Info]:
+        """Take one action in every environment.
+
+        Args:
+            actions: An integer array with an action for each environment.
+
+        Returns:
+            The batched observations, rewards, `terminated`, `truncated` and `info`.
+
+        Raises:
+            InputError: If an action isn't in the action space.
+            ResetNeeded: Before the first reset, or if autoreset is disabled and an episode has ended.
+        """
         with self.lock:
             return self._step(actions)
 
     def _step(self, actions: Any) -> tuple[Arrays, Floats, Bools, Bools, Info]:
-        mode, waiting, limit = self.autoreset_mode, self._ended.copy(), self._max_episode_steps
+        mode, needs_reset, limit = self.autoreset_mode, self._ended.copy(), self._max_episode_steps
         if limit:
-            waiting |= self._elapsed >= limit
-        if not self._has_begun or (mode is AutoresetMode.DISABLED and waiting.any()):
-            raise gym.error.ResetNeeded("an environment has no episode under way: call reset()")
-        self._load(self._checked(actions))
+            needs_reset |= self._elapsed >= limit
+        if not self._has_been_reset or (mode is AutoresetMode.DISABLED and needs_reset.any()):
+            raise gym.error.ResetNeeded("an environment has no running episode: call reset()")
+        self._set_actions(self._check_actions(actions))
         # A truncated episode takes one more step here, which the reset below discards.
-        run_in_parts(self._advance, len(waiting), self.threads)
-        terminated, truncated = self._ended & ~waiting, np.zeros(len(waiting), np.bool_)
+        run_in_parts(self._step_range, len(needs_reset), self.threads)
+        terminated, truncated = self._ended & ~needs_reset, np.zeros(len(needs_reset), np.bool_)
         if limit:
             self._elapsed += 1
-            truncated = (self._elapsed >= limit) & ~waiting
+            truncated = (self._elapsed >= limit) & ~needs_reset
         ended = terminated.nonzero()[0]
-        last = self._settle(ended) if len(ended) else {}
-        rewards = np.where(waiting, 0.0, self._rewards)
+        results = self._finish_episodes(ended) if len(ended) else {}
+        rewards = np.where(needs_reset, 0.0, self._rewards)
         info: Info = {}
         if mode is AutoresetMode.SAME_STEP and (len(ended) or (limit and truncated.any())):
             done = (terminated | truncated).nonzero()[0]
-            finals = [{key: own[env].copy() for key, own in self._arrays.items()} for env in done]
-            final = {"final_obs": objects(finals), "final_info": self._step_info(done)}
-            self._spread(info, done, final)
-            self._spread(info["final_info"], ended, last)
-            waiting, last = waiting | terminated | truncated, {}
-        if len(going := (~waiting).nonzero()[0]):
-            self._spread(info, going, self._step_info(going))
-        if last:
-            self._spread(info, ended, last)
-        if len(fresh := waiting.nonzero()[0]):
-            self._spread(info, fresh, self._begin(fresh, [None] * len(fresh), None))
-            self._elapsed[fresh] = 0
+            finals = [{k: array[env].copy() for k, array in self._arrays.items()} for env in done]
+            final = {"final_obs": object_array(finals), "final_info": self._step_info(done)}
+            self._merge_info(info, done, final)
+            self._merge_info(info["final_info"], ended, results)
+            needs_reset, results = needs_reset | terminated | truncated, {}
+        if len(running := (~needs_reset).nonzero()[0]):
+            self._merge_info(info, running, self._step_info(running))
+        if results:
+            self._merge_info(info, ended, results)
+        if len(restarted := needs_reset.nonzero()[0]):
+            self._merge_info(
+                info, restarted, self._reset_envs(restarted, [None] * len(restarted), None)
+            )
+            self._elapsed[restarted] = 0
         return self._observe(), rewards, terminated, truncated, info
 
-    def _checked(self, actions: Any) -> Ints:
-        """Compiled code checks no index."""
+    def _check_actions(self, actions: Any) -> Ints:
+        """Return a validated copy of the actions, since compiled code doesn't check indices."""
         given = np.asarray(actions)
         if given.dtype.kind not in "iu" or given.shape != self._action_shape:
             raise InputError(
-                f"actions are whole numbers of the shape {self._action_shape}, "
+                f"actions must be integers of the shape {self._action_shape}, "
                 f"not {given.dtype} of the shape {given.shape}"
             )
-        own = given.astype(np.int64)  # A copy, which no other thread can change after the check.
-        if np.count_nonzero(outside := (own < 0) | (own >= self._choices)):
+        copied = given.astype(np.int64)  # No other thread can change a copy after the check.
+        if np.count_nonzero(outside := (copied < 0) | (copied >= self._action_limits)):
             env = outside.nonzero()[0][0]
             raise InputError(
                 f"environment {env}'s action {given[env]} isn't in {self.single_action_space}"
             )
-        return own
+        return copied
 
     def _observe(self) -> Arrays:
         if not self.copy:
@@ -192,13 +219,13 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any], ABC):
         run_in_parts(copy_part, self.num_envs, self.threads)
         return copies
 
-    def _spread(self, info: Info, envs: Ints, part: Info) -> Info:
-        """Add some environments' entries to a vector `info`, with a mask `_key` for each key."""
+    def _merge_info(self, info: Info, envs: Ints, part: Info) -> Info:
+        """Add the entries of some environments to a vector `info`, with Gymnasium's `_key` masks."""
         mask = np.zeros(self.num_envs, dtype=np.bool_)
         mask[envs] = True
         for key, values in part.items():
             if isinstance(values, dict):
-                self._spread(info.setdefault(key, {}), envs, values)
+                self._merge_info(info.setdefault(key, {}), envs, values)
             elif key in info:
                 info[key][envs] = values
             elif len(envs) == self.num_envs:
@@ -212,8 +239,8 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any], ABC):
         return info
 
 
-def _find_mode(mode: AutoresetMode | str) -> AutoresetMode:
-    """Gymnasium's own spellings, such as `"NextStep"`, count too."""
+def _parse_mode(mode: AutoresetMode | str) -> AutoresetMode:
+    """Return the autoreset mode for one of our names, or Gymnasium's, such as `"NextStep"`."""
     if mode in _MODES:
         return _MODES[str(mode)]
     try:
@@ -222,15 +249,16 @@ def _find_mode(mode: AutoresetMode | str) -> AutoresetMode:
         raise unknown_name("autoreset_mode", mode, _MODES) from None
 
 
-def objects(values: Sequence[Any]) -> NDArray[Any]:
+def object_array(values: Sequence[Any]) -> NDArray[Any]:
+    """Return the values as a one-dimensional array of Python objects."""
     return np.fromiter(values, dtype=object, count=len(values))
 
 
-def stacked(infos: Sequence[Mapping[str, Any]]) -> Info:
-    """Single environments' `info`s, which have the same keys and hold no dicts, as arrays."""
-    found: Info = {}
+def stack_infos(infos: Sequence[Mapping[str, Any]]) -> Info:
+    """Stack the `info` dicts of single environments, which must be flat and have the same keys."""
+    stacked: Info = {}
     for key, first in infos[0].items():
         values = [info[key] for info in infos]
         is_numeric = isinstance(first, (int, float, np.ndarray))
-        found[key] = np.array(values) if is_numeric else objects(values)
-    return found
+        stacked[key] = np.array(values) if is_numeric else object_array(values)
+    return stacked

@@ -1,4 +1,4 @@
-"""The graph environments' observations as Gymnasium's `spaces.Graph`, for other libraries."""
+"""A wrapper that converts graph observations to Gymnasium's `spaces.Graph`."""
 
 from typing import Any
 
@@ -17,12 +17,25 @@ _BY_TENSOR = ("tensor_features", "tensor_devices")
 class GraphObservation(
     gym.ObservationWrapper[dict[str, Any], Any, Observation], gym.utils.RecordConstructorArgs
 ):
-    """Replaces the arrays by op, tensor and edge with one `GraphInstance`, under `"graph"`.
+    """A wrapper that presents the graph as one unpadded `GraphInstance`, under the key `"graph"`.
 
-    It has no padding. Node `i` is op `i`: its `op_features`, and then whichever there are of
-    `op_costs`, `op_devices`, `op_survey` and `next_op`. An edge has its tensor's `tensor_features`,
-    `tensor_devices` if there are those, and last the tensor's number. A control edge has zeros and
-    then -1.
+    The instance replaces the observation's arrays of ops, tensors and edges. Other keys are unchanged.
+
+    - Node `i` is op `i`. Its features are its `op_features`, followed by those of `op_costs`,
+      `op_devices`, `op_survey` and `next_op` that the environment has.
+    - A data edge's features are its tensor's `tensor_features`, its `tensor_devices` if the
+      environment has them, and the tensor's index. A control edge has zeros, and -1 for the index.
+
+    Args:
+        env: A graph environment with `observation="full"`.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> import regal_env
+        >>> env = GraphObservation(gym.make("regal/GraphPlacement-v0"))
+        >>> observation, info = env.reset(seed=0)
+        >>> len(observation["graph"].nodes) == len(env.unwrapped.problem.graph.ops)
+        True
     """
 
     def __init__(self, env: gym.Env[Observation, Any]) -> None:
@@ -31,7 +44,7 @@ class GraphObservation(
         space = env.observation_space
         if not isinstance(space, spaces.Dict) or "edges" not in space.spaces:
             raise InputError('GraphObservation needs a graph environment with observation="full"')
-        shapes = {name: own.shape or () for name, own in space.items()}
+        shapes = {name: box.shape or () for name, box in space.items()}
         self._by_op: list[str] = [name for name in _BY_OP if name in shapes]
         self._by_tensor: list[str] = [name for name in _BY_TENSOR if name in shapes]
         replaced = {*_BY_OP, *_BY_TENSOR, "edges", "edge_mask"}
@@ -47,6 +60,14 @@ class GraphObservation(
         self.observation_space = spaces.Dict({"graph": graph} | {k: space[k] for k in self._rest})
 
     def observation(self, observation: Observation) -> dict[str, Any]:
+        """Convert one observation.
+
+        Args:
+            observation: The wrapped environment's dict of padded arrays.
+
+        Returns:
+            A dict with the `GraphInstance` under `"graph"`, and the arrays that it doesn't replace.
+        """
         nodes = np.column_stack([observation[name] for name in self._by_op])
         links = observation["edges"][observation["edge_mask"] > 0]
         tensors = np.column_stack([observation[name][links[:, 2]] for name in self._by_tensor])

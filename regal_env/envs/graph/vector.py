@@ -15,7 +15,7 @@ from regal_env.envs.graph.info import NO_RESULT, numeric_problem
 from regal_env.envs.graph.placement import GraphPlacementEnv
 from regal_env.envs.graph.schedule import GraphScheduleEnv
 from regal_env.envs.graph.step_batch import Moves
-from regal_env.envs.vector import Info, NativeVectorEnv, stacked
+from regal_env.envs.vector import Info, NativeVectorEnv, stack_infos
 
 _VECTOR_ARGUMENTS = ("autoreset_mode", "threads", "copy", "max_episode_steps")
 
@@ -89,27 +89,27 @@ class GraphVectorEnv(NativeVectorEnv):
         self._elapsed = self._elapsed.copy()  # Ray unpickles arrays as read-only.
         self._attach()
 
-    def _begin(self, envs: Ints, seeds: Sequence[int | None], options: Info | None) -> Info:
+    def _reset_envs(self, envs: Ints, seeds: Sequence[int | None], options: Info | None) -> Info:
         pairs = zip(envs.tolist(), seeds, strict=True)
-        return stacked([self.envs[env].begin(seed, options) for env, seed in pairs])
+        return stack_infos([self.envs[env].begin(seed, options) for env, seed in pairs])
 
-    def _load(self, actions: Ints) -> None:
-        self._wanted = self._moves.actions[:] = actions
+    def _set_actions(self, actions: Ints) -> None:
+        self._requested = self._moves.actions[:] = actions
 
-    def _advance(self, first: int, end: int) -> None:
+    def _step_range(self, first: int, end: int) -> None:
         self.single_class.advance(self._moves[:], first, end)
 
     def _step_info(self, envs: Ints) -> Info:
         taken = self._moves.actions[envs]
-        info = {"action": taken, "action_replaced": taken != self._wanted[envs]}
+        info = {"action": taken, "action_replaced": taken != self._requested[envs]}
         if not self._numeric_info:
             return info
         members = [self.envs[env] for env in envs.tolist()]
-        known = stacked([numeric_problem(env.problem, env.graph_index) for env in members])
+        known = stack_infos([numeric_problem(env.problem, env.graph_index) for env in members])
         return known | info | {key: np.full(len(envs), zero) for key, zero in NO_RESULT.items()}
 
-    def _settle(self, envs: Ints) -> Info:
-        return stacked([self.envs[env].settle() for env in envs.tolist()])
+    def _finish_episodes(self, envs: Ints) -> Info:
+        return stack_infos([self.envs[env].settle() for env in envs.tolist()])
 
     def action_masks(self) -> Bools:
         """Which actions are legal now, [env, action]."""

@@ -1,1 +1,1 @@
-"""The environments that tune kernels, on a device or on a recording."""
+"""The environments that tune kernels, by timing them on a device or by replaying a recording."""

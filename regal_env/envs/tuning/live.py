@@ -1,17 +1,15 @@
-"""`regal/Sgemm-v0`, `regal/BlockSparse-v0` and `regal/Kernel-v0`: tuning a kernel by timing it."""
+"""The environment that tunes a kernel by timing configurations on a device."""
 
-import math
 import os
 from collections.abc import Mapping, Sequence
-from operator import lt, mul
+from operator import attrgetter, lt
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from numpy.typing import NDArray
 
-from regal_env._jit.arrays import Floats, Ints
+from regal_env._jit.arrays import Ints
 from regal_env.core.errors import InputError, unknown_name, whole_number
 from regal_env.core.evaluator import Evaluator
 from regal_env.core.problem import Outcome
@@ -19,6 +17,14 @@ from regal_env.core.registry import keyword_options, unknown_options
 from regal_env.envs.arguments import is_numeric, unexpected_keywords, warn_of_ignored_attribute
 from regal_env.envs.locking import EnvLock
 from regal_env.envs.rendering import METADATA, check_render_mode, to_rgb_array
+from regal_env.envs.tuning.rules import (
+    MAX_CASE_FEATURE,
+    MAX_GAIN,
+    Features,
+    case_features,
+    index_scales,
+    record_trial,
+)
 from regal_env.tuning.base_problem import TuningProblem
 from regal_env.tuning.cases import Cases
 from regal_env.tuning.kernel_registry import KernelLike, find_kernel
@@ -28,54 +34,96 @@ from regal_env.tuning.space.config_functions import Config
 if TYPE_CHECKING:
     from regal_env.tuning.problem import KernelProblem
 
-Observation = dict[str, NDArray[np.float32]]
+Observation = dict[str, Features]
 
-MAX_GAIN = 10.0
-_MAX_LOG = 64.0
 _STATUS_NUMBERS = {status.value: number for number, status in enumerate(Status)}
 
 
 class TuningEnv(gym.Env[Any, Ints]):
-    """Time configurations of a kernel, one a step, to beat its reference configuration.
+    """Tune a kernel by timing one configuration on the device at each step.
 
-    ## Actions
-    `MultiDiscrete`: for each parameter, the index of a value. A configuration that breaks the
-    constraints or the device's limits is replaced by the nearest that doesn't
-    (`ParameterSpace.repair`). `info["action"]` and `info["config"]` are what was run, and
-    `info["action_replaced"]` says whether it was a replacement.
+    The goal is to beat the kernel's reference configuration within a fixed number of steps. This class
+    implements `regal/Sgemm-v0`, `regal/BlockSparse-v0` and `regal/Kernel-v0`.
 
-    ## Observations
-    A *row* is a configuration's indices scaled to [0, 1], then its gain, log(reference time / its
-    time), then 1 if it worked, and -1 if it failed.
-    - `history`, [episode_steps, parameters + 2]: a row for each step so far, then zeros.
-    - `best`, [parameters + 2]: the row of the best so far, at first the reference's.
-    - `progress`, [1]: the share of the episode that has passed.
-    - `case`, only if the kernel describes its case: log2(1 + |x|) of each number, with x's sign.
+    ## Action space
+
+    `MultiDiscrete`, with the index of a value for each parameter. A configuration that breaks the
+    kernel's constraints or the device's limits is replaced by the nearest valid one (see
+    `ParameterSpace.repair`).
+
+    ## Observation space
+
+    A dict of `float32` arrays. A *row* describes one configuration. It holds each parameter's index
+    scaled to the range 0 to 1, then `log(reference time / its time)` clipped to ±10, and then 1 if the
+    configuration worked. The row of a configuration that failed ends with 0 and -1.
+
+    | Key | Shape | Content |
+    |---|---|---|
+    | `history` | `(episode_steps, parameters + 2)` | A row for each step so far, then zeros |
+    | `best` | `(parameters + 2,)` | The row of the fastest so far, at first the reference |
+    | `progress` | `(1,)` | The fraction of the episode's steps that have been taken |
+    | `case` | `(numbers,)` | The signed `log2(1 + abs(x))` of each number in `problem.case` |
+
+    `case` is present only if the kernel describes its case (its input sizes, for example) by numbers.
 
     ## Rewards
-    log(best time before the step / best time after it), so they sum to log(reference time / best
-    time). A slower configuration, a failure or a repeat earns 0. A repeat is answered from memory.
+
+    `log(best time before the step / best time after it)`, so an episode's rewards sum to
+    `log(reference time / best time)`. A slower configuration, a failure or a repeat earns 0. A
+    configuration that is repeated within an episode isn't timed again.
+
+    ## Starting state
+
+    Each reset times the reference configuration. If there are `cases`, it first samples one of them.
+    `options={"case": ...}` selects a case instead, by its index or as a dict of kernel keywords.
 
     ## Episode end
-    It terminates after `episode_steps` steps. The last `info` has the `winner` of a final among the
-    episode's best, and `winner_time_ms` from that final.
 
-    ## Reset
-    If there are `cases`, each reset draws one. `options={"case": ...}` chooses, by an index or by
-    any of the kernel's keywords. `info["case"]` has the numbers that describe the case, if any.
+    The episode terminates after `episode_steps` steps, and is never truncated. The fastest
+    configurations are then timed again to remove selection bias, which decides the winner.
 
-    ## Arguments
-    - `kernel`, and any of `KernelProblem`'s keywords: `size`, `device`, `repeats`, `store`...
-    - `cases`: a list of dicts of the kernel's keywords. By default the kernel's own list, unless a
-      keyword that it sets is given here.
-    - `episode_steps`.
-    - `info`: with `"numeric"`, every `info` has the same keys, and only numbers.
+    ## Info
+
+    | When | Keys |
+    |---|---|
+    | Reset | `reference`, `reference_time_ms`, and `case` if the kernel describes its case |
+    | Step | `action` and `config` (what ran), `action_replaced`, `status`, `message` |
+    | Step | `time_ms`, `best_time_ms`, `reference_time_ms` |
+    | Last step | Also `winner` and `winner_time_ms` |
+
+    With `info="numeric"`, every reset and step has the keys `action`, `action_replaced`, `status` (an
+    index into `list(Status)`), `time_ms`, `best_time_ms`, `reference_time_ms`, `winner`,
+    `winner_time_ms` and, if there is one, `case`. A reset describes the reference configuration.
+    `winner` is given as an action, and is all -1 until the last step.
+
+    Args:
+        kernel: A kernel's name or file, a `Kernel`, a function that returns one, or a tuning problem.
+        cases: The cases to sample from, each a dict of the kernel's keywords. The default is the
+            kernel's own list, unless `options` sets one of the keywords that the list sets.
+        episode_steps: The number of steps in an episode.
+        info: `"full"`, or `"numeric"` for an `info` of numbers with the same keys at every step.
+        render_mode: `"rgb_array"` to plot the episode's timings, or None.
+        **options: Keywords for `KernelProblem`, such as `size`, `device`, `repeats` and `store`.
+
+    Attributes:
+        problem: The problem that evaluates configurations.
+
+    Example:
+        ```python
+        import gymnasium as gym
+        import regal_env
+
+        with gym.make("regal/Sgemm-v0", size=256) as env:  # This needs an OpenCL device.
+            observation, info = env.reset(seed=0)
+            observation, reward, terminated, truncated, info = env.step(env.action_space.sample())
+            print(info["config"], info["time_ms"])
+        ```
     """
 
     metadata = METADATA
     family = TuningProblem.family
     space_arguments = ("episode_steps",)
-    """The arguments that shape the spaces, besides the problem's. Each is also an attribute."""
+    """The arguments, each also an attribute, that determine the spaces for a given problem."""
 
     def __init__(
         self,
@@ -96,80 +144,112 @@ class TuningEnv(gym.Env[Any, Ints]):
             kernel = _make_problem(kernel, options)
             self._cases = Cases(kernel, cases)
         elif given := [*options, *(() if cases is None else ["cases"])]:
-            error = InputError(f"this problem is already made, and takes no {', '.join(given)}")
+            error = InputError(
+                f"this problem has already been created, so it takes no {', '.join(given)}"
+            )
             raise unexpected_keywords(error, given)
         self.problem = kernel
         shape = self.problem.space.shape
         self.action_space = spaces.MultiDiscrete(list(shape))
-        self.observation_space = observed = spaces.Dict(
+        self.observation_space = observation_space = spaces.Dict(
             history=spaces.Box(-MAX_GAIN, MAX_GAIN, (self.episode_steps, len(shape) + 2)),
             best=spaces.Box(-MAX_GAIN, MAX_GAIN, (len(shape) + 2,)),
             progress=spaces.Box(0.0, 1.0, (1,)),
         )
         if self.problem.case:
-            observed["case"] = spaces.Box(-_MAX_LOG, _MAX_LOG, (len(self.problem.case),))
-        self._scales = [1 / max(size - 1, 1) for size in shape]
+            observation_space["case"] = spaces.Box(
+                -MAX_CASE_FEATURE, MAX_CASE_FEATURE, (len(kernel.case),)
+            )
+        self._scales = index_scales(shape)
         lists = self.problem.space.values.items()
-        self._reals = [name for name, values in lists if {*map(type, values)} == {int, float}]
-        self._run: Evaluator[Config] | None = None
-        # The reference first, then an outcome for each step.
+        self._mixed = [name for name, values in lists if {*map(type, values)} == {int, float}]
+        self._evaluator: Evaluator[Config] | None = None
+        # The outcome of each trial: the reference first, and then one for each step.
         self._outcomes: list[Outcome[Config]] = []
 
     @staticmethod
-    def over(evaluator: Evaluator[Config], **options: Any) -> "TuningEnv":
-        """An environment that spends an evaluator's budget, and shares its memory of repeats."""
+    def from_evaluator(evaluator: Evaluator[Config], **options: Any) -> "TuningEnv":
+        """Create an environment whose steps are charged to an evaluator's budget.
+
+        A configuration that the evaluator has already evaluated isn't timed or charged again.
+
+        Args:
+            evaluator: The evaluator of a tuning problem.
+            **options: `episode_steps`, `info` and `render_mode`.
+
+        Returns:
+            The environment.
+        """
         assert isinstance(evaluator.problem, TuningProblem)
         env = TuningEnv(evaluator.problem, **options)
-        env._run = evaluator
+        env._evaluator = evaluator
         return env
 
-    def _fixed_settings(self) -> set[str]:
-        """The settings that are read only when the environment is made."""
+    over = from_evaluator
+
+    def _construction_settings(self) -> set[str]:
+        """Return the names of the settings that are read only when the environment is created."""
         from regal_env.tuning.problem import KernelProblem
 
         names = {*keyword_options(KernelProblem), "cases", "episode_steps", "info", "size"}
         return names.union(getattr(self.problem, "options", ()))
 
     def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
-        """Set an attribute, as `set_attr` does, with a warning if that has no effect."""
-        if name in self._fixed_settings():
+        """Set an attribute, and warn if it is a setting that is read only at construction.
+
+        Args:
+            name: The attribute's name.
+            value: Its new value.
+            force: Whether to create the attribute if it doesn't exist.
+
+        Returns:
+            Whether the attribute was set.
+        """
+        if name in self._construction_settings():
             warn_of_ignored_attribute(name)
         return super().set_wrapper_attr(name, value, force=force)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
-        with self.lock:
-            return self._reset(seed, options)
+        """Start an episode, and evaluate the reference configuration.
 
-    def _reset(
-        self, seed: int | None, options: dict[str, Any] | None
-    ) -> tuple[Observation, dict[str, Any]]:
-        super().reset(seed=seed)
-        info = self._choose_problem(seed is not None, options or {})
-        if self.problem.case:
-            info["case"] = {name: float(value) for name, value in self.problem.case.items()}
-        # Timings drift, so an episode on its own starts afresh. A run keeps one reference, as it
-        # keeps its other timings.
-        if not self._run:
-            self.problem.begin_run(self.np_random)
-            self._outcomes = []
-        self._outcomes = self._outcomes[:1] or [self.problem.evaluate_reference()]
-        reference = self._best = self._outcomes[0]
-        self._reference = self.problem.space.nearest(reference.solution)
-        self._memory = {self._reference: reference}
-        self._best_row = np.array(
-            self._row(self.problem.space.position(self._reference), reference), dtype=np.float32
-        )
-        self._history = np.zeros((self.episode_steps, len(self._best_row)), dtype=np.float32)
-        if self.numeric_info:
-            position = self.problem.space.position(self._reference)
-            return self._observe(), self._numeric_info(position, False, reference, None)
-        info |= {"reference": self._shown(reference), "reference_time_ms": reference.cost}
-        return self._observe(), info
+        Args:
+            seed: The seed of the environment's random number generator.
+            options: `{"case": ...}` selects a live environment's case, and `{"recording": index}`
+                selects a replay's recording.
+
+        Returns:
+            The first observation and `info`.
+        """
+        with self.lock:
+            super().reset(seed=seed)
+            info = self._choose_problem(seed is not None, options or {})
+            problem = self.problem
+            # Timings drift, so a standalone episode times the reference again. An evaluator's run
+            # keeps its first timing of the reference, as it keeps all its other timings.
+            if not self._evaluator:
+                problem.begin_run(self.np_random)
+                self._outcomes = []
+            self._outcomes = self._outcomes[:1] or [problem.evaluate_reference()]
+            reference = self._outcomes[0]
+            self._reference = problem.space.nearest(reference.solution)
+            self._cache, self._times_ms = {self._reference: reference}, [reference.cost]
+            position = problem.space.position(self._reference)
+            history = np.zeros((self.episode_steps, len(position) + 2), dtype=np.float32)
+            self._arrays = history, history[0].copy(), np.zeros(1, dtype=np.float32)
+            self._best = record_trial(0, position, self._scales, self._times_ms, 0, *self._arrays)[
+                0
+            ]
+            if self.numeric_info:
+                return self._observe(), self._numeric_info(position, False, None)
+            if problem.case:
+                info["case"] = {name: float(value) for name, value in problem.case.items()}
+            info["reference"] = self._config_for_info(reference)
+            return self._observe(), info | {"reference_time_ms": reference.cost}
 
     def _choose_problem(self, seeded: bool, options: Mapping[str, Any]) -> dict[str, Any]:
-        """Set `problem` for the next episode, and return what `info` says of it."""
+        """Set up `problem` for the next episode, and return the `info` entries that identify it."""
         known = ["case"] if self._cases else []
         for name in options.keys() - known:
             raise unknown_name("reset option", name, known)
@@ -178,53 +258,67 @@ class TuningEnv(gym.Env[Any, Ints]):
         return {}
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        """Evaluate one configuration.
+
+        Args:
+            action: The index of a value for each parameter.
+
+        Returns:
+            The observation, the reward, `terminated`, `truncated` (always False) and `info`.
+
+        Raises:
+            InputError: If the action isn't in the action space.
+            ResetNeeded: If no episode is running.
+        """
         with self.lock:
-            step, space = len(self._outcomes) - 1, self.problem.space
-            if not 0 <= step < self.episode_steps:
-                raise gym.error.ResetNeeded("no episode is under way: call reset()")
-            wanted = self._position(action)
-            number = space.nearest_to(wanted)
-            outcome, taken, before = self._outcome(number), space.position(number), self._best
+            trial, space = len(self._outcomes), self.problem.space
+            if not 0 < trial <= self.episode_steps:
+                raise gym.error.ResetNeeded("no episode is running: call reset()")
+            requested = self._check_action(action)
+            number = space.nearest_to(requested)
+            outcome, taken, times_ms = (
+                self._evaluate(number),
+                space.position(number),
+                self._times_ms,
+            )
             self._outcomes.append(outcome)
-            self._history[step] = self._row(taken, outcome)
-            if outcome.cost < before.cost:
-                self._best, self._best_row = outcome, self._history[step]
-            terminated, winner = step + 1 == self.episode_steps, None
-            if terminated and not self._run:  # A run's winner is settled by `solve`.
-                winner = self.problem.winner(sorted(self._outcomes, key=lambda each: each.cost))
+            times_ms.append(outcome.cost)
+            history, best_row, progress = self._arrays
+            self._best, reward, terminated = record_trial(
+                trial, taken, self._scales, times_ms, self._best, history, best_row, progress
+            )
+            winner = None
+            if terminated and not self._evaluator:  # With an evaluator, `solve` picks the winner.
+                winner = self.problem.winner(sorted(self._outcomes, key=attrgetter("cost")))
             if self.numeric_info:
-                info = self._numeric_info(taken, taken != wanted, outcome, winner)
+                info = self._numeric_info(taken, taken != requested, winner)
             else:
                 info = {
                     "action": np.array(taken),
-                    "action_replaced": taken != wanted,
-                    "config": self._shown(outcome),
+                    "action_replaced": taken != requested,
+                    "config": self._config_for_info(outcome),
                     "status": outcome.details["status"],
                     "message": outcome.details["message"],
                     "time_ms": outcome.cost,
-                    "best_time_ms": self._best.cost,
-                    "reference_time_ms": self._outcomes[0].cost,
+                    "best_time_ms": times_ms[self._best],
+                    "reference_time_ms": times_ms[0],
                 }
                 if winner:
-                    info |= {"winner": self._shown(winner), "winner_time_ms": winner.cost}
-            return self._observe(), math.log(before.cost / self._best.cost), terminated, False, info
+                    info |= {"winner": self._config_for_info(winner), "winner_time_ms": winner.cost}
+            return self._observe(), reward, terminated, False, info
 
     def _numeric_info(
-        self,
-        taken: list[int],
-        replaced: bool,
-        outcome: Outcome[Config],
-        winner: Outcome[Config] | None,
+        self, taken: list[int], replaced: bool, winner: Outcome[Config] | None
     ) -> dict[str, Any]:
-        """Configurations are given as actions. At a reset, the outcome is the reference's."""
+        """Return the numeric `info` of the latest trial, which after a reset is the reference."""
         winning = self.config_to_action(winner.solution) if winner else [-1] * len(taken)
         info = {
             "action": np.array(taken, dtype=np.int64),
             "action_replaced": replaced,
-            "status": _STATUS_NUMBERS[outcome.details["status"]],
-            "time_ms": float(outcome.cost),
-            "best_time_ms": float(self._best.cost),
-            "reference_time_ms": float(self._outcomes[0].cost),
+            "status": _STATUS_NUMBERS[self._outcomes[-1].details["status"]],
+            "time_ms": float(self._times_ms[-1]),
+            "best_time_ms": float(self._times_ms[self._best]),
+            "reference_time_ms": float(self._times_ms[0]),
             "winner": np.array(winning, dtype=np.int64),
             "winner_time_ms": float(winner.cost) if winner else 0.0,
         }
@@ -233,10 +327,17 @@ class TuningEnv(gym.Env[Any, Ints]):
         return info
 
     def config_to_action(self, config: Mapping[str, Any]) -> Ints:
-        """The action that asks for a configuration."""
+        """Convert a configuration to the action that requests it.
+
+        Args:
+            config: A value for each parameter.
+
+        Returns:
+            The index of each value.
+        """
         return self.problem.space.position_of(config)
 
-    def _position(self, action: Any) -> list[int]:
+    def _check_action(self, action: Any) -> list[int]:
         array, shape = np.asarray(action), self.problem.space.shape
         if array.dtype.kind in "iu" and array.shape == (len(shape),):
             position: list[int] = array.tolist()
@@ -244,44 +345,42 @@ class TuningEnv(gym.Env[Any, Ints]):
                 return position
         raise InputError(f"the action {action!r} isn't in {self.action_space}")
 
-    def _outcome(self, number: int) -> Outcome[Config]:
-        if self._run:
-            outcome = self._run.outcome(self.problem.space[number])
-            # A luckier timing of the reference is no gain over it.
+    def _evaluate(self, number: int) -> Outcome[Config]:
+        if self._evaluator:
+            outcome = self._evaluator.outcome(self.problem.space[number])
+            # Timing the reference again could give a lower time by chance, which is no speedup.
             return self._outcomes[0] if number == self._reference else outcome
-        if number not in self._memory:
-            self._memory[number] = self._try(number, len(self._outcomes) - 1)
-        return self._memory[number]
+        if number not in self._cache:
+            self._cache[number] = self._evaluate_new(number, len(self._outcomes) - 1)
+        return self._cache[number]
 
-    def _try(self, number: int, step: int) -> Outcome[Config]:
+    def _evaluate_new(self, number: int, step: int) -> Outcome[Config]:
         return self.problem.evaluate_number(number)
 
-    def _shown(self, outcome: Outcome[Config]) -> Config:
-        """A vector environment stacks values in the first one's type, which would make 1 of 1.5."""
+    def _config_for_info(self, outcome: Outcome[Config]) -> Config:
+        """Return an outcome's configuration, with floats for parameters that mix ints and floats.
+
+        Gymnasium's vector environments stack values in the type of the first one, so an int there would
+        truncate another environment's 1.5 to 1.
+        """
         config = dict(outcome.solution)
-        for name in self._reals:
+        for name in self._mixed:
             config[name] = float(config[name])
         return config
 
-    def _row(self, position: list[int], outcome: Outcome[Config]) -> list[float]:
-        if not outcome.feasible:
-            return [*map(mul, position, self._scales), 0, -1]
-        gain = math.log(self._outcomes[0].cost / outcome.cost)
-        return [*map(mul, position, self._scales), max(-MAX_GAIN, min(gain, MAX_GAIN)), 1]
-
     def _observe(self) -> Observation:
-        progress = np.array([(len(self._outcomes) - 1) / self.episode_steps], dtype=np.float32)
-        observation = {
-            "history": self._history.copy(),
-            "best": self._best_row.copy(),
-            "progress": progress,
-        }
+        history, best, progress = self._arrays
+        observation = {"history": history.copy(), "best": best.copy(), "progress": progress.copy()}
         if self.problem.case:
             observation["case"] = case_features(np.array([*self.problem.case.values()], float))
         return observation
 
     def render(self) -> Any:
-        """The episode's timings and the best so far, as an RGB array."""
+        """Plot the time of each configuration of the episode, and the best time so far.
+
+        Returns:
+            An RGB array, or None if `render_mode` is None.
+        """
         if self.render_mode is None:
             return None
         from regal_env.tuning.plot import plot_timings
@@ -290,12 +389,14 @@ class TuningEnv(gym.Env[Any, Ints]):
         return to_rgb_array(plot_timings(times, self.episode_steps))
 
     def close(self) -> None:
+        """Release the device, unless the caller passed in the problem and so owns it."""
         if self._owns_problem:
             with self.lock:
                 self.problem.close()
 
 
 def _make_problem(kernel: KernelLike, options: dict[str, Any]) -> "KernelProblem":
+    """Create a `KernelProblem`, and report unknown keywords as a `TypeError` too."""
     from regal_env.tuning.problem import KernelProblem
 
     try:
@@ -309,8 +410,3 @@ def _make_problem(kernel: KernelLike, options: dict[str, Any]) -> "KernelProblem
         if unknown:
             raise unexpected_keywords(error, unknown) from None
         raise
-
-
-def case_features(numbers: Floats) -> NDArray[np.float32]:
-    logs = np.sign(numbers) * np.minimum(np.log2(1 + np.abs(numbers)), _MAX_LOG)
-    return np.asarray(logs, dtype=np.float32)

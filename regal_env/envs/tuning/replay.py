@@ -1,4 +1,4 @@
-"""`regal/SgemmReplay-v0` and `regal/KernelReplay-v0`: tuning against recorded timings."""
+"""The environment that tunes a kernel by looking up recorded timings."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -17,26 +17,73 @@ from regal_env.tuning.space.config_functions import Config
 
 
 class ReplayEnv(TuningEnv):
-    """Look configurations up in a recording, one a step, to beat its reference configuration.
+    """Tune a kernel by looking up one configuration in recorded timings at each step.
 
-    ## Actions, observations and rewards
-    Those of `TuningEnv`. For a known kernel the spaces are the live environment's, however little
-    of them was recorded. A configuration that the recording lacks is replaced by the nearest that
-    it has.
+    It is `TuningEnv` without a device, so a step takes microseconds. This class implements
+    `regal/SgemmReplay-v0` and `regal/KernelReplay-v0`.
+
+    ## Action space
+
+    `MultiDiscrete`, with the index of a value for each parameter. A configuration that the recording
+    lacks is replaced by the nearest one that it has. If the kernel is known, the spaces are those of
+    its live environment, however few configurations were recorded, so a policy can run in both.
+
+    ## Observation space
+
+    That of `TuningEnv`: `history` has a row for each configuration tried, `best` has the row of the
+    fastest, `progress` is the fraction of the steps taken, and `case` describes the kernel's case.
+
+    ## Rewards
+
+    `log(best time before the step / best time after it)`, so an episode's rewards sum to
+    `log(reference time / best time)`. A slower configuration, a failure or a repeat earns 0.
+
+    ## Starting state
+
+    With several recordings, each reset samples one other than the previous episode's.
+    `options={"recording": index}` selects one instead.
 
     ## Episode end
-    It terminates after `episode_steps` steps. The last `info` has the `winner`, and its recorded
-    time as `winner_time_ms`.
 
-    ## Reset
-    Of several recordings, each reset draws one other than the last, and `info["recording"]` names
-    it. `options={"recording": index}` chooses.
+    The episode terminates after `episode_steps` steps, and is never truncated. The winner is the
+    configuration that seemed fastest, and `winner_time_ms` is its recorded time without noise.
 
-    ## Arguments
-    - `recordings`: a name, a file or a `Recording`, or a list of them. A store gives one for each
-      of its cases, or for those that `size`, `device` and `case` choose.
-    - `kernel`, `noise`, `statistic`, `parameters`, `objective`: as in `ReplayProblem`.
-    - `episode_steps`, `info`: as in `TuningEnv`.
+    ## Info
+
+    That of `TuningEnv`. A reset adds the recording's name as `recording`. With `info="numeric"`, every
+    reset and step has `recording_index` instead.
+
+    Args:
+        recordings: A recording's name, a file, a `Recording`, or a list of these. A store provides one
+            recording for each of its cases.
+        kernel: The kernel that was recorded. The default is the installed kernel that has the
+            recording's parameters, if any. False keeps the recording's own parameter values.
+        noise: Whether a step returns one of the recorded runs at random, instead of the recorded time.
+        statistic: Compute each time from its runs: `"min"`, `"mean"`, `"median"` or `"expected"`.
+        size: Use only a store's cases of this problem size.
+        device: Use only a store's cases that were measured on this device.
+        case: Use only the cases of a store that this text selects, as in `ReplayProblem`.
+        parameters: The names of a table's parameter columns. The default is every column that isn't a
+            result.
+        objective: `"time"` replays the times of a file that was tuned for another objective.
+        episode_steps: The number of steps in an episode.
+        info: `"full"`, or `"numeric"` for an `info` of numbers with the same keys at every step.
+        render_mode: `"rgb_array"` to plot the episode's timings, or None.
+        **unknown: Any other keyword is an error, whose message suggests the closest name.
+
+    Attributes:
+        problems: A `ReplayProblem` for each recording.
+        problem: The current episode's problem.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> import regal_env
+        >>> env = gym.make("regal/SgemmReplay-v0")
+        >>> observation, info = env.reset(seed=0)
+        >>> action = env.config_to_action(info["reference"])
+        >>> observation, reward, terminated, truncated, info = env.step(action)
+        >>> reward, info["status"]
+        (0.0, 'ok')
     """
 
     def __init__(
@@ -75,28 +122,28 @@ class ReplayEnv(TuningEnv):
             self.problems[0], episode_steps=episode_steps, info=info, render_mode=render_mode
         )
 
-    def _fixed_settings(self) -> set[str]:
+    def _construction_settings(self) -> set[str]:
         return {*keyword_options(ReplayEnv.__init__, skip=1), "problem"} - {"render_mode"}
 
     def _numeric_info(self, *arguments: Any) -> dict[str, Any]:
         return super()._numeric_info(*arguments) | {"recording_index": self._index}
 
     def _choose_problem(self, seeded: bool, options: Mapping[str, Any]) -> dict[str, Any]:
-        last = None if seeded else self._index  # A seed alone settles what follows it.
+        last = None if seeded else self._index  # A seeded reset ignores earlier episodes.
         self._index = choose_recording(self.np_random, len(self.problems), last, options)
         self.problem = self._replay = self.problems[self._index]
-        # Drawn at once, as a vector environment must, so that both give the same episodes.
-        self._draws = self.np_random.random(self.episode_steps * self._replay.noise).tolist()
+        # Sample the whole episode's noise now, as the vector environment must, so that both match.
+        self._uniforms = self.np_random.random(self.episode_steps * self._replay.noise).tolist()
         return {"recording": self._replay.recording.name}
 
-    def _try(self, number: int, step: int) -> Outcome[Config]:
-        return self._replay.look_up(number, self._draws[step] if self._draws else None)
+    def _evaluate_new(self, number: int, step: int) -> Outcome[Config]:
+        return self._replay.look_up(number, self._uniforms[step] if self._uniforms else None)
 
 
 def choose_recording(
     rng: np.random.Generator, count: int, last: int | None, options: Mapping[str, Any] | None
 ) -> int:
-    """The one that a reset's options name, or else any but the last."""
+    """Return the index of the recording that `options` selects, or a random one except `last`."""
     if options:
         for name in options.keys() - {"recording"}:
             raise unknown_name("reset option", name, ["recording"])

@@ -1,6 +1,5 @@
-"""The compiled steps of many replay episodes. `TuningEnv` states the rules."""
+"""The compiled reset and step of a batch of replay episodes, under the rules in `rules.py`."""
 
-import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,29 +9,33 @@ from regal_env._jit.arrays import Bools, Floats, Ints
 from regal_env._jit.csr import lengths_of, starts_of
 from regal_env._jit.decorators import compiled, inner
 from regal_env.core.errors import InputError
-from regal_env.envs.tuning.live import MAX_GAIN
+from regal_env.envs.tuning.rules import Features, index_scales, record_trial
 from regal_env.tuning.replay.problem import ReplayProblem
 
-Features = NDArray[np.float32]
+_record_trial = inner(record_trial)
 
 
-class Shelf(NamedTuple):
-    """Recordings of one grid, end to end. An *entry* is a configuration of one of them."""
+class PackedRecordings(NamedTuple):
+    """Recordings with the same parameters and values, concatenated into flat arrays.
 
-    shape: Ints  # [parameter]
-    entry_start: Ints  # [recording + 1] its entries are in the order of its space's numbers
-    repair_start: Ints  # [recording + 1] it has a repair for each cell of the grid, or none
-    repairs: NDArray[np.int32]  # numbers
-    reference: Ints  # [recording] an entry
-    positions: NDArray[np.int32]  # [entry, parameter]
+    An *entry* is one configuration of one recording.
+    """
+
+    shape: Ints  # [parameter] the number of values
+    scales: Floats  # [parameter] see `index_scales`
+    entry_start: Ints  # [recording + 1] CSR offsets; entries are in the order of the space
+    repair_start: Ints  # [recording + 1] CSR offsets; a recording without a table has no repairs
+    repairs: NDArray[np.int32]  # for each combination of values, the nearest one that is recorded
+    reference: Ints  # [recording] the entry of the reference configuration
+    positions: NDArray[np.int32]  # [entry, parameter] the index of each value
     times_ms: Floats  # [entry]
     statuses: NDArray[np.uint8]  # [entry]
-    first_run: Ints  # [entry]
-    num_runs: Ints  # [entry] 0 without noise
+    first_run: Ints  # [entry] an index into `runs_ms`
+    num_runs: Ints  # [entry] 0 if the replay has no noise
     runs_ms: Floats
 
     @classmethod
-    def of(cls, problems: list[ReplayProblem]) -> Self:
+    def from_problems(cls, problems: list[ReplayProblem]) -> Self:
         spaces, rows = [each.space for each in problems], [each.rows for each in problems]
         recordings = [each.recording for each in problems]
         for each in recordings:
@@ -43,14 +46,15 @@ class Shelf(NamedTuple):
         run_start = starts_of(np.array([len(each.runs_ms) for each in recordings]))
 
         def by_entry(columns: list[NDArray[np.generic]]) -> NDArray[np.generic]:
-            return np.concatenate([own[order] for own, order in zip(columns, rows, strict=True)])
+            return np.concatenate([each[order] for each, order in zip(columns, rows, strict=True)])
 
         references: Ints = np.array([each.space.nearest(each.reference) for each in problems])
         first_runs = [r.run_starts + at for r, at in zip(recordings, run_start, strict=False)]
         return cls(
             shape=np.array(spaces[0].shape),
+            scales=np.array(index_scales(spaces[0].shape)),
             entry_start=entry_start,
-            repair_start=starts_of(np.array([len(own) for own in repairs])),
+            repair_start=starts_of(np.array([len(table) for table in repairs])),
             repairs=np.concatenate(repairs),
             reference=entry_start[:-1] + references,
             positions=by_entry([each.positions for each in recordings]).astype(np.int32),
@@ -63,92 +67,96 @@ class Shelf(NamedTuple):
         )
 
 
-class Episodes(NamedTuple):
-    """A *try* is the reference, and then each step's configuration."""
+class ReplayEpisodes(NamedTuple):
+    """The state of a batch of replay episodes.
+
+    Trial 0 of an episode is the reference configuration, and trial `n` is the `n`th step's.
+    """
 
     recording: Ints  # [env]
     actions: Ints  # [env, parameter] with inactive parameters at their first values
-    draws: Floats  # [env, step] in [0, 1), which choose among runs
-    num_steps: Ints  # [env] so far
-    entries: Ints  # [env, try]
-    times_ms: Floats  # [env, try]
-    best: Ints  # [env] a try
+    uniforms: Floats  # [env, step] random numbers in [0, 1) that select a recorded run
+    num_steps: Ints  # [env] the steps taken so far
+    entries: Ints  # [env, trial]
+    times_ms: Floats  # [env, trial]
+    best: Ints  # [env] the fastest trial so far
     rewards: Floats  # [env]
     ended: Bools  # [env]
-    history: Features  # these three are the observation
+    history: Features  # This and the next two are the observation's arrays.
     best_row: Features
     progress: Features
 
 
 @compiled
-def begin(shelf: Shelf, episodes: Episodes, envs: Ints) -> None:
+def reset_episodes(packed: PackedRecordings, episodes: ReplayEpisodes, envs: Ints) -> None:
+    """Start a new episode in each of `envs`, whose `history` the caller has cleared."""
     for env in envs:
-        entry = episodes.entries[env, 0] = shelf.reference[episodes.recording[env]]
-        episodes.times_ms[env, 0] = shelf.times_ms[entry]
-        episodes.num_steps[env] = episodes.best[env] = episodes.progress[env, 0] = 0
-        episodes.ended[env] = False
-        _write_row(shelf, episodes, env, 0, episodes.best_row[env])
+        entry, episodes.best[env] = packed.reference[episodes.recording[env]], 0
+        _add_trial(packed, episodes, env, 0, entry, packed.times_ms[entry])
 
 
 @compiled
-def advance(recordings: tuple[Any, ...], arrays: tuple[Any, ...], first: int, end: int) -> None:
-    """Takes a `Shelf` and `Episodes` as plain tuples, which numba accepts sooner."""
-    shelf, episodes = Shelf(*recordings), Episodes(*arrays)
+def step_episodes(
+    recordings: tuple[Any, ...], arrays: tuple[Any, ...], first: int, end: int
+) -> None:
+    """Take a step in each running episode from `first` up to `end`.
+
+    The `PackedRecordings` and `ReplayEpisodes` come as plain tuples, which numba dispatches on faster.
+    """
+    packed, episodes = PackedRecordings(*recordings), ReplayEpisodes(*arrays)
     for env in range(first, end):
-        if episodes.ended[env]:
-            continue
-        step, times = episodes.num_steps[env], episodes.times_ms[env]
-        entry = _repair(shelf, episodes.recording[env], episodes.actions[env])
-        episodes.entries[env, step + 1] = entry
-        times[step + 1] = _time_of(shelf, episodes, env, entry)
-        _write_row(shelf, episodes, env, step + 1, episodes.history[env, step])
-        before = times[episodes.best[env]]
-        if times[step + 1] < before:
-            episodes.best[env] = step + 1
-            _write_row(shelf, episodes, env, step + 1, episodes.best_row[env])
-        episodes.rewards[env] = math.log(before / times[episodes.best[env]])
-        episodes.num_steps[env] = step + 1
-        episodes.progress[env, 0] = (step + 1) / episodes.history.shape[1]
-        episodes.ended[env] = step + 1 == episodes.history.shape[1]
+        if not episodes.ended[env]:
+            entry = _repair(packed, episodes.recording[env], episodes.actions[env])
+            time_ms = _look_up_time(packed, episodes, env, entry)
+            _add_trial(packed, episodes, env, episodes.num_steps[env] + 1, entry, time_ms)
 
 
 @inner
-def _repair(shelf: Shelf, recording: int, position: Ints) -> int:
-    first: int = shelf.entry_start[recording]
-    if shelf.repair_start[recording] < shelf.repair_start[recording + 1]:
+def _repair(packed: PackedRecordings, recording: int, position: Ints) -> int:
+    first: int = packed.entry_start[recording]
+    if packed.repair_start[recording] < packed.repair_start[recording + 1]:
         cell = 0
         for axis in range(len(position)):
-            cell = cell * shelf.shape[axis] + position[axis]
-        return int(first + shelf.repairs[shelf.repair_start[recording] + cell])
+            cell = cell * packed.shape[axis] + position[axis]
+        return int(first + packed.repairs[packed.repair_start[recording] + cell])
     nearest, least = first, 2**62
-    for entry in range(first, shelf.entry_start[recording + 1]):
+    for entry in range(first, packed.entry_start[recording + 1]):
         distance = 0
         for axis in range(len(position)):
-            distance += abs(shelf.positions[entry, axis] - position[axis])
+            distance += abs(packed.positions[entry, axis] - position[axis])
         if distance < least:
             nearest, least = entry, distance
     return nearest
 
 
 @inner
-def _time_of(shelf: Shelf, episodes: Episodes, env: int, entry: int) -> float:
-    if not shelf.num_runs[entry]:
-        return float(shelf.times_ms[entry])
+def _look_up_time(
+    packed: PackedRecordings, episodes: ReplayEpisodes, env: int, entry: int
+) -> float:
+    """Return an entry's time. With noise, a repeat gets the run that it got the first time."""
+    if not packed.num_runs[entry]:
+        return float(packed.times_ms[entry])
     step = episodes.num_steps[env]
     for earlier in range(step + 1):
         if episodes.entries[env, earlier] == entry:
             return float(episodes.times_ms[env, earlier])
-    run = int(episodes.draws[env, step] * shelf.num_runs[entry])
-    return float(shelf.runs_ms[shelf.first_run[entry] + run])
+    run = int(episodes.uniforms[env, step] * packed.num_runs[entry])
+    return float(packed.runs_ms[packed.first_run[entry] + run])
 
 
 @inner
-def _write_row(shelf: Shelf, episodes: Episodes, env: int, tried: int, row: Features) -> None:
-    entry, time_ms = episodes.entries[env, tried], episodes.times_ms[env, tried]
-    for axis in range(len(shelf.shape)):
-        row[axis] = shelf.positions[entry, axis] * (1 / max(shelf.shape[axis] - 1, 1))
-    if time_ms < math.inf:
-        gain = math.log(episodes.times_ms[env, 0] / time_ms)
-        row[-2], row[-1] = max(-MAX_GAIN, min(gain, MAX_GAIN)), 1
-    else:
-        row[-2], row[-1] = 0, -1
+def _add_trial(
+    packed: PackedRecordings, episodes: ReplayEpisodes, env: int, trial: int, entry: int, ms: float
+) -> None:
+    episodes.entries[env, trial], episodes.times_ms[env, trial] = entry, ms
+    episodes.num_steps[env] = trial
+    episodes.best[env], episodes.rewards[env], episodes.ended[env] = _record_trial(
+        trial,
+        packed.positions[entry],
+        packed.scales,
+        episodes.times_ms[env],
+        episodes.best[env],
+        episodes.history[env],
+        episodes.best_row[env],
+        episodes.progress[env],
+    )

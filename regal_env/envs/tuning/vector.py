@@ -1,4 +1,4 @@
-"""The replays, as `gym.make_vec` makes them."""
+"""The vector environment that `gym.make_vec` creates for the replay environments."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,20 +9,36 @@ from gymnasium.vector import AutoresetMode
 
 from regal_env._jit.arrays import Ints
 from regal_env.envs.rendering import to_rgb_array
-from regal_env.envs.tuning.live import case_features
 from regal_env.envs.tuning.replay import ReplayEnv, choose_recording
-from regal_env.envs.tuning.replay_steps import Episodes, Shelf, advance, begin
-from regal_env.envs.vector import Info, NativeVectorEnv, objects
+from regal_env.envs.tuning.replay_steps import (
+    PackedRecordings,
+    ReplayEpisodes,
+    reset_episodes,
+    step_episodes,
+)
+from regal_env.envs.tuning.rules import case_features
+from regal_env.envs.vector import Info, NativeVectorEnv, object_array
 from regal_env.tuning.replay.recording import STATUSES
 
-_STATUS_NAMES = objects([status.value for status in STATUSES])
+_STATUS_NAMES = object_array([status.value for status in STATUSES])
 
 
 class ReplayVectorEnv(NativeVectorEnv):
-    """`NativeVectorEnv` lists the arguments.
+    """A batch of `ReplayEnv` episodes that one compiled call steps together.
+
+    The results are those of Gymnasium's `SyncVectorEnv` over single environments.
+
+    Args:
+        num_envs: The number of environments.
+        autoreset_mode: An `AutoresetMode`, or `"next-step"`, `"same-step"` or `"disabled"`.
+        threads: The number of threads that share a step. It doesn't affect the results.
+        copy: If False, every observation is the same arrays, which the next step overwrites.
+        max_episode_steps: Truncate episodes after this many steps. None or -1 means no limit.
+        disable_env_checker: Accepted for compatibility with `gym.make`, and ignored.
+        **options: The arguments of `ReplayEnv`.
 
     Attributes:
-        problems: a `ReplayProblem` for each recording.
+        problems: A `ReplayProblem` for each recording.
     """
 
     def __init__(
@@ -41,26 +57,26 @@ class ReplayVectorEnv(NativeVectorEnv):
             single, num_envs, autoreset_mode, threads, copy, max_episode_steps, single.lock
         )
         self._numeric_info = single.numeric_info
-        # Compiled code relies on the problems, so they are kept apart from the public list.
+        # Compiled code relies on the problems, so it doesn't use the list that users can edit.
         self._problems = tuple(single.problems)
         self.problems, self.episode_steps = single.problems, single.episode_steps
-        self._shelf = Shelf.of(self.problems)
-        self._names = objects([each.recording.name for each in self.problems])
+        self._packed = PackedRecordings.from_problems(self.problems)
+        self._names = object_array([each.recording.name for each in self.problems])
         self._cases = np.array([[*each.case.values()] for each in self.problems], dtype=np.float64)
         self._values = {
-            name: objects(values) if str in map(type, values) else np.array(values)
+            name: object_array(values) if str in map(type, values) else np.array(values)
             for name, values in single.problem.space.values.items()
         }
-        count, tries = self.num_envs, self.episode_steps + 1
+        count, trials = self.num_envs, self.episode_steps + 1
         self._rngs = [seeding.np_random()[0] for _ in range(count)]
         self._ended, self._rewards = np.ones(count, dtype=np.bool_), np.zeros(count)
-        self._episodes = Episodes(
+        self._episodes = ReplayEpisodes(
             recording=np.zeros(count, dtype=np.int64),
             actions=np.zeros((count, len(self._values)), dtype=np.int64),
-            draws=np.zeros((count, self.episode_steps)),
+            uniforms=np.zeros((count, self.episode_steps)),
             num_steps=np.zeros(count, dtype=np.int64),
-            entries=np.zeros((count, tries), dtype=np.int64),
-            times_ms=np.zeros((count, tries)),
+            entries=np.zeros((count, trials), dtype=np.int64),
+            times_ms=np.zeros((count, trials)),
             best=np.zeros(count, dtype=np.int64),
             rewards=self._rewards,
             ended=self._ended,
@@ -68,18 +84,18 @@ class ReplayVectorEnv(NativeVectorEnv):
         )
 
     def _observation_views(self) -> dict[str, Any]:
-        """Compiled code reads their shapes, which a user can change in the arrays themselves."""
+        """Return private views for compiled code, since users can reshape the public arrays."""
         fields = {"history": "history", "best_row": "best", "progress": "progress"}
         return {field: self._arrays[key].view() for field, key in fields.items()}
 
     def __getstate__(self) -> dict[str, Any]:
         with self.lock:
-            return vars(self) | {"_episodes": Episodes._make(map(np.copy, self._episodes))}
+            return vars(self) | {"_episodes": ReplayEpisodes._make(map(np.copy, self._episodes))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Pickling separates views from their arrays, and Ray unpickles arrays as read-only."""
+        """Rebuild the arrays: pickling detaches views, and Ray unpickles arrays as read-only."""
         vars(self).update(state)
-        episodes = Episodes._make(map(np.copy, self._episodes))
+        episodes = ReplayEpisodes._make(map(np.copy, self._episodes))
         self._arrays = {name: array.copy() for name, array in self._arrays.items()} | {
             "history": episodes.history,
             "best": episodes.best_row,
@@ -89,26 +105,28 @@ class ReplayVectorEnv(NativeVectorEnv):
         self._ended, self._rewards = episodes.ended, episodes.rewards
         self._elapsed = self._elapsed.copy()
 
-    def _begin(self, envs: Ints, seeds: Sequence[int | None], options: Info | None) -> Info:
+    def _reset_envs(self, envs: Ints, seeds: Sequence[int | None], options: Info | None) -> Info:
         episodes, noise = self._episodes, self._problems[0].noise
         if options or noise or len(self._problems) > 1:
             for env, seed in zip(envs.tolist(), seeds, strict=True):
                 if seed is not None:
                     self._rngs[env] = seeding.np_random(seed)[0]
                 rng = self._rngs[env]
-                last = episodes.recording.item(env) if self._has_begun and seed is None else None
+                last = (
+                    episodes.recording.item(env) if self._has_been_reset and seed is None else None
+                )
                 index = choose_recording(rng, len(self._names), last, options)
-                # If a later one fails, this episode must not continue on another recording.
+                # If a later reset fails, this episode must not continue on the new recording.
                 episodes.ended[env], episodes.recording[env] = True, index
                 if noise:
-                    rng.random(out=episodes.draws[env])
+                    rng.random(out=episodes.uniforms[env])
         episodes.history[envs] = 0
-        begin(self._shelf, episodes, envs)
+        reset_episodes(self._packed, episodes, envs)
         chosen, case = episodes.recording[envs], self._problems[0].case
         if case:
             self._arrays["case"][envs] = case_features(self._cases[chosen])
         if self._numeric_info:
-            return self._numeric_step_info(envs)
+            return self._trial_info(envs, None)
         info = {
             "recording": self._names[chosen],
             "reference": self._configs(episodes.entries[envs, 0]),
@@ -118,68 +136,60 @@ class ReplayVectorEnv(NativeVectorEnv):
             info["case"] = dict(zip(case, self._cases[chosen].T, strict=True))
         return info
 
-    def _load(self, actions: Ints) -> None:
+    def _set_actions(self, actions: Ints) -> None:
         episodes = self._episodes
-        self._wanted = episodes.actions[:] = actions
+        self._requested = episodes.actions[:] = actions
         for index, problem in enumerate(self._problems):
-            if problem.space.active and (own := episodes.recording == index).any():
-                episodes.actions[own] = problem.space.without_inactive(actions[own])
+            if problem.space.active and (envs := episodes.recording == index).any():
+                episodes.actions[envs] = problem.space.without_inactive(actions[envs])
 
-    def _advance(self, first: int, end: int) -> None:
-        advance(self._shelf[:], self._episodes[:], first, end)
-
-    def _numeric_step_info(self, envs: Ints) -> Info:
-        """The latest try, which after a reset is the reference, as if it wasn't replaced."""
-        episodes = self._episodes
-        latest, chosen = (envs, episodes.num_steps[envs]), episodes.recording[envs]
-        entries = episodes.entries[latest]
-        taken = self._shelf.positions[entries].astype(np.int64)
-        info = {
-            "action": taken,
-            "action_replaced": np.zeros(len(envs), dtype=np.bool_),
-            "status": self._shelf.statuses[entries].astype(np.int64),
-            "time_ms": episodes.times_ms[latest],
-            "best_time_ms": episodes.times_ms[envs, episodes.best[envs]],
-            "reference_time_ms": episodes.times_ms[envs, 0],
-            "winner": np.full_like(taken, -1),
-            "winner_time_ms": np.zeros(len(envs)),
-        }
-        if self._problems[0].case:
-            info["case"] = self._cases[chosen]
-        return info | {"recording_index": chosen}
+    def _step_range(self, first: int, end: int) -> None:
+        step_episodes(self._packed[:], self._episodes[:], first, end)
 
     def _step_info(self, envs: Ints) -> Info:
-        if self._numeric_info:
-            info = self._numeric_step_info(envs)
-            return info | {"action_replaced": (info["action"] != self._wanted[envs]).any(axis=1)}
-        episodes = self._episodes
+        return self._trial_info(envs, self._requested[envs])
+
+    def _trial_info(self, envs: Ints, requested: Ints | None) -> Info:
+        """Return the `info` of each episode's latest trial. `requested` is None after a reset."""
+        episodes, packed = self._episodes, self._packed
         latest = envs, episodes.num_steps[envs]
         entries = episodes.entries[latest]
-        taken = self._shelf.positions[entries].astype(np.int64)
-        return {
-            "action": taken,
-            "action_replaced": (taken != self._wanted[envs]).any(axis=1),
-            "config": self._configs(entries),
-            "status": _STATUS_NAMES[self._shelf.statuses[entries]],
-            "message": np.full(len(envs), "", dtype=object),
-            "time_ms": episodes.times_ms[latest],
-            "best_time_ms": episodes.times_ms[envs, episodes.best[envs]],
-            "reference_time_ms": episodes.times_ms[envs, 0],
-        }
-
-    def _settle(self, envs: Ints) -> Info:
-        winners = self._episodes.entries[envs, self._episodes.best[envs]]
-        times_ms = self._shelf.times_ms[winners]
+        taken, statuses = packed.positions[entries].astype(np.int64), packed.statuses[entries]
+        replaced = (taken != (taken if requested is None else requested)).any(axis=1)
+        info: Info = {"action": taken, "action_replaced": replaced}
         if self._numeric_info:
-            positions = self._shelf.positions[winners].astype(np.int64)
+            info["status"] = statuses.astype(np.int64)
+        else:
+            info["config"], info["status"] = self._configs(entries), _STATUS_NAMES[statuses]
+            info["message"] = np.full(len(envs), "", dtype=object)
+        info["time_ms"] = episodes.times_ms[latest]
+        info["best_time_ms"] = episodes.times_ms[envs, episodes.best[envs]]
+        info["reference_time_ms"] = episodes.times_ms[envs, 0]
+        if self._numeric_info:
+            info["winner"], info["winner_time_ms"] = np.full_like(taken, -1), np.zeros(len(envs))
+            if self._problems[0].case:
+                info["case"] = self._cases[episodes.recording[envs]]
+            info["recording_index"] = episodes.recording[envs]
+        return info
+
+    def _finish_episodes(self, envs: Ints) -> Info:
+        winners = self._episodes.entries[envs, self._episodes.best[envs]]
+        times_ms = self._packed.times_ms[winners]
+        if self._numeric_info:
+            positions = self._packed.positions[winners].astype(np.int64)
             return {"winner": positions, "winner_time_ms": times_ms}
         return {"winner": self._configs(winners), "winner_time_ms": times_ms}
 
     def _configs(self, entries: Ints) -> Info:
-        places = self._shelf.positions[entries].T
-        return {name: own[at] for (name, own), at in zip(self._values.items(), places, strict=True)}
+        columns = zip(self._values.items(), self._packed.positions[entries].T, strict=True)
+        return {name: values[indices] for (name, values), indices in columns}
 
     def render(self) -> Any:
+        """Plot the timings of each environment's episode.
+
+        Returns:
+            An RGB array for each environment, or None for each if `render_mode` is None.
+        """
         if self.render_mode is None:
             return (None,) * self.num_envs
         from regal_env.tuning.plot import plot_timings
