@@ -1,14 +1,17 @@
-"""The environments and their graphs, for agents that learn."""
+"""Tools for agents that act or learn in the environments.
+
+- `env_ids`, `env_class` and `is_live` look up the registered environments.
+- `EpisodeBatch` runs a batch of graph episodes on an evaluator's budget.
+- `resolve_graphs` returns the graphs that an environment's `graphs` and `split` arguments select.
+- The four `*_FEATURES` tuples name the columns of a graph environment's observation arrays.
+"""
 
 from regal_env.envs.factory import env_class, env_ids, is_live
-from regal_env.envs.graph.base import GraphEnv
+from regal_env.envs.graph.episode_batch import EpisodeBatch
 from regal_env.envs.graph.spaces import (
     DEVICE_FEATURES,
     GRAPH_FEATURES,
     OP_FEATURES,
     TENSOR_FEATURES,
 )
-from regal_env.envs.graph.step_batch import Moves
-from regal_env.envs.tuning.replay import ReplayEnv
-from regal_env.graph.suites import SUITES, synthetic
-from regal_env.graph.suites.sources import Graphs, resolve_graphs
+from regal_env.graph.suites.sources import resolve_graphs

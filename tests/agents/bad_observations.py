@@ -1,4 +1,4 @@
-"""Input that could crash compiled code. `test_crashes.py` runs this in a process of its own."""
+"""Inputs that could crash compiled code. `test_crashes.py` runs this script in a subprocess."""
 
 from contextlib import suppress
 
@@ -10,7 +10,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecNormalize
 
 from regal_agents.learned.graph_network.choice_features import ChoiceFinder
-from regal_agents.learned.sb3.graph_policy import GraphPolicy
+from regal_agents.sb3.graph_policy import GraphPolicy
 from regal_env import InputError
 from regal_env.envs.sb3 import make_vec_env
 from regal_env.graph.decoding.crossover import breed
@@ -34,30 +34,31 @@ def check_vec_normalize():
     train_behind_vec_normalize(norm_obs=False)
 
 
-def check_damaged_observations(env_id):
+def check_corrupted_observations(env_id):
     env = gym.make(env_id, **OPTIONS, **{"budget": 10} if env_id == IDS[2] else {})
     policy = GraphPolicy(env.observation_space, env.action_space, lambda _: 0.0, width=4, rounds=1)
-    seen = {name: array[None] for name, array in env.reset(seed=0)[0].items()}
+    obs = {name: array[None] for name, array in env.reset(seed=0)[0].items()}
 
     def forward(**changes):
-        policy({name: torch.as_tensor(array) for name, array in (seen | changes).items()})
+        policy({name: torch.as_tensor(array) for name, array in (obs | changes).items()})
 
-    for name, array in seen.items():
-        for damaged in (array[..., :-1], np.full(array.shape, np.nan), array - 2.0):
+    for name, array in obs.items():
+        for corrupted in (array[..., :-1], np.full(array.shape, np.nan), array - 2.0):
             with pytest.raises(InputError, match="the observation's"):
-                forward(**{name: damaged})
-        # These are within the space, so they may be accepted. All ones allows illegal sends.
+                forward(**{name: corrupted})
+        # These values are within the space, so they may be accepted, but they must not crash.
+        # An action mask of all ones allows illegal sends.
         for value in (0, 1):
             with suppress(InputError):
                 forward(**{name: np.full_like(array, value)})
     for column, index in ((0, -1), (1, 14), (1, 2**30), (2, 14)):
-        edges = seen["edges"].copy()
+        edges = obs["edges"].copy()
         edges[0, 0, column] = index
         with pytest.raises(InputError, match="doesn't exist"):
             forward(edges=edges)
     if env_id != IDS[2]:
         with pytest.raises(InputError, match="other shapes"):
-            ChoiceFinder(seen)(seen | {"op_devices": seen["op_devices"][:, :1]}, np.ones(1, bool))
+            ChoiceFinder(obs)(obs | {"op_devices": obs["op_devices"][:, :1]}, np.ones(1, bool))
 
 
 def check_crossover():
@@ -70,5 +71,5 @@ def check_crossover():
 if __name__ == "__main__":
     check_vec_normalize()
     for each in IDS:
-        check_damaged_observations(each)
+        check_corrupted_observations(each)
     check_crossover()

@@ -1,4 +1,4 @@
-"""Bad input to an agent's compiled code gives an error, and never a segmentation fault."""
+"""Bad input to an agent's compiled code raises an error, and never causes a segmentation fault."""
 
 import subprocess
 import sys
@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 import safetensors.torch
 
-from regal_agents.training import SHIPPED
+from regal_agents.training.config import SHIPPED_POLICIES
 from regal_env import GraphProblem, InputError, solve
 from regal_env._io.policy import load_policy, save_policy
 from tests import cases
@@ -22,8 +22,8 @@ def test_normalised_and_damaged_observations_are_refused():
 
 @pytest.mark.parametrize("agent", ["graph-policy", "regal"])
 def test_weights_that_overflow_are_refused(agent, tmp_path):
-    description, content = load_policy(SHIPPED / agent / "runtime")
-    weights = {name: own * 1e30 for name, own in safetensors.torch.load(content).items()}
+    description, content = load_policy(SHIPPED_POLICIES / agent / "runtime")
+    weights = {name: tensor * 1e30 for name, tensor in safetensors.torch.load(content).items()}
     save_policy(tmp_path, description, safetensors.torch.save(weights))
     with pytest.raises(InputError, match="far too large"):
         solve(GraphProblem(cases.diamond()), agent, budget=4, policy=tmp_path)
@@ -31,7 +31,7 @@ def test_weights_that_overflow_are_refused(agent, tmp_path):
 
 @pytest.mark.parametrize("levels", [-1, 2**40, 2.5])
 def test_a_description_with_impossible_levels_is_refused(levels, tmp_path):
-    description, weights = load_policy(SHIPPED / "regal/runtime")
+    description, weights = load_policy(SHIPPED_POLICIES / "regal/runtime")
     network = description.network | {"levels": levels}
     save_policy(tmp_path, replace(description, network=network), weights)
     with pytest.raises(InputError, match="levels"):

@@ -1,4 +1,4 @@
-"""`sb3-model` gives a model the observations that it was trained on."""
+"""Tests that `sb3-model` gives a model the same kind of observations that it was trained on."""
 
 import gymnasium as gym
 import numpy as np
@@ -32,14 +32,14 @@ def run(model, **options):
 
 
 @pytest.fixture
-def check_replay(monkeypatch):
-    """Checks that the agent shows the policy exactly what Stable-Baselines3's own wrappers do."""
-    shown, predict = [], BasePolicy.predict
+def check_same_observations(monkeypatch):
+    """Check that the agent gives the policy the same observations as SB3's own wrappers do."""
+    observed, predict = [], BasePolicy.predict
 
     def spy(policy, observation, *arguments, **keywords):
         is_dict = isinstance(observation, dict)
         parts = [observation[key] for key in sorted(observation)] if is_dict else [observation]
-        shown.append(np.concatenate([part.ravel() for part in parts]))
+        observed.append(np.concatenate([part.ravel() for part in parts]))
         return predict(policy, observation, *arguments, **keywords)
 
     def check(model, envs, path, **options):
@@ -48,32 +48,32 @@ def check_replay(monkeypatch):
         while not ended[0]:
             action = model.predict(observation, deterministic=True)[0]
             observation, _, ended, infos = envs.step(action)
-        steps = len(shown)
+        steps = len(observed)
         assert run(path, **options).cost == infos[0]["cost"]
-        np.testing.assert_array_equal(shown[steps:], shown[:steps])
+        np.testing.assert_array_equal(observed[steps:], observed[:steps])
 
     return check
 
 
 @pytest.mark.parametrize("flat", [False, True])
 @pytest.mark.parametrize("observation", ["local", "compact"])
-def test_the_kind_of_observation_is_inferred(observation, flat, tmp_path, check_replay):
+def test_the_kind_of_observation_is_inferred(observation, flat, tmp_path, check_same_observations):
     envs = make_envs(flat, observation=observation)
     model = make_model(envs)
     model.save(tmp_path / "model.zip")
-    check_replay(model, envs, tmp_path / "model.zip")
+    check_same_observations(model, envs, tmp_path / "model.zip")
 
 
-def test_sizes_that_flattening_hides_can_be_given(tmp_path, check_replay):
+def test_sizes_that_flattening_hides_can_be_given(tmp_path, check_same_observations):
     envs = make_envs(flat=True, **SIZES)
     model = make_model(envs)
     model.save(tmp_path / "model.zip")
-    check_replay(model, envs, tmp_path / "model.zip", env_options=SIZES)
+    check_same_observations(model, envs, tmp_path / "model.zip", env_options=SIZES)
 
 
 @pytest.mark.parametrize(("algorithm", "flat"), [(PPO, False), (PPO, True), (DQN, False)])
 def test_saved_statistics_are_required_and_applied(
-    algorithm, flat, tmp_path, monkeypatch, check_replay
+    algorithm, flat, tmp_path, monkeypatch, check_same_observations
 ):
     for name in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(name, str(tmp_path))
@@ -84,7 +84,7 @@ def test_saved_statistics_are_required_and_applied(
     with pytest.raises(InputError, match=r"behind VecNormalize.*vec_normalize"):
         run("~/model.zip")
     envs.training = False
-    check_replay(model, envs, "~/model.zip", vec_normalize="~/statistics.pkl")
+    check_same_observations(model, envs, "~/model.zip", vec_normalize="~/statistics.pkl")
 
 
 @pytest.mark.filterwarnings("error::UserWarning:regal_agents")

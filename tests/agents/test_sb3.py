@@ -1,3 +1,5 @@
+"""Tests of the agents that run Stable-Baselines3's algorithms."""
+
 import shutil
 
 import gymnasium as gym
@@ -21,29 +23,29 @@ from regal_env.core.agent import find_agent
 from tests import cases
 
 SAMPLE = cases.SAMPLES / "policy-v1"
-SEEN = ["op_features", "device_features", "tensor_features"]
+OBSERVED_KEYS = ["op_features", "device_features", "tensor_features"]
 
 
-def mean_return(env, choose, episodes):
+def mean_return(env, act, episodes):
     total = 0.0
     for _ in range(episodes):
         observation, terminated = env.reset()[0], False
         while not terminated:
-            observation, reward, terminated, _, _ = env.step(choose(observation))
+            observation, reward, terminated, _, _ = env.step(act(observation))
             total += reward
     return total / episodes
 
 
 @pytest.mark.slow
-def test_stock_maskable_ppo_clearly_beats_random_actions():
+def test_unmodified_maskable_ppo_clearly_beats_random_actions():
     sizes = {"max_ops": 12, "max_tensors": 12, "max_edges": 8}
     env = gym.make("regal/GraphSchedule-v0", graphs=cases.chains(), memory_limit=None, **sizes)
     env.action_space.seed(0)
-    random = mean_return(env, lambda seen: env.action_space.sample(seen["action_mask"]), 200)
+    random = mean_return(env, lambda obs: env.action_space.sample(obs["action_mask"]), 200)
     model = MaskablePPO("MultiInputPolicy", env, n_steps=256, gamma=1, learning_rate=1e-3, seed=0)
     model.learn(6000)
     learned = mean_return(
-        env, lambda seen: model.predict(seen, action_masks=env.action_masks())[0], 50
+        env, lambda obs: model.predict(obs, action_masks=env.action_masks())[0], 50
     )
     # The best return is -1. Sampling from the policy must close over half of the gap to it.
     assert random < -1.3
@@ -62,13 +64,13 @@ def test_ppo_is_updated_many_times_within_a_small_budget(monkeypatch):
 @pytest.mark.slow
 def test_every_episode_that_is_charged_is_finished(agent):
     evaluator = Evaluator(GraphProblem(cases.diamond()), 164)
-    evaluator.begin_episode()  # Someone else's, which is never finished.
+    evaluator.begin_episode()  # An episode that another caller began and never finishes.
     find_agent(agent)(evaluator, np.random.default_rng(0), env="regal/GraphSchedule-v0")
     assert (evaluator.spent, evaluator.unfinished) == (164, 1)
 
 
 @pytest.mark.slow
-def test_a_trained_policy_is_saved_without_pickle_and_plays_better(tmp_path):
+def test_a_trained_policy_is_saved_without_pickle_and_beats_random_search(tmp_path):
     options = {"graphs": cases.chains(), "memory_limit": None, "max_ops": 12, "max_tensors": 12}
     train = find_agent("maskable-ppo").train
     train("regal/GraphPlacement-v0", tmp_path, steps=6000, env_options=options, learning_rate=2e-3)
@@ -89,7 +91,7 @@ def test_a_trained_policy_is_saved_without_pickle_and_plays_better(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_policy_is_trained_and_played_on_a_kernel(tmp_path, quick_kernel):
+def test_a_policy_is_trained_and_run_on_a_kernel(tmp_path, quick_kernel):
     options = {"kernel": "tests.cases:twice", "size": 64, "episode_steps": 4}
     find_agent("ppo").train("regal/Sgemm-v0", tmp_path, steps=8, env_options=options)
     with pytest.raises(InputError, match="another kernel"):
@@ -98,7 +100,7 @@ def test_a_policy_is_trained_and_played_on_a_kernel(tmp_path, quick_kernel):
         assert solve(problem, "ppo", budget=2, policy=tmp_path).evaluations == 2
 
 
-def test_a_version_1_policy_opens_and_plays_as_it_did():
+def test_a_version_1_policy_loads_and_gives_the_same_result():
     evaluator = Evaluator(GraphProblem(cases.diamond()), 1)
     find_agent("maskable-ppo")(evaluator, np.random.default_rng(0), policy=SAMPLE)
     assert evaluator.best.cost == 45
@@ -138,13 +140,13 @@ def test_without_the_extra_the_error_names_the_install_command(monkeypatch):
         (
             DQN,
             "regal/GraphPlacement-v0",
-            lambda env: FilterObservation(env, SEEN),
+            lambda env: FilterObservation(env, OBSERVED_KEYS),
             "MultiInputPolicy",
         ),
         (PPO, "regal/SgemmReplay-v0", FlattenObservation, "MlpPolicy"),
     ],
 )
-def test_a_saved_model_plays_as_it_does_in_its_environment(
+def test_a_saved_model_acts_as_it_does_in_its_environment(
     tmp_path, algorithm, env_id, wrap, policy
 ):
     if "Graph" in env_id:
@@ -153,14 +155,14 @@ def test_a_saved_model_plays_as_it_does_in_its_environment(
         problem, key = GraphProblem(cases.chains()), "cost"
     else:
         env, problem, key = gym.make(env_id), ReplayProblem("sgemm-cpu-v1"), "time_ms"
-    seen = wrap(env) if wrap else env
-    model = algorithm(policy, seen, seed=0, **{"buffer_size": 1} if algorithm is DQN else {})
+    wrapped = wrap(env) if wrap else env
+    model = algorithm(policy, wrapped, seed=0, **{"buffer_size": 1} if algorithm is DQN else {})
     model.save(tmp_path / "model.zip")
-    observation, info = seen.reset(seed=0)[0], {}
+    observation, info = wrapped.reset(seed=0)[0], {}
     while key not in info:
         masks = {"action_masks": env.action_masks()} if algorithm is MaskablePPO else {}
         action = model.predict(observation, deterministic=True, **masks)[0]
-        observation, *_, info = seen.step(action)
+        observation, *_, info = wrapped.step(action)
     result = solve(problem, "sb3-model", budget=1, model=tmp_path / "model.zip")
     assert (result.cost, result.notes["trained_beforehand"]["steps"]) == (info[key], 0)
     with pytest.raises(InputError, match="wasn't trained for such a problem"):
@@ -174,15 +176,15 @@ def test_a_saved_model_plays_as_it_does_in_its_environment(
 
 @pytest.mark.parametrize("algorithm", ["a2c", "DQN", "qr-dqn", "TRPO", "RecurrentPPO"])
 @pytest.mark.slow
-def test_any_algorithm_that_fits_searches_trains_and_plays(algorithm, tmp_path):
+def test_any_compatible_algorithm_searches_trains_and_runs(algorithm, tmp_path):
     problem = GraphProblem(cases.chains())
     assert solve(problem, "sb3", budget=6, algorithm=algorithm).evaluations == 6
     options = {"graphs": cases.chains(), "max_ops": 12, "max_tensors": 12}
     find_agent("sb3").train(
         "regal/GraphPlacement-v0", tmp_path, steps=96, env_options=options, algorithm=algorithm
     )
-    played = solve(problem, "sb3", budget=2, policy=tmp_path)
-    assert played.notes["trained_beforehand"]["settings"] == {"algorithm": algorithm}
+    result = solve(problem, "sb3", budget=2, policy=tmp_path)
+    assert result.notes["trained_beforehand"]["settings"] == {"algorithm": algorithm}
 
 
 @pytest.mark.parametrize(
@@ -203,7 +205,7 @@ def test_an_algorithm_that_does_not_fit_is_refused(options, cause):
 
 @pytest.mark.parametrize("name", ["Placement", "Proposal"])
 @pytest.mark.slow
-def test_a_graph_network_trained_on_a_small_graph_plays_a_large_one(name, tmp_path):
+def test_a_graph_network_trained_on_a_small_graph_solves_a_large_one(name, tmp_path):
     env_id, options = f"regal/Graph{name}-v0", {"graphs": cases.diamond()}
     options |= {"budget": 20, "levels": 5} if name == "Proposal" else {}
     find_agent("ppo").train(env_id, tmp_path, steps=8, envs=2, env_options=options, network="graph")

@@ -1,3 +1,5 @@
+"""Tests that the learning agents learn, and that their pretrained policies work."""
+
 import json
 import math
 import shutil
@@ -5,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 
-from regal_agents.training import SHIPPED
+from regal_agents.training.config import SHIPPED_POLICIES
 from regal_env import GraphProblem, InputError, KernelProblem, ReplayProblem, load_suite, solve
 from regal_env._io.policy import load_policy
 from regal_env.core.agent import find_agent
@@ -15,7 +17,7 @@ TOY = {"graphs": cases.chains(), "memory_limit": None}
 VALUES = dict.fromkeys("ABCD", (1, 2, 4, 8, 16, 32))
 
 
-def mean_of(field, problem, agent, budget, **options):
+def mean_over_seeds(field, problem, agent, budget, **options):
     results = [solve(problem, agent, budget=budget, seed=seed, **options) for seed in range(8)]
     return np.mean([getattr(result, field) for result in results])
 
@@ -29,15 +31,15 @@ def test_regal_learns_to_guide_brkga(tmp_path):
     for steps in (1, 240):
         out = tmp_path / str(steps)
         train("regal/GraphProposal-v0", out, steps=steps, env_options=options, rounds=1)
-        costs.append(mean_of("cost", problem, "regal", 50, policy=out))
-    assert costs[1] < 0.85 * min(costs[0], mean_of("cost", problem, "brkga", 50))
+        costs.append(mean_over_seeds("cost", problem, "regal", 50, policy=out))
+    assert costs[1] < 0.85 * min(costs[0], mean_over_seeds("cost", problem, "brkga", 50))
 
 
 @pytest.mark.parametrize("name", [cases.slow("Schedule"), "Placement"])
 def test_graph_policy_learns_to_reach_the_bound(name, tmp_path):
     problem, train = GraphProblem(cases.chains()), find_agent("graph-policy").train
     record = train(f"regal/Graph{name}-v0", tmp_path, steps=6000, envs=16, env_options=TOY)
-    assert mean_of("score", problem, "random", 1) > 1.3
+    assert mean_over_seeds("score", problem, "random", 1) > 1.3
     assert record["recent_mean_return"] > -1.1
     assert solve(problem, "graph-policy", budget=2, policy=tmp_path).score == 1
 
@@ -51,38 +53,41 @@ def test_graph_policy_traces_its_batch_from_the_first_evaluation():
     assert result.trace[0].cost == solve(problem, "graph-policy", budget=1).cost
 
 
-def device(best, scale):
+def fake_recording(best, scale):
     def time_of(config):
-        far = sum(abs(math.log2(config[name]) - at) for name, at in zip("ABCD", best, strict=True))
-        return None if config["A"] == 32 else scale * (1 + far)
+        pairs = zip("ABCD", best, strict=True)
+        distance = sum(abs(math.log2(config[name]) - target) for name, target in pairs)
+        return None if config["A"] == 32 else scale * (1 + distance)
 
     return cases.recording(time_of, VALUES)
 
 
 @pytest.mark.slow
-def test_the_tuner_learns_from_like_devices_and_gets_over_unlike_ones(tmp_path):
-    options = {"recordings": [device((1, 4, 2, 3), 1), device((1, 3, 2, 4), 5)]}
+def test_the_tuner_transfers_to_similar_devices_and_recovers_on_dissimilar_ones(tmp_path):
+    options = {"recordings": [fake_recording((1, 4, 2, 3), 1), fake_recording((1, 3, 2, 4), 5)]}
     train = find_agent("learned-tuner").train
     train("regal/KernelReplay-v0", tmp_path, steps=150_000, env_options=options, width=32)
-    like, unlike = (ReplayProblem(device(best, 10)) for best in ((1, 4, 2, 4), (4, 0, 5, 0)))
-    assert mean_of("cost", like, "learned-tuner", 8, policy=tmp_path) < 15
-    assert mean_of("cost", like, "bayes", 8) > 30
-    assert solve(unlike, "learned-tuner", budget=45, policy=tmp_path).cost <= 20
-    seen = ReplayProblem(options["recordings"][0])
+    optima = (1, 4, 2, 4), (4, 0, 5, 0)
+    similar, dissimilar = (ReplayProblem(fake_recording(best, 10)) for best in optima)
+    assert mean_over_seeds("cost", similar, "learned-tuner", 8, policy=tmp_path) < 15
+    assert mean_over_seeds("cost", similar, "bayes", 8) > 30
+    assert solve(dissimilar, "learned-tuner", budget=45, policy=tmp_path).cost <= 20
+    trained_on = ReplayProblem(options["recordings"][0])
     with pytest.warns(UserWarning, match="trained on this recording"):
-        assert "trained_on_this" in solve(seen, "learned-tuner", budget=1, policy=tmp_path).notes
+        result = solve(trained_on, "learned-tuner", budget=1, policy=tmp_path)
+    assert "trained_on_this" in result.notes
     with pytest.raises(InputError, match="trained for another kernel"):
         solve(ReplayProblem("sgemm-cpu-v1"), "learned-tuner", budget=2, policy=tmp_path)
 
 
 def test_on_a_kernel_without_a_shipped_policy_the_tuner_says_that_it_is_bayes():
-    problem = ReplayProblem(device((1, 1, 1, 1), 1))
+    problem = ReplayProblem(fake_recording((1, 1, 1, 1), 1))
     result = solve(problem, "learned-tuner", budget=9)
     assert result.trace == solve(problem, "bayes", budget=9).trace
     assert "bayes" in result.notes["untrained"]
 
 
-def test_the_shipped_tuner_knows_sgemm_and_not_the_bundled_recording():
+def test_the_shipped_tuner_supports_sgemm_and_was_not_trained_on_the_bundled_recording():
     notes = solve(ReplayProblem("sgemm-cpu-v1"), "learned-tuner", budget=2).notes
     assert notes.keys() == {"trained_beforehand"}
 
@@ -111,12 +116,12 @@ def test_a_shipped_policy_beats_brkga_on_validation_graphs(agent, budget, task, 
     results = [solve(problem, agent, budget=budget) for problem in problems]
     plain = [solve(problem, "brkga", budget=1000).score for problem in problems]
     assert np.mean([result.score for result in results]) < 0.97 * np.mean(plain)
-    stated = load_policy(SHIPPED / agent / task)[0].training
-    assert results[0].notes["trained_beforehand"].items() >= stated.items()
+    record = load_policy(SHIPPED_POLICIES / agent / task)[0].training
+    assert results[0].notes["trained_beforehand"].items() >= record.items()
 
 
 def test_the_shipped_policies_are_small_and_never_saw_a_test_split():
-    files = [file for file in SHIPPED.rglob("*") if file.is_file()]
+    files = [file for file in SHIPPED_POLICIES.rglob("*") if file.is_file()]
     assert sum(file.stat().st_size for file in files) < 5_000_000
     records = [load_policy(file)[0].training for file in files if file.name == "policy.json"]
     assert len(records) == 7
@@ -128,7 +133,7 @@ def test_the_shipped_policies_are_small_and_never_saw_a_test_split():
     [({"width": 8}, "another network"), ({"widht": 8}, "'width'"), ({"width": 10**9}, "up to")],
 )
 def test_a_description_that_does_not_match_its_weights_is_refused(change, cause, tmp_path):
-    file = shutil.copytree(SHIPPED / "regal/runtime", tmp_path / "policy") / "policy.json"
+    file = shutil.copytree(SHIPPED_POLICIES / "regal/runtime", tmp_path / "policy") / "policy.json"
     record = json.loads(file.read_text())
     record["network"] |= change
     file.write_text(json.dumps(record))

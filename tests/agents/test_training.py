@@ -1,4 +1,4 @@
-"""The loop that every learner trains in."""
+"""Tests of the training loop that all learners share."""
 
 import shutil
 
@@ -7,8 +7,8 @@ import safetensors.torch
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from regal_agents.learned.graph_policy.learner import PlanLearner
-from regal_agents.training import SHIPPED
+from regal_agents.learned.graph_policy.learner import GraphPolicyLearner
+from regal_agents.training.config import SHIPPED_POLICIES
 from regal_env import GraphProblem, InputError, load_suite, solve
 from regal_env._io.policy import load_policy
 from regal_env.core.agent import find_agent
@@ -17,7 +17,7 @@ from tests import cases
 SAMPLE = cases.SAMPLES / "policy-v2"
 SCHEDULE, PROPOSAL = "regal/GraphSchedule-v0", "regal/GraphProposal-v0"
 TOY = {"graphs": "synthetic-v1/train/0", "memory_limit": None}
-COURSES = {
+RUNS = {
     "graph-policy": (SCHEDULE, {"steps": 1500, "envs": 2, "env_options": TOY, "width": 4}),
     "regal": (PROPOSAL, {"steps": 16, "env_options": TOY | {"budget": 50}, "width": 4}),
     "learned-tuner": ("regal/SgemmReplay-v0", {"steps": 1024, "width": 4}),
@@ -26,7 +26,7 @@ COURSES = {
 
 
 def train(agent, out, **changes):
-    env_id, options = COURSES[agent]
+    env_id, options = RUNS[agent]
     return find_agent(agent).train(env_id, out, **options | changes)
 
 
@@ -34,9 +34,9 @@ def weights(folder):
     return load_policy(folder)[1]
 
 
-def killed_halfway(agent, out):
+def interrupt_halfway(agent, out):
     def progress(steps):
-        if steps > COURSES[agent][1]["steps"] / 2:
+        if steps > RUNS[agent][1]["steps"] / 2:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -48,9 +48,9 @@ def logged(folder, tag):
     return [(event.step, event.value) for event in events.Scalars(tag)]
 
 
-@pytest.mark.parametrize("agent", COURSES)
+@pytest.mark.parametrize("agent", RUNS)
 @pytest.mark.slow
-def test_a_seed_settles_the_weights_and_leaves_torchs_generator_alone(agent, tmp_path):
+def test_a_seed_determines_the_weights_and_torchs_global_generator_is_unchanged(agent, tmp_path):
     before = torch.get_rng_state()
     for name, seed in (("a", 0), ("b", 0), ("c", 1)):
         train(agent, tmp_path / name, seed=seed, torch_device="cpu")
@@ -58,20 +58,21 @@ def test_a_seed_settles_the_weights_and_leaves_torchs_generator_alone(agent, tmp
     assert torch.equal(before, torch.get_rng_state())
 
 
-@pytest.mark.parametrize("agent", cases.with_slow_marks(COURSES))
-def test_a_killed_training_goes_on_where_it_was(agent, tmp_path):
-    whole, reported = train(agent, tmp_path / "whole"), []
-    killed_halfway(agent, tmp_path / "parts")
+@pytest.mark.parametrize("agent", cases.with_slow_marks(RUNS))
+def test_an_interrupted_run_resumes_from_its_checkpoint(agent, tmp_path):
+    uninterrupted, reported = train(agent, tmp_path / "whole"), []
+    interrupt_halfway(agent, tmp_path / "parts")
     assert weights(tmp_path / "parts") != weights(tmp_path / "whole")
-    parts = train(agent, tmp_path / "parts", resume=True, progress=reported.append)
-    assert reported[0] > whole["steps"] / 2
-    assert parts["steps"] == whole["steps"]
-    if agent != "ppo" and whole["torch_device"] == "cpu":  # Its episodes begin afresh.
+    resumed = train(agent, tmp_path / "parts", resume=True, progress=reported.append)
+    assert reported[0] > uninterrupted["steps"] / 2
+    assert resumed["steps"] == uninterrupted["steps"]
+    # PPO restarts its unfinished episodes when it resumes, so its weights differ.
+    if agent != "ppo" and uninterrupted["torch_device"] == "cpu":
         assert weights(tmp_path / "parts") == weights(tmp_path / "whole")
 
 
 def test_resuming_with_other_settings_or_no_checkpoint_is_refused(tmp_path):
-    killed_halfway("regal", tmp_path)
+    interrupt_halfway("regal", tmp_path)
     kept = weights(tmp_path)
     with pytest.raises(InputError, match="began with seed 0"):
         train("regal", tmp_path, resume=True, seed=1)
@@ -104,14 +105,14 @@ def test_resuming_from_nothing_warns_and_begins_afresh(tmp_path):
         assert train("regal", tmp_path / "mistyped", resume=True)["steps"] == 16
 
 
-def test_turns_may_differ_in_their_observations(tmp_path):
-    turns = [{"speeds": (1, 2)}, {}, {"devices": 4}, {"max_ops": 300}]
-    assert train("regal", tmp_path, turns=turns)["steps"] == 16
+def test_env_variants_may_differ_in_their_observations(tmp_path):
+    variants = [{"speeds": (1, 2)}, {}, {"devices": 4}, {"max_ops": 300}]
+    assert train("regal", tmp_path, env_variants=variants)["steps"] == 16
 
 
 def test_the_policy_that_validates_best_is_kept_and_logged(tmp_path, monkeypatch):
     returns, kept = iter([-3.0, -1.0, -2.0]), []
-    monkeypatch.setattr(PlanLearner, "validate", lambda learner: next(returns))
+    monkeypatch.setattr(GraphPolicyLearner, "validate", lambda learner: next(returns))
 
     def progress(steps):
         if (tmp_path / "policy.json").exists():
@@ -126,7 +127,7 @@ def test_the_policy_that_validates_best_is_kept_and_logged(tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize("agent", ["graph-policy", "maskable-ppo"])
-def test_validation_plays_the_first_graphs_of_the_validation_split(agent, tmp_path):
+def test_validation_uses_the_first_graphs_of_the_validation_split(agent, tmp_path):
     options = {"steps": 8, "envs": 2, "checkpoints": 1, "validation_episodes": 2}
     graphs = {"graphs": "synthetic-v1/train"} if agent == "graph-policy" else {}
     record = find_agent(agent).train(
@@ -145,7 +146,7 @@ def test_a_training_starts_from_a_policy(tmp_path):
 
 def test_a_training_starts_from_a_shipped_policy_by_its_name(tmp_path):
     train("regal", tmp_path, start="regal/runtime", width=32, learning_rate=0)
-    assert weights(tmp_path) == weights(SHIPPED / "regal/runtime")
+    assert weights(tmp_path) == weights(SHIPPED_POLICIES / "regal/runtime")
 
 
 def test_a_tuner_that_starts_from_a_policy_describes_its_own_recordings(tmp_path):
@@ -154,14 +155,14 @@ def test_a_tuner_that_starts_from_a_policy_describes_its_own_recordings(tmp_path
     train("learned-tuner", tmp_path / "started", width=128, learning_rate=0, start=shipped)
     fresh, started, first = (
         safetensors.torch.load(weights(each))
-        for each in (tmp_path / "fresh", tmp_path / "started", SHIPPED / shipped)
+        for each in (tmp_path / "fresh", tmp_path / "started", SHIPPED_POLICIES / shipped)
     )
     assert started["deviation"] == fresh["deviation"] != first["deviation"]
     assert torch.equal(started["varies"], fresh["varies"])
     assert torch.equal(started["log_times.0.weight"], first["log_times.0.weight"])
 
 
-def test_a_version_2_policy_plays_and_its_version_1_checkpoint_resumes(tmp_path):
+def test_a_version_2_policy_runs_and_its_version_1_checkpoint_resumes(tmp_path):
     assert solve(GraphProblem(cases.diamond()), "graph-policy", budget=1, policy=SAMPLE).cost == 70
     folder, reported = shutil.copytree(SAMPLE, tmp_path / "policy"), []
     train("graph-policy", folder, steps=2500, resume=True, progress=reported.append)
@@ -174,8 +175,8 @@ def test_a_version_2_policy_plays_and_its_version_1_checkpoint_resumes(tmp_path)
         ({"torch_device": "abacus"}, "abacus"),
         ({"envs": 0}, "envs"),
         ({"learning_rat": 1}, "'learning_rate'"),
-        ({"turns": {"bandwidth": 1}}, "turns is a list"),
-        ({"turns": [{"bandwith": 1}]}, "'bandwidth'"),
+        ({"turns": {"bandwidth": 1}}, r"turns\) is a list"),
+        ({"env_variants": [{"bandwith": 1}]}, "'bandwidth'"),
         ({"gae_lambda": 95}, "from 0 to 1"),
         ({"validation_episodes": 2}, "splits"),
         ({"env_options": {"observation": "compact"}}, "full"),

@@ -1,4 +1,4 @@
-"""A training replaces only an earlier training's files, and says which file it couldn't write."""
+"""Tests that training replaces only an earlier run's files, and names a file it can't write."""
 
 import errno
 import os
@@ -46,7 +46,7 @@ def test_the_policy_to_start_from_is_never_replaced(tmp_path):
     assert contents(folder) == contents(SAMPLE)
 
 
-def test_a_full_disk_names_the_file_and_leaves_the_old_policy_whole(tmp_path, monkeypatch):
+def test_a_full_disk_names_the_file_and_leaves_the_old_policy_intact(tmp_path, monkeypatch):
     folder, write = shutil.copytree(SAMPLE, tmp_path / "policy"), Path.write_bytes
 
     def write_only_weights(path, content):

@@ -1,1 +1,1 @@
-"""Agents with trained networks."""
+"""Agents that use trained neural networks. Each imports torch only when it runs or trains."""

@@ -1,1 +1,1 @@
-"""The import path by which saved Stable-Baselines3 models name `GraphPolicy`."""
+"""Components for your own Stable-Baselines3 training code. See `graph_policy.GraphPolicy`."""

@@ -1,61 +1,35 @@
-"""What the agents that learn share. Only the modules inside load torch."""
+"""The training loop and policy files that all learning agents share.
+
+Importing this package doesn't import torch, so that listing the agents stays fast.
+"""
 
 import pkgutil
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
-from pathlib import Path
+from dataclasses import fields
 from typing import Any
 
+from regal_agents.training.config import RENAMED_OPTIONS, TrainConfig
 from regal_env import InputError
-from regal_env.toolkit import check_options, require_extra, whole_number
+from regal_env.toolkit import check_options, keyword_options, require_extra
 from regal_env.toolkit.files import PathLike
 
-SHIPPED = Path(__file__).parents[1] / "trained"
-"""Holds a folder for each agent whose policies come with the package."""
 
-_EXTRA = ("torch", "stable_baselines3", "sb3_contrib", "safetensors", "tensorboard")
-
-
-def require_rl() -> None:
-    require_extra("this agent", "rl", *_EXTRA)
+def require_rl_extra() -> None:
+    """Raise `MissingExtraError` unless the packages of the `rl` extra are installed."""
+    packages = ("torch", "stable_baselines3", "sb3_contrib", "safetensors", "tensorboard")
+    require_extra("this agent", "rl", *packages)
 
 
-@dataclass(frozen=True)
-class Course:
-    """What any training is told, whichever agent learns."""
-
-    env_id: str
-    steps: int
-    seed: int = 0
-    env_options: Mapping[str, Any] = field(default_factory=dict)
-    envs: int | None = None
-    """How many environments play side by side. Each agent has a default."""
-    checkpoints: int = 10
-    """How often in all the policy is validated and the training is saved."""
-    validation_episodes: int | None = None
-    start: PathLike | None = None
-    """A policy whose weights to begin with: a folder, or a shipped one, as `"regal/runtime"`."""
-    resume: bool = False
-    overwrite: bool = False
-    torch_device: str = "auto"
-    threads: int = 1
-
-    def __post_init__(self) -> None:
-        for name in ("steps", "envs", "checkpoints", "threads"):
-            if getattr(self, name) is not None:
-                whole_number(name, getattr(self, name))
-        if self.resume and self.overwrite:
-            raise InputError("ask to resume or to overwrite, not both")
-        whole_number("seed", self.seed, minimum=0)
-        whole_number("validation_episodes", self.validation_episodes or 0, minimum=0)
-
-
-def trainer(agent: str, learner: str, **fixed: Any) -> Callable[..., Mapping[str, Any]]:
-    """An `Agent.train`. Its options are `Course`'s fields, and the learner's own keywords.
+def make_train_function(agent: str, learner: str, **fixed: Any) -> Callable[..., Mapping[str, Any]]:
+    """Create the function for an agent's `Agent.train`.
 
     Args:
-        learner: `"module:class"` of a `Learner`, which is imported only when it trains.
-        fixed: keywords that the learner is always given.
+        agent: The agent's registered name, which is saved with its policies.
+        learner: The `"module:class"` path of a `Learner`. It is imported when training starts.
+        **fixed: Keyword arguments that the learner always gets, and that the user can't set.
+
+    Returns:
+        A function that takes the fields of `TrainConfig` and the learner's keyword arguments.
     """
 
     def train(
@@ -67,16 +41,68 @@ def trainer(agent: str, learner: str, **fixed: Any) -> Callable[..., Mapping[str
         progress: Callable[[int], None] | None = None,
         **options: Any,
     ) -> Mapping[str, Any]:
-        require_rl()
-        from regal_agents.training.training import run_course
+        """Train a policy, and save it with a checkpoint and TensorBoard logs.
 
-        shared = {f.name: options.pop(f.name) for f in fields(Course) if f.name in options}
-        check_options(agent, Course, shared, skip=2)
-        course = Course(env_id, steps, env_options=dict(env_options or {}), **shared)
+        The output folder always holds the policy with the best validation return, or the latest
+        policy if there is no validation.
+
+        Args:
+            env_id: The id of the environment to train on.
+            out: The output folder, which is created if necessary.
+            steps: The number of steps to train for, rounded up to whole iterations. A step is one
+                graph for `regal`, one configuration for `learned-tuner`, and one action for the
+                other agents.
+            env_options: Keyword arguments for the environment, such as the graphs and the hardware.
+            progress: A function that is called after each iteration with the steps done so far.
+            **options: The options below, which every agent takes, and the agent's own.
+
+        Other Parameters:
+            seed (int): The random seed, 0 by default. On a CPU, a seed determines the weights.
+            envs (int): The number of parallel environments. Each agent has a default.
+            checkpoints (int): How many times during the run to validate and save, 10 by default.
+            validation_episodes (int): The number of validation graphs, or 0 for no validation. The
+                default is 100, or 20 for Stable-Baselines3's algorithms.
+            start (PathLike): A policy to take the initial weights from: a folder, or the name of a
+                pretrained policy, such as `"regal/runtime"`.
+            resume (bool): Whether to continue from the checkpoint in `out`. `steps` may be raised,
+                but options that affect learning must be unchanged.
+            overwrite (bool): Whether to replace a policy that is already in `out`.
+            torch_device (str): The device to train on. The default, `"auto"`, prefers a GPU.
+            threads (int): The number of CPU threads that torch uses, 1 by default.
+
+        The agent's own options are documented on its learner class, in `regal_agents.learned`:
+
+        - `regal` (`RegalLearner`): `learning_rate`, `samples`, `rank_exponent`, `ent_coef`,
+          `width`, `rounds` and `env_variants`.
+        - `graph-policy` (`GraphPolicyLearner`): `learning_rate`, `ent_coef`, `gae_lambda`, `width`,
+          `rounds` and `env_variants`.
+        - `learned-tuner` (`PriorLearner`): `learning_rate` and `width`.
+        - `ppo`, `maskable-ppo` and `sb3` (`Sb3Learner`): `network` and the algorithm's own
+          hyperparameters. `sb3` also takes `algorithm`.
+
+        Returns:
+            The training record that is saved in `policy.json`, with the steps, the seconds, the
+            best validation return and the options.
+
+        Raises:
+            InputError: An option is invalid, or the run would replace a file without permission.
+            MissingExtraError: The `rl` extra isn't installed.
+        """
+        require_rl_extra()
+        from regal_agents.training.loop import run_training
+
+        common = {f.name: options.pop(f.name) for f in fields(TrainConfig) if f.name in options}
+        check_options(agent, TrainConfig, common, skip=2)
+        config = TrainConfig(env_id, steps, env_options=dict(env_options or {}), **common)
         for name in fixed.keys() & options:
             raise InputError(f"{agent} has no option {name}")
         cls, settings = pkgutil.resolve_name(learner), fixed | options
+        for old, new in RENAMED_OPTIONS.items():
+            if old in settings and new in keyword_options(cls):
+                if new in settings:
+                    raise InputError(f"{old} is the former name of {new}; give only one of them")
+                settings[new] = settings.pop(old)
         check_options(agent, cls, settings, skip=1)
-        return run_course(agent, cls, course, settings, out, progress)
+        return run_training(agent, cls, config, settings, out, progress)
 
     return train

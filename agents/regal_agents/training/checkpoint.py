@@ -1,4 +1,8 @@
-"""A training as it stands: one safetensors file, which is replaced whole and can't run code."""
+"""Training checkpoints: one safetensors file, which is replaced atomically and can't run code.
+
+The network's tensors are named `network/NAME`, and the optimizer's `0/PARAMETER/NAME`. The metadata
+entry `standing` holds the `TrainState` as JSON.
+"""
 
 import json
 from collections import defaultdict
@@ -10,10 +14,10 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from regal_agents.training.learner import Learner
-from regal_agents.training.policies import load_weights, weights_of
-from regal_agents.training.recipe import Recipe, check_same
+from regal_agents.training.policies import Weights, load_weights, weights_of
+from regal_agents.training.recipe import Recipe, check_same_recipe
 from regal_env import InputError
-from regal_env.toolkit.files import parse_json, read_document, write_whole
+from regal_env.toolkit.files import read_document, write_whole
 
 FORMAT = "regal-env-checkpoint"
 VERSION = 1
@@ -21,8 +25,8 @@ FILE = "checkpoint.safetensors"
 
 
 @dataclass
-class Standing:
-    """How far a training has come."""
+class TrainState:
+    """The progress of a training run, and its best validation result so far."""
 
     recipe: Recipe
     steps: int = 0
@@ -31,17 +35,17 @@ class Standing:
     best_steps: int = 0
 
 
-def save_checkpoint(folder: Path, learner: Learner, standing: Standing) -> None:
-    tensors = {f"network/{name}": own for name, own in weights_of(learner.network).items()}
-    for number, optimizer in enumerate(learner.optimizers):
-        for parameter, state in optimizer.state_dict()["state"].items():
-            tensors |= {f"{number}/{parameter}/{name}": own for name, own in state.items()}
-    record = json.dumps({"format": FORMAT, "version": VERSION, **asdict(standing)})
+def save_checkpoint(folder: Path, learner: Learner, state: TrainState) -> None:
+    """Write the network's weights, the optimizer's state and the run's progress to a folder."""
+    tensors = {f"network/{name}": tensor for name, tensor in weights_of(learner.network).items()}
+    for parameter, moments in learner.optimizer.state_dict()["state"].items():
+        tensors |= {f"0/{parameter}/{name}": tensor for name, tensor in moments.items()}
+    record = json.dumps({"format": FORMAT, "version": VERSION, **asdict(state)})
     write_whole(folder / FILE, safetensors.torch.save(tensors, {"standing": record}))
 
 
 def is_checkpoint(path: Path) -> bool:
-    """Whether `save_checkpoint` wrote the file, judging by its header."""
+    """Return whether the file's header shows that `save_checkpoint` wrote it."""
     if not path.is_file():
         return False
     try:
@@ -51,25 +55,32 @@ def is_checkpoint(path: Path) -> bool:
         return False
 
 
-def restore_checkpoint(folder: Path, learner: Learner, recipe: Recipe) -> Standing:
+def restore_checkpoint(folder: Path, learner: Learner, recipe: Recipe) -> TrainState:
+    """Load a folder's checkpoint into the learner, and return the run's progress.
+
+    Raises:
+        InputError: The checkpoint is damaged, or its run had other options than `recipe`.
+    """
     path = folder / FILE
     try:
         with safe_open(path, "pt") as file:
-            record = parse_json(path, (file.metadata() or {}).get("standing", "null"))
+            record = json.loads((file.metadata() or {}).get("standing", "null"))
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    except SafetensorError as error:
+    except (SafetensorError, ValueError, RecursionError) as error:
         raise InputError(f"{path}: this checkpoint is damaged: {error}") from None
-    standing = read_document(path, record, Standing, format_name=FORMAT, version=VERSION)
-    check_same(path, standing.recipe, recipe, learner)
-    parts: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
+    state = read_document(path, record, TrainState, format_name=FORMAT, version=VERSION)
+    check_same_recipe(path, state.recipe, recipe, learner)
+    groups = _group_by_prefix(tensors)
+    load_weights(learner.network, groups["network"], path)
+    moments = {int(parameter): each for parameter, each in _group_by_prefix(groups["0"]).items()}
+    learner.optimizer.load_state_dict(learner.optimizer.state_dict() | {"state": moments})
+    return state
+
+
+def _group_by_prefix(tensors: Weights) -> dict[str, dict[str, torch.Tensor]]:
+    """Turn tensors named `PREFIX/REST` into a nested dict. A missing prefix gives an empty dict."""
+    groups: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
     for name, tensor in tensors.items():
-        owner, _, rest = name.partition("/")
-        parts[owner][rest] = tensor
-    load_weights(learner.network, parts["network"], path)
-    for number, optimizer in enumerate(learner.optimizers):
-        states: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
-        for name, tensor in parts[str(number)].items():
-            parameter, _, rest = name.partition("/")
-            states[int(parameter)][rest] = tensor
-        optimizer.load_state_dict(optimizer.state_dict() | {"state": states})
-    return standing
+        prefix, _, rest = name.partition("/")
+        groups[prefix][rest] = tensor
+    return groups

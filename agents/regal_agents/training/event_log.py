@@ -1,4 +1,4 @@
-"""A training's scalars, in TensorBoard's format."""
+"""Logging of training metrics in TensorBoard's event file format."""
 
 import io
 import time
@@ -12,14 +12,14 @@ from tensorboard.summary.writer.record_writer import RecordWriter  # type: ignor
 
 
 class EventLog:
-    """Appends to a new event file.
+    """A writer that appends scalars to a new TensorBoard event file.
 
-    torch's `SummaryWriter` writes on a thread of its own, where a full disk prints a traceback and
-    raises an error that names no file.
+    It replaces torch's `SummaryWriter`, which writes on a background thread. There, a full disk
+    prints a traceback and raises an error that doesn't name the file.
 
     Args:
-        folder: Where the file goes. It is created if necessary.
-        first_step: TensorBoard drops what earlier files logged from this step on.
+        folder: The folder for the file. It is created if necessary.
+        first_step: TensorBoard discards what earlier files logged from this step on.
     """
 
     def __init__(self, folder: Path, first_step: int) -> None:

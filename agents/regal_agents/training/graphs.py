@@ -1,63 +1,85 @@
-"""What the learners on graphs share: held-out graphs, several settings, and shipped policies."""
+"""Setup that the graph agents share: validation graphs, environment variants and policies."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-from regal_agents.training import SHIPPED, Course
-from regal_env import GraphProblem, InputError, load_suite
+from regal_agents.training.config import SHIPPED_POLICIES, TrainConfig
+from regal_agents.training.policies import N, load_network, training_summary
+from regal_env import Evaluator, GraphProblem, InputError, load_suite
 from regal_env.toolkit import check_options
-from regal_env.toolkit.envs import SUITES, Graphs, env_class, resolve_graphs, synthetic
+from regal_env.toolkit.envs import env_class, resolve_graphs
+from regal_env.toolkit.files import PathLike
 
 
-def held_out(course: Course, default_count: int) -> tuple[dict[str, Any], int]:
-    """The environment's options for the validation split, and how many of its graphs to play.
+def validation_setup(config: TrainConfig, default_count: int) -> tuple[dict[str, Any], int]:
+    """Return the environment options for the validation split, and the number of graphs to use.
 
-    That is none unless the training is on the training split of graphs that have splits.
+    The number is 0 unless the run trains on the training split of a graph set that has splits.
     """
-    options = dict(course.env_options)
-    if "graphs" in options:
-        options["graphs"] = _with_all_splits(options["graphs"])
-    available = 0
-    if options.get("split", "train") == "train" and course.validation_episodes != 0:
+    options = dict(config.env_options)
+    if isinstance(graphs := options.get("graphs"), str):
+        # No other split can be selected from "SUITE/train", so use the suite's name instead.
         with suppress(InputError):
-            available = len(resolve_graphs(options.get("graphs", synthetic.NAME), "validation"))
+            if load_suite(name := graphs.rstrip("/").removesuffix("/train")).splits:
+                options["graphs"] = name
+    available = 0
+    if options.get("split", "train") == "train" and config.validation_episodes != 0:
+        with suppress(InputError):
+            available = len(resolve_graphs(options.get("graphs", "synthetic-v1"), "validation"))
     if available:
-        count = min(course.validation_episodes or default_count, available)
+        count = min(config.validation_episodes or default_count, available)
         return options | {"split": "validation"}, count
-    if course.validation_episodes:
+    if config.validation_episodes:
         raise InputError("validation_episodes needs the training split of graphs that have splits")
     return options, 0
 
 
-def _with_all_splits(graphs: Graphs) -> Graphs:
-    """A suite's name for `"NAME/train"`, from which no other split could be chosen."""
-    if isinstance(graphs, str):
-        name = graphs.rstrip("/").removesuffix("/train")
-        if name in SUITES and load_suite(name).splits:
-            return name
-    return graphs
+def variant_options(config: TrainConfig, variants: Any) -> list[dict[str, Any]]:
+    """Return the environment options for each variant, which overrides some of the run's options.
+
+    If there are no variants, the list holds only the run's own options.
+    """
+    if isinstance(variants, str | Mapping) or not all(isinstance(v, Mapping) for v in variants):
+        example = '[{}, {"bandwidth": 1}]'
+        raise InputError(f"env_variants (or turns) is a list such as {example}, not {variants!r}")
+    for each in variants:
+        check_options(f"{config.env_id} variant", env_class(config.env_id), each)
+    return [{**config.env_options, **each} for each in variants or [{}]]
 
 
-def in_turn(course: Course, turns: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """The environment's options as each of `turns` changes them, or else as they are."""
-    if isinstance(turns, str | Mapping) or not all(isinstance(each, Mapping) for each in turns):
-        raise InputError(f'turns is a list such as [{{}}, {{"bandwidth": 1}}], not {turns!r}')
-    for each in turns:
-        check_options(f"a turn on {course.env_id}", env_class(course.env_id), each)
-    return [{**course.env_options, **each} for each in turns or [{}]]
-
-
-def require_env(agent: str, course: Course, *ids: str) -> None:
-    if course.env_id not in ids:
-        raise InputError(f"{agent} learns on {' or '.join(ids)}, not on {course.env_id}")
-    if course.env_options.get("observation", "full") != "full":
+def require_env(agent: str, config: TrainConfig, *ids: str) -> None:
+    """Raise `InputError` unless the run uses one of these environments, with full observations."""
+    if config.env_id not in ids:
+        raise InputError(f"{agent} learns on {' or '.join(ids)}, not on {config.env_id}")
+    if config.env_options.get("observation", "full") != "full":
         raise InputError(f'{agent} reads the edges, so it needs observation="full"')
 
 
-def shipped_for(agent: str, problem: GraphProblem) -> Path:
-    """The agent's own policy for this problem's task."""
-    if problem.objective != "runtime":
-        return SHIPPED / agent / "peak-memory"
-    return SHIPPED / agent / ("runtime" if problem.memory_limit is None else "memory-limit")
+def load_graph_policy(
+    evaluator: Evaluator[Any], agent: str, path: PathLike | None, build: Callable[..., N], *ids: str
+) -> tuple[str, N]:
+    """Load a graph agent's policy, and record in the evaluator's notes how it was trained.
+
+    Args:
+        evaluator: The evaluator of the graph problem to solve.
+        agent: The agent's registered name.
+        path: The policy's folder. None selects the pretrained policy for the problem's objective
+            and memory limit.
+        build: The network's class.
+        *ids: The environments that the agent supports.
+
+    Returns:
+        The id of the environment that the policy was trained on, and its network.
+    """
+    problem = evaluator.problem
+    assert isinstance(problem, GraphProblem)
+    if path is None:
+        has_limit = problem.objective == "runtime" and problem.memory_limit is not None
+        task = "memory-limit" if has_limit else problem.objective.replace("_", "-")
+        path = SHIPPED_POLICIES / agent / task
+    description, network = load_network(path, agent, build)
+    if description.env not in ids:
+        raise InputError(f"{path}: {agent} doesn't support {description.env}")
+    evaluator.notes["trained_beforehand"] = training_summary(description)
+    return description.env, network

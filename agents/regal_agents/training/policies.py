@@ -1,4 +1,4 @@
-"""Between policies on disk and networks in torch."""
+"""Conversion between saved policies and torch networks."""
 
 from collections.abc import Callable, Mapping
 from typing import TypeVar
@@ -15,11 +15,12 @@ N = TypeVar("N", bound=torch.nn.Module)
 
 
 def weights_of(network: torch.nn.Module) -> dict[str, torch.Tensor]:
-    """Copies, since safetensors refuses tensors that share memory."""
-    return {name: own.cpu().contiguous().clone() for name, own in network.state_dict().items()}
+    """Return a CPU copy of the state dict, since safetensors rejects tensors that share memory."""
+    return {name: each.cpu().contiguous().clone() for name, each in network.state_dict().items()}
 
 
 def read_policy(path: PathLike, agent: str) -> tuple[Description, Weights]:
+    """Return a saved policy's description and weights, after checking that it is for `agent`."""
     description, content = load_policy(path)
     if description.agent != agent:
         raise InputError(f"{path}: this policy is for the agent {description.agent}, not {agent}")
@@ -29,17 +30,24 @@ def read_policy(path: PathLike, agent: str) -> tuple[Description, Weights]:
         raise InputError(f"{path}: the weights aren't in the safetensors format: {error}") from None
 
 
-def load_weights(network: torch.nn.Module, weights: Weights, path: PathLike) -> None:
-    wanted = {name: own.shape for name, own in network.state_dict().items()}
-    if wanted != {name: own.shape for name, own in weights.items()}:
-        raise InputError(f"{path}: these weights are of another network")
-    if not all(own.isfinite().all() for own in weights.values()):
-        raise InputError(f"{path}: these weights hold NaN or infinity")
+def load_weights(network: torch.nn.Module, weights: Weights, path: PathLike, why: str = "") -> None:
+    """Load weights into a network, after checking that they are finite and have its shapes.
+
+    Errors name the file `path`. If the shapes differ, `why` replaces the default explanation.
+    """
+    expected = {name: tensor.shape for name, tensor in network.state_dict().items()}
+    if expected != {name: tensor.shape for name, tensor in weights.items()}:
+        raise InputError(f"{path}: {why or 'these weights are for another network'}")
+    if not all(tensor.isfinite().all() for tensor in weights.values()):
+        raise InputError(f"{path}: these weights contain NaN or infinity")
     network.load_state_dict(weights)
 
 
-def open_network(path: PathLike, agent: str, build: Callable[..., N]) -> tuple[Description, N]:
-    """A policy's network, which `build` makes from the keywords in its description."""
+def load_network(path: PathLike, agent: str, build: Callable[..., N]) -> tuple[Description, N]:
+    """Load a saved policy, and return its description and its network.
+
+    The network is created by calling `build` with the arguments stored in the description.
+    """
     description, weights = read_policy(path, agent)
     check_options(f"{path}: the network", build, description.network)
     with torch.random.fork_rng([]):
@@ -48,6 +56,6 @@ def open_network(path: PathLike, agent: str, build: Callable[..., N]) -> tuple[D
     return description, network
 
 
-def training_note(description: Description) -> dict[str, object]:
-    """What a result states under `trained_beforehand`."""
+def training_summary(description: Description) -> dict[str, object]:
+    """Return how a policy was trained, for a result's `notes["trained_beforehand"]`."""
     return {"env": description.env, **description.training}

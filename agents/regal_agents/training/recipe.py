@@ -1,37 +1,41 @@
-"""A training's recipe: all that must be the same for it to go on from a checkpoint."""
+"""The recipe of a training run: the options that must be unchanged for it to resume."""
 
 import json
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 import gymnasium as gym
 
-from regal_agents.training import Course
+from regal_agents.training.config import RENAMED_OPTIONS, TrainConfig
 from regal_agents.training.learner import Learner, keyword_defaults
-from regal_env import InputError
-from regal_env.toolkit.envs import GraphEnv, env_class, resolve_graphs
+from regal_env import Hardware, InputError
+from regal_env.toolkit.envs import env_class, resolve_graphs
 from regal_env.toolkit.files import PathLike
 
 Recipe = dict[str, Any]
 
 
-def recipe_of(agent: str, course: Course, settings: Mapping[str, Any]) -> Recipe:
-    """The options as they were given, without defaults."""
-    recipe = {"agent": agent, "env": course.env_id, "settings": dict(settings)}
+def make_recipe(agent: str, config: TrainConfig, settings: Mapping[str, Any]) -> Recipe:
+    """Return the options that the user gave, as JSON values and without filling in defaults."""
+    recipe = {"agent": agent, "env": config.env_id, "settings": _with_stored_names(settings)}
     for name in ("seed", "env_options", "envs", "validation_episodes", "start"):
-        recipe[name] = getattr(course, name)
+        recipe[name] = getattr(config, name)
     return _as_json(recipe)
 
 
-def check_same(path: PathLike, began: Recipe, now: Recipe, learner: Learner) -> None:
-    """Refuse another recipe than that of the checkpoint at `path`. Defaults may be spelled out."""
+def check_same_recipe(path: PathLike, saved: Recipe, current: Recipe, learner: Learner) -> None:
+    """Raise `InputError` if the current options differ from those saved in the checkpoint `path`.
+
+    Passing an option's default value is the same as omitting the option.
+    """
     defaults = _defaults(learner)
-    for name in now | began:
-        before, after = (_or_default(each.get(name), defaults.get(name)) for each in (began, now))
-        if before != after:
+    for name in current | saved:
+        default = defaults.get(name)
+        if _or_default(saved.get(name), default) != _or_default(current.get(name), default):
             raise InputError(
-                f"{path}: this training began with {name} {began.get(name)!r}, "
-                f"and can't go on with {now.get(name)!r}"
+                f"{path}: this training began with {name} {saved.get(name)!r}, "
+                f"and can't resume with {current.get(name)!r}"
             )
 
 
@@ -41,29 +45,37 @@ def _or_default(given: Any, default: Any) -> Any:
     return default if given is None else given
 
 
+def _with_stored_names(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings with renamed options under their former names, as files store them."""
+    stored = {new: old for old, new in RENAMED_OPTIONS.items()}
+    return {stored.get(name, name): value for name, value in settings.items()}
+
+
 def _defaults(learner: Learner) -> Recipe:
-    return _as_json(
-        {
-            "settings": learner.default_settings(),
-            "env_options": _env_defaults(learner.course),
-            "envs": learner.default_envs,
-            "validation_episodes": learner.default_validation_episodes,
-        }
-    )
+    defaults = {
+        "settings": _with_stored_names(learner.default_settings()),
+        "env_options": _env_defaults(learner.config),
+        "envs": learner.default_envs,
+        "validation_episodes": learner.default_validation_episodes,
+    }
+    return _as_json(defaults)
 
 
-def _env_defaults(course: Course) -> dict[str, Any]:
-    cls = env_class(course.env_id)
-    defaults = keyword_defaults(cls) | gym.spec(course.env_id).kwargs
+def _env_defaults(config: TrainConfig) -> dict[str, Any]:
+    cls = env_class(config.env_id)
+    defaults = keyword_defaults(cls) | gym.spec(config.env_id).kwargs
     if cls.family != "graph":
         return defaults
-    defaults = keyword_defaults(GraphEnv) | defaults  # GraphProposal passes these on unnamed.
-    options = defaults | dict(course.env_options)
+    # GraphProposal forwards most of its options to GraphSchedule, without naming them.
+    defaults = keyword_defaults(env_class("regal/GraphSchedule-v0")) | defaults
+    options = defaults | dict(config.env_options)
     graphs = resolve_graphs(options["graphs"], options["split"])
-    return defaults | {"devices": graphs.problem(0).hardware.devices}
+    hardware = options.get("hardware") or {}  # What it states replaces the keywords' defaults.
+    stated = asdict(hardware) if isinstance(hardware, Hardware) else dict(hardware)
+    return defaults | {"devices": graphs.problem(0).hardware.devices} | stated
 
 
 def _as_json(recipe: Recipe) -> Recipe:
-    """As a checkpoint gives it back: paths become text, and tuples lists."""
+    """Round-trip a recipe through JSON, which turns paths into strings and tuples into lists."""
     as_json: Recipe = json.loads(json.dumps(recipe, default=str))
     return as_json

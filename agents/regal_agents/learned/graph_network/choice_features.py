@@ -1,27 +1,28 @@
-"""What each legal action of GraphSchedule or GraphPlacement would do, from the observation alone.
+"""Hand-designed features of each legal action of GraphSchedule or GraphPlacement.
 
-Times are in the graph's mean cost, and sizes in its mean tensor size. An item is an op, or
-`max_ops` plus a tensor.
+They are computed from the observation alone. Times are in units of the graph's mean op cost, and
+sizes in units of its mean tensor size. An item is the subject of an action: the index of an op to
+run, or `max_ops` plus the index of a tensor to send.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from regal_agents.learned.graph_network.packing import Seen, costs_by_device, squash, units
-from regal_agents.learned.graph_network.tally import (
-    AHEAD_COLUMNS,
+from regal_agents.learned.graph_network import packing
+from regal_agents.learned.graph_network.state_counts import (
     COUNT,
     LONGEST_PATH,
-    OPENED,
-    STOCK_COLUMNS,
+    LOOKAHEAD_COLUMNS,
+    QUEUE_COLUMNS,
+    UNBLOCKED,
     Features,
-    Tally,
-    View,
-    count_needs,
+    FeatureScratch,
+    ObsArrays,
+    count_dependencies,
+    count_runnable,
     look_ahead,
-    new_tally,
-    take_stock,
+    new_scratch,
 )
 from regal_agents.learned.graph_network.validation import check_edges, check_shapes
 from regal_env import InputError
@@ -29,15 +30,15 @@ from regal_env.toolkit import Bools, Floats, Ints
 from regal_env.toolkit.envs import DEVICE_FEATURES, GRAPH_FEATURES, OP_FEATURES, TENSOR_FEATURES
 from regal_env.toolkit.jit import compiled, inner
 
-# Where each part of a row starts. The first is the tally's look ahead.
-_TIMES = AHEAD_COLUMNS
-_OWN_STOCK = _TIMES + 16
-_RIVAL_STOCK = _OWN_STOCK + STOCK_COLUMNS
-_ALTERNATIVES = _RIVAL_STOCK + STOCK_COLUMNS
+# The first column of each group of features. A feature vector begins with the lookahead group.
+_TIMES = LOOKAHEAD_COLUMNS
+_OWN_QUEUE = _TIMES + 16
+_OTHER_QUEUE = _OWN_QUEUE + QUEUE_COLUMNS
+_ALTERNATIVES = _OTHER_QUEUE + QUEUE_COLUMNS
 _SIZES = _ALTERNATIVES + 3
-FEATURES = _SIZES + 10
+NUM_FEATURES = _SIZES + 10
 
-_MADE, _TEMPORARY, _PERSISTENT, _PATH = map(
+_OUTPUT_SIZE, _TEMPORARY, _PERSISTENT, _PATH = map(
     OP_FEATURES.index, ("output_size", "temporary_memory", "persistent_memory", "path_after")
 )
 _SIZE = TENSOR_FEATURES.index("size")
@@ -51,200 +52,212 @@ _LARGEST_COST, _CRITICAL_PATH, _FOR_RUNTIME, _OVERLAPPED, _LATENCY, _SEND_TIME =
 _DELAY, _INCOMING = range(2)
 """The columns of GraphPlacement's `preview`."""
 
-_FINE = 8.0
-"""Waits that matter are a small part of an op's cost."""
-_FAR = 20.0
-"""More of anything makes no difference to a choice, and only large graphs have more."""
+_WAIT_SCALE = 8.0
+"""The factor on waiting times, since even a small fraction of an op's cost matters."""
+_CLIP = 20.0
+"""The bound on features. Larger values occur only in large graphs, and don't affect a decision."""
 
 
-class Choices(NamedTuple):
-    """The legal actions of several states, in the order of the states."""
+class LegalActions(NamedTuple):
+    """The legal actions of several states and their features, concatenated in state order."""
 
-    features: Features  # [choice, FEATURES]
-    state: Ints  # [choice]
-    graph: Ints  # [choice] its place in the batch
-    op: Ints  # [choice] for a send, the tensor's producer
-    slot: Ints  # [choice] twice the device, and 1 more for a send
-    action: Ints  # [choice]
-    prior: Features  # [state] the rest of the return, were no more time or memory wasted
+    features: Features  # [action, NUM_FEATURES]
+    state: Ints  # [action] the index of its state
+    graph: Ints  # [action] the index of its graph in the batch
+    op: Ints  # [action] the op to run or, for a send, the tensor's producer
+    slot: Ints  # [action] 2 * device for running an op, and 2 * device + 1 for a send
+    action: Ints  # [action] its index in the environment's action space
+    base_value: Features  # [state] the return-to-go if no more time or memory were wasted
 
 
 class ChoiceFinder:
-    """Serves the observations of one episode of each graph, or several at one moment."""
+    """Lists the legal actions in a batch of observations, and computes their features.
 
-    def __init__(self, seen: Seen) -> None:
-        check_shapes(seen, for_choices=True)
-        check_edges(seen)
-        self._shapes = {name: array.shape for name, array in seen.items()}
-        self._edges = seen["edges"].copy()  # The caller may overwrite the ones that were checked.
-        self._fixed = (np.count_nonzero(seen["edge_mask"], axis=1), *units(seen))
-        self._costs = costs_by_device(seen)
-        (ops, devices), tensors = self._costs.shape[1:], seen["tensor_features"].shape[1]
-        self._tally = new_tally(ops, tensors, devices)
+    It caches the data that stay fixed during an episode, so all later batches must come from the
+    same episodes as the batch given to the constructor.
+    """
 
-    def __call__(self, seen: Seen, live: Bools) -> Choices:
-        """Of the graphs that are `live`."""
-        if {name: array.shape for name, array in seen.items()} != self._shapes:
+    def __init__(self, obs: packing.ObservationBatch) -> None:
+        check_shapes(obs, for_actions=True)
+        check_edges(obs)
+        self._shapes = {name: array.shape for name, array in obs.items()}
+        self._edges = obs["edges"].copy()  # The caller may overwrite the validated array.
+        self._constants = (np.count_nonzero(obs["edge_mask"], axis=1), *packing.mean_scales(obs))
+        self._costs = packing.costs_by_device(obs)
+        (ops, devices), tensors = self._costs.shape[1:], obs["tensor_features"].shape[1]
+        self._scratch = new_scratch(ops, tensors, devices)
+
+    def __call__(self, obs: packing.ObservationBatch, active: Bools) -> LegalActions:
+        """Return the legal actions of the batch entries for which `active` is true."""
+        if {name: array.shape for name, array in obs.items()} != self._shapes:
             raise InputError("these observations have other shapes than the episode's first")
-        graphs = live.nonzero()[0]
-        state, action = (seen["action_mask"][graphs] > 0).nonzero()
+        graphs = active.nonzero()[0]
+        state, action = (obs["action_mask"][graphs] > 0).nonzero()
         item, device = np.divmod(action, self._costs.shape[2])
-        if "next_op" in seen:
-            item = seen["next_op"][graphs].argmax(axis=1)[state]
-        view = View(
-            seen["op_features"],
+        if "next_op" in obs:
+            item = obs["next_op"][graphs].argmax(axis=1)[state]
+        arrays = ObsArrays(
+            obs["op_features"],
             self._costs,
-            seen["op_devices"],
-            seen["tensor_features"],
-            seen["tensor_devices"],
-            seen["device_features"],
+            obs["op_devices"],
+            obs["tensor_features"],
+            obs["tensor_devices"],
+            obs["device_features"],
             self._edges,
-            seen["graph_features"],
-            seen.get("preview", np.zeros((*seen["device_features"].shape[:2], 2), np.float32)),
-            *self._fixed,
+            obs["graph_features"],
+            obs.get("preview", np.zeros((*obs["device_features"].shape[:2], 2), np.float32)),
+            *self._constants,
         )
-        features, prior = np.empty((len(item), FEATURES), np.float32), np.empty(len(graphs))
+        features, base = np.empty((len(item), NUM_FEATURES), np.float32), np.empty(len(graphs))
         starts, op = state.searchsorted(np.arange(len(graphs) + 1)), item.copy()
-        _describe(view, self._tally, graphs, starts, item, device, features, op, prior)
+        _write_features(arrays, self._scratch, graphs, starts, item, device, features, op, base)
         slot = 2 * device + (item >= self._costs.shape[1])
-        return Choices(
-            squash(features), state, graphs[state], op, slot, action, prior.astype(np.float32)
-        )
+        features, base_value = packing.symlog(features), base.astype(np.float32)
+        return LegalActions(features, state, graphs[state], op, slot, action, base_value)
 
 
 @inner
-def _put(row: Features, first: int, values: Any) -> None:
+def _write_clipped(row: Features, first: int, values: Any) -> None:
     for column in range(len(values)):
-        row[first + column] = max(-_FINE * _FAR, min(values[column], _FINE * _FAR))
+        row[first + column] = max(-_WAIT_SCALE * _CLIP, min(values[column], _WAIT_SCALE * _CLIP))
 
 
 @inner
-def _describe_times(
-    view: View,
-    tally: Tally,
+def _write_time_features(
+    obs: ObsArrays,
+    scratch: FeatureScratch,
     graph: int,
     item: int,
     device: int,
-    left: float,
+    remaining: float,
     longest: float,
     row: Features,
 ) -> None:
-    """`left` and `longest` are `take_stock`'s. The rival is the furthest behind of the others."""
-    ops, lags, unit = view.ops[graph], view.devices[graph, :, _LAG], view.time_unit[graph]
-    rival, spread, all_lags = device, 0.0, 0.0
+    """Write an action's timing features, and those of the ready queues, into `row`.
+
+    `remaining` and `longest` are the results of `count_runnable`. The action's device is compared
+    with the other device whose clock is furthest behind.
+    """
+    ops, lags, unit = obs.ops[graph], obs.devices[graph, :, _LAG], obs.time_unit[graph]
+    other, spread, all_lags = device, 0.0, 0.0
     for each in range(len(lags)):
         spread, all_lags = max(spread, lags[each] / unit), all_lags + lags[each] / unit
-        if each != device and (rival == device or lags[each] > lags[rival]):
-            rival = each
+        if each != device and (other == device or lags[each] > lags[other]):
+            other = each
     lag, cost, sending, wait = lags[device] / unit, 0.0, 0.0, 0.0
     if item < len(ops):
-        cost, path = view.costs[graph, item, device] / unit, np.float64(ops[item, _PATH])
+        cost, path = obs.costs[graph, item, device] / unit, np.float64(ops[item, _PATH])
     else:
-        tensor, path = item - len(ops), tally.ahead[item, device, LONGEST_PATH]
-        size = view.tensors[graph, tensor, _SIZE]
-        sending = (view.graphs[graph, _LATENCY] + view.graphs[graph, _SEND_TIME] * size) / unit
+        tensor, path = item - len(ops), scratch.lookahead[item, device, LONGEST_PATH]
+        size = obs.tensors[graph, tensor, _SIZE]
+        sending = (obs.graphs[graph, _LATENCY] + obs.graphs[graph, _SEND_TIME] * size) / unit
         for each in range(len(lags)):
-            is_sender = view.op_devices[graph, tally.producer[tensor], each]
-            if is_sender and not view.graphs[graph, _OVERLAPPED]:
+            is_sender = obs.op_devices[graph, scratch.producer[tensor], each]
+            if is_sender and not obs.graphs[graph, _OVERLAPPED]:
                 wait = abs(lags[each] / unit - lag)
-    # How far ahead of its rival the device would be, and how nearly one more op could close that.
-    gap = cost - lag + lags[rival] / unit
-    closest, behind = abs(gap), rival if gap > 0 else device
-    for each in range(int(tally.stock[behind, COUNT])):
-        closest = min(closest, abs(abs(gap) - tally.runnable[behind, each]))
-    per_path = view.graphs[graph, _CRITICAL_PATH] / view.graphs[graph, _LARGEST_COST] / unit
-    balanced = (left - all_lags) / len(lags)  # When all would end, from the latest clock.
+    # `gap` is how far the action would put this device's clock ahead of the other device's.
+    # `closest` is the smallest gap that running at most one more op could leave.
+    gap = cost - lag + lags[other] / unit
+    closest, behind = abs(gap), other if gap > 0 else device
+    for each in range(int(scratch.queue[behind, COUNT])):
+        closest = min(closest, abs(abs(gap) - scratch.queue_costs[behind, each]))
+    per_path = obs.graphs[graph, _CRITICAL_PATH] / obs.graphs[graph, _LARGEST_COST] / unit
+    # The time from the latest clock to the end, if the remaining work were perfectly balanced.
+    balanced = (remaining - all_lags) / len(lags)
     times = (
         1.0 * (item >= len(ops)),
         cost,
-        _FINE * sending,
-        _FINE * wait,
+        _WAIT_SCALE * sending,
+        _WAIT_SCALE * wait,
         lag,
         spread - lag,
-        _FINE * spread,
+        _WAIT_SCALE * spread,
         1.0 * (spread == 0),
         gap,
-        _FINE * abs(gap),
-        _FINE * closest,
-        min((longest - path) * per_path, _FAR),
-        max(-_FAR, min(balanced + lag - path * per_path, _FAR)),
-        max(-_FAR, min(balanced - longest * per_path, _FAR)),
-        min(left, 2 * _FAR) / len(lags),
-        _FINE * view.preview[graph, device, _DELAY] / unit,
+        _WAIT_SCALE * abs(gap),
+        _WAIT_SCALE * closest,
+        min((longest - path) * per_path, _CLIP),
+        max(-_CLIP, min(balanced + lag - path * per_path, _CLIP)),
+        max(-_CLIP, min(balanced - longest * per_path, _CLIP)),
+        min(remaining, 2 * _CLIP) / len(lags),
+        _WAIT_SCALE * obs.preview[graph, device, _DELAY] / unit,
     )
-    _put(row, _TIMES, times)
-    _put(row, _OWN_STOCK, tally.stock[device])
-    _put(row, _RIVAL_STOCK, tally.stock[rival])
+    _write_clipped(row, _TIMES, times)
+    _write_clipped(row, _OWN_QUEUE, scratch.queue[device])
+    _write_clipped(row, _OTHER_QUEUE, scratch.queue[other])
 
 
 @inner
-def _describe_sizes(
-    view: View, tally: Tally, graph: int, item: int, device: int, row: Features
+def _write_size_features(
+    obs: ObsArrays, scratch: FeatureScratch, graph: int, item: int, device: int, row: Features
 ) -> None:
-    ops, devices, unit = view.ops[graph], view.devices[graph], view.size_unit[graph]
+    """Write the memory that an action allocates and frees, relative to the peak and the limit."""
+    ops, devices, unit = obs.ops[graph], obs.devices[graph], obs.size_unit[graph]
     if item < len(ops):
-        added = ops[item, _MADE] + ops[item, _TEMPORARY] + ops[item, _PERSISTENT]
-        added, freed = added + view.preview[graph, device, _INCOMING], tally.freed[item]
+        added = ops[item, _OUTPUT_SIZE] + ops[item, _TEMPORARY] + ops[item, _PERSISTENT]
+        added, freed = added + obs.preview[graph, device, _INCOMING], scratch.freed[item]
     else:
-        added, freed = view.tensors[graph, item - len(ops), _SIZE], 0.0
-    peak = all_held = over = np.float64(0)
+        added, freed = obs.tensors[graph, item - len(ops), _SIZE], 0.0
+    peak = all_used = over = np.float64(0)
     for each in range(len(devices)):
         peak = max(peak, np.float64(devices[each, _PEAK]))
-        all_held += devices[each, _MEMORY]
+        all_used += devices[each, _MEMORY]
         if devices[each, _LIMIT]:
             over = max(over, devices[each, _PEAK] - devices[each, _LIMIT])
-    held, limit = devices[device, _MEMORY], devices[device, _LIMIT]
+    used, limit = devices[device, _MEMORY], devices[device, _LIMIT]
     sizes = (
         added / unit,
         freed / unit,
-        view.preview[graph, device, _INCOMING] / unit,
-        max((held + added - peak) / unit, -_FAR),
-        max((held + added - peak) / unit, 0.0),
-        (held - all_held / len(devices)) / unit,
-        min((limit - held - added) / unit, _FAR) - _FAR if limit else 0.0,
-        max((held + added - limit) / unit + 2, 0.0) if limit else 0.0,
+        obs.preview[graph, device, _INCOMING] / unit,
+        max((used + added - peak) / unit, -_CLIP),
+        max((used + added - peak) / unit, 0.0),
+        (used - all_used / len(devices)) / unit,
+        min((limit - used - added) / unit, _CLIP) - _CLIP if limit else 0.0,
+        max((used + added - limit) / unit + 2, 0.0) if limit else 0.0,
         over / unit,
         1.0 * (over > 0),
     )
-    _put(row, _SIZES, sizes)
+    _write_clipped(row, _SIZES, sizes)
 
 
 @compiled
-def _describe(
-    view: View,
-    tally: Tally,
+def _write_features(
+    obs: ObsArrays,
+    scratch: FeatureScratch,
     graphs: Ints,
     starts: Ints,
     items: Ints,
     devices: Ints,
     features: Features,
     ops: Ints,
-    prior: Floats,
+    base_value: Floats,
 ) -> None:
-    max_ops = view.ops.shape[1]
+    """Fill `features` and `ops` for every legal action, and `base_value` for every state."""
+    max_ops = obs.ops.shape[1]
     for state in range(len(graphs)):
-        graph, choices = graphs[state], range(starts[state], starts[state + 1])
-        count_needs(view, tally, graph)
-        left, longest = take_stock(view, tally, graph)
-        for choice in choices:
-            for column in range(AHEAD_COLUMNS):
-                tally.ahead[items[choice], devices[choice], column] = 0
-        look_ahead(view, tally, graph)
-        sends = opening = idle = np.float64(0)
-        for choice in choices:
-            if items[choice] >= max_ops:
+        graph, actions = graphs[state], range(starts[state], starts[state + 1])
+        count_dependencies(obs, scratch, graph)
+        remaining, longest = count_runnable(obs, scratch, graph)
+        for action in actions:
+            for column in range(LOOKAHEAD_COLUMNS):
+                scratch.lookahead[items[action], devices[action], column] = 0
+        look_ahead(obs, scratch, graph)
+        sends = unblocking = idle = np.float64(0)
+        for action in actions:
+            if items[action] >= max_ops:
                 sends += 1
-                opening += tally.ahead[items[choice], devices[choice], OPENED]
-        for choice in choices:
-            item, device, row = items[choice], devices[choice], features[choice]
-            _put(row, 0, tally.ahead[item, device])
-            _describe_times(view, tally, graph, item, device, left, longest, row)
-            elsewhere = 1.0 * (item < max_ops and tally.places[item] > 1)
-            _put(row, _ALTERNATIVES, (sends, opening, elsewhere))
-            _describe_sizes(view, tally, graph, item, device, row)
+                unblocking += scratch.lookahead[items[action], devices[action], UNBLOCKED]
+        for action in actions:
+            item, device, row = items[action], devices[action], features[action]
+            _write_clipped(row, 0, scratch.lookahead[item, device])
+            _write_time_features(obs, scratch, graph, item, device, remaining, longest, row)
+            elsewhere = 1.0 * (item < max_ops and scratch.num_options[item] > 1)
+            _write_clipped(row, _ALTERNATIVES, (sends, unblocking, elsewhere))
+            _write_size_features(obs, scratch, graph, item, device, row)
             if item >= max_ops:
-                ops[choice] = tally.producer[item - max_ops]
-        for device in range(len(tally.stock)):
-            idle += view.devices[graph, device, _LAG]
-        rest = (left * view.time_unit[graph] - idle) / len(tally.stock)
-        prior[state] = -rest * view.graphs[graph, _LARGEST_COST] * view.graphs[graph, _FOR_RUNTIME]
+                ops[action] = scratch.producer[item - max_ops]
+        for device in range(len(scratch.queue)):
+            idle += obs.devices[graph, device, _LAG]
+        rest = (remaining * obs.time_unit[graph] - idle) / len(scratch.queue)
+        scalars = obs.graphs[graph]
+        base_value[state] = -rest * scalars[_LARGEST_COST] * scalars[_FOR_RUNTIME]

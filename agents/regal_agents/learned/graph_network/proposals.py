@@ -1,4 +1,4 @@
-"""The network for GraphProposal: levels for each op's keys."""
+"""The network for GraphProposal, which chooses a beta distribution for each op's random keys."""
 
 import math
 from typing import NamedTuple
@@ -7,55 +7,65 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from regal_agents.learned.graph_network.encoder import Encoder, mean_by, on_device_of
-from regal_agents.learned.graph_network.hints import HINTS, SIDES, hints
-from regal_agents.learned.graph_network.packing import Seen
+from regal_agents.learned.graph_network.encoder import GraphEncoder, mlp, segment_mean, to_tensors
+from regal_agents.learned.graph_network.hints import NUM_PRIORS, SIDES, placement_priors
+from regal_agents.learned.graph_network.packing import ObservationBatch
 from regal_env import InputError
 from regal_env.toolkit import Ints
 
-_FIRST_SPREAD = 0.1
-_FIRST_TRUST = 0.5
+_INITIAL_STD = 0.1
+_INITIAL_PRIOR_WEIGHT = 0.5
 
 
-class Proposed(NamedTuple):
-    centres: Tensor  # [row, key, 2] the likeliest levels, before rounding
-    spreads: Tensor  # [key, 2] the deviation of a level that is sampled
-    values: Tensor  # [graph]
+class ProposalOutput(NamedTuple):
+    """The output of the proposal network. A row is one op of the batch."""
+
+    centres: Tensor  # [row, key, 2] the most likely mean and variance levels, before rounding
+    stds: Tensor  # [key, 2] the standard deviation with which a level is sampled
+    values: Tensor  # [graph] the value estimates
 
 
 class ProposalNetwork(nn.Module):
-    """Untrained, it proposes about uniform priorities, and leans a little as the hints do."""
+    """A GNN that predicts the quantised mean and variance of every key's beta distribution.
+
+    Before training, it proposes nearly uniform priorities, and device preferences that weakly
+    follow the heuristic placement priors.
+
+    Args:
+        levels: The number of quantisation levels of a mean or a variance.
+        width: The size of a node's embedding.
+        rounds: The number of message-passing layers.
+    """
 
     def __init__(self, levels: int, width: int = 32, rounds: int = 3) -> None:
         super().__init__()
         self.levels = levels
-        self.encoder = Encoder(width, rounds, HINTS)
-        self.of_devices, self.of_priorities, self.of_value = (
-            nn.Sequential(nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, outputs))
-            for outputs in (2 + SIDES, 4, 1)
-        )
-        self.log_spreads = nn.Parameter(torch.full((3, 2), math.log(_FIRST_SPREAD)))
+        self.encoder = GraphEncoder(width, rounds, NUM_PRIORS)
+        self.of_devices = mlp(width, 2 * width, 2 + SIDES)
+        self.of_priorities = mlp(width, 2 * width, 4)
+        self.of_value = mlp(width, 2 * width, 1)
+        self.log_spreads = nn.Parameter(torch.full((3, 2), math.log(_INITIAL_STD)))
         with torch.no_grad():
             for head in (self.of_devices, self.of_priorities):
                 for weights in head[-1].parameters():
                     weights.mul_(0.1)
 
-    def forward(self, seen: Seen) -> Proposed:
-        (hinted,) = on_device_of(self, hints(seen))
-        encoded = self.encoder(seen, hinted)
-        states, by_op = encoded.states, encoded.states.mean(dim=1)
-        mean, variance, trust = self.of_devices(states).split([1, 1, SIDES], dim=2)
-        mean = mean + ((_FIRST_TRUST + trust) * hinted[..., :SIDES]).sum(dim=2, keepdim=True)
-        by_device = torch.cat((mean, variance), dim=2)
+    def forward(self, obs: ObservationBatch) -> ProposalOutput:
+        (priors,) = to_tensors(self, placement_priors(obs))
+        states, graph_index, rows = self.encoder(obs, priors)
+        by_op = states.mean(dim=1)
+        mean, variance, prior_weight = self.of_devices(states).split([1, 1, SIDES], dim=2)
+        shift = ((_INITIAL_PRIOR_WEIGHT + prior_weight) * priors[..., :SIDES]).sum(2, keepdim=True)
+        by_device = torch.cat((mean + shift, variance), dim=2)
         raw = torch.cat((by_device, self.of_priorities(by_op).view(-1, 2, 2)), dim=1)
         centres = (raw + raw.new_tensor([0, -math.log(2)])).sigmoid() * (self.levels - 1)
-        spreads = self.log_spreads[[0] * states.shape[1] + [1, 2]].exp() * (self.levels - 1)
-        values = self.of_value(mean_by(by_op, encoded.graph_of, len(encoded.rows)))[:, 0] - 1
-        return Proposed(centres, spreads, values)
+        stds = self.log_spreads[[0] * states.shape[1] + [1, 2]].exp() * (self.levels - 1)
+        values = self.of_value(segment_mean(by_op, graph_index, len(rows)))[:, 0] - 1
+        return ProposalOutput(centres, stds, values)
 
     @torch.no_grad()
-    def likeliest(self, observation: Seen) -> Ints:
-        """The action for one observation, not a batch."""
+    def greedy_action(self, observation: ObservationBatch) -> Ints:
+        """Return the most likely GraphProposal action for a single, unbatched observation."""
         centres = self({name: array[None] for name, array in observation.items()}).centres
         if not centres.isfinite().all():
             raise InputError("the policy's proposal isn't finite: its weights are far too large")

@@ -1,36 +1,39 @@
-"""A graph network that builds plans step by step. torch is loaded only when it runs."""
+"""The `graph-policy` agent: a GNN policy, trained with PPO, that builds plans step by step."""
 
 from typing import Any
 
 import numpy as np
 
-from regal_agents.training import require_rl, trainer
+from regal_agents.learned.graph_policy.constants import NAME
+from regal_agents.training import make_train_function, require_rl_extra
+from regal_agents.training.config import GRAPH_OBJECTIVES
 from regal_env import Agent, Evaluator
 from regal_env.toolkit.files import PathLike
 
-NAME, ENV_IDS = "graph-policy", ("regal/GraphSchedule-v0", "regal/GraphPlacement-v0")
-
 
 def search(
-    evaluator: Evaluator[Any],
-    rng: np.random.Generator,
-    *,
-    policy: PathLike | None = None,
+    evaluator: Evaluator[Any], rng: np.random.Generator, *, policy: PathLike | None = None
 ) -> None:
-    """A trained graph network builds its likeliest plan, and then samples more.
+    """Build plans with a trained GNN policy: first greedily, then by sampling.
+
+    Each plan is one episode, and uses one evaluation of the budget.
 
     Args:
-        policy: a folder that `train` wrote. By default the shipped one for the problem's task.
+        evaluator: The evaluator of the problem, which enforces the budget.
+        rng: The source of all randomness.
+        policy: A folder written by `train`. The default is the pretrained policy for the problem's
+            objective and memory limit.
     """
-    require_rl()
-    from regal_agents.learned.graph_policy.play import play
+    require_rl_extra()
+    from regal_agents.learned.graph_policy import inference
 
-    play(evaluator, rng, policy)
+    inference.run(evaluator, rng, policy)
 
 
 graph_policy = Agent(
     search,
     ["graph"],
-    trainer(NAME, "regal_agents.learned.graph_policy.learner:PlanLearner"),
+    make_train_function(NAME, "regal_agents.learned.graph_policy.learner:GraphPolicyLearner"),
     reads_costs=True,
+    objectives=GRAPH_OBJECTIVES,
 )

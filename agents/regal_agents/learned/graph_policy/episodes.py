@@ -1,4 +1,4 @@
-"""Playing one episode in each of several environments, side by side."""
+"""Running a batch of episodes in lockstep with the policy network."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -6,45 +6,57 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from regal_agents.learned.graph_network.choice_features import ChoiceFinder, Choices
-from regal_agents.learned.graph_network.choices import ChoiceNetwork
-from regal_agents.learned.graph_network.packing import Seen
+from regal_agents.learned.graph_network.action_network import ActionNetwork
+from regal_agents.learned.graph_network.choice_features import ChoiceFinder, LegalActions
+from regal_agents.learned.graph_network.packing import ObservationBatch
 from regal_env import InputError
 from regal_env.toolkit import Bools, Floats, Ints
 
-Step = Callable[[Ints, Bools], tuple[Floats, Bools]]
-"""Takes actions in the environments that are live, and gives their rewards and which have ended."""
+StepFunction = Callable[[Ints], tuple[Floats, Bools]]
+"""A function that takes one action per episode, and returns the rewards and the done flags."""
 
 
 class Transitions(NamedTuple):
-    """A step of the environments that were live."""
+    """One step of all the episodes in a batch that had not yet ended."""
 
-    choices: Choices
-    logits: Floats  # [choice]
-    graphs: Ints  # [state]
-    chosen: Ints  # [state] among the choices
+    legal: LegalActions
+    logits: Floats  # [action]
+    graphs: Ints  # [state] the index of its episode in the batch
+    chosen: Ints  # [state] the index in `legal` of the action taken
     values: Floats  # [state]
     rewards: Floats  # [state]
 
 
 @torch.no_grad()
-def play_episodes(
-    network: ChoiceNetwork, seen: Seen, step: Step, rng: np.random.Generator, noise: Floats
+def run_episodes(
+    network: ActionNetwork,
+    obs: ObservationBatch,
+    step: StepFunction,
+    rng: np.random.Generator,
+    noise: Floats,
 ) -> Iterator[Transitions]:
-    """`seen` is what `step` overwrites. `noise` by episode is 1 to sample, 0 for the likeliest."""
-    prepared, find = network.prepare(seen), ChoiceFinder(seen)
-    live, actions = np.ones(len(noise), dtype=np.bool_), np.zeros(len(noise), dtype=np.int64)
-    while live.any():
-        choices, graphs = find(seen, live), live.nonzero()[0]
-        logits, values = (each.cpu().numpy() for each in network(prepared, choices))
+    """Run a batch of episodes to their ends, and yield the transitions of each step.
+
+    Args:
+        network: The policy.
+        obs: The initial observations, which `step` must update in place.
+        step: The function that steps the environments.
+        rng: The source of the sampling noise.
+        noise: For each episode, 1 to sample actions, or 0 to take the most likely action.
+    """
+    embeddings, featurize = network.embed(obs), ChoiceFinder(obs)
+    active, actions = np.ones(len(noise), dtype=np.bool_), np.zeros(len(noise), dtype=np.int64)
+    while active.any():
+        legal, graphs = featurize(obs, active), active.nonzero()[0]
+        logits, values = (each.cpu().numpy() for each in network(embeddings, legal))
         if not np.isfinite(logits).all():
             raise InputError("the policy's logits aren't finite: its weights are far too large")
-        # The highest of logits plus Gumbel noise is a sample of their softmax.
-        noisy = logits + noise[choices.graph] * rng.gumbel(size=len(logits))
-        starts = choices.state.searchsorted(np.arange(len(graphs)))
-        (tops,) = (noisy == np.maximum.reduceat(noisy, starts)[choices.state]).nonzero()
-        chosen = tops[tops.searchsorted(starts)]
-        actions[graphs] = choices.action[chosen]
-        rewards, ended = step(actions, live)
-        yield Transitions(choices, logits, graphs, chosen, values, rewards[graphs])
-        live &= ~ended
+        # The Gumbel-max trick: the argmax of the noisy logits is a sample from their softmax.
+        noisy = logits + noise[legal.graph] * rng.gumbel(size=len(logits))
+        starts = legal.state.searchsorted(np.arange(len(graphs)))
+        (maxima,) = (noisy == np.maximum.reduceat(noisy, starts)[legal.state]).nonzero()
+        chosen = maxima[maxima.searchsorted(starts)]
+        actions[graphs] = legal.action[chosen]
+        rewards, ended = step(actions)
+        yield Transitions(legal, logits, graphs, chosen, values, rewards[graphs])
+        active &= ~ended

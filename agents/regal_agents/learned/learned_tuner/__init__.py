@@ -1,36 +1,35 @@
-"""A tuner that has learned a kernel on other devices. torch is loaded only when it runs."""
+"""The `learned-tuner` agent: transfer learning from a kernel's timings on other devices."""
 
 from typing import Any
 
 import numpy as np
 
-from regal_agents.training import require_rl, trainer
+from regal_agents.learned.learned_tuner.constants import NAME
+from regal_agents.training import make_train_function, require_rl_extra
 from regal_env import Agent, Evaluator
 from regal_env.toolkit.files import PathLike
 
-NAME = "learned-tuner"
-TRAINED_ON, DIGEST_LENGTH = "recording_digests", 16
-"""The key, in a training's record, of its recordings' digests, and how much of each is kept."""
-
 
 def search(
-    evaluator: Evaluator[Any],
-    rng: np.random.Generator,
-    *,
-    policy: PathLike | None = None,
+    evaluator: Evaluator[Any], rng: np.random.Generator, *, policy: PathLike | None = None
 ) -> None:
-    """Bayesian optimisation under a prior that was learned from other devices' recordings.
+    """Run Bayesian optimisation with a prior learned from other devices' recordings.
 
     Args:
-        policy: a folder that `train` wrote. By default the shipped one, which is for SGEMM's
-            standard space. On any other kernel the default is a cold `bayes`, and `notes` says so.
+        evaluator: The evaluator of the problem, which enforces the budget.
+        rng: The source of all randomness.
+        policy: A folder written by `train`. The default is the pretrained policy for SGEMM's
+            standard search space. For any other kernel, the default is to run the `bayes` agent
+            without a prior, and to say so in the result's `notes`.
     """
-    require_rl()
-    from regal_agents.learned.learned_tuner.play import play
+    require_rl_extra()
+    from regal_agents.learned.learned_tuner import inference
 
-    play(evaluator, rng, policy)
+    inference.run(evaluator, rng, policy)
 
 
 learned_tuner = Agent(
-    search, ["kernel"], trainer(NAME, "regal_agents.learned.learned_tuner.learner:PriorLearner")
+    search,
+    ["kernel"],
+    make_train_function(NAME, "regal_agents.learned.learned_tuner.learner:PriorLearner"),
 )

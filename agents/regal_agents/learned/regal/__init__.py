@@ -1,36 +1,42 @@
-"""REGAL: a graph network chooses where BRKGA looks. torch is loaded only when it runs."""
+"""The `regal` agent: a GNN chooses the distributions from which a genetic algorithm samples."""
 
 from typing import Any
 
 import numpy as np
 
-from regal_agents.training import require_rl, trainer
+from regal_agents.learned.regal.constants import ENV_ID as ENV_ID
+from regal_agents.learned.regal.constants import NAME as NAME
+from regal_agents.training import make_train_function, require_rl_extra
+from regal_agents.training.config import GRAPH_OBJECTIVES
 from regal_env import Agent, Evaluator
 from regal_env.toolkit.files import PathLike
 
-NAME, ENV_ID = "regal", "regal/GraphProposal-v0"
-
 
 def search(
-    evaluator: Evaluator[Any],
-    rng: np.random.Generator,
-    *,
-    policy: PathLike | None = None,
+    evaluator: Evaluator[Any], rng: np.random.Generator, *, policy: PathLike | None = None
 ) -> None:
-    """BRKGA, with its keys drawn from distributions that a trained graph network proposes.
+    """Run BRKGA with random keys sampled from distributions that a trained GNN proposes.
+
+    This is REGAL (reinforced genetic algorithm learning). A short run of the plain biased
+    random-key genetic algorithm (BRKGA) provides input features. The GNN then chooses a beta
+    distribution for each key, and a second BRKGA run spends the rest of the budget.
 
     Args:
-        policy: a folder that `train` wrote. By default the shipped one for the problem's task.
+        evaluator: The evaluator of the problem, which enforces the budget.
+        rng: The source of all randomness.
+        policy: A folder written by `train`. The default is the pretrained policy for the problem's
+            objective and memory limit.
     """
-    require_rl()
-    from regal_agents.learned.regal.play import play
+    require_rl_extra()
+    from regal_agents.learned.regal import inference
 
-    play(evaluator, rng, policy)
+    inference.run(evaluator, rng, policy)
 
 
 regal = Agent(
     search,
     ["graph"],
-    trainer(NAME, "regal_agents.learned.regal.learner:RegalLearner"),
+    make_train_function(NAME, "regal_agents.learned.regal.learner:RegalLearner"),
     reads_costs=True,
+    objectives=GRAPH_OBJECTIVES,
 )

@@ -1,8 +1,8 @@
-"""Teaching the network to propose distributions whose best samples are good plans.
+"""Training of the `regal` network with REINFORCE on individual samples of random keys.
 
-An episode of GraphProposal costs 5,000 evaluations and gives one number, for hundreds of choices.
-The same evaluations give far more as single rows of keys, each with its own score. So this is
-REINFORCE on the rows, and whole episodes serve to validate.
+An episode of GraphProposal takes 5,000 evaluations, and gives a single reward for hundreds of
+decisions. The same evaluations are far more informative if each sampled key vector is scored on its
+own, so training does that. Whole episodes are used only for validation.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,27 +15,36 @@ import torch
 from scipy.stats import rankdata
 
 from regal_agents.learned.graph_network.proposals import ProposalNetwork
-from regal_agents.learned.regal import ENV_ID, NAME
-from regal_agents.training import Course
-from regal_agents.training.graphs import held_out, in_turn, require_env
-from regal_agents.training.learner import Learner, Round, check_rates
+from regal_agents.learned.regal.constants import ENV_ID, NAME
+from regal_agents.training.config import TrainConfig
+from regal_agents.training.graphs import require_env, validation_setup, variant_options
+from regal_agents.training.learner import IterationResult, Learner, check_nonnegative
 from regal_env import GraphProblem
 from regal_env.toolkit import Floats, Ints, whole_number
 from regal_env.toolkit.brkga import KeySampler, owners_of_keys, shapes
 
-_TINY = 1e-7
+_EPSILON = 1e-7
 
 
 class RegalLearner(Learner):
-    """A step is one graph.
+    """The REINFORCE trainer of the `regal` agent. One training step is one graph.
+
+    Each iteration takes one gradient step on `envs` graphs (2 by default).
 
     Args:
-        samples: rows of keys that are costed for each graph.
-        greed: a row's worth is its rank, from 0 to 1, to this power. That is the gradient of the
-            best of about so many rows.
-        ent_coef: the bonus for each key's entropy. Without it, the best proposal for a few rows
-            is too narrow for a search of thousands.
-        turns: changes to the environment's options, which the graphs take in turn.
+        config: The options that all agents share.
+        learning_rate: Adam's peak learning rate, which warms up and then follows a cosine decay.
+        samples: The number of key vectors that are sampled and evaluated for each graph.
+        rank_exponent: A sample's reward is its rank, scaled from 0 (worst) to 1 (best), raised to
+            this power. That approximates the gradient of the best of this many samples. The former
+            name, `greed`, is also accepted.
+        ent_coef: The weight of the entropy bonus of each key. Without it, the distributions become
+            too narrow for a search of thousands of evaluations.
+        width: The size of a node's embedding.
+        rounds: The number of message-passing layers.
+        env_variants: Overrides of the environment's options, for training on several kinds of
+            hardware, such as `[{}, {"bandwidth": 1}]`. Successive graphs cycle through them. The
+            former name, `turns`, is also accepted.
     """
 
     network: ProposalNetwork
@@ -43,71 +52,74 @@ class RegalLearner(Learner):
 
     def __init__(
         self,
-        course: Course,
+        config: TrainConfig,
         *,
         learning_rate: float = 1e-3,
         samples: int = 1024,
-        greed: float = 3.0,
+        rank_exponent: float = 3.0,
         ent_coef: float = 0.003,
         width: int = 32,
         rounds: int = 3,
-        turns: Sequence[Mapping[str, Any]] = (),
+        env_variants: Sequence[Mapping[str, Any]] = (),
     ) -> None:
-        super().__init__(course)
-        require_env(NAME, course, ENV_ID)
-        check_rates(learning_rate=learning_rate, greed=greed, ent_coef=ent_coef)
-        self._rate, self._greed, self._ent_coef = learning_rate, greed, ent_coef
+        super().__init__(config)
+        require_env(NAME, config, ENV_ID)
+        check_nonnegative(rank_exponent=rank_exponent, ent_coef=ent_coef)
+        self._rank_exponent, self._ent_coef = rank_exponent, ent_coef
         self._samples = whole_number("samples", samples, minimum=2)
-        self._envs: list[Any] = [gym.make(ENV_ID, **each) for each in in_turn(course, turns)]
-        options, self._num_held_out = held_out(course, self.default_validation_episodes)
-        self._held_out = gym.make(ENV_ID, **options)
-        self.spaces = {"levels": self._held_out.get_wrapper_attr("levels")}
+        variants = variant_options(config, env_variants)
+        self._envs: list[Any] = [gym.make(ENV_ID, **each) for each in variants]
+        options, self._num_validation = validation_setup(config, self.default_validation_episodes)
+        self._validation_env = gym.make(ENV_ID, **options)
+        self.spaces = {"levels": self._validation_env.get_wrapper_attr("levels")}
         self.architecture = {**self.spaces, "width": width, "rounds": rounds}
-        self.network = ProposalNetwork(**self.architecture).to(self.device)
-        self.optimizers = [torch.optim.Adam(self.network.parameters())]
+        self.network = ProposalNetwork(**self.architecture)
+        self.set_up_optimizer(learning_rate)
 
-    def learn(self, rng: np.random.Generator, steps_done: int) -> Round:
-        count, proposed, tried = self.num_envs, [], []
-        for turn in range(steps_done, steps_done + count):  # Turns may differ in their shapes.
-            env = self._envs[turn % len(self._envs)]
-            seen, _ = env.reset(seed=int(rng.integers(2**63)))
-            proposed.append(self.network({name: own[None] for name, own in seen.items()}).centres)
+    def learn(self, rng: np.random.Generator, steps_done: int) -> IterationResult:
+        count, proposed, sampled = self.num_envs, [], []
+        # The graphs aren't batched, because the variants' observations may differ in shape.
+        for step in range(steps_done, steps_done + count):
+            env = self._envs[step % len(self._envs)]
+            obs, _ = env.reset(seed=int(rng.integers(2**63)))
+            proposed.append(self.network({name: each[None] for name, each in obs.items()}).centres)
             proposal = proposed[-1].detach().round().long().cpu().numpy()
-            tried.append(self._try(env.problem, proposal, rng))
+            sampled.append(self._sample_and_score(env.problem, proposal, rng))
         centres = torch.cat([each.flatten(0, 1) for each in proposed])
-        # The worths sum to zero, so the beta function drops out of the log-likelihood.
-        sums = centres.new_tensor(np.concatenate([sums for sums, _ in tried], axis=1))
+        # The advantages sum to zero, so the beta distribution's normalising constant cancels.
+        sums = centres.new_tensor(np.concatenate([sums for sums, _ in sampled], axis=1))
         mean_levels, variance_levels = centres.T
         alpha, beta = shapes(mean_levels, variance_levels, self.network.levels)
         entropy = torch.distributions.Beta(alpha, beta).entropy()  # type: ignore[no-untyped-call]
-        gain = alpha * sums[0] + beta * sums[1] + self._ent_coef * entropy
-        self.descend(-gain.sum() / count, self._rate, steps_done)
-        return Round(
-            count,
-            {
-                "best_sample_score": fmean(best for _, best in tried),
-                "entropy": entropy.mean().item(),
-            },
-        )
+        objective = alpha * sums[0] + beta * sums[1] + self._ent_coef * entropy
+        self.gradient_step(-objective.sum() / count, steps_done)
+        best_score = fmean(best for _, best in sampled)
+        metrics = {"best_sample_score": best_score, "entropy": entropy.mean().item()}
+        return IterationResult(count, metrics)
 
-    def _try(
+    def _sample_and_score(
         self, problem: GraphProblem, proposal: Ints, rng: np.random.Generator
     ) -> tuple[Floats, float]:
-        """Sums of log x and of log(1 - x) by worth, for each op's keys; and the best score."""
+        """Sample key vectors from a proposal, and evaluate them.
+
+        Returns:
+            The advantage-weighted sums of `log(x)` and `log(1 - x)` over the samples `x` of each
+            distribution, which determine the policy gradient, and the best score.
+        """
         keys = KeySampler(problem.tables, proposal, self.network.levels)(rng, self._samples)
         scores = problem.evaluate_keys(keys).scores
-        worth = (rankdata(-scores) / len(scores)) ** self._greed
-        worth = ((worth - worth.mean()) / len(scores)).astype(np.float32)
-        owners, drawn = owners_of_keys(problem.tables), keys.astype(np.float32)
+        advantages = (rankdata(-scores) / len(scores)) ** self._rank_exponent
+        advantages = ((advantages - advantages.mean()) / len(scores)).astype(np.float32)
+        owners, samples = owners_of_keys(problem.tables), keys.astype(np.float32)
         sums = [
-            np.bincount(owners, worth @ np.log(each + _TINY), proposal.size // 2)
-            for each in (drawn, 1 - drawn)
+            np.bincount(owners, advantages @ np.log(each + _EPSILON), proposal.size // 2)
+            for each in (samples, 1 - samples)
         ]
         return np.array(sums), float(scores.min())
 
     def validate(self) -> float | None:
-        returns = []
-        for graph in range(self._num_held_out):
-            observation, _ = self._held_out.reset(seed=graph, options={"graph": graph})
-            returns.append(float(self._held_out.step(self.network.likeliest(observation))[1]))
+        env, returns = self._validation_env, []
+        for graph in range(self._num_validation):
+            observation, _ = env.reset(seed=graph, options={"graph": graph})
+            returns.append(float(env.step(self.network.greedy_action(observation))[1]))
         return fmean(returns) if returns else None

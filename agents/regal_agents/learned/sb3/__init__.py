@@ -1,19 +1,20 @@
-"""The algorithms of Stable-Baselines3 and sb3-contrib. torch is loaded only when one runs."""
+"""Agents that run the RL algorithms of Stable-Baselines3 (SB3) and sb3-contrib."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
-from regal_agents.training import require_rl, trainer
+from regal_agents.training import make_train_function, require_rl_extra
 from regal_env import Agent, Evaluator, InputError
 from regal_env.toolkit.files import PathLike
 
 _LEARNER = "regal_agents.learned.sb3.learner:Sb3Learner"
-# A search has few updates to learn in. On validation graphs at 500 evaluations, this rate did as
-# well as Stable-Baselines3's default on GraphPlacement, and far better on GraphSchedule.
+# Learning within a search's budget allows few updates. On validation graphs at 500 evaluations,
+# this rate matched Stable-Baselines3's default on GraphPlacement, and did far better on
+# GraphSchedule.
 _SEARCH_LEARNING_RATE = 2e-3
-_NO_OTHER_OPTION = "a policy is played as it was trained, and takes no other option"
+_NO_OTHER_OPTION = "a trained policy runs as it was trained, and takes no other option"
 
 
 def _make_ppo(
@@ -29,36 +30,44 @@ def _make_ppo(
         learning_rate: float = _SEARCH_LEARNING_RATE,
         ent_coef: float = 0.0,
     ) -> None:
-        require_rl()
-        from regal_agents.learned.sb3.model import Design
-        from regal_agents.learned.sb3.search import learn_on_budget, play_policy
+        """{summary}
+
+        Without `policy`, it learns from scratch on the given problem. Every episode is charged to
+        the budget, and the best solution found is the result.
+
+        Args:
+            evaluator: The evaluator of the problem, which enforces the budget.
+            rng: The source of all randomness.
+            policy: A folder written by `train`. If given, that policy runs without learning, and
+                no other option is allowed.
+            env: The id of the environment to learn in. For `maskable-ppo` the default is
+                GraphSchedule. For `ppo` it is GraphPlacement for a graph, and Sgemm for a kernel.
+            network: `"dense"` for an MLP, or `"graph"` for `GraphPolicy`.
+            learning_rate: The optimizer's learning rate.
+            ent_coef: The weight of the entropy bonus.
+        """
+        require_rl_extra()
+        from regal_agents.learned.sb3.search import learn_on_budget, run_trained_policy
 
         settings = {"learning_rate": learning_rate, "ent_coef": ent_coef}
         if policy is None:
-            learn_on_budget(Design(name, network), evaluator, rng, env or default_env, settings)
+            learn_on_budget(name, network, evaluator, rng, env or default_env, settings)
         elif env or (network, learning_rate, ent_coef) != ("dense", _SEARCH_LEARNING_RATE, 0):
             raise InputError(_NO_OTHER_OPTION)
         else:
-            play_policy(name, name, evaluator, rng, str(policy))
+            run_trained_policy(name, name, evaluator, rng, str(policy))
 
-    search.__name__, search.__doc__ = name, summary
-    return Agent(search, families, trainer(name, _LEARNER, algorithm=name))
+    search.__name__, search.__doc__ = name, (search.__doc__ or "").format(summary=summary)
+    return Agent(search, families, make_train_function(name, _LEARNER, algorithm=name))
 
 
-ppo = _make_ppo(
-    "ppo",
-    "Stable-Baselines3's PPO: learns within the budget, or plays a trained policy.",
-    ("graph", "kernel"),
-)
+ppo = _make_ppo("ppo", "Run Stable-Baselines3's PPO, from scratch or trained.", ("graph", "kernel"))
 maskable_ppo = _make_ppo(
-    "maskable-ppo",
-    "PPO that chooses among the legal actions.",
-    ("graph",),
-    "regal/GraphSchedule-v0",
+    "maskable-ppo", "Run PPO with illegal actions masked out.", ("graph",), "regal/GraphSchedule-v0"
 )
 
 
-def _search_by_name(
+def _search_any_algorithm(
     evaluator: Evaluator[Any],
     rng: np.random.Generator,
     *,
@@ -68,20 +77,37 @@ def _search_by_name(
     network: str = "dense",
     **settings: Any,
 ) -> None:
-    """Any algorithm of Stable-Baselines3 or sb3-contrib, by name. Other options go to it."""
-    require_rl()
-    from regal_agents.learned.sb3.model import Design
-    from regal_agents.learned.sb3.search import learn_on_budget, play_policy
+    """Run any algorithm of Stable-Baselines3 or sb3-contrib, chosen by name.
+
+    Without `policy`, it learns from scratch on the given problem. Every episode is charged to the
+    budget, and the best solution found is the result.
+
+    Args:
+        evaluator: The evaluator of the problem, which enforces the budget.
+        rng: The source of all randomness.
+        algorithm: The name of the algorithm's class, such as `"DQN"` or `"MaskablePPO"`. Case,
+            hyphens and underscores are ignored.
+        policy: A folder written by `train`. If given, that policy runs without learning, and no
+            other option is allowed.
+        env: The id of the environment to learn in. The default is GraphPlacement for a graph, and
+            Sgemm for a kernel.
+        network: `"dense"` for an MLP, or `"graph"` for `GraphPolicy`.
+        **settings: Hyperparameters for the algorithm's constructor.
+    """
+    require_rl_extra()
+    from regal_agents.learned.sb3.search import learn_on_budget, run_trained_policy
 
     if policy is None:
-        learn_on_budget(Design(algorithm, network), evaluator, rng, env, settings)
+        learn_on_budget(algorithm, network, evaluator, rng, env, settings)
     elif env or settings or (algorithm, network) != ("PPO", "dense"):
         raise InputError(_NO_OTHER_OPTION)
     else:
-        play_policy("sb3", algorithm, evaluator, rng, str(policy))
+        run_trained_policy("sb3", algorithm, evaluator, rng, str(policy))
 
 
-any_algorithm = Agent(_search_by_name, ("graph", "kernel"), trainer("sb3", _LEARNER))
+any_algorithm = Agent(
+    _search_any_algorithm, ("graph", "kernel"), make_train_function("sb3", _LEARNER)
+)
 
 
 def saved_model(
@@ -93,18 +119,24 @@ def saved_model(
     env_options: Mapping[str, Any] | None = None,
     vec_normalize: PathLike | None = None,
 ) -> None:
-    """Plays a model that Stable-Baselines3 or sb3-contrib saved. Loading its zip can run code.
+    """Run a model from a Stable-Baselines3 zip file. Loading the file can execute code.
+
+    The first episode takes the most likely actions, and later episodes sample them.
 
     Args:
-        env: the id that it was trained on. By default the one whose spaces are the model's.
-        env_options: arguments that shape the spaces, such as `max_ops` or `observation`, where
-            the model's spaces don't show them, as behind `FlattenObservation`.
-        vec_normalize: the file that `VecNormalize.save` wrote, if the model was trained on
-            normalised observations. It is a pickle, so loading it can run code too.
+        evaluator: The evaluator of the problem, which enforces the budget.
+        rng: The source of all randomness.
+        model: The zip file that the model's `save` method wrote.
+        env: The id of the environment that the model was trained on. The default is the environment
+            whose spaces match the model's.
+        env_options: Environment arguments that determine the spaces, such as `max_ops` or
+            `observation`. They are needed only if the model's spaces don't reveal them, as with
+            `FlattenObservation`.
+        vec_normalize: The file that `VecNormalize.save` wrote, if the model was trained on
+            normalised observations. It is a pickle, so loading it can execute code too.
     """
-    require_rl()
-    from regal_agents.learned.sb3.saved import play_model
+    require_rl_extra()
+    from regal_agents.learned.sb3.saved import run_saved_model
 
-    play_model(
-        evaluator, rng, model, env, {} if env_options is None else env_options, vec_normalize
-    )
+    options = {} if env_options is None else env_options
+    run_saved_model(evaluator, rng, model, env, options, vec_normalize)

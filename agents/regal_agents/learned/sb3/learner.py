@@ -1,4 +1,4 @@
-"""Training one of Stable-Baselines3's algorithms beforehand, on a registered environment."""
+"""Training of a Stable-Baselines3 algorithm on a registered environment, in the shared loop."""
 
 from contextlib import closing, suppress
 from statistics import fmean
@@ -11,23 +11,26 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from regal_agents.learned.sb3.model import Design, Rollout
-from regal_agents.learned.sb3.search import play_episode
-from regal_agents.training import Course
-from regal_agents.training.graphs import held_out
-from regal_agents.training.learner import Learner, Round
+from regal_agents.learned.sb3.model import ModelSpec, RolloutSize
+from regal_agents.learned.sb3.search import run_episode
+from regal_agents.training.config import TrainConfig
+from regal_agents.training.graphs import validation_setup
+from regal_agents.training.learner import IterationResult, Learner
 from regal_env.envs.sb3 import make_vec_env
 from regal_env.toolkit.envs import env_class, is_live
 
-_ENVS = 8
+_DEFAULT_ENVS = 8
 
 
-class _RoundOver(Exception):
+class _IterationOver(Exception):
     pass
 
 
-class _Pause(BaseCallback):
-    """Leaves `learn` between two rollouts. Its schedules need it to be told of all the steps."""
+class _StopAfterRollout(BaseCallback):
+    """A callback that exits `model.learn` between two rollouts, and collects episode returns.
+
+    Passing fewer steps to `learn` wouldn't do, because its schedules depend on the run's total.
+    """
 
     def __init__(self, at_steps: int) -> None:
         super().__init__()
@@ -36,7 +39,7 @@ class _Pause(BaseCallback):
 
     def _on_rollout_start(self) -> None:
         if self.model.num_timesteps >= self._at_steps:
-            raise _RoundOver
+            raise _IterationOver
 
     def _on_step(self) -> bool:
         self.returns += [float(i["episode"]["r"]) for i in self.locals["infos"] if "episode" in i]
@@ -44,74 +47,83 @@ class _Pause(BaseCallback):
 
 
 class Sb3Learner(Learner):
-    """`settings` are keywords of the algorithm's.
+    """The trainer of the `ppo`, `maskable-ppo` and `sb3` agents. One training step is one action.
 
-    A checkpoint doesn't hold episodes that are under way, or a replay buffer.
+    A checkpoint doesn't include unfinished episodes or a replay buffer.
+
+    Args:
+        config: The options that all agents share. `envs` defaults to 8, or to 1 for an environment
+            that times kernels on a device.
+        algorithm: The name of a Stable-Baselines3 or sb3-contrib algorithm. Only the `sb3` agent
+            takes this option.
+        network: `"dense"` for an MLP, or `"graph"` for `GraphPolicy`.
+        **options: Hyperparameters for the algorithm's constructor. `gamma` defaults to 1, and the
+            rollout, minibatch and buffer sizes are derived from the run's length and the spaces.
     """
 
     default_validation_episodes = 20
 
     def __init__(
-        self, course: Course, *, algorithm: str = "PPO", network: str = "dense", **settings: Any
+        self, config: TrainConfig, *, algorithm: str = "PPO", network: str = "dense", **options: Any
     ) -> None:
-        super().__init__(course)
-        self._design, cls = Design(algorithm, network), env_class(course.env_id)
-        # Environments in one process would only wait for each other's timings.
-        self.default_envs = 1 if is_live(course.env_id) else _ENVS
-        self._rollout, overrides = Rollout.sized_for(course.steps, self.num_envs), {}
-        is_full = course.env_options.get("observation", "full") == "full"
+        super().__init__(config)
+        self._spec, cls = ModelSpec(algorithm, network), env_class(config.env_id)
+        # Environments that time kernels in one process would only wait for each other.
+        self.default_envs = 1 if is_live(config.env_id) else _DEFAULT_ENVS
+        self._rollout, overrides = RolloutSize.sized_for(config.steps, self.num_envs), {}
+        is_full = config.env_options.get("observation", "full") == "full"
         if cls.family == "graph" and network == "dense" and is_full:
             overrides["observation"] = "compact"  # A dense network can't read the edges.
-        self._num_held_out = 0
+        self._num_validation = 0
         if cls.family == "graph":
-            options, self._num_held_out = held_out(course, self.default_validation_episodes)
-            self._held_out_options: dict[str, Any] = options | overrides
-        self._envs = self._make_envs(self.num_envs, {**course.env_options, **overrides})
-        rng = np.random.default_rng(course.seed)
+            split, self._num_validation = validation_setup(config, self.default_validation_episodes)
+            self._validation_options: dict[str, Any] = split | overrides
+        self._envs = self._make_envs(self.num_envs, {**config.env_options, **overrides})
+        rng = np.random.default_rng(config.seed)
         try:
-            self._model = self._design.build(self._envs, self._rollout, rng, settings, self.device)
+            self._model = self._spec.build(self._envs, self._rollout, rng, options, self.device)
         except BaseException:
             self.close()
             raise
-        self.network, self.optimizers = self._model.policy, [self._model.policy.optimizer]
-        sized = cls.space_arguments if network == "dense" else {"levels"} & {*cls.space_arguments}
-        self.spaces = {name: self._envs.get_attr(name)[0] for name in sized}
-        self.architecture = {"algorithm": self._design.algorithm, "network": network}
+        self.network, self.optimizer = self._model.policy, self._model.policy.optimizer
+        sizes = cls.space_arguments if network == "dense" else {"levels"} & {*cls.space_arguments}
+        self.spaces = {name: self._envs.get_attr(name)[0] for name in sizes}
+        self.architecture = {"algorithm": self._spec.algorithm, "network": network}
 
     def _make_envs(self, count: int, options: dict[str, Any]) -> VecEnv:
-        env_id = self.course.env_id
+        env_id = self.config.env_id
         if gym.spec(env_id).vector_entry_point:
             return make_vec_env(env_id, count, **options)
         return DummyVecEnv([lambda: Monitor(gym.make(env_id, **options))] * count)
 
     def default_settings(self) -> dict[str, Any]:
-        return self._design.default_settings(self._envs, self._rollout) | super().default_settings()
+        return self._spec.default_settings(self._envs, self._rollout) | super().default_settings()
 
-    def learn(self, rng: np.random.Generator, steps_done: int) -> Round:
-        model, pause = self._model, _Pause(steps_done + self._rollout.size)
-        # A resumed training mustn't replay its first episodes.
+    def learn(self, rng: np.random.Generator, steps_done: int) -> IterationResult:
+        model, callback = self._model, _StopAfterRollout(steps_done + self._rollout.size)
+        # Reseed a resumed run, so that it doesn't repeat its first episodes.
         if model.num_timesteps != steps_done:
             model.num_timesteps = steps_done
             model.set_random_seed(int(rng.integers(2**31)))
-        with suppress(_RoundOver):
-            left = self.course.steps - steps_done
-            model.learn(left, pause, log_interval=None, reset_num_timesteps=False)
-        figures = {
+        with suppress(_IterationOver):
+            left = self.config.steps - steps_done
+            model.learn(left, callback, log_interval=None, reset_num_timesteps=False)
+        metrics = {
             name.removeprefix("train/"): float(value)
             for name, value in model.logger.name_to_value.items()
             if name.startswith("train/")
         }
-        if pause.returns:
-            figures["return"] = fmean(pause.returns)
-        return Round(model.num_timesteps - steps_done, figures)
+        if callback.returns:
+            metrics["return"] = fmean(callback.returns)
+        return IterationResult(model.num_timesteps - steps_done, metrics)
 
     def validate(self) -> float | None:
-        if not (graphs := range(self._num_held_out)):
+        if not (graphs := range(self._num_validation)):
             return None
-        with closing(gym.make(self.course.env_id, **self._held_out_options)) as env:
+        with closing(gym.make(self.config.env_id, **self._validation_options)) as env:
             starts = (env.reset(seed=graph, options={"graph": graph})[0] for graph in graphs)
             with torch.no_grad():
-                return fmean(play_episode(self._model.policy, env, each, True) for each in starts)
+                return fmean(run_episode(self._model.policy, env, each, True) for each in starts)
 
     def close(self) -> None:
         self._envs.close()

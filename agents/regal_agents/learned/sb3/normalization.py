@@ -1,4 +1,4 @@
-"""Giving a saved model the normalised observations that it was trained on."""
+"""Reproducing the `VecNormalize` observation scaling that a saved model was trained with."""
 
 import pickle
 import warnings
@@ -11,7 +11,7 @@ from gymnasium.wrappers import TransformObservation
 from stable_baselines3.common.vec_env import VecNormalize
 
 from regal_agents.learned.graph_network.validation import UNCHANGED_OBSERVATIONS
-from regal_agents.learned.sb3.graph_policy import GraphPolicy
+from regal_agents.sb3.graph_policy import GraphPolicy
 from regal_env import InputError
 from regal_env.toolkit.files import PathLike, read_whole, user_path
 
@@ -37,7 +37,9 @@ def normalize_as_trained(
         return env
     wrapper = _load(statistics)
     if wrapper.observation_space != data["observation_space"]:
-        raise InputError(f"{statistics}: these statistics are of other observations than {model}'s")
+        raise InputError(
+            f"{statistics}: these statistics are for other observations than {model}'s"
+        )
     if not wrapper.norm_obs or wrapper.norm_obs_keys == []:
         return env
     if issubclass(data["policy_class"], GraphPolicy):
@@ -54,21 +56,22 @@ def normalize_as_trained(
 def _load(path: PathLike) -> VecNormalize:
     if not user_path(path).is_file():
         raise InputError(f"{path}: there is no such file")
-    content, refusal = read_whole(path), f"{path}: this isn't a file that VecNormalize.save wrote"
+    content, message = read_whole(path), f"{path}: this isn't a file that VecNormalize.save wrote"
     try:
         wrapper = pickle.loads(content)
     except Exception as error:  # A damaged pickle can raise any exception.
-        raise InputError(f"{refusal}: {error}") from None
+        raise InputError(f"{message}: {error}") from None
     if not isinstance(wrapper, VecNormalize):
-        raise InputError(refusal)
+        raise InputError(message)
     return wrapper
 
 
 def _check_trained_on_raw_observations(data: Mapping[str, Any], model: PathLike) -> None:
-    """The zip holds no statistics, but it does hold the last observation of the training.
+    """Raise or warn if the model's zip shows that it was trained with `VecNormalize`.
 
-    On-policy algorithms save `_last_original_obs` only behind `VecNormalize`, even one that
-    normalises only rewards. Off-policy algorithms, which have a `buffer_size`, always save it.
+    The zip holds no statistics, but it does hold the last observation of training. On-policy
+    algorithms save `_last_original_obs` only with `VecNormalize`, even one that normalises only
+    rewards. Off-policy algorithms, which have a `buffer_size`, always save it.
     """
     if data.get("_last_original_obs") is None:
         return

@@ -1,4 +1,4 @@
-"""Playing a model that Stable-Baselines3 saved, whichever algorithm trained it."""
+"""Running a model from a Stable-Baselines3 zip file, whichever algorithm trained it."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, cast
@@ -9,25 +9,24 @@ from gymnasium.wrappers import FilterObservation, FlattenObservation
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.utils import set_random_seed
 
-from regal_agents.learned.sb3.graph_policy import GraphPolicy
 from regal_agents.learned.sb3.normalization import normalize_as_trained
-from regal_agents.learned.sb3.search import play
+from regal_agents.learned.sb3.search import run_until_budget_spent
+from regal_agents.sb3.graph_policy import GraphPolicy
 from regal_agents.training.policies import Weights, load_weights
 from regal_env import Evaluator, InputError, make_env
-from regal_env.toolkit.envs import env_class, env_ids, synthetic
+from regal_env.toolkit.envs import env_class, env_ids, resolve_graphs
 from regal_env.toolkit.files import PathLike, user_path
 
-# Each argument that shapes an environment's spaces, and the observations that are that long.
-_LENGTHS = {
+# For each size argument of an environment, the observation keys whose first axis has that size.
+_KEYS_BY_SIZE_ARGUMENT = {
     "max_ops": ("op_features", "op_devices", "op_costs", "op_survey", "next_op"),
     "max_tensors": ("tensor_features", "tensor_devices"),
     "max_edges": ("edges", "edge_mask"),
     "episode_steps": ("history",),
 }
-_DEFAULT_LENGTHS = dict(zip(_LENGTHS, synthetic.SIZE, strict=False))
 
 
-def play_model(
+def run_saved_model(
     evaluator: Evaluator[Any],
     rng: np.random.Generator,
     path: PathLike,
@@ -35,6 +34,7 @@ def play_model(
     env_options: Mapping[str, Any],
     statistics: PathLike | None,
 ) -> None:
+    """Load a zip, create an environment with its spaces, and run it until the budget is spent."""
     if not isinstance(env_options, Mapping):
         raise InputError(f'env_options is a mapping such as {{"max_ops": 50}}, not {env_options!r}')
     if not user_path(path).is_file():
@@ -56,7 +56,7 @@ def play_model(
     load_weights(policy, cast(Weights, parameters["policy"]), path)
     evaluator.notes["trained_beforehand"] = {"env": env_id, "steps": data["num_timesteps"]}
     set_random_seed(int(rng.integers(2**31)))
-    play(policy, env, evaluator, rng)
+    run_until_budget_spent(policy, env, evaluator, rng)
 
 
 def _graph_env(
@@ -65,7 +65,7 @@ def _graph_env(
     observations: gym.spaces.Dict,
     actions: gym.Space[Any],
 ) -> tuple[str, gym.Env[Any, Any]]:
-    """A `GraphPolicy` fits its environment at any size."""
+    """Return the id and an instance of a `GraphPolicy`'s environment, sized for the problem."""
     if isinstance(actions, gym.spaces.MultiDiscrete):
         env_id = "regal/GraphProposal-v0"
         return env_id, make_env(evaluator, env_id, **{**options, "levels": int(actions.nvec[0])})
@@ -81,9 +81,12 @@ def _matching_env(
     observations: gym.Space[Any],
     actions: gym.Space[Any],
 ) -> tuple[str, gym.Env[Any, Any]]:
-    """The environment with the model's spaces. It may see some observations, or flat ones."""
+    """Find the environment whose spaces equal the model's, and return its id and an instance.
+
+    The observation is filtered or flattened if the model's space shows that it was in training.
+    """
     by_key = observations.spaces if isinstance(observations, gym.spaces.Dict) else {}
-    family, cause = evaluator.problem.family, "the number of devices, or the kernel, is another"
+    family, cause = evaluator.problem.family, "the number of devices or the kernel differs"
     for each in [env_id] if env_id else [i for i in env_ids() if env_class(i).family == family]:
         for options in _candidate_options(each, by_key, actions):
             try:
@@ -91,12 +94,12 @@ def _matching_env(
             except InputError as error:
                 cause = str(error)
                 continue
-            offered = env.observation_space
+            space = env.observation_space
             if not by_key:
                 env = FlattenObservation(env)
-            elif isinstance(offered, gym.spaces.Dict) and by_key.keys() <= offered.keys():
+            elif isinstance(space, gym.spaces.Dict) and by_key.keys() <= space.keys():
                 env = FilterObservation(env, list(by_key))
-            if _are_equal(env.observation_space, observations) and env.action_space == actions:
+            if env.observation_space == observations and env.action_space == actions:
                 return each, env
     raise InputError(f"{path}: this model wasn't trained for such a problem: {cause}")
 
@@ -104,32 +107,27 @@ def _matching_env(
 def _candidate_options(
     env_id: str, by_key: Mapping[str, gym.Space[Any]], actions: gym.Space[Any]
 ) -> Iterator[dict[str, Any]]:
-    """The arguments with which an environment might have the model's spaces."""
+    """Yield the sets of arguments with which an environment might have the model's spaces."""
     cls = env_class(env_id)
-    shown: dict[str, Any] = {
+    inferred: dict[str, Any] = {
         name: (by_key[key].shape or (0,))[0]
-        for name, keys in _LENGTHS.items()
+        for name, keys in _KEYS_BY_SIZE_ARGUMENT.items()
         for key in keys
         if key in by_key and name in cls.space_arguments
     }
     if "levels" in cls.space_arguments:
         if not isinstance(actions, gym.spaces.MultiDiscrete):
             return
-        shown["levels"] = int(actions.nvec[0])
+        inferred["levels"] = int(actions.nvec[0])
     if "observation" not in cls.space_arguments:
-        yield shown
+        yield inferred
         return
     if "local" in getattr(cls, "observations", ()) and (not by_key or "progress" in by_key):
         yield {"observation": "local"}
     if "progress" in by_key:  # Only a local observation has this key.
         return
-    yield _DEFAULT_LENGTHS | shown
-    # Every key of a compact observation is in the full one, but flattened they differ.
-    # A length that the model doesn't see can be whatever the problem needs.
-    yield shown if by_key else _DEFAULT_LENGTHS | shown | {"observation": "compact"}
-
-
-def _are_equal(first: gym.Space[Any], second: gym.Space[Any]) -> bool:
-    if isinstance(first, gym.spaces.Dict) and isinstance(second, gym.spaces.Dict):
-        return dict(first.spaces) == dict(second.spaces)
-    return first == second
+    default_sizes = dict(zip(_KEYS_BY_SIZE_ARGUMENT, resolve_graphs().largest, strict=False))
+    yield default_sizes | inferred
+    # The keys of a compact observation are a subset of the full one's, so the two need separate
+    # candidates only when flattened. A size that the model doesn't observe can fit the problem.
+    yield inferred if by_key else default_sizes | inferred | {"observation": "compact"}

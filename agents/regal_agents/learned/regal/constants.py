@@ -1,0 +1,3 @@
+"""The agent's registered name, and the environment that it uses."""
+
+NAME, ENV_ID = "regal", "regal/GraphProposal-v0"
