@@ -8,24 +8,25 @@ from gymnasium import register
 # `gym.make` returns an object on which `action_masks()` and the rest can be called directly.
 _UNWRAPPED: dict[str, Any] = {"order_enforce": False, "disable_env_checker": True}
 
+# No hardware keyword is registered as a default, because it would override a user's `hardware=`.
 register(
     "regal/GraphSchedule-v0",
     "regal_env.envs.graph.schedule:GraphScheduleEnv",
     vector_entry_point="regal_env.envs.graph.vector:GraphScheduleVectorEnv",
-    kwargs={"memory_limit": "auto", "split": "train"},
+    kwargs={"split": "train"},
     **_UNWRAPPED,
 )
 register(
     "regal/GraphPlacement-v0",
     "regal_env.envs.graph.placement:GraphPlacementEnv",
     vector_entry_point="regal_env.envs.graph.vector:GraphPlacementVectorEnv",
-    kwargs={"memory_limit": "auto", "split": "train"},
+    kwargs={"split": "train"},
     **_UNWRAPPED,
 )
 register(
     "regal/GraphProposal-v0",
     "regal_env.envs.graph.proposal:GraphProposalEnv",
-    kwargs={"memory_limit": "auto", "split": "train", "budget": 5000},
+    kwargs={"split": "train", "budget": 5000},
     **_UNWRAPPED,
 )
 register(

@@ -1,9 +1,11 @@
 """Validation of the arguments that all environments share, at construction and in `set_attr`."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 from regal_env.core.errors import InputError, unknown_name
+from regal_env.core.registry import keyword_options
 
 INFO_MODES = ("full", "numeric")
 
@@ -24,6 +26,14 @@ def unexpected_keywords(error: InputError, names: Sequence[str]) -> UnexpectedKe
     """Convert an `InputError` to one that is also Python's `TypeError` for unknown keywords."""
     causes = "; ".join(f"got an unexpected keyword argument {name!r}" for name in names)
     return UnexpectedKeywordError(f"{error} ({causes})")
+
+
+def check_keywords(constructor: Callable[..., Any], names: Collection[str]) -> None:
+    """Raise an `UnexpectedKeywordError` if an `__init__` method doesn't list one of the names."""
+    if names:
+        known = keyword_options(constructor, skip=1)
+        if unknown := [name for name in names if name not in known]:
+            raise unexpected_keywords(unknown_name("option", unknown[0], known), unknown)
 
 
 def is_numeric(info: str) -> bool:

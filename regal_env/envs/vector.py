@@ -109,7 +109,8 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any], ABC):
         """Reset all of the environments, or some of them.
 
         Args:
-            seed: A seed for each environment, or one integer, so that environment `i` gets `seed + i`.
+            seed: A seed for each environment, or one integer, so that environment `i` gets
+                `seed + i`.
             options: The single environment's reset options. A boolean array under `"reset_mask"`
                 selects the environments to reset.
 
@@ -151,7 +152,8 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any], ABC):
 
         Raises:
             InputError: If an action isn't in the action space.
-            ResetNeeded: Before the first reset, or if autoreset is disabled and an episode has ended.
+            ResetNeeded: Before the first reset, or if autoreset is disabled and an episode has
+                ended.
         """
         with self.lock:
             return self._step(actions)
@@ -220,7 +222,7 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any], ABC):
         return copies
 
     def _merge_info(self, info: Info, envs: Ints, part: Info) -> Info:
-        """Add the entries of some environments to a vector `info`, with Gymnasium's `_key` masks."""
+        """Add some environments' entries to a vector `info`, with Gymnasium's `_key` masks."""
         mask = np.zeros(self.num_envs, dtype=np.bool_)
         mask[envs] = True
         for key, values in part.items():

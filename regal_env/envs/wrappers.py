@@ -19,7 +19,8 @@ class GraphObservation(
 ):
     """A wrapper that presents the graph as one unpadded `GraphInstance`, under the key `"graph"`.
 
-    The instance replaces the observation's arrays of ops, tensors and edges. Other keys are unchanged.
+    The instance replaces the observation's arrays of ops, tensors and edges. Other keys are
+    unchanged.
 
     - Node `i` is op `i`. Its features are its `op_features`, followed by those of `op_costs`,
       `op_devices`, `op_survey` and `next_op` that the environment has.

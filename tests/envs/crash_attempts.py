@@ -1,4 +1,4 @@
-"""Misuse that would make compiled code read or write out of bounds. It runs in a subprocess."""
+"""Misuse that could make compiled code access memory out of bounds. It runs in a subprocess."""
 
 import contextlib
 import copy
@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from regal_env import GraphProblem, InputError
-from regal_env.envs.graph.step_batch import Moves
+from regal_env.envs.graph.step_batch import StepBatch
 from tests import cases
 
 SCHEDULE, PLACEMENT = "regal/GraphSchedule-v0", "regal/GraphPlacement-v0"
@@ -55,7 +55,7 @@ def share_a_single_environment(env_id):
     in_threads(finish, finish, env.reset, restore, rounds=60)
 
 
-def share_a_vector(env_id, **options):
+def share_a_vector_environment(env_id, **options):
     envs = gym.make_vec(env_id, 4, threads=2, **options)
     envs.reset(seed=0)
     actions = np.ones(envs.action_space.shape, dtype=int)
@@ -81,10 +81,10 @@ def forge_states(env_id):
     state = env.get_state()
     with pytest.raises(InputError, match="3 devices"):
         env.set_state(replace(state, problem=GraphProblem(cases.diamond(), devices=3)))
-    with pytest.raises(InputError, match="what get_state gave"):
+    with pytest.raises(InputError, match="a result of get_state"):
         env.set_state(state.episode)
     with pytest.raises(InputError, match="hasn't ended"):
-        env.settle()
+        env.finish_episode()
     for array in (state.episode.num_run, state.episode.required, state.episode.machine.placement):
         array[:] = HUGE
     env.set_state(state)  # Only the steps are read.
@@ -106,7 +106,7 @@ def interrupt_a_reset():
     env = gym.make(SCHEDULE, render_mode="rgb_array", **GRAPHS)
     env.reset(options={"graph": 1})
     env.step(0)
-    interrupt = mock.patch.object(type(env), "_show", side_effect=KeyboardInterrupt)
+    interrupt = mock.patch.object(type(env), "_write_observation", side_effect=KeyboardInterrupt)
     with interrupt, pytest.raises(KeyboardInterrupt):
         env.reset(options={"graph": 0})
     for call in (env.get_state, env.render, lambda: env.step(0), lambda: copy.copy(env).step(0)):
@@ -116,27 +116,27 @@ def interrupt_a_reset():
     assert [env.step(0)[4] for _ in range(4)][-1]["runtime"] == 70
 
 
-def overwrite_what_is_public(env_id, **options):
-    envs, twin = (gym.make_vec(env_id, 2, copy=False, **options) for _ in range(2))
-    seen, actions = envs.reset(seed=0)[0], np.ones(envs.action_space.shape, dtype=int)
-    twin.reset(seed=0)
+def overwrite_public_attributes(env_id, **options):
+    envs, control = (gym.make_vec(env_id, 2, copy=False, **options) for _ in range(2))
+    observations, actions = envs.reset(seed=0)[0], np.ones(envs.action_space.shape, dtype=int)
+    control.reset(seed=0)
     if env_id == REPLAY:
         envs.single_action_space.nvec[:] = HUGE
         envs.problems.clear()
-        seen["history"].shape = (2, -1, 1)
+        observations["history"].shape = (2, -1, 1)
     for wrong in (actions * HUGE, -actions, (-actions).astype(np.uint64), actions * np.nan):
         with pytest.raises(InputError):
             envs.step(wrong)
     for _ in range(40):
-        for array in seen.values():
+        for array in observations.values():
             array[:] = 127
-        assert envs.step(actions)[1].tolist() == twin.step(actions)[1].tolist()
+        assert envs.step(actions)[1].tolist() == control.step(actions)[1].tolist()
     envs.num_envs = 10**6
     with contextlib.suppress(ValueError, IndexError):
         envs.step(actions)
 
 
-def outlive_and_resize():
+def use_a_member_after_its_vector_env_is_freed():
     envs = gym.make_vec(PLACEMENT, 2, graphs=cases.diamond())
     envs.reset()
     member = envs.envs[1]
@@ -148,19 +148,19 @@ def outlive_and_resize():
         assert [env.step(0)[4] for _ in range(4)][-1]["runtime"] == 70
     small = gym.make_vec(PLACEMENT, 1, graphs=cases.diamond(), max_ops=4).reset()[0]
     with pytest.raises(InputError, match="of the shape"):
-        member.attach(Moves.new(1), small, 0)
+        member.attach(StepBatch.new(1), small, 0)
 
 
 if __name__ == "__main__":
     faulthandler.enable()
     for env_id in (SCHEDULE, PLACEMENT):
         forge_states(env_id)
-        overwrite_what_is_public(env_id, **GRAPHS)
-    overwrite_what_is_public(REPLAY)
+        overwrite_public_attributes(env_id, **GRAPHS)
+    overwrite_public_attributes(REPLAY)
     change_the_order_of_ops()
     interrupt_a_reset()
-    outlive_and_resize()
+    use_a_member_after_its_vector_env_is_freed()
     for env_id in (SCHEDULE, PLACEMENT):
         share_a_single_environment(env_id)
-        share_a_vector(env_id, **GRAPHS)
-    share_a_vector(REPLAY)
+        share_a_vector_environment(env_id, **GRAPHS)
+    share_a_vector_environment(REPLAY)

@@ -21,10 +21,10 @@ SMALL = {
 IDS = [cases.slow(each) if each in SMALL else each for each in env_ids()]
 
 
-# BlockSparse-v0 is Kernel-v0 with a kernel that has cases, and Kernel-v0 is given a quicker such.
+# BlockSparse-v0 is skipped: it is Kernel-v0 with cases, which Kernel-v0 has here too.
 @pytest.fixture(params=[each for each in IDS if each != cases.slow("regal/BlockSparse-v0")])
-def made_with(request):
-    """An id, and arguments: the defaults, but for a short search, or a small tuning on a device."""
+def id_and_arguments(request):
+    """Return an id and its arguments, which keep searches short and live kernels small."""
     if request.param == PROPOSAL:
         return PROPOSAL, {"graphs": cases.diamond(), "max_ops": 4, "budget": 30}
     if not gym.spec(request.param).nondeterministic:
@@ -35,14 +35,14 @@ def made_with(request):
 
 
 @pytest.fixture
-def env(made_with):
-    with gym.make(made_with[0], **made_with[1]) as env:
+def env(id_and_arguments):
+    with gym.make(id_and_arguments[0], **id_and_arguments[1]) as env:
         env.action_space.seed(0)
         yield env
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("made_with", IDS, indirect=True)
+@pytest.mark.parametrize("id_and_arguments", IDS, indirect=True)
 def test_gymnasiums_checker_passes_without_a_warning(env):
     check_env(env)
 
@@ -55,8 +55,8 @@ def test_sb3s_checker_passes(env):
 
 
 @pytest.mark.slow
-def test_ppo_trains_under_subproc_vec_env(made_with):
-    env_id, arguments = made_with
+def test_ppo_trains_under_subproc_vec_env(id_and_arguments):
+    env_id, arguments = id_and_arguments
     envs = make_vec_env(
         f"regal_env:{env_id}", 2, 0, env_kwargs=arguments, vec_env_cls=SubprocVecEnv
     )
@@ -70,28 +70,28 @@ def test_ppo_trains_under_subproc_vec_env(made_with):
     assert (model.policy.parameters_to_vector() != before).any()
 
 
-def test_a_pickled_environment_goes_on_from_where_it_was(env):
+def test_a_pickled_environment_continues_its_episode(env):
     env.reset(seed=0)
     action = env.action_space.sample()
     if env.step(action)[2]:
         env.reset()
-    with pickle.loads(pickle.dumps(env)) as twin:
-        # A tuning step that repeats is answered from memory, so this is exact there too.
-        assert data_equivalence(twin.step(action)[:4], env.step(action)[:4], exact=True)
+    with pickle.loads(pickle.dumps(env)) as restored:
+        # A tuning step that repeats is served from the cache, so this is exact there too.
+        assert data_equivalence(restored.step(action)[:4], env.step(action)[:4], exact=True)
 
 
 @pytest.mark.slow
-def test_forked_vector_environments_step(made_with):
-    envs = gym.make_vec(made_with[0], 2, "async", **made_with[1])
+def test_forked_vector_environments_step(id_and_arguments):
+    envs = gym.make_vec(id_and_arguments[0], 2, "async", **id_and_arguments[1])
     envs.action_space.seed(0)
     envs.reset(seed=0)
     observations, *_, infos = envs.step(envs.action_space.sample())
     envs.close()
     assert observations in envs.observation_space
-    assert infos["score" if made_with[0] == PROPOSAL else "action_replaced"].shape == (2,)
+    assert infos["score" if id_and_arguments[0] == PROPOSAL else "action_replaced"].shape == (2,)
 
 
-def test_misuse_is_named(env):
+def test_misuse_raises_a_clear_error(env):
     with pytest.raises(gym.error.ResetNeeded):
         env.step(env.action_space.sample())
     with pytest.raises(InputError, match="reset option"):
@@ -103,11 +103,11 @@ def test_misuse_is_named(env):
             env.step(action)
 
 
-def test_a_step_changes_the_picture(made_with):
-    with gym.make(made_with[0], render_mode="rgb_array", **made_with[1]) as env:
+def test_a_step_changes_the_rendered_image(id_and_arguments):
+    with gym.make(id_and_arguments[0], render_mode="rgb_array", **id_and_arguments[1]) as env:
         env.action_space.seed(0)
         env.reset(seed=0)
         first = env.render()
-        for _ in range(1 if made_with[0] == PROPOSAL else 2):
+        for _ in range(1 if id_and_arguments[0] == PROPOSAL else 2):
             env.step(env.action_space.sample())
         assert (env.render() != first).any()

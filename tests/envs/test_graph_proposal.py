@@ -19,7 +19,7 @@ from regal_env.graph.decoding.proposal import KeySampler, owners_of_keys
 from tests import cases
 
 ID = "regal/GraphProposal-v0"
-TASKS = [{"memory_limit": None}, {"objective": "peak_memory", "memory_limit": None}, {}]
+SETTINGS = [{"memory_limit": None}, {"objective": "peak_memory", "memory_limit": None}, {}]
 
 
 def uniform(env):
@@ -50,36 +50,36 @@ def test_each_key_belongs_to_its_op():
 
 
 @pytest.mark.filterwarnings("ignore::regal_env.InfeasibleWarning")
-@pytest.mark.parametrize("task", TASKS)
-def test_the_reward_is_minus_the_score_over_the_brkga_agents(task):
-    env = gym.make(ID, budget=730, **task)
+@pytest.mark.parametrize("settings", SETTINGS)
+def test_the_reward_is_minus_the_score_divided_by_the_brkga_agents(settings):
+    env = gym.make(ID, budget=730, **settings)
     for graph in (3, 4, 3, generate_graph(5), generate_graph(6)):
         env.reset(seed=0, options={"graph": graph})
         _, reward, terminated, _, info = env.step(uniform(env))
-        plain = solve(env.problem, "brkga", budget=730, seed=0).score
+        baseline = solve(env.problem, "brkga", budget=730, seed=0).score
         assert terminated
         assert info["evaluations"] == 730
         assert env.problem.evaluate(info["plan"]).score == info["score"]
-        assert reward == -info["score"] / plain
+        assert reward == -info["score"] / baseline
 
 
-def test_the_survey_is_charged_and_the_rest_is_brkga_on_the_proposal():
+def test_the_unguided_run_is_charged_and_the_rest_of_the_budget_goes_to_guided_brkga():
     problem = GraphProblem(generate_graph(2))
     evaluator = Evaluator(problem, 1000)
     env = make_env(evaluator, ID)
     env.action_space.seed(0)
-    survey = env.reset(seed=0)[0]["op_survey"]
+    elite_features = env.reset(seed=0)[0]["op_survey"]
     assert evaluator.spent == 40
-    assert survey[:, :2].sum(axis=1) == pytest.approx(1)
+    assert elite_features[:, :2].sum(axis=1) == pytest.approx(1)
     assert (
-        survey[problem.tables.producer[problem.tables.inputs], 2]
-        < survey[problem.tables.readers, 2]
+        elite_features[problem.tables.producer[problem.tables.inputs], 2]
+        < elite_features[problem.tables.readers, 2]
     ).all()
     action, rng = env.action_space.sample(), pickle.loads(pickle.dumps(env.np_random))
     env.step(action)
-    twin = Evaluator(problem, 960)
-    evolve(twin, rng, Generation(), KeySampler(problem.tables, action, env.levels), 960)
-    assert (evaluator.spent, evaluator.best.score) == (1000, twin.best.score)
+    control = Evaluator(problem, 960)
+    evolve(control, rng, Generation(), KeySampler(problem.tables, action, env.levels), 960)
+    assert (evaluator.spent, evaluator.best.score) == (1000, control.best.score)
     env.reset()
     with pytest.raises(SearchOver):
         env.step(action)
@@ -98,11 +98,11 @@ def test_a_proposal_steers_the_search_and_its_padding_does_not():
     assert costs[0] == costs[1] < costs[2] == costs[3] == env.problem.tables.cost[:, 0].sum()
 
 
-def test_an_episode_is_one_step_and_a_pickled_one_goes_on():
+def test_an_episode_is_one_step_and_a_pickled_one_continues():
     env = gym.make(ID, budget=100)
     env.reset(seed=0)
-    twin = pickle.loads(pickle.dumps(env))
-    assert twin.step(uniform(env))[1] == env.step(uniform(env))[1]
+    control = pickle.loads(pickle.dumps(env))
+    assert control.step(uniform(env))[1] == env.step(uniform(env))[1]
     with pytest.raises(gym.error.ResetNeeded):
         env.step(uniform(env))
 

@@ -16,8 +16,8 @@ PROPOSAL, REPLAY = "regal/GraphProposal-v0", "regal/KernelReplay-v0"
 LIVE = "regal/Kernel-v0"
 
 
-def small(env_id):
-    """Arguments for short episodes, with failures, texts and limits among what `info` reports."""
+def small_arguments(env_id):
+    """Return arguments for short episodes whose `info` includes failures, strings and limits."""
     if env_id == LIVE:
         return {"kernel": cases.sized, "episode_steps": 2, "repeats": 1, "rounds": 1}
     if env_id == REPLAY:
@@ -48,12 +48,12 @@ native = pytest.mark.parametrize("env_id", [SCHEDULE, PLACEMENT, REPLAY])
 
 def layout(info):
     arrays = {key: np.asarray(value) for key, value in info.items()}
-    assert all(own.dtype.kind in "bif" and not np.isnan(own).any() for own in arrays.values())
-    return tuple((key, own.shape, own.dtype) for key, own in arrays.items())
+    assert all(array.dtype.kind in "bif" and not np.isnan(array).any() for array in arrays.values())
+    return tuple((key, array.shape, array.dtype) for key, array in arrays.items())
 
 
 def episodes(env, count, convert=np.asarray):
-    """Every `info` of some episodes, those of the resets included."""
+    """Yield every `info` of some episodes, including those of the resets."""
     env.action_space.seed(0)
     for seed in range(count):
         yield env.reset(seed=seed)[1]
@@ -65,13 +65,13 @@ def episodes(env, count, convert=np.asarray):
 
 @every_class
 def test_keys_shapes_and_dtypes_never_change(env_id):
-    with gym.make(env_id, info="numeric", **small(env_id)) as env:
+    with gym.make(env_id, info="numeric", **small_arguments(env_id)) as env:
         assert len(set(map(layout, episodes(env, 3)))) == 1
         check_env(env, skip_render_check=True)
 
 
 def test_a_graphs_numbers_are_those_of_its_plan():
-    env = gym.make(PLACEMENT, info="numeric", **small(PLACEMENT))
+    env = gym.make(PLACEMENT, info="numeric", **small_arguments(PLACEMENT))
     first = env.reset(options={"graph": 0})[1]
     assert (first["graph_index"], first["action"], first["lower_bound"]) == (0, -1, 45)
     assert first["memory_limit"].tolist() == [500, math.inf]
@@ -80,12 +80,12 @@ def test_a_graphs_numbers_are_those_of_its_plan():
     assert (last["runtime"], last["feasible"]) == (sum(op.cost for op in cases.diamond().ops), True)
     assert [step.device for step in env.last_plan.steps] == [0, 0, 0, 0]
     assert env.reset(options={"graph": cases.diamond()})[1]["graph_index"] == -1
-    over = make_env(Evaluator(GraphProblem(cases.diamond()), 3), info="numeric")
-    assert len(set(map(layout, episodes(over, 2)))) == 1
+    charged = make_env(Evaluator(GraphProblem(cases.diamond()), 3), info="numeric")
+    assert len(set(map(layout, episodes(charged, 2)))) == 1
 
 
 def test_a_replays_numbers_are_those_of_its_recording():
-    env = gym.make(REPLAY, info="numeric", **small(REPLAY))
+    env = gym.make(REPLAY, info="numeric", **small_arguments(REPLAY))
     first = env.reset(options={"recording": 1})[1]
     assert (first["recording_index"], first["action"].tolist(), first["time_ms"]) == (1, [0, 0], 9)
     failed, best, last = [env.step(action)[4] for action in ([1, 0], [2, 1], [0, 0])]
@@ -98,7 +98,7 @@ def test_a_replays_numbers_are_those_of_its_recording():
 @native
 @pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
 def test_a_native_vector_gives_the_arrays_of_sync_vector_env(env_id, mode):
-    options = small(env_id) | {"info": "numeric"}
+    options = small_arguments(env_id) | {"info": "numeric"}
     ours = gym.make_vec(env_id, 3, autoreset_mode=mode, **options)
     theirs = gym.make_vec(env_id, 3, "sync", {"autoreset_mode": mode}, **options)
     ours.action_space.seed(0)
@@ -113,9 +113,9 @@ def test_a_native_vector_gives_the_arrays_of_sync_vector_env(env_id, mode):
 
 @native
 def test_numpy_to_torch_converts_every_info(env_id):
-    single = gym.wrappers.NumpyToTorch(gym.make(env_id, info="numeric", **small(env_id)))
+    single = gym.wrappers.NumpyToTorch(gym.make(env_id, info="numeric", **small_arguments(env_id)))
     infos = list(episodes(single, 2, torch.as_tensor))
-    envs = gym.make_vec(env_id, 3, info="numeric", **small(env_id))
+    envs = gym.make_vec(env_id, 3, info="numeric", **small_arguments(env_id))
     envs = gym.wrappers.vector.NumpyToTorch(envs)
     infos.append(envs.reset(seed=0)[1])
     infos += [envs.step(torch.as_tensor(envs.action_space.sample()))[4] for _ in range(15)]
@@ -139,7 +139,7 @@ def test_an_unknown_keyword_is_an_input_error_and_pythons_usual_type_error(env_i
     assert not isinstance(caught.value, TypeError)
 
 
-def test_a_kernel_that_is_already_made_refuses_keywords_in_the_same_way():
+def test_a_kernel_that_is_already_built_refuses_keywords_in_the_same_way():
     with pytest.raises(TypeError, match="unexpected keyword argument 'frameskip'"):
         gym.make(LIVE, kernel=cases.twice(), repeats=1, frameskip=1)
 
@@ -149,7 +149,7 @@ def test_a_kernel_that_is_already_made_refuses_keywords_in_the_same_way():
 def test_torchrl_makes_an_environment_by_its_id(env_id):
     from torchrl.envs import GymEnv
 
-    env = GymEnv(env_id, categorical_action_encoding=True, **small(env_id))
+    env = GymEnv(env_id, categorical_action_encoding=True, **small_arguments(env_id))
     assert env.rollout(14, break_when_any_done=False)["next", "terminated"].any()
     env.close()
 
@@ -159,7 +159,9 @@ def test_torchrl_makes_an_environment_by_its_id(env_id):
 def test_torchrl_records_a_native_vectors_info(env_id):
     from torchrl.envs import GymWrapper
 
-    envs = gym.make_vec(env_id, 3, autoreset_mode="same-step", info="numeric", **small(env_id))
+    envs = gym.make_vec(
+        env_id, 3, autoreset_mode="same-step", info="numeric", **small_arguments(env_id)
+    )
     rollout = GymWrapper(envs, categorical_action_encoding=True).rollout(
         20, break_when_any_done=False
     )
@@ -176,7 +178,7 @@ def test_minari_records_every_info(env_id, tmp_path, monkeypatch):
     import minari
 
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    env = gym.make(env_id, info="numeric", **small(env_id))
+    env = gym.make(env_id, info="numeric", **small_arguments(env_id))
     env.spec = None  # Minari saves it as JSON, and these arguments are objects.
     with minari.DataCollector(env, record_infos=True) as collector:
         infos = list(episodes(collector, 2))

@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from regal_env import InputError, ReplayProblem, Status, load_recording, solve
+from regal_env import Evaluator, InputError, ReplayProblem, Status, load_recording, make_env, solve
 from regal_env.core.agent import find_agent
 from regal_env.tuning.replay.recording import Row, from_rows
 from regal_kernels.sgemm import REFERENCE, VALUES, sgemm
@@ -13,8 +13,8 @@ from tests import cases
 VALUES_AB = {"A": (1, 2, 4), "B": (0, 1)}
 
 
-def falling(name="falling", scale=1, **more):
-    """A=1, B=0 fails. The best is A=4, B=0, at 2 ms."""
+def small_recording(name="falling", scale=1, **more):
+    """Return a recording in which A=1, B=0 fails, and the best is A=4, B=0, at 2 ms."""
     return cases.recording(
         lambda c: None if c == {"A": 1, "B": 0} else scale * (8 / c["A"] + c["B"]),
         VALUES_AB,
@@ -29,7 +29,7 @@ def sgemm_rows(*changes):
 
 
 def test_rewards_sum_to_the_gain_over_the_first_configuration_that_works():
-    env = gym.make("regal/KernelReplay-v0", recordings=falling(), episode_steps=4)
+    env = gym.make("regal/KernelReplay-v0", recordings=small_recording(), episode_steps=4)
     assert env.reset()[1] == {
         "recording": "falling",
         "reference": {"A": 1, "B": 1},
@@ -47,7 +47,7 @@ def test_rewards_sum_to_the_gain_over_the_first_configuration_that_works():
 
 
 def test_noise_is_a_recorded_run_and_the_winner_has_its_mean():
-    recording = falling(runs=(0.5, 1.5))
+    recording = small_recording(runs=(0.5, 1.5))
     env = gym.make("regal/KernelReplay-v0", recordings=recording, noise=True, episode_steps=1)
 
     def episode(seed):
@@ -64,25 +64,27 @@ def test_noise_is_a_recorded_run_and_the_winner_has_its_mean():
     assert results[0].cost == 8 / results[0].solution["A"] + results[0].solution["B"]
     assert ReplayProblem(recording, statistic="min").optimum_ms == 1
     with pytest.raises(InputError, match="no noise"):
-        ReplayProblem(falling(), noise=True)
+        ReplayProblem(small_recording(), noise=True)
 
 
-def test_each_reset_draws_another_recording_in_the_same_spaces():
+def test_each_reset_samples_another_recording_in_the_same_spaces():
     wider = cases.recording(lambda c: 1, {"b": (0,), "a": (3, 8)}, "wider")
-    env = gym.make("regal/KernelReplay-v0", recordings=[falling(), falling("slow", 2), wider])
+    env = gym.make(
+        "regal/KernelReplay-v0", recordings=[small_recording(), small_recording("slow", 2), wider]
+    )
     assert env.action_space.nvec.tolist() == [5, 2]
 
-    def drawn():
+    def sampled_names():
         return [env.reset(seed=seed)[1]["recording"] for seed in (0, *[None] * 19)]
 
-    names = drawn()
-    assert (set(names), drawn()) == ({"falling", "slow", "wider"}, names)
+    names = sampled_names()
+    assert (set(names), sampled_names()) == ({"falling", "slow", "wider"}, names)
     assert all(map(str.__ne__, names, names[1:]))
     env.reset(options={"recording": 2})
     assert env.step([0, 1])[4]["config"] == {"A": 3, "B": 0}
 
 
-def test_a_slice_has_the_live_spaces_and_repairs_to_what_it_holds(device):
+def test_a_partial_recording_has_the_live_spaces_and_repairs_to_recorded_configurations(device):
     recording = sgemm_rows({"MWG": 64, "PRECISION": 32}, {"NWG": 128, "PRECISION": 32})
     replay, live = (
         gym.make("regal/KernelReplay-v0", recordings=recording),
@@ -97,7 +99,7 @@ def test_a_slice_has_the_live_spaces_and_repairs_to_what_it_holds(device):
     assert (info["config"], info["action_replaced"]) == (REFERENCE | {"NWG": 128}, True)
 
 
-def test_a_policy_trained_on_a_replay_plays_live(quick_kernel, tmp_path):
+def test_a_policy_trained_on_a_replay_runs_live(quick_kernel, tmp_path):
     recording = cases.recording(lambda c: c["GROUP"], {"GROUP": (2, 4)})
     options = {"recordings": recording, "kernel": quick_kernel.kernel}
     find_agent("ppo").train("regal/KernelReplay-v0", tmp_path, steps=32, env_options=options)
@@ -111,7 +113,7 @@ def test_a_policy_trained_on_a_replay_plays_live(quick_kernel, tmp_path):
         (sgemm_rows({"PRECISION": 32}, {"PRECISION": 64}), "PRECISION varies"),
     ],
 )
-def test_a_recording_of_another_space_is_not_passed_off_as_sgemms(recording, message):
+def test_a_recording_of_another_space_is_not_accepted_as_sgemms(recording, message):
     with pytest.raises(InputError, match=message):
         gym.make("regal/SgemmReplay-v0", recordings=recording)
     with pytest.warns(UserWarning, match=message):
@@ -132,9 +134,11 @@ def test_a_sparse_table_of_many_parameters_repairs_to_its_nearest_row():
 def test_the_bundled_recording_is_a_complete_sub_space_that_says_how_it_was_made():
     recording = load_recording("sgemm-cpu-v1")
     measured = {name: recording.measured_values(name) for name in VALUES}
-    whole = sgemm().space.restricted(*(lambda c, n=n: np.isin(c[n], measured[n]) for n in VALUES))
-    assert len(recording) == len(whole) >= 1000
-    assert all(recording.config(row) in whole for row in range(len(recording)))
+    subspace = sgemm().space.restricted(
+        *(lambda c, n=n: np.isin(c[n], measured[n]) for n in VALUES)
+    )
+    assert len(recording) == len(subspace) >= 1000
+    assert all(recording.config(row) in subspace for row in range(len(recording)))
     assert (recording.failures, set(np.diff(recording.run_starts))) == (0, {4})
     assert {"kernel", "size", "device", "method"} <= recording.about.keys()
 
@@ -152,3 +156,10 @@ def test_a_tables_parameter_columns_can_be_named(make, tmp_path):
     table.write_text("a,b,time_ms\n1,1,3\n2,1,2\n4,2,1\n")
     env = make("regal/KernelReplay-v0", recordings=table, parameters=["a"], objective="time")
     assert list(env.problems[0].space.values) == ["a"]
+
+
+def test_a_search_space_that_is_not_enumerated_is_refused():
+    problem = ReplayProblem(small_recording())
+    problem.space = object()
+    with pytest.raises(InputError, match="needs an enumerated ParameterSpace"):
+        make_env(Evaluator(problem, 1))

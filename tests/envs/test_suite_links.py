@@ -2,7 +2,7 @@ import gymnasium as gym
 import pytest
 
 from regal_env import Evaluator, load_suite, make_env
-from regal_env.graph.suites.links import SuiteHardwareWarning
+from regal_env.graph.suite_hardware import SuiteHardwareWarning
 from regal_env.graph.suites.sources import resolve_graphs
 from tests import cases
 
@@ -34,7 +34,7 @@ def test_a_graph_that_gets_other_links_warns_unless_they_are_given(graphs, choic
     assert links(graphs, choice, bandwidth="none", latency=2) == (None, 2)
 
 
-def test_a_graph_on_its_own_links_does_not_warn():
+def test_a_graph_with_its_suites_links_does_not_warn():
     assert links([MODEL, "models-v1/unet-train"], MODEL) == (150_000, 5)
     assert links([SYNTHETIC, cases.diamond()]) == (None, 0)
     make_env(Evaluator(load_suite("models-v1").problem(0), 1)).reset()

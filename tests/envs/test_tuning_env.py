@@ -66,7 +66,7 @@ def test_an_invalid_action_runs_the_nearest_valid_configuration(device):
         assert not env.step(info["action"])[4]["action_replaced"]
 
 
-def test_over_an_evaluator_the_reference_and_repeats_are_free(quick_kernel):
+def test_with_an_evaluator_the_reference_and_repeats_are_free(quick_kernel):
     evaluator = regal_env.Evaluator(quick_kernel, 2)
     env = regal_env.make_env(evaluator, episode_steps=2)
     for _ in range(2):
@@ -77,11 +77,11 @@ def test_over_an_evaluator_the_reference_and_repeats_are_free(quick_kernel):
 
 
 @pytest.mark.slow
-def test_parallel_environments_take_turns_to_time(device, tmp_path):
+def test_parallel_environments_never_time_at_the_same_moment(device, tmp_path):
     kernel = cases.twice(("slow",), size=1024)
     settings = {"kernel": kernel, "device": device, "store": tmp_path / "shared"}
     with closing(gym.make_vec("regal/Kernel-v0", 2, "async", **settings)) as envs:
-        for _ in range(2):  # By the second, neither is held up by a build.
+        for _ in range(2):  # By the second reset, neither has to wait for a build.
             envs.reset()
     ((_, entries),) = regal_env.Store(tmp_path / "shared").contents()
     spans = sorted((entry.samples[0].at, entry.at) for entry in entries)

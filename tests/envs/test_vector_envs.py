@@ -73,33 +73,33 @@ SETUPS = {
 
 
 @pytest.fixture(params=SETUPS)
-def made_with(request):
+def id_and_arguments(request):
     env_id, options = SETUPS[request.param]
     return env_id, options()
 
 
-def plain(value):
-    """An `info`, with the same types whether it was stacked or not."""
+def normalized(value):
+    """Convert an `info` to types that are the same whether or not it was stacked."""
     if isinstance(value, dict):
-        return {key: plain(entry) for key, entry in value.items()}
+        return {key: normalized(entry) for key, entry in value.items()}
     if isinstance(value, np.ndarray) and value.ndim > 1:
         return value.shape, value.dtype, value.tobytes()
     if isinstance(value, list | tuple):
-        return [plain(entry) for entry in value]
+        return [normalized(entry) for entry in value]
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
 def assert_same_results(ours, theirs):
     assert data_equivalence(ours[:-1], theirs[:-1], exact=True)
-    assert plain(ours[-1]) == plain(theirs[-1])
+    assert normalized(ours[-1]) == normalized(theirs[-1])
 
 
 @pytest.mark.parametrize(
     ("mode", "threads"),
     [(AutoresetMode.NEXT_STEP, 1), (AutoresetMode.SAME_STEP, 3), (AutoresetMode.DISABLED, 8)],
 )
-def test_trajectories_are_those_of_single_environments(made_with, mode, threads):
-    env_id, options = made_with
+def test_trajectories_are_those_of_single_environments(id_and_arguments, mode, threads):
+    env_id, options = id_and_arguments
     native = gym.make_vec(env_id, COUNT, autoreset_mode=mode, threads=threads, **options)
     singles = gym.make_vec(env_id, COUNT, "sync", {"autoreset_mode": mode}, **options)
     assert isinstance(native, NativeVectorEnv)
@@ -121,8 +121,8 @@ def test_trajectories_are_those_of_single_environments(made_with, mode, threads)
             )
 
 
-def test_sb3_gets_what_its_own_vec_env_would_give(made_with):
-    env_id, options = made_with
+def test_sb3_gets_the_same_results_as_from_dummy_vec_env(id_and_arguments):
+    env_id, options = id_and_arguments
     native = NativeVecEnv(gym.make_vec(env_id, COUNT, autoreset_mode="same-step", **options))
     singles = DummyVecEnv([lambda: gym.make(env_id, **options)] * COUNT)
     choice = {"graph": 1} if "Graph" in env_id else {"recording": 0}
@@ -136,7 +136,7 @@ def test_sb3_gets_what_its_own_vec_env_would_give(made_with):
         actions = np.array([native.action_space.sample() for _ in range(COUNT)])
         ours, theirs = native.step(actions), singles.step(actions)
         assert_same_results(ours, (dict(theirs[0]), *theirs[1:]))
-        assert plain(native.reset_infos) == plain(singles.reset_infos)
+        assert normalized(native.reset_infos) == normalized(singles.reset_infos)
         episodes += ours[2].sum()
 
 
@@ -160,7 +160,7 @@ def test_each_return_is_minus_the_score_of_a_plan_that_the_oracle_agrees_with():
     "clone", [copy.copy, copy.deepcopy, lambda envs: pickle.loads(pickle.dumps(envs))]
 )
 @pytest.mark.parametrize("setup", ["schedule", "local", "recordings"])
-def test_a_copy_goes_on_alone_after_the_original_is_gone(setup, clone):
+def test_a_copy_continues_independently_after_the_original_is_freed(setup, clone):
     env_id, options = SETUPS[setup]
     envs = gym.make_vec(env_id, COUNT, **options())
     envs.action_space.seed(0)
@@ -168,39 +168,39 @@ def test_a_copy_goes_on_alone_after_the_original_is_gone(setup, clone):
     actions = [envs.action_space.sample() for _ in range(40)]
     for each in actions[:4]:
         envs.step(each)
-    twin = DictInfoToList(clone(envs))
+    control = DictInfoToList(clone(envs))
     expected = list(map(DictInfoToList(envs).step, actions))
     del envs
     gc.collect()
     for each, result in zip(actions, expected, strict=True):
-        assert_same_results(twin.step(each), result)
+        assert_same_results(control.step(each), result)
 
 
 @pytest.mark.parametrize("setup", ["placement", "sgemm"])
 def test_without_copying_the_next_step_overwrites_an_observation(setup):
     env_id, options = SETUPS[setup]
     copying, sharing = (gym.make_vec(env_id, 2, copy=flag, **options()) for flag in (True, False))
-    kept, overwritten = copying.reset(seed=0)[0], sharing.reset(seed=0)[0]
+    copied, overwritten = copying.reset(seed=0)[0], sharing.reset(seed=0)[0]
     actions = np.ones(copying.action_space.shape, dtype=int)
     after = copying.step(actions)[0]
     sharing.step(actions)
     assert data_equivalence(overwritten, after, exact=True)
-    assert not data_equivalence(kept, after, exact=True)
+    assert not data_equivalence(copied, after, exact=True)
 
 
 @pytest.mark.parametrize("setup", ["schedule", "sgemm"])
-def test_misuse_is_named_and_changes_nothing(setup):
+def test_misuse_raises_a_clear_error_and_changes_nothing(setup):
     env_id, options = SETUPS[setup]
-    envs, twin = (gym.make_vec(env_id, 2, **options()) for _ in range(2))
+    envs, control = (gym.make_vec(env_id, 2, **options()) for _ in range(2))
     valid = np.zeros(envs.action_space.shape, dtype=int)
     with pytest.raises(gym.error.ResetNeeded):
         envs.step(valid)
-    for each in (envs, twin):
+    for each in (envs, control):
         each.reset(seed=[4, 2])
     for actions, cause in [
         (valid + 10**6, "environment 0's action"),
         (valid - 1, "isn't in"),
-        (valid + 0.5, "whole numbers"),
+        (valid + 0.5, "must be integers"),
         (valid[:1], "of the shape"),
     ]:
         with pytest.raises(InputError, match=cause):
@@ -209,7 +209,7 @@ def test_misuse_is_named_and_changes_nothing(setup):
         envs.reset(options={"grpah": 0})
     with pytest.raises(InputError, match="2 environments, and 1 seeds"):
         envs.reset(seed=[1])
-    assert data_equivalence(envs.step(valid)[:4], twin.step(valid)[:4], exact=True)
+    assert data_equivalence(envs.step(valid)[:4], control.step(valid)[:4], exact=True)
     with pytest.raises(InputError, match="Did you mean 'same-step'"):
         gym.make_vec(env_id, 2, autoreset_mode="same_step", **options())
     with pytest.raises(InputError, match="threads"):
@@ -240,11 +240,11 @@ def test_maskable_ppo_takes_only_legal_actions_and_its_episodes_are_monitored():
     envs = make_vec_env(SCHEDULE, 4, seed=0, **small_graphs(observation="compact"))
     replaced = []
 
-    def note(names, _):
+    def record(names, _):
         replaced.extend(info["action_replaced"] for info in names["infos"])
         return True
 
-    model = MaskablePPO("MultiInputPolicy", envs, n_steps=32, n_epochs=1, seed=0).learn(128, note)
+    model = MaskablePPO("MultiInputPolicy", envs, n_steps=32, n_epochs=1, seed=0).learn(128, record)
     assert (len(replaced), any(replaced)) == (128, False)
     assert len(model.ep_info_buffer) >= 4
     with pytest.raises(InputError, match="copy=True"):

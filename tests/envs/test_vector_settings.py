@@ -58,7 +58,7 @@ def test_a_members_own_reset_restarts_its_time_limit():
     assert not unlimited.step(unlimited.action_space.sample())[3].any()
 
 
-def test_sb3_is_told_of_truncation_as_by_its_own_vec_env():
+def test_sb3_sees_truncation_as_with_dummy_vec_env():
     options = {"graphs": GRAPHS, "observation": "local", "max_episode_steps": 4}
     results = []
     for envs in (
@@ -80,7 +80,7 @@ def test_sb3_is_told_of_truncation_as_by_its_own_vec_env():
 
 
 @both_kinds
-def test_new_graphs_are_drawn_from_the_next_reset(kind):
+def test_new_graphs_are_sampled_from_the_next_reset(kind):
     envs = gym.make_vec(PLACEMENT, 2, kind, graphs=cases.diamond(), max_ops=8, memory_limit=None)
     envs.reset(seed=0)
     envs.set_attr("graphs", [cases.chains(1, 2), [cases.chains(1, 6)]])
@@ -92,7 +92,7 @@ def test_new_graphs_are_drawn_from_the_next_reset(kind):
     assert [graphs[0] for graphs in envs.get_attr("graphs")][1] == cases.chains(1, 6)
 
 
-def test_new_graphs_keep_the_split_and_bring_their_links(tmp_path, monkeypatch):
+def test_new_graphs_keep_the_split_and_use_their_suites_links(tmp_path, monkeypatch):
     envs = make_vec_env(PLACEMENT, 2, split="test", observation="local")
     envs.set_attr("graphs", "models-v1/squeezenet-infer", indices=0)
     envs.set_attr("graphs", "synthetic-v1", indices=1)
@@ -125,7 +125,7 @@ def test_a_setting_that_cannot_change_warns(kind, name):
 
 
 @pytest.mark.filterwarnings("error")
-def test_only_settings_warn_and_a_replays_do_too():
+def test_only_construction_settings_warn_in_graph_and_replay_environments():
     envs = gym.make_vec(PLACEMENT, 1, graphs=cases.diamond())
     envs.set_attr("label", "mine")
     assert envs.get_attr("label") == ("mine",)

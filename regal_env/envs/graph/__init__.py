@@ -1,1 +1,1 @@
-"""The environments that place and schedule graphs."""
+"""The environments that place and schedule the ops of a graph."""

@@ -1,8 +1,9 @@
-"""What the two graph environments share: graphs, episodes, rewards and saved states."""
+"""The base class of GraphSchedule and GraphPlacement: graphs, episodes and saved states."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import gymnasium as gym
@@ -13,15 +14,8 @@ from regal_env._jit.arrays import Bools, Ints
 from regal_env.core.errors import InputError, unknown_name
 from regal_env.core.evaluator import Evaluator
 from regal_env.core.registry import keyword_options
-from regal_env.envs.arguments import is_numeric, warn_of_ignored_attribute
-from regal_env.envs.graph.context import (
-    SIMULATIONS,
-    Observation,
-    Screen,
-    Stage,
-    put_simulation,
-    put_stage,
-)
+from regal_env.envs.arguments import check_keywords, is_numeric, warn_of_ignored_attribute
+from regal_env.envs.graph.context import EnvState, Observation, ObservationBuffers
 from regal_env.envs.graph.info import (
     NO_ACTION,
     NO_RESULT,
@@ -29,94 +23,100 @@ from regal_env.envs.graph.info import (
     numeric_result,
     plan_info,
 )
-from regal_env.envs.graph.problem_cache import Entry, Stock
-from regal_env.envs.graph.spaces import Layout, Spaces, observation_spaces
+from regal_env.envs.graph.problem_cache import CachedProblem, ProblemCache
+from regal_env.envs.graph.spaces import SpaceLayout, Spaces, observation_spaces
 from regal_env.envs.graph.state import rebuild_episode
-from regal_env.envs.graph.step_batch import MoveArrays, Moves, simulate_episode
+from regal_env.envs.graph.step_batch import NativeRef, StepArrays, StepBatch, simulate_episode
 from regal_env.envs.locking import EnvLock
 from regal_env.envs.rendering import METADATA, check_render_mode, to_rgb_array
 from regal_env.graph.constraints import Groups, Pins, reusable
-from regal_env.graph.hardware import Limits, Speeds
+from regal_env.graph.hardware import HardwareLike, merge_hardware, shows_hardware_keywords
+from regal_env.graph.objective import Objective
 from regal_env.graph.plan import Plan
 from regal_env.graph.problem import GraphProblem
 from regal_env.graph.sim.episode import Episode, copy_episode, new_episode, steps_taken
 from regal_env.graph.sim.plan_steps import to_plan
-from regal_env.graph.sim.simulator import Steps, new_simulation
+from regal_env.graph.sim.steps import Steps
 from regal_env.graph.sim.tables import Tables
 from regal_env.graph.suites import synthetic
 from regal_env.graph.suites.sources import Graphs, has_splits, resolve_graphs
 from regal_env.graph.suites.suite import Size, Suite
 
 _INTEGERS = (int, np.int64)
-# The attributes that compiled code holds addresses of. A copy makes its own.
-_NOT_COPIED = ("_moves", "_arrays", "_room", "_stage", "_simulation", "_simulation_handle")
+# Compiled code holds the addresses of these attributes' arrays, so a copy allocates new ones.
+_NOT_COPIED = ("_batch", "_arrays", "_allocated_for", "_state")
+# For these keywords, None means that the value comes from `hardware`, the suite or the graph.
+_OPTIONAL_HARDWARE = ("devices", "bandwidth", "latency")
 
 
 @dataclass(frozen=True)
 class GraphState:
-    """A moment of an episode, from `get_state`. It pickles, and can be restored many times."""
+    """A snapshot of an episode, which `get_state` returns and `set_state` restores.
+
+    It can be pickled, and restored any number of times.
+
+    Attributes:
+        problem: The episode's problem.
+        layout: The sizes of the spaces of the environment that it came from.
+        episode: The partial plan.
+    """
 
     problem: GraphProblem
-    layout: Layout
+    layout: SpaceLayout
     episode: Episode
 
 
 class GraphEnv(gym.Env[Any, np.int64], ABC):
-    """An episode builds one plan. The subclasses say what an action is.
+    """The base class of the environments in which an episode builds one plan, step by step.
 
-    ## Observations
-    A dict of arrays padded with zeros, which docs/graph-environments.md lists: features of ops,
-    tensors and devices, where each op and tensor is, the edges, and the action mask. A `"compact"`
-    one lacks the edges.
+    `GraphScheduleEnv` and `GraphPlacementEnv` define the actions, and their docstrings describe the
+    observations and rewards. Threads may share an environment, whose calls then run one at a time.
 
-    ## Rewards
-    Each step earns minus the growth of the objective over its bound, by the estimate in the case of
-    memory. The last step settles the rest, so an episode's rewards sum to minus the plan's score.
-
-    ## Episode end
-    It terminates with the last op, and is never truncated. The last `info` has `plan`, `cost`,
-    `score`, `feasible`, `runtime`, `peak_memory`, `memory_limit` and `lower_bound`.
-
-    ## Arguments
-    - `graphs`: a suite's name, a file, a folder, a `Graph`, or a list of those. Each reset draws
-      one, unless `options={"graph": ...}` gives an index, a name, a file or a `Graph`.
-    - `split`: `"train"`, `"validation"`, `"test"` or `"test-unfiltered"`, of `"synthetic-v1"` or of
-      a folder that is laid out as REGAL's data set is.
-    - `devices`, `objective`, `memory_limit`, `bandwidth`, `latency`, `transfers`, `speeds`, `pins`,
-      `groups`: as for `GraphProblem`, except that `memory_limit` is `"auto"` by default, and that
-      a suite's own bandwidth and latency hold unless they are given.
-    - `max_ops`, `max_tensors`, `max_edges`: the size of the spaces. By default they fit every
-      synthetic graph and all of `graphs`.
-    - `observation`: `"full"`, `"compact"`, or for GraphPlacement `"local"`.
-    - `copy`: with False, every observation is the same arrays, which the next step overwrites.
-    - `cache`: about how much memory goes to problems that are kept, to be played again.
-    - `info`: with `"numeric"`, every `info` has the same keys, and only numbers. The finished plan
-      is then read from `last_plan`.
+    Args:
+        graphs: The graphs to sample from: a suite's name, a file, a folder, a `Graph`, or a list of
+            these.
+        split: `"train"`, `"validation"`, `"test"` or `"test-unfiltered"`. It applies to
+            `"synthetic-v1"`, and to a folder that has the layout of REGAL's data set.
+        objective: `"runtime"` or `"peak_memory"`. Other objectives are refused.
+        hardware: A `Hardware`, or a mapping of its keywords. It overrides a suite's bandwidth and
+            latency, and individual hardware keywords override it.
+        pins: The devices that particular ops must run on, as in `GraphProblem`.
+        groups: Lists of ops that must share a device, as in `GraphProblem`.
+        max_ops: The number of ops that the spaces are padded to. By default, this and the next two
+            are large enough for every synthetic graph and for all of `graphs`.
+        max_tensors: The number of tensors that the spaces are padded to.
+        max_edges: The number of edges that the spaces are padded to.
+        observation: `"full"`, `"compact"` or, for GraphPlacement, `"local"`.
+        copy: If False, every observation is the same arrays, which the next step overwrites.
+        cache: The approximate memory for caching problems between episodes, in bytes or with a
+            unit.
+        info: `"full"`, or `"numeric"` for an `info` of numbers with the same keys at every step.
+        render_mode: `"rgb_array"` to plot the plan so far, or None.
+        **keywords: The hardware keywords `devices`, `memory_limit`, `bandwidth`, `latency`,
+            `transfers` and `speeds`, as in `Hardware`. `memory_limit` defaults to `"auto"`, the
+            smaller peak of the two greedy plans. `bandwidth` and `latency` default to the suite's,
+            and `bandwidth="none"` is unlimited.
     """
 
     metadata = METADATA
     family = GraphProblem.family
     space_arguments = ("max_ops", "max_tensors", "max_edges", "observation")
-    """The arguments that shape the spaces, besides the problem's. Each is also an attribute."""
+    """The arguments, each also an attribute, that determine the spaces for a given problem."""
     observations: ClassVar[tuple[str, ...]] = ("full", "compact")
-    advance: ClassVar[Callable[[MoveArrays, int, int], None]]
-    """Compiled: take the moves from one environment up to another."""
-    _show: ClassVar[Callable[[Moves, bool], None]]
-    """Compiled: draw the first environment's whole observation, if told to, of a new episode."""
+    step_episodes: ClassVar[Callable[[StepArrays, int, int], None]]
+    """The compiled function that steps a batch's environments from `first` up to `end`."""
+    _write_observation: ClassVar[Callable[[StepBatch, bool], None]]
+    """The compiled function that writes a full observation, after a restart if its flag is set."""
     _is_ordered: ClassVar[bool] = False
 
+    @partial(shows_hardware_keywords, memory_limit="auto", latency=None)
     def __init__(
         self,
         graphs: Graphs = synthetic.NAME,
         *,
         split: str = "train",
-        devices: int | None = None,
-        objective: str = "runtime",
-        memory_limit: Limits = "auto",
-        bandwidth: float | str | None = None,
-        latency: float | str | None = None,
-        transfers: str = "blocking",
-        speeds: Speeds = None,
+        objective: str | Objective = "runtime",
+        hardware: HardwareLike = None,
         pins: Pins = None,
         groups: Groups = None,
         max_ops: int | None = None,
@@ -127,100 +127,102 @@ class GraphEnv(gym.Env[Any, np.int64], ABC):
         cache: float | str = "64MiB",
         info: str = "full",
         render_mode: str | None = None,
+        **keywords: Any,
     ) -> None:
+        check_keywords(GraphEnv.__init__, keywords)
         self.numeric_info, self.lock, self._split = is_numeric(info), EnvLock(), split
         self.render_mode = check_render_mode(render_mode)
         if observation not in self.observations:
             raise unknown_name("observation", observation, self.observations)
         self.observation, self.copy = observation, copy
         suite = resolve_graphs(graphs, split)
-        links = {"bandwidth": bandwidth, "latency": latency}
-        settings: dict[str, Any] = {
-            **{name: value for name, value in links.items() if value is not None},
-            "devices": devices,
-            "objective": objective,
-            "memory_limit": memory_limit,
-            "transfers": transfers,
-            "speeds": speeds,
-            "pins": pins,
-            "groups": reusable(groups),
-        }
+        given = {k: v for k, v in keywords.items() if v is not None or k not in _OPTIONAL_HARDWARE}
+        settings = {"memory_limit": "auto", **merge_hardware(hardware, given)}
+        settings |= {"objective": objective, "pins": pins, "groups": reusable(groups)}
         sizes = None if observation == "local" else (max_ops, max_tensors, max_edges)
-        self._stock = Stock(suite, settings, sizes, cache=cache, ordered=self._is_ordered)
-        self.capacity, self.num_devices, _ = self._stock.layout
+        self._cache = ProblemCache(suite, settings, sizes, cache=cache, ordered=self._is_ordered)
+        self.capacity, self.num_devices, _ = self._cache.layout
         self.max_ops, self.max_tensors, self.max_edges = self.capacity
         self._num_actions = self._count_actions()
         self.action_space = spaces.Discrete(self._num_actions)
         self.observation_space = spaces.Dict(self._observation_spaces())
-        # Kept apart from `observation_space`, which a wrapper may edit.
+        # Buffers are allocated from this, because a wrapper may edit `observation_space`.
         self._buffer_types = {
             name: (space.shape or (), space.dtype) for name, space in self.observation_space.items()
         }
-        self._entry: Entry | None = None
+        self._current: CachedProblem | None = None
         self._graph_index: int | None = None
         self._evaluator: Evaluator[Plan] | None = None
-        self._evaluation: int | None = None  # The number that the evaluator gave this episode.
+        self._evaluation: int | None = None  # The evaluator's number for this episode.
         self.last_plan: Plan | None = None
         """The plan of the episode that ended most recently."""
-        self._attach_alone(None)
+        self._attach_own_batch(None)
 
-    def _attach_alone(self, steps: Steps | None) -> None:
+    def _attach_own_batch(self, steps: Steps | None) -> None:
         types = self._buffer_types.items()
         arrays = {name: np.zeros((1, *shape), dtype) for name, (shape, dtype) in types}
-        self._attach(Moves.new(1), arrays, 0, steps)
+        self._attach(StepBatch.new(1), arrays, 0, steps)
 
-    def attach(self, moves: Moves, arrays: Any, place: int, elapsed: Ints | None = None) -> None:
-        """Work in one place of a batch's moves and observations from now on.
+    def attach(
+        self, batch: StepBatch, arrays: Any, index: int, elapsed: Ints | None = None
+    ) -> None:
+        """Move this environment into a batch, so that it steps and observes in the batch's arrays.
 
-        `elapsed` is the batch's count of each episode's steps, which a reset sets to zero.
+        This is for vector environments. Agents should use `EpisodeBatch`.
+
+        Args:
+            batch: The batch's actions, rewards and `ended` flags.
+            arrays: The batch's observations, as a dict of arrays whose first axis is the
+                environment.
+            index: This environment's position in the batch.
+            elapsed: The batch's step count for each episode, which a reset sets to zero.
         """
         for name, (shape, dtype) in self._buffer_types.items():
             if (arrays[name].shape[1:], arrays[name].dtype) != (shape, dtype):
                 raise InputError(f"the batch's {name} must be {dtype} of the shape {shape} each")
-        if not 0 <= place < min(map(len, (*moves, *arrays.values()))):
-            raise InputError(f"the batch has no place {place}")
+        if not 0 <= index < min(map(len, (*batch, *arrays.values()))):
+            raise InputError(f"the batch has no index {index}")
         with self.lock:
-            self._moves.ended[0] = True  # The batch that it leaves must not read its handles.
-            self._attach(moves, arrays, place, self._steps_so_far())
-            self._elapsed = None if elapsed is None else elapsed[place : place + 1]
+            self._batch.ended[0] = True  # The previous batch must not step it any more.
+            self._attach(batch, arrays, index, self._steps_so_far())
+            self._elapsed = None if elapsed is None else elapsed[index : index + 1]
 
-    def _attach(self, moves: Moves, arrays: Any, place: int, steps: Steps | None) -> None:
-        self._moves, self._elapsed = moves.only(place), None
-        self._moves.ended[0] = True
-        self._arrays: Observation = {name: arrays[name][place] for name in self._buffer_types}
-        self._build_stage()
-        if (entry := self._entry) and steps:
-            self._enter(entry, rebuild_episode(entry.problem.tables, steps, entry.order))
+    def _attach(self, batch: StepBatch, arrays: Any, index: int, steps: Steps | None) -> None:
+        self._batch, self._elapsed = batch.view(index), None
+        self._batch.ended[0] = True
+        self._arrays: Observation = {name: arrays[name][index] for name in self._buffer_types}
+        self._allocate_state()
+        if (cached := self._current) and steps:
+            self._load_episode(cached, rebuild_episode(cached.problem.tables, steps, cached.order))
 
     def _steps_so_far(self) -> Steps | None:
-        if self._entry is None:
+        if self._current is None:
             return None
-        return Steps(*(column.copy() for column in steps_taken(self._stage.episode)))
+        return Steps(*(column.copy() for column in steps_taken(self._state.value.episode)))
 
-    def _build_stage(self) -> None:
-        room = self._stock.room
-        self._room: Tables | None = None  # Until the end, so that an interrupted build is redone.
-        self._stage: Stage = Stage.new(room, Screen(**self._arrays))
-        self._simulation, (self._simulation_handle,) = new_simulation(room), SIMULATIONS.new(1)
-        put_stage(self._moves.stages[0], self._stage)
-        put_simulation(self._simulation_handle, self._simulation)
-        self._room = room
+    def _allocate_state(self) -> None:
+        largest = self._cache.largest
+        self._allocated_for: Tables | None = None  # An interrupted allocation must be repeated.
+        self._state = NativeRef(EnvState.new(largest, ObservationBuffers(**self._arrays)))
+        self._allocated_for = largest
 
     def __getstate__(self) -> tuple[dict[str, Any], Steps | None]:
         with self.lock:
-            kept = {name: own for name, own in vars(self).items() if name not in _NOT_COPIED}
-            return kept, self._steps_so_far()
+            attributes = {
+                name: value for name, value in vars(self).items() if name not in _NOT_COPIED
+            }
+            return attributes, self._steps_so_far()
 
     def __setstate__(self, state: tuple[dict[str, Any], Steps | None]) -> None:
-        """A copy's handles are filled anew, since the original's point to the original's arrays."""
+        """Allocate the copy's own arrays, and replay the episode's steps in them."""
         attributes, steps = state
         vars(self).update(attributes)
-        self._attach_alone(steps)
+        self._attach_own_batch(steps)
 
     @property
     def graphs(self) -> Suite:
-        """The graphs that resets draw from. New ones must fit the spaces."""
-        return self._stock.graphs
+        """The graphs that resets sample from. New ones can be assigned if they fit the spaces."""
+        return self._cache.graphs
 
     @graphs.setter
     def graphs(self, graphs: Graphs) -> None:
@@ -228,49 +230,68 @@ class GraphEnv(gym.Env[Any, np.int64], ABC):
 
     @staticmethod
     def set_graphs(envs: Sequence["GraphEnv"], values: Sequence[Graphs]) -> None:
-        """Set the `graphs` of environments that share a lock, or of none if a value is refused.
+        """Set the `graphs` of several environments. If any value is invalid, none of them changes.
 
-        Those that get the same value share one cache.
+        Args:
+            envs: Environments that share a lock. Those that get the same value will share a cache.
+            values: The new `graphs` of each environment.
         """
-        stocks: dict[int, Stock] = {}
+        caches: dict[int, ProblemCache] = {}
         for env, graphs in zip(envs, values, strict=True):
-            if id(graphs) not in stocks:
+            if id(graphs) not in caches:
                 suite = resolve_graphs(graphs, env._split if has_splits(graphs) else "train")
-                stocks[id(graphs)] = env._stock.with_graphs(suite)
+                caches[id(graphs)] = env._cache.with_graphs(suite)
         for env, graphs in zip(envs, values, strict=True):
             with env.lock:
-                env._stock, env._graph_index = stocks[id(graphs)], None
+                env._cache, env._graph_index = caches[id(graphs)], None
 
     @classmethod
-    def ignores(cls, name: str) -> bool:
-        """Whether an attribute is a setting that is read only when the environment is made."""
+    def is_construction_setting(cls, name: str) -> bool:
+        """Return whether a setting is read only when the environment is created.
+
+        Args:
+            name: The name of an attribute.
+
+        Returns:
+            True if assigning to the attribute doesn't reconfigure the environment.
+        """
         fixed = {*keyword_options(GraphEnv.__init__, skip=1), "num_devices", "capacity"}
         return name in fixed - {"graphs", "copy", "render_mode"}
 
     def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
-        """Set an attribute, as `set_attr` does, with a warning if that has no effect."""
-        if self.ignores(name):
+        """Set an attribute, and warn if it is a setting that is read only at construction.
+
+        Args:
+            name: The attribute's name.
+            value: Its new value.
+            force: Whether to create the attribute if it doesn't exist.
+
+        Returns:
+            Whether the attribute was set.
+        """
+        if self.is_construction_setting(name):
             warn_of_ignored_attribute(name)
         return super().set_wrapper_attr(name, value, force=force)
 
     @classmethod
-    def over(cls, evaluator: Evaluator[Plan], **options: Any) -> Self:
-        """An environment on an evaluator's problem. Each episode is charged at its first step.
+    def from_evaluator(cls, evaluator: Evaluator[Plan], **options: Any) -> Self:
+        """Create an environment for an evaluator's problem, whose episodes spend its budget.
 
-        Unless `max_ops` and its like are given, the spaces are just large enough.
+        Each episode costs one evaluation, which is charged at its first step.
+
+        Args:
+            evaluator: The evaluator of a graph problem.
+            **options: Arguments of the environment. By default the spaces have no padding.
+
+        Returns:
+            The environment.
         """
         problem = evaluator.problem
         assert isinstance(problem, GraphProblem)
         counts = zip(Size._fields, Size.of([problem.graph]), strict=True)
-        # A space can't be empty.
-        fixed: dict[str, Any] = {f"max_{name}": max(count, 1) for name, count in counts}
-        hardware = problem.hardware
-        # The links are the fixed problem's own. Stating some keeps a suite's graph from warning.
-        fixed |= {"bandwidth": "none", "latency": 0}
-        env = cls(
-            problem.graph, devices=hardware.devices, speeds=hardware.speeds, **fixed | options
-        )
-        env._stock.fix(problem)
+        sizes = {f"max_{name}": max(count, 1) for name, count in counts}  # No space can be empty.
+        env = cls(problem.graph, hardware=problem.hardware, **sizes | options)
+        env._cache.restrict_to(problem)
         env._evaluator = evaluator
         return env
 
@@ -279,13 +300,24 @@ class GraphEnv(gym.Env[Any, np.int64], ABC):
 
     @abstractmethod
     def plan_to_actions(self, plan: Plan) -> list[int]:
-        """The actions that follow a plan for the current graph, from the start of an episode."""
+        """Convert a plan for the current graph to actions, for imitation learning.
+
+        Args:
+            plan: A valid plan.
+
+        Returns:
+            The actions that follow the plan from the start of an episode.
+        """
 
     def _observation_spaces(self) -> Spaces:
-        return observation_spaces(self._stock.layout, self.observation, self._num_actions)
+        return observation_spaces(self._cache.layout, self.observation, self._num_actions)
 
     def action_masks(self) -> Bools:
-        """Which actions are legal now. None is, once the episode has ended."""
+        """Return which actions are legal now, in the form that MaskablePPO expects.
+
+        Returns:
+            A boolean for each action. All are False once the episode has ended.
+        """
         with self.lock:
             _ = self.problem
             return self._arrays["action_mask"].astype(np.bool_)
@@ -299,81 +331,116 @@ class GraphEnv(gym.Env[Any, np.int64], ABC):
     def problem(self) -> GraphProblem:
         """The current episode's problem."""
         with self.lock:
-            if self._entry is None:
+            if self._current is None:
                 raise gym.error.ResetNeeded("call reset() first")
-            return self._entry.problem
+            return self._current.problem
 
     @property
     def graph_index(self) -> int | None:
-        """Which of `graphs` is being played, or None for any other graph."""
+        """The position of the current graph in `graphs`, or None if it came from elsewhere."""
         return self._graph_index
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
+        """Start an episode on a graph that is sampled from `graphs`.
+
+        Args:
+            seed: The seed of the environment's random number generator.
+            options: `{"graph": ...}` selects the graph, by an index, a name, a file or a `Graph`.
+
+        Returns:
+            The first observation and `info`.
+        """
         with self.lock:
-            info = self.begin(seed, options)
+            info = self.start_episode(seed, options)
             return self._observe(), info
 
-    def begin(self, seed: int | None, options: dict[str, Any] | None) -> dict[str, Any]:
-        """`reset`, without the observation."""
+    def start_episode(self, seed: int | None, options: dict[str, Any] | None) -> dict[str, Any]:
+        """Reset without copying the observation, as vector environments need.
+
+        Args:
+            seed: As in `reset`.
+            options: As in `reset`.
+
+        Returns:
+            The first `info`.
+        """
         with self.lock:
             super().reset(seed=seed)
             for name in options.keys() - {"graph"} if options else ():
                 raise unknown_name("reset option", name, ["graph"])
-            entry = self._stock.choose(self.np_random, options.get("graph") if options else None)
-            self._enter(entry)
-            self._graph_index, self._evaluation = entry.index, None
+            cached = self._cache.choose(self.np_random, options.get("graph") if options else None)
+            self._load_episode(cached)
+            self._graph_index, self._evaluation = cached.index, None
             if self._elapsed is not None:
                 self._elapsed[0] = 0
-        problem = entry.problem
+        problem = cached.problem
         if self.numeric_info:
-            return numeric_problem(problem, entry.index) | NO_ACTION | NO_RESULT
+            return numeric_problem(problem, cached.index) | NO_ACTION | NO_RESULT
         return {
             "graph": problem.graph.name,
             "memory_limit": problem.memory_limit,
             "lower_bound": problem.lower_bound,
         }
 
-    def _enter(self, entry: Entry, episode: Episode | None = None) -> None:
-        """Begin a problem's episode, or go on from a copy of one."""
-        moves = self._moves
-        # If this is interrupted, nothing reads a stale handle or the half-written episode.
-        moves.ended[0], self._entry = True, None
-        if self._room is not self._stock.room_for(entry):
-            self._build_stage()
-        moves.tasks[0] = entry.handle
+    def _load_episode(self, cached: CachedProblem, episode: Episode | None = None) -> None:
+        """Start a new episode of a problem, or continue from a copy of `episode`."""
+        batch = self._batch
+        # If this is interrupted, no step may read freed arrays or a half-written episode.
+        batch.ended[0], self._current = True, None
+        if self._allocated_for is not self._cache.reserve(cached):
+            self._allocate_state()
+        batch.bind(cached.static, self._state)
         if episode:
-            copy_episode(episode, self._stage.episode)
-        type(self)._show(moves, not episode)
-        self._entry = entry
-        moves.ended[0] = self._stage.episode.num_run.item() == entry.size.ops
+            copy_episode(episode, self._state.value.episode)
+        type(self)._write_observation(batch, not episode)
+        self._current = cached
+        batch.ended[0] = self._state.value.episode.num_run.item() == cached.size.ops
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        """Take one action. An action that is masked out is replaced by a legal one.
+
+        Args:
+            action: An integer in the action space.
+
+        Returns:
+            The observation, the reward, `terminated`, `truncated` (always False) and `info`.
+
+        Raises:
+            InputError: If the action isn't in the action space.
+            ResetNeeded: If no episode is running.
+        """
         with self.lock:
-            moves = self._moves
-            if moves.ended.item():
+            batch = self._batch
+            if batch.ended.item():
                 _ = self.problem
                 raise gym.error.ResetNeeded("the episode has ended: call reset()")
-            chosen = int(action) if type(action) in _INTEGERS or _is_whole(action) else -1
+            chosen = int(action) if type(action) in _INTEGERS or _is_integer(action) else -1
             if not 0 <= chosen < self._num_actions:
                 raise InputError(f"the action {action!r} isn't in {self.action_space}")
             if self._evaluator and self._evaluation is None:
                 self._evaluation = self._evaluator.begin_episode()
-            moves.actions[0] = chosen
-            type(self).advance(moves[:], 0, 1)
-            taken, ended = moves.actions.item(), moves.ended.item()
+            batch.actions[0] = chosen
+            type(self).step_episodes(batch[:], 0, 1)
+            taken, ended = batch.actions.item(), batch.ended.item()
             info: dict[str, Any] = {"action": taken, "action_replaced": taken != chosen}
             if self.numeric_info:
                 info = numeric_problem(self.problem, self._graph_index) | info | NO_RESULT
             if ended:
-                info |= self.settle()
-            return self._observe(), moves.rewards.item(), ended, False, info
+                info |= self.finish_episode()
+            return self._observe(), batch.rewards.item(), ended, False, info
 
-    def settle(self) -> dict[str, Any]:
-        """After the last step, cost the plan, complete that step's reward, and give its `info`."""
+    def finish_episode(self) -> dict[str, Any]:
+        """Evaluate the finished plan, and subtract its score from the last step's reward.
+
+        `step` and the vector environments call this once, after an episode's last action.
+
+        Returns:
+            The `info` entries that describe the plan.
+        """
         with self.lock:
-            problem, episode = self.problem, self._stage.episode
+            problem, episode = self.problem, self._state.value.episode
             if episode.num_run.item() < len(problem.tables.cost):
                 raise InputError("the episode hasn't ended, so it has no plan to evaluate")
             steps = steps_taken(episode)
@@ -381,53 +448,69 @@ class GraphEnv(gym.Env[Any, np.int64], ABC):
                 plan = to_plan(problem.graph, problem.hardware, steps)
                 outcome = self._evaluator.end_episode(plan, self._evaluation)
             else:
-                runtime = simulate_episode(self._moves, self._simulation_handle)
-                machine, starts = self._simulation.machine, self._simulation.times[::2]
+                runtime, simulation = simulate_episode(self._batch), self._state.value.simulation
+                machine, starts = simulation.machine, simulation.times[::2]
                 plan = to_plan(problem.graph, problem.hardware, steps, starts)
                 peaks = (machine.most_held + machine.persistent).tolist()
                 outcome = problem.outcome(plan, runtime, peaks)
-            self._moves.rewards[0] -= outcome.score
+            self._batch.rewards[0] -= outcome.score
             self.last_plan = outcome.solution
         return numeric_result(outcome) if self.numeric_info else plan_info(outcome)
 
     def get_state(self) -> GraphState:
-        """The episode as it is now, for `set_state`."""
+        """Take a snapshot of the current episode, for tree search.
+
+        Returns:
+            A snapshot for `set_state`. It doesn't include the generator that samples graphs.
+        """
         with self.lock:
-            state = GraphState(self.problem, self._stock.layout, new_episode(self.problem.tables))
-            copy_episode(self._stage.episode, state.episode)
+            state = GraphState(self.problem, self._cache.layout, new_episode(self.problem.tables))
+            copy_episode(self._state.value.episode, state.episode)
         return state
 
     def set_state(self, state: GraphState) -> Observation:
-        """Go to a saved moment, also another environment's, and return its observation.
+        """Restore a snapshot, by validating its steps and taking them again.
 
-        The state's steps are checked and taken again. Over an evaluator, going on from there is
-        charged as a new episode.
+        In an evaluator's environment, continuing from a snapshot is charged as a new episode.
+
+        Args:
+            state: A result of `get_state`, from this environment or from one with the same spaces.
+
+        Returns:
+            The observation at the time of the snapshot.
+
+        Raises:
+            InputError: If the snapshot doesn't fit this environment, or has an illegal step.
         """
         if not isinstance(state, GraphState):
-            raise InputError(f"set_state takes what get_state gave, not a {type(state).__name__}")
+            raise InputError(f"set_state takes a result of get_state, not a {type(state).__name__}")
         if self._evaluator and state.problem is not self._evaluator.problem:
-            raise InputError("an environment over an evaluator keeps to the evaluator's problem")
-        if state.layout != self._stock.layout:
+            raise InputError("an evaluator's environment can only use the evaluator's problem")
+        if state.layout != self._cache.layout:
             raise InputError("this state is from an environment with other spaces")
         with self.lock:
-            entry = self._entry
-            if entry is None or entry.problem is not state.problem:
-                entry = self._stock.entry(state.problem)
+            cached, index = self._current, self._graph_index
+            if cached is None or cached.problem is not state.problem:
+                cached, index = self._cache.prepare(state.problem), None
             steps = steps_taken(state.episode)
-            self._enter(entry, rebuild_episode(entry.problem.tables, steps, entry.order))
-            self._graph_index, self._evaluation = None, None
+            self._load_episode(cached, rebuild_episode(cached.problem.tables, steps, cached.order))
+            self._graph_index, self._evaluation = index, None
             return self._observe()
 
     def render(self) -> Any:
-        """The plan so far, as an RGB array."""
+        """Plot the plan so far.
+
+        Returns:
+            An RGB array, or None if `render_mode` is None.
+        """
         if self.render_mode is None:
             return None
         from regal_env.graph.viz.plot import plot_steps
 
         with self.lock:
-            return to_rgb_array(plot_steps(self.problem, steps_taken(self._stage.episode)))
+            return to_rgb_array(plot_steps(self.problem, steps_taken(self._state.value.episode)))
 
 
-def _is_whole(action: Any) -> bool:
+def _is_integer(action: Any) -> bool:
     array = np.asarray(action)
     return not array.ndim and array.dtype.kind in "biuf" and float(array).is_integer()

@@ -1,4 +1,4 @@
-"""One environment as its compiled steps see it: the problem, the episode and the observation."""
+"""The named tuples through which compiled steps read a problem, an episode and an observation."""
 
 from typing import Any, NamedTuple, Self
 
@@ -7,10 +7,7 @@ from numpy.typing import NDArray
 
 from regal_env._jit.arrays import Floats, Ints
 from regal_env._jit.csr import owners
-from regal_env._jit.decorators import compiled
-from regal_env._jit.handles import Handles
 from regal_env.core.errors import InputError
-from regal_env.graph.graph import Graph, Op
 from regal_env.graph.problem import GraphProblem
 from regal_env.graph.sim.bounds import input_sizes
 from regal_env.graph.sim.episode import Episode, new_episode
@@ -22,24 +19,27 @@ Features = NDArray[np.float32]
 Flags = NDArray[np.int8]
 
 
-class Guide(NamedTuple):
-    """What observations and rewards need of a problem, besides its tables. No unit is zero."""
+class ObservationScales(NamedTuple):
+    """The constants of a problem that observations and rewards need, besides its tables.
 
-    order: Ints  # [op] in which GraphPlacement places them; empty for GraphSchedule
-    input_size: Ints  # [op]
-    path_before: Floats  # [op]
-    path_after: Floats  # [op]
-    limits: Floats  # [device]
-    time_unit: float
-    op_time_unit: float
-    path_unit: float
-    byte_unit: float
+    The `_unit` fields are what times and sizes are divided by, and none of them is zero.
+    """
+
+    order: Ints  # [op] the order in which GraphPlacement places ops; empty for GraphSchedule
+    input_size: Ints  # [op] the total size of its inputs
+    path_before: Floats  # [op] the cost of the longest path that leads to the op
+    path_after: Floats  # [op] the cost of the longest path that starts with the op
+    limits: Floats  # [device] the memory limit, or infinity
+    time_unit: float  # the lower bound on runtime
+    op_time_unit: float  # the largest cost of an op
+    path_unit: float  # the cost of the critical path
+    byte_unit: float  # the lower bound on peak memory
     latency: float
     bandwidth: float
-    for_runtime: bool
+    for_runtime: bool  # True if the objective is runtime, and False if it is peak memory
 
     @classmethod
-    def of(cls, problem: GraphProblem, *, ordered: bool) -> Self:
+    def from_problem(cls, problem: GraphProblem, *, ordered: bool) -> Self:
         return cls(
             order=_checked_order(problem) if ordered else np.empty(0, dtype=np.int64),
             input_size=input_sizes(problem.tables),
@@ -52,12 +52,22 @@ class Guide(NamedTuple):
             byte_unit=float(problem.memory_bound) or 1.0,
             latency=float(problem.hardware.latency),
             bandwidth=float(problem.hardware.bandwidth or np.inf),
-            for_runtime=problem.objective == "runtime",
+            for_runtime=minimises_runtime(problem),
         )
 
 
+def minimises_runtime(problem: GraphProblem) -> bool:
+    """Return True for the runtime objective and False for peak memory, and refuse any other."""
+    if problem.objective not in ("runtime", "peak_memory"):
+        raise InputError(
+            "the graph environments implement the objectives 'runtime' and 'peak_memory', "
+            f"not {problem.objective!r}"
+        )
+    return problem.objective == "runtime"
+
+
 def _checked_order(problem: GraphProblem) -> Ints:
-    """A copy of `greedy_order`, which users can reach and compiled code indexes with."""
+    """Return a validated copy of `greedy_order`, which users can edit and compiled code trusts."""
     tables, order = problem.tables, np.array(problem.greedy_order, dtype=np.int64)
     position = order.argsort()
     if not (
@@ -68,8 +78,8 @@ def _checked_order(problem: GraphProblem) -> Ints:
     return order
 
 
-class Screen(NamedTuple):
-    """The arrays of an observation, which steps keep up to date. Any that it lacks is empty."""
+class ObservationBuffers(NamedTuple):
+    """The arrays that steps write an observation to. Those that it doesn't include are empty."""
 
     op_features: Features = np.empty((0, 0), np.float32)
     op_costs: Features = np.empty((0, 0), np.float32)
@@ -86,60 +96,36 @@ class Screen(NamedTuple):
     progress: Features = np.empty(0, np.float32)
 
 
-class Task(NamedTuple):
-    """What doesn't change in an episode. Many environments may play one."""
+class StaticData(NamedTuple):
+    """The problem data that is constant during an episode. Many environments can share it."""
 
     tables: Tables
-    guide: Guide
+    scales: ObservationScales
 
 
-class Stage(NamedTuple):
-    """An environment's own arrays, which serve one episode after another."""
+class EnvState(NamedTuple):
+    """One environment's mutable arrays, which are reused from one episode to the next."""
 
     episode: Episode
-    screen: Screen
-    times: Floats  # [2, device] working space
-    incoming: Ints  # [device] working space
+    buffers: ObservationBuffers
+    times: Floats  # [2, device] scratch space for previewing a placement
+    incoming: Ints  # [device] scratch space for previewing a placement
+    simulation: Simulation  # where the finished plan is simulated
 
     @classmethod
-    def new(cls, room: Tables, screen: Screen) -> Self:
-        devices = room.cost.shape[1]
-        working = np.empty((2, devices)), np.empty(devices, dtype=np.int64)
-        return cls(new_episode(room), screen, *working)
+    def new(cls, largest: Tables, buffers: ObservationBuffers) -> Self:
+        """Allocate the state for problems up to the size of `largest`."""
+        devices = largest.cost.shape[1]
+        scratch = np.empty((2, devices)), np.empty(devices, dtype=np.int64)
+        return cls(new_episode(largest), buffers, *scratch, new_simulation(largest))
 
 
-class Scene(NamedTuple):
-    """A task on a stage."""
+class StepContext(NamedTuple):
+    """One environment's problem data and mutable state, as a step function uses them."""
 
     tables: Tables
-    guide: Guide
+    scales: ObservationScales
     episode: Episode
-    screen: Screen
+    buffers: ObservationBuffers
     times: Floats
     incoming: Ints
-
-
-def _examples() -> tuple[Task, Stage, Simulation]:
-    problem = GraphProblem(Graph((Op(0),)))
-    task = Task(problem.tables, Guide.of(problem, ordered=False))
-    return task, Stage.new(task.tables, Screen()), new_simulation(task.tables)
-
-
-_task, _stage, _simulation = _examples()
-TASKS, STAGES, SIMULATIONS = Handles(_task), Handles(_stage), Handles(_simulation)
-_put_task, _put_stage, _put_simulation = TASKS.put, STAGES.put, SIMULATIONS.put
-
-
-@compiled
-def put_task(handle: Ints, task: Task) -> None:
-    _put_task(handle, task)
-
-
-@compiled
-def put_stage(handle: Ints, stage: Stage) -> None:
-    _put_stage(handle, stage)
-
-
-@compiled
-def put_simulation(handle: Ints, simulation: Simulation) -> None:
-    _put_simulation(handle, simulation)

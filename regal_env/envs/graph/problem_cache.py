@@ -1,4 +1,4 @@
-"""The problems that a graph environment plays: its graphs, on its hardware."""
+"""Creating and caching the problems of a graph environment, one for each of its graphs."""
 
 from copy import copy, deepcopy
 from itertools import count
@@ -10,48 +10,58 @@ import numpy as np
 
 from regal_env._io.files import PathLike
 from regal_env.core.errors import InputError, whole_number
-from regal_env.envs.graph.context import TASKS, Guide, Task, put_task
-from regal_env.envs.graph.spaces import Layout, require_room
+from regal_env.envs.graph.context import ObservationScales, StaticData, minimises_runtime
+from regal_env.envs.graph.spaces import SpaceLayout, require_capacity
+from regal_env.envs.graph.step_batch import NativeRef
 from regal_env.graph.graph import Graph
 from regal_env.graph.problem import GraphProblem
 from regal_env.graph.sim.tables import Tables
-from regal_env.graph.suites import hardware_of_suite, synthetic
+from regal_env.graph.suite_hardware import hardware_of_suite, warn_of_other_hardware
+from regal_env.graph.suites import synthetic
 from regal_env.graph.suites.folder import FolderSuite
-from regal_env.graph.suites.links import warn_of_other_hardware
 from regal_env.graph.suites.sources import GraphList, resolve_graph
 from regal_env.graph.suites.suite import Size, Suite
 from regal_env.graph.units import parse_bytes
 
-# What a kept problem takes, and each of its ops, tensors and edges, on synthetic graphs.
-_BYTES_A_PROBLEM, _BYTES_AN_ITEM = 15_000, 70
+# The memory of a cached problem, and of each op, tensor and edge, measured on synthetic graphs.
+_BYTES_PER_PROBLEM, _BYTES_PER_ITEM = 15_000, 70
 
 
-class Entry:
-    """A problem, ready to be played. `index` is its graph's, if that is one of the stock's."""
+class CachedProblem:
+    """A problem together with the data that compiled steps read.
+
+    `index` is the position of its graph in the environment's `graphs`, or None for any other graph.
+    """
 
     def __init__(self, problem: GraphProblem, ordered: bool, index: int | None) -> None:
         self.index = index
         if not problem.tables.cost.flags.writeable:
-            problem = deepcopy(problem)  # Ray unpickles arrays so, and to numba they differ.
+            # Ray unpickles arrays as read-only, which numba treats as a different type.
+            problem = deepcopy(problem)
         self.problem, tables = problem, problem.tables
         self.size = Size(len(tables.cost), len(tables.size), len(tables.successors))
-        self._task = Task(tables, Guide.of(problem, ordered=ordered))
-        self.order = self._task.guide.order
-        (self.handle,) = TASKS.new(1)
-        put_task(self.handle, self._task)
+        scales = ObservationScales.from_problem(problem, ordered=ordered)
+        self.order, self.static = scales.order, NativeRef(StaticData(tables, scales))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Entry, (self.problem, bool(len(self.order)), self.index)
+        return CachedProblem, (self.problem, bool(len(self.order)), self.index)
 
 
-class Stock:
-    """Makes problems as they are drawn, and keeps them until they fill about `cache` bytes.
+class ProblemCache:
+    """The source of an environment's problems, which it creates on first use and then caches.
+
+    Nothing is evicted: once the cache is full, further problems are created at every use.
 
     Args:
-        settings: `GraphProblem`'s keywords, which overrule the suite's hardware.
-        sizes: the most ops, tensors and edges, None standing for as many as the graphs need. With
-            no sizes at all, a graph may be of any.
-        ordered: whether episodes follow the greedy order of ops.
+        graphs: The graphs to sample from.
+        settings: Keywords for `GraphProblem`, which override the suite's hardware.
+        sizes: The largest numbers of ops, tensors and edges, where None means as many as the graphs
+            need. If `sizes` itself is None, graphs may have any size.
+        cache: The approximate memory limit of the cache.
+        ordered: Whether episodes run the ops in the problem's `greedy_order`.
+
+    Attributes:
+        largest: Placeholder tables with the largest problem's dimensions, for allocating arrays.
     """
 
     def __init__(
@@ -65,22 +75,23 @@ class Stock:
     ) -> None:
         self._given, self._ordered = settings, ordered
         try:
-            self._spare_bytes = self._cache = parse_bytes(cache) if cache != 0 else 0
+            self._free_bytes = self._max_bytes = parse_bytes(cache) if cache != 0 else 0
         except InputError:
-            raise InputError(f"cache is bytes, or text such as '1GiB', not {cache!r}") from None
-        trial = self._take_graphs(graphs, settings["devices"])
-        are_unlike = bool(trial.hardware.speeds) or trial.graph.arrays.cost_counts != {1}
+            raise InputError(f"cache must be a size such as '1GiB', not {cache!r}") from None
+        trial = self._set_graphs(graphs, settings.get("devices"))
+        is_heterogeneous = bool(trial.hardware.speeds) or trial.graph.arrays.cost_counts != {1}
         self._is_bounded = sizes is not None
         capacity = _choose_capacity(graphs, sizes) if sizes else synthetic.SIZE
-        self.layout = Layout(capacity, trial.hardware.devices, are_unlike)
-        self._kept: dict[int, Entry] = {}
+        self.layout = SpaceLayout(capacity, trial.hardware.devices, is_heterogeneous)
+        self._cached: dict[int, CachedProblem] = {}
         self._is_fixed = False
-        self._make_room(Size(0, 0, 0), trial.tables)
+        self._resize(Size(0, 0, 0), trial.tables)
 
-    def _take_graphs(self, graphs: Suite, devices: int | None) -> GraphProblem:
-        """Returns a trial problem, which refuses bad arguments now rather than at a reset."""
+    def _set_graphs(self, graphs: Suite, devices: int | None) -> GraphProblem:
+        """Set the graphs and return a trial problem, so that bad settings fail before a reset."""
         settings = {"bandwidth": "none", **graphs.hardware, **self._given, "devices": devices}
         trial = GraphProblem(graphs[0], **settings)
+        minimises_runtime(trial)  # This refuses an unsupported objective.
         if isinstance(graphs, GraphList):
             intended = zip(graphs.names, map(graphs.intended_hardware, count()), strict=False)
             warn_of_other_hardware(intended, graphs.hardware, self._given)
@@ -89,83 +100,86 @@ class Stock:
         return trial
 
     def with_graphs(self, graphs: Suite) -> Self:
-        """A stock of other graphs, for the same spaces and with an empty cache."""
+        """Return an empty cache for other graphs, with the same spaces and settings."""
         if self._is_fixed:
-            raise InputError("an environment over an evaluator keeps to the evaluator's graph")
+            raise InputError("an evaluator's environment can only use the evaluator's graph")
         if self._is_bounded:
             _choose_capacity(graphs, self.layout.capacity)
         other = copy(self)
-        other._take_graphs(graphs, self.layout.devices)
+        other._set_graphs(graphs, self.layout.devices)
         return other
 
-    def _make_room(self, size: Size, like: Tables) -> None:
-        """`room` stands in for the largest tables where only their sizes are read."""
-        most = ops, tensors, _ = Size(*map(max, size, self.layout.capacity))
+    def _resize(self, size: Size, like: Tables) -> None:
+        """Make `largest` big enough for both `size` and the capacity of the spaces."""
+        self._largest_size = ops, tensors, _ = Size(*map(max, size, self.layout.capacity))
         cost, sizes = np.empty((ops, self.layout.devices)), np.empty(tensors, dtype=np.int64)
-        self.room = like._replace(cost=cost, size=sizes, overlapped=True)
-        self._most = most
+        self.largest = like._replace(cost=cost, size=sizes, overlapped=True)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy starts with an empty cache: making a problem is quicker than copying one."""
-        return vars(self) | ({} if self._is_fixed else {"_kept": {}, "_spare_bytes": self._cache})
+        """Leave the cached problems out of a copy, as they are faster to create than to copy."""
+        emptied = {"_cached": {}, "_free_bytes": self._max_bytes}
+        return vars(self) | ({} if self._is_fixed else emptied)
 
-    def entry(self, problem: GraphProblem, index: int | None = None) -> Entry:
-        """Compiled code checks no index, so every problem is measured here before it is played."""
+    def prepare(self, problem: GraphProblem, index: int | None = None) -> CachedProblem:
+        """Prepare a problem, and check that it fits, since compiled code doesn't check indices."""
         if (devices := problem.tables.cost.shape[1]) != self.layout.devices:
             raise InputError(
                 f"this problem has {devices} devices, and the spaces are for {self.layout.devices}"
             )
-        made = Entry(problem, self._ordered, index)
+        prepared = CachedProblem(problem, self._ordered, index)
         if self._is_bounded:
-            require_room(self.layout.capacity, made.size, problem.graph.name or "this graph")
-        return made
+            name = problem.graph.name or "this graph"
+            require_capacity(self.layout.capacity, prepared.size, name)
+        return prepared
 
-    def room_for(self, entry: Entry) -> Tables:
-        """`room`, which first grows if the entry is larger than any before it."""
-        if not self._is_bounded and any(map(gt, entry.size, self._most)):
-            self._make_room(Size(*map(max, entry.size, self._most)), entry.problem.tables)
-        return self.room
+    def reserve(self, cached: CachedProblem) -> Tables:
+        """Return `largest`, after growing it if the problem is larger than every earlier one."""
+        if not self._is_bounded and any(map(gt, cached.size, self._largest_size)):
+            self._resize(Size(*map(max, cached.size, self._largest_size)), cached.problem.tables)
+        return self.largest
 
-    def fix(self, problem: GraphProblem) -> None:
-        """Play only this problem, which is of the one graph."""
-        self._kept, self._is_fixed = {0: self.entry(problem, 0)}, True
+    def restrict_to(self, problem: GraphProblem) -> None:
+        """Use this problem for every episode. Its graph must be the only one in `graphs`."""
+        self._cached, self._is_fixed = {0: self.prepare(problem, 0)}, True
 
-    def choose(self, rng: np.random.Generator, choice: int | Graph | PathLike | None) -> Entry:
-        """By an index, a name, a file or a `Graph`, or else at random."""
+    def choose(
+        self, rng: np.random.Generator, choice: int | Graph | PathLike | None
+    ) -> CachedProblem:
+        """Return the problem for an index, name, file or `Graph`, or a random one for None."""
         if choice is None:
-            return self._at(int(rng.integers(len(self.graphs))))
+            return self._get(int(rng.integers(len(self.graphs))))
         if isinstance(choice, str) and choice in self.graphs.names:
             choice = self.graphs.names.index(choice)
         if not isinstance(choice, int | Integral):
             if self._is_fixed:
-                raise InputError("an environment over an evaluator keeps to the evaluator's graph")
+                raise InputError("an evaluator's environment can only use the evaluator's graph")
             graph = resolve_graph(choice)[0]
-            if (own := hardware_of_suite(graph)) is not None:
-                warn_of_other_hardware([(graph.name, own)], self.graphs.hardware, self._given)
-            return self.entry(GraphProblem(graph, **self._settings))
+            if (expected := hardware_of_suite(graph)) is not None:
+                warn_of_other_hardware([(graph.name, expected)], self.graphs.hardware, self._given)
+            return self.prepare(GraphProblem(graph, **self._settings))
         if not 0 <= int(choice) < len(self.graphs):
             raise InputError(f"there is no graph {choice}: they are 0 to {len(self.graphs) - 1}")
-        return self._at(int(choice))
+        return self._get(int(choice))
 
-    def _at(self, index: int) -> Entry:
-        if index in self._kept:
-            return self._kept[index]
-        made = self.entry(GraphProblem(self.graphs.draw(index), **self._settings), index)
-        if self._spare_bytes > 0:
-            self._kept[index] = made
-            self._spare_bytes -= _BYTES_A_PROBLEM + _BYTES_AN_ITEM * sum(made.size)
-        return made
+    def _get(self, index: int) -> CachedProblem:
+        if index in self._cached:
+            return self._cached[index]
+        prepared = self.prepare(GraphProblem(self.graphs.draw(index), **self._settings), index)
+        if self._free_bytes > 0:
+            self._cached[index] = prepared
+            self._free_bytes -= _BYTES_PER_PROBLEM + _BYTES_PER_ITEM * sum(prepared.size)
+        return prepared
 
 
-def _choose_capacity(graphs: Suite, wanted: tuple[int | None, ...]) -> Size:
+def _choose_capacity(graphs: Suite, requested: tuple[int | None, ...]) -> Size:
     given = {
         name: whole_number(f"max_{name}", size)
-        for name, size in zip(Size._fields, wanted, strict=True)
+        for name, size in zip(Size._fields, requested, strict=True)
         if size is not None
     }
-    if isinstance(graphs, FolderSuite) and None not in wanted:
+    if isinstance(graphs, FolderSuite) and None not in requested:
         return Size(**given)  # Each file is checked as it is read.
     needed = graphs.largest
     capacity = Size(*map(max, synthetic.SIZE, needed))._replace(**given)
-    require_room(capacity, needed, graphs.name)
+    require_capacity(capacity, needed, graphs.name)
     return capacity

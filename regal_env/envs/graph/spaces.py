@@ -1,4 +1,4 @@
-"""What the graph environments' observations hold, and their sizes."""
+"""The observation spaces of the graph environments, and the names of their feature columns."""
 
 from typing import Any, NamedTuple
 
@@ -22,8 +22,11 @@ OP_FEATURES = (
     "done",
     "finish",
 )
+"""The columns of the `op_features` observation."""
 TENSOR_FEATURES = ("exists", "size", "unread")
+"""The columns of the `tensor_features` observation."""
 DEVICE_FEATURES = ("clock", "lag", "memory", "peak_memory", "memory_limit")
+"""The columns of the `device_features` observation."""
 GRAPH_FEATURES = (
     "largest_cost",
     "critical_path",
@@ -32,19 +35,20 @@ GRAPH_FEATURES = (
     "latency",
     "send_time",
 )
+"""The entries of the `graph_features` observation."""
 
 MAX_RATIO = 1000.0
-"""Times and sizes are shown as multiples of a bound, and cut off here."""
+"""Observations give times and sizes as multiples of a lower bound, clipped to this value."""
 MAX_SEND_RATIO = 1e6
-"""The same for sending the memory bound's bytes, which can take as long as many ops."""
+"""The clipping value of `graph_features`, where a send can take as long as very many ops."""
 LOCAL_OPS = 8
-"""A local observation shows the op to place, and those after it, up to so many."""
+"""The number of ops in a local observation: the op to place, and those that follow it."""
 
 Spaces = dict[str, spaces.Space[Any]]
 
 
-class Layout(NamedTuple):
-    """What a problem must fit."""
+class SpaceLayout(NamedTuple):
+    """The sizes that determine an environment's spaces, which every problem must fit."""
 
     capacity: Size
     devices: int
@@ -52,8 +56,8 @@ class Layout(NamedTuple):
     """Whether ops take different times on different devices."""
 
 
-def require_room(capacity: Size, needed: Size, owner: str) -> None:
-    """Refuse spaces that are too small."""
+def require_capacity(capacity: Size, needed: Size, owner: str) -> None:
+    """Raise an `InputError` if the spaces are too small for the graph or suite named `owner`."""
     for name, has, needs in zip(Size._fields, capacity, needed, strict=True):
         if needs > has:
             raise InputError(f"max_{name} is {has}, and must be {needs} or more for {owner}")
@@ -67,23 +71,23 @@ def flags(*shape: int) -> spaces.Box:
     return spaces.Box(0, 1, shape, np.int8)
 
 
-def observation_spaces(layout: Layout, observation: str, actions: int) -> Spaces:
-    """Those of both environments, for a `"full"`, `"compact"` or `"local"` observation."""
+def observation_spaces(layout: SpaceLayout, observation: str, actions: int) -> Spaces:
+    """Return the observation spaces that GraphSchedule and GraphPlacement have in common."""
     (ops, tensors, edges), devices = layout.capacity, layout.devices
-    shown = LOCAL_OPS if observation == "local" else ops
-    found: Spaces = {
-        "op_features": features(shown, len(OP_FEATURES)),
+    rows = LOCAL_OPS if observation == "local" else ops
+    result: Spaces = {
+        "op_features": features(rows, len(OP_FEATURES)),
         "device_features": features(devices, len(DEVICE_FEATURES)),
         "action_mask": flags(actions),
     }
     if layout.with_costs:
-        found["op_costs"] = features(shown, devices, high=1.0)
+        result["op_costs"] = features(rows, devices, high=1.0)
     if observation == "local":
-        return found | {"progress": features(1, high=1.0)}
-    found["op_devices"], found["tensor_devices"] = flags(ops, devices), flags(tensors, devices)
-    found["tensor_features"] = features(tensors, len(TENSOR_FEATURES), high=1.0)
+        return result | {"progress": features(1, high=1.0)}
+    result["op_devices"], result["tensor_devices"] = flags(ops, devices), flags(tensors, devices)
+    result["tensor_features"] = features(tensors, len(TENSOR_FEATURES), high=1.0)
     if observation == "full":
-        found["edges"] = spaces.Box(-1, max(ops, tensors), (edges, 3), np.int32)
-        found["edge_mask"] = flags(edges)
-        found["graph_features"] = features(len(GRAPH_FEATURES), high=MAX_SEND_RATIO)
-    return found
+        result["edges"] = spaces.Box(-1, max(ops, tensors), (edges, 3), np.int32)
+        result["edge_mask"] = flags(edges)
+        result["graph_features"] = features(len(GRAPH_FEATURES), high=MAX_SEND_RATIO)
+    return result

@@ -1,31 +1,29 @@
-"""Rebuilding a saved episode from its steps, so that compiled code never reads a saved array."""
+"""Restoring a saved episode by replaying its steps, so compiled code never trusts saved arrays."""
 
 import numpy as np
 
 from regal_env._jit.arrays import Ints
-from regal_env._jit.decorators import compiled
+from regal_env._jit.decorators import compiled, inner
 from regal_env.core.errors import InputError
 from regal_env.graph.sim.episode import Episode, new_episode, restart, run_op, send_tensor
-from regal_env.graph.sim.simulator import Steps
+from regal_env.graph.sim.steps import Steps, is_run, num_items, sent_tensor
 from regal_env.graph.sim.tables import Tables
 
 
 def rebuild_episode(tables: Tables, steps: Steps, order: Ints) -> Episode:
-    """The episode that results from these steps.
+    """Return the episode that results from taking the given steps.
 
     Args:
         tables: The problem's tables.
-        steps: Steps from outside, each of which is checked.
-        order: The order in which the remaining ops will run, or an empty array for any order.
+        steps: Steps from an untrusted source. Each one is validated.
+        order: The order in which ops must run, or an empty array if any order is allowed.
 
     Returns:
         A new episode.
     """
     items, devices = (np.array(column, dtype=np.int64).ravel() for column in steps)
     episode = new_episode(tables)
-    if len(items) != len(devices) or _take_legal_steps(tables, episode, items, devices) < len(
-        items
-    ):
+    if len(items) != len(devices) or not _take_steps(tables, episode, items, devices):
         raise InputError("this state's steps aren't legal for its problem")
     if (episode.machine.placement[order[: episode.num_run[0]]] < 0).any():
         raise InputError("this state ran its ops in another order than GraphPlacement's")
@@ -33,18 +31,25 @@ def rebuild_episode(tables: Tables, steps: Steps, order: Ints) -> Episode:
 
 
 @compiled
-def _take_legal_steps(tables: Tables, episode: Episode, items: Ints, devices: Ints) -> int:
-    """Restart the episode, take steps up to the first illegal one, and return how many."""
+def _take_steps(tables: Tables, episode: Episode, items: Ints, devices: Ints) -> bool:
+    """Restart the episode and take the steps. Return False at the first one that is illegal."""
     restart(tables, episode)
-    num_ops, num_devices = tables.cost.shape
     for step in range(len(items)):
         item, device = items[step], devices[step]
-        if not (0 <= item < num_ops + len(tables.size) and 0 <= device < num_devices):
-            return step
-        if item < num_ops and episode.can_run[item, device]:
+        in_range = 0 <= item < num_items(tables) and 0 <= device < tables.cost.shape[1]
+        if not (in_range and take_step_if_legal(tables, episode, item, device)):
+            return False
+    return True
+
+
+@inner
+def take_step_if_legal(tables: Tables, episode: Episode, item: int, device: int) -> bool:
+    """Run the op or send the tensor if that is legal now, and return whether it was."""
+    if is_run(tables, item):
+        if episode.can_run[item, device]:
             run_op(tables, episode, item, device)
-        elif item >= num_ops and episode.can_send[item - num_ops, device]:
-            send_tensor(tables, episode, item - num_ops, device)
-        else:
-            return step
-    return len(items)
+            return True
+    elif episode.can_send[sent_tensor(tables, item), device]:
+        send_tensor(tables, episode, sent_tensor(tables, item), device)
+        return True
+    return False

@@ -1,66 +1,133 @@
-"""What passes between Python and the graph environments' compiled steps."""
+"""The interface between Python and the compiled steps of the graph environments.
 
-from typing import NamedTuple, Self
+Passing an environment's fifty arrays to compiled code would take longer than a step, so they are
+passed as handles (see `_jit/handles.py`). Only this module uses handles. The environments hold a
+`NativeRef` to their arrays, and give it to a `StepBatch`.
+"""
+
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from regal_env._jit.arrays import Bools, Floats, Ints
 from regal_env._jit.decorators import compiled, inner
-from regal_env.envs.graph.context import SIMULATIONS, STAGES, TASKS, Guide, Scene, Stage, Task
+from regal_env._jit.handles import Handles
+from regal_env.envs.graph.context import (
+    EnvState,
+    ObservationBuffers,
+    ObservationScales,
+    StaticData,
+    StepContext,
+)
+from regal_env.graph.graph import Graph, Op
+from regal_env.graph.problem import GraphProblem
 from regal_env.graph.sim.episode import Episode
 from regal_env.graph.sim.rules import peak_of, runtime_of
-from regal_env.graph.sim.simulator import Simulation, Steps, simulate_plan
+from regal_env.graph.sim.simulator import Steps, simulate_plan
 
-_get_task, _get_stage, _get_simulation = TASKS.get, STAGES.get, SIMULATIONS.get
+T = TypeVar("T", StaticData, EnvState)
 
-MoveArrays = tuple[Ints, Ints, Ints, Floats, Bools]
-"""`Moves` as a plain tuple, `moves[:]`, which numba accepts a microsecond sooner."""
+StepArrays = tuple[Ints, Ints, Ints, Floats, Bools]
+"""A `StepBatch` as a plain tuple, `batch[:]`, which saves numba a microsecond on each call."""
 
-
-class Moves(NamedTuple):
-    """A step of each of several environments. One that has ended is passed over."""
-
-    tasks: Ints  # [env, word] handles
-    stages: Ints  # [env, word] handles
-    actions: Ints  # [env] those wanted, and afterwards those taken
-    rewards: Floats  # [env] a last step's still lacks minus the plan's score
-    ended: Bools  # [env] also before the first reset
-
-    @classmethod
-    def new(cls, count: int) -> Self:
-        actions, ended = np.zeros(count, dtype=np.int64), np.ones(count, dtype=np.bool_)
-        return cls(TASKS.new(count), STAGES.new(count), actions, np.zeros(count), ended)
-
-    def only(self, env: int) -> "Moves":
-        """Views of one environment's part."""
-        return Moves._make(array[env : env + 1] for array in self)
-
-
-@inner
-def scene_of(moves: Moves, env: int) -> Scene:
-    task: Task = _get_task(moves.tasks[env])
-    stage: Stage = _get_stage(moves.stages[env])
-    return Scene(task.tables, task.guide, stage.episode, stage.screen, stage.times, stage.incoming)
+# A handle type is defined by an example value.
+_example = GraphProblem(Graph((Op(0),)))
+_scales = ObservationScales.from_problem(_example, ordered=False)
+_STATIC = Handles(StaticData(_example.tables, _scales))
+_STATES = Handles(EnvState.new(_example.tables, ObservationBuffers()))
+_put_static, _get_static, _put_state, _get_state = (
+    _STATIC.put,
+    _STATIC.get,
+    _STATES.put,
+    _STATES.get,
+)
 
 
 @compiled
-def simulate_episode(moves: Moves, handle: Ints) -> float:
-    """The runtime of the first environment's finished plan. The rest is left in a simulation."""
-    scene = scene_of(moves, 0)
-    simulation: Simulation = _get_simulation(handle)
-    steps, count = scene.episode.steps, scene.episode.num_steps[0]
-    return simulate_plan(scene.tables, Steps(steps.item[:count], steps.device[:count]), simulation)
+def _store_static(handle: Ints, static: StaticData) -> None:
+    _put_static(handle, static)
+
+
+@compiled
+def _store_state(handle: Ints, state: EnvState) -> None:
+    _put_state(handle, state)
+
+
+_KINDS: dict[type, Any] = {StaticData: (_STATIC, _store_static), EnvState: (_STATES, _store_state)}
+
+
+class NativeRef(Generic[T]):
+    """A reference through which compiled code reads a tuple of arrays, and which keeps it alive.
+
+    It holds addresses, so its owner must create a new one instead of copying or pickling it.
+    """
+
+    def __init__(self, value: T) -> None:
+        handles, store = _KINDS[type(value)]
+        self.value: T = value
+        (self._handle,) = handles.new(1)
+        store(self._handle, value)
+
+
+class StepBatch(NamedTuple):
+    """The inputs and outputs of one step in each of several environments.
+
+    A step skips the environments whose episodes have ended.
+    """
+
+    static: Ints  # [env, word] a handle to each `StaticData`
+    states: Ints  # [env, word] a handle to each `EnvState`
+    actions: Ints  # [env] the requested actions, which the step replaces with those taken
+    rewards: Floats  # [env] after a last step, the caller must still subtract the plan's score
+    ended: Bools  # [env] also True before the first reset
+
+    @classmethod
+    def new(cls, count: int) -> Self:
+        """Allocate a batch of `count` environments, none of which has an episode yet."""
+        actions, ended = np.zeros(count, dtype=np.int64), np.ones(count, dtype=np.bool_)
+        return cls(_STATIC.new(count), _STATES.new(count), actions, np.zeros(count), ended)
+
+    def view(self, env: int) -> "StepBatch":
+        """Return a batch of one environment that shares this batch's arrays."""
+        return StepBatch._make(array[env : env + 1] for array in self)
+
+    def bind(self, static: NativeRef[StaticData], state: NativeRef[EnvState]) -> None:
+        """Point the first environment at its data, which must stay alive until `ended` is set."""
+        self.static[0], self.states[0] = static._handle, state._handle
 
 
 @inner
-def score_so_far(guide: Guide, episode: Episode) -> float:
-    """The partial plan's objective over its bound: zero before the first step."""
-    if guide.for_runtime:
-        return runtime_of(episode.machine) / guide.time_unit
-    return peak_of(episode.machine) / guide.byte_unit
+def step_context(batch: StepBatch, env: int) -> StepContext:
+    """Return the arrays of one environment of a batch."""
+    static: StaticData = _get_static(batch.static[env])
+    state: EnvState = _get_state(batch.states[env])
+    return StepContext(
+        static.tables, static.scales, state.episode, state.buffers, state.times, state.incoming
+    )
+
+
+@compiled
+def simulate_episode(batch: StepBatch) -> float:
+    """Simulate the first environment's plan in its `simulation`, and return the runtime."""
+    static: StaticData = _get_static(batch.static[0])
+    state: EnvState = _get_state(batch.states[0])
+    steps, count = state.episode.steps, state.episode.num_steps[0]
+    taken = Steps(steps.item[:count], steps.device[:count])
+    return simulate_plan(static.tables, taken, state.simulation)
 
 
 @inner
-def reward_step(moves: Moves, env: int, scene: Scene, before: float) -> None:
-    moves.ended[env] = ended = scene.episode.num_run[0] == len(scene.tables.cost)
-    moves.rewards[env] = before if ended else before - score_so_far(scene.guide, scene.episode)
+def partial_score(scales: ObservationScales, episode: Episode) -> float:
+    """Return the partial plan's cost divided by the lower bound. It is 0 before the first step."""
+    if scales.for_runtime:
+        return runtime_of(episode.machine) / scales.time_unit
+    return peak_of(episode.machine) / scales.byte_unit
+
+
+@inner
+def write_reward(batch: StepBatch, env: int, context: StepContext, before: float) -> None:
+    """Store a step's reward and `ended` flag. `before` is the partial score before the step."""
+    batch.ended[env] = ended = context.episode.num_run[0] == len(context.tables.cost)
+    batch.rewards[env] = (
+        before if ended else before - partial_score(context.scales, context.episode)
+    )

@@ -1,4 +1,4 @@
-"""GraphSchedule and GraphPlacement, as `gym.make_vec` makes them."""
+"""The vector environments that `gym.make_vec` creates for GraphSchedule and GraphPlacement."""
 
 from collections.abc import Sequence
 from copy import copy as shallow_copy
@@ -14,14 +14,27 @@ from regal_env.envs.graph.base import GraphEnv
 from regal_env.envs.graph.info import NO_RESULT, numeric_problem
 from regal_env.envs.graph.placement import GraphPlacementEnv
 from regal_env.envs.graph.schedule import GraphScheduleEnv
-from regal_env.envs.graph.step_batch import Moves
+from regal_env.envs.graph.step_batch import StepBatch
 from regal_env.envs.vector import Info, NativeVectorEnv, stack_infos
 
 _VECTOR_ARGUMENTS = ("autoreset_mode", "threads", "copy", "max_episode_steps")
 
 
 class GraphVectorEnv(NativeVectorEnv):
-    """`NativeVectorEnv` lists the arguments. The one `cache`, which all share, is larger."""
+    """A batch of graph environments that one compiled call steps together.
+
+    The results are those of Gymnasium's `SyncVectorEnv` over single environments.
+
+    Args:
+        num_envs: The number of environments.
+        autoreset_mode: An `AutoresetMode`, or `"next-step"`, `"same-step"` or `"disabled"`.
+        threads: The number of threads that share a step. It doesn't affect the results.
+        copy: If False, every observation is the same arrays, which the next step overwrites.
+        cache: The approximate memory for caching problems, shared by the whole batch.
+        max_episode_steps: Truncate episodes after this many steps. None or -1 means no limit.
+        disable_env_checker: Accepted for compatibility with `gym.make`, and ignored.
+        **options: The single environment's arguments, including `hardware` and its keywords.
+    """
 
     single_class: ClassVar[type[GraphEnv]]
 
@@ -42,33 +55,63 @@ class GraphVectorEnv(NativeVectorEnv):
             single, num_envs, autoreset_mode, threads, copy, max_episode_steps, single.lock
         )
         self._numeric_info = single.numeric_info
-        # They share one cache and one lock.
+        # The shallow copies share one cache and one lock.
         self._envs = tuple(shallow_copy(single) for _ in range(self.num_envs))
         self._attach()
 
     @property
     def envs(self) -> tuple[GraphEnv, ...]:
-        """Each environment. They own what the steps work in, so none can be replaced."""
+        """The single environments. They own the arrays that steps use, so none can be replaced."""
         return self._envs
 
     def call(self, name: str, *arguments: Any, **keywords: Any) -> tuple[Any, ...]:
-        """Each environment's attribute or, if that is a method, its result."""
-        found = [getattr(env, name) for env in self.envs]
-        return tuple(each(*arguments, **keywords) if callable(each) else each for each in found)
+        """Call a method, or read an attribute, of each environment.
+
+        Args:
+            name: The name of the method or attribute.
+            *arguments: The method's positional arguments.
+            **keywords: The method's keyword arguments.
+
+        Returns:
+            A result for each environment.
+        """
+        attributes = [getattr(env, name) for env in self.envs]
+        return tuple(
+            each(*arguments, **keywords) if callable(each) else each for each in attributes
+        )
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
+        """Read an attribute of each environment.
+
+        Args:
+            name: The attribute's name.
+
+        Returns:
+            A value for each environment.
+        """
         return self.call(name)
 
     def set_attr(self, name: str, values: Any) -> None:
-        """To one value, or to a list or tuple of one for each environment."""
+        """Set an attribute of each environment. New `graphs` apply from the next reset.
+
+        Args:
+            name: The attribute's name.
+            values: One value for all, or a list or tuple with a value for each environment.
+        """
         each = values if isinstance(values, list | tuple) else [values] * self.num_envs
         if len(each) != self.num_envs:
             raise InputError(f"there are {self.num_envs} environments, and {len(each)} values")
         self.set_members_attr(self.envs, name, each)
 
     def set_members_attr(self, envs: Sequence[GraphEnv], name: str, values: Sequence[Any]) -> None:
-        """`set_attr`, for some of `envs`, with a value for each."""
-        if self.single_class.ignores(name) or name in _VECTOR_ARGUMENTS:
+        """Set an attribute of some of the environments.
+
+        Args:
+            envs: Members of `self.envs`.
+            name: The attribute's name.
+            values: A value for each of `envs`.
+        """
+        if self.single_class.is_construction_setting(name) or name in _VECTOR_ARGUMENTS:
             warn_of_ignored_attribute(name)
         with self.lock:
             if name == "graphs":
@@ -78,10 +121,10 @@ class GraphVectorEnv(NativeVectorEnv):
                 setattr(env, name, value)
 
     def _attach(self) -> None:
-        self._moves = Moves.new(len(self.envs))
-        self._ended, self._rewards = self._moves.ended, self._moves.rewards
-        for place, env in enumerate(self.envs):
-            env.attach(self._moves, self._arrays, place, self._elapsed)
+        self._batch = StepBatch.new(len(self.envs))
+        self._ended, self._rewards = self._batch.ended, self._batch.rewards
+        for index, env in enumerate(self.envs):
+            env.attach(self._batch, self._arrays, index, self._elapsed)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -91,16 +134,16 @@ class GraphVectorEnv(NativeVectorEnv):
 
     def _reset_envs(self, envs: Ints, seeds: Sequence[int | None], options: Info | None) -> Info:
         pairs = zip(envs.tolist(), seeds, strict=True)
-        return stack_infos([self.envs[env].begin(seed, options) for env, seed in pairs])
+        return stack_infos([self.envs[env].start_episode(seed, options) for env, seed in pairs])
 
     def _set_actions(self, actions: Ints) -> None:
-        self._requested = self._moves.actions[:] = actions
+        self._requested = self._batch.actions[:] = actions
 
     def _step_range(self, first: int, end: int) -> None:
-        self.single_class.advance(self._moves[:], first, end)
+        self.single_class.step_episodes(self._batch[:], first, end)
 
     def _step_info(self, envs: Ints) -> Info:
-        taken = self._moves.actions[envs]
+        taken = self._batch.actions[envs]
         info = {"action": taken, "action_replaced": taken != self._requested[envs]}
         if not self._numeric_info:
             return info
@@ -109,21 +152,34 @@ class GraphVectorEnv(NativeVectorEnv):
         return known | info | {key: np.full(len(envs), zero) for key, zero in NO_RESULT.items()}
 
     def _finish_episodes(self, envs: Ints) -> Info:
-        return stack_infos([self.envs[env].settle() for env in envs.tolist()])
+        return stack_infos([self.envs[env].finish_episode() for env in envs.tolist()])
 
     def action_masks(self) -> Bools:
-        """Which actions are legal now, [env, action]."""
+        """Return which actions are legal now.
+
+        Returns:
+            A boolean array of the shape `[environment, action]`.
+        """
         with self.lock:
             masks: Bools = self._arrays["action_mask"].astype(np.bool_)
         return masks
 
     def render(self) -> Any:
+        """Plot each environment's plan so far.
+
+        Returns:
+            An RGB array for each environment, or None for each if `render_mode` is None.
+        """
         return tuple(env.render() for env in self.envs)
 
 
 class GraphScheduleVectorEnv(GraphVectorEnv):
+    """A batch of `GraphScheduleEnv` episodes. `GraphVectorEnv` lists the arguments."""
+
     single_class = GraphScheduleEnv
 
 
 class GraphPlacementVectorEnv(GraphVectorEnv):
+    """A batch of `GraphPlacementEnv` episodes. `GraphVectorEnv` lists the arguments."""
+
     single_class = GraphPlacementEnv

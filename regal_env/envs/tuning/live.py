@@ -30,6 +30,7 @@ from regal_env.tuning.cases import Cases
 from regal_env.tuning.kernel_registry import KernelLike, find_kernel
 from regal_env.tuning.measure.measurement import Status
 from regal_env.tuning.space.config_functions import Config
+from regal_env.tuning.space.parameter_space import require_enumerated
 
 if TYPE_CHECKING:
     from regal_env.tuning.problem import KernelProblem
@@ -42,8 +43,8 @@ _STATUS_NUMBERS = {status.value: number for number, status in enumerate(Status)}
 class TuningEnv(gym.Env[Any, Ints]):
     """Tune a kernel by timing one configuration on the device at each step.
 
-    The goal is to beat the kernel's reference configuration within a fixed number of steps. This class
-    implements `regal/Sgemm-v0`, `regal/BlockSparse-v0` and `regal/Kernel-v0`.
+    The goal is to beat the kernel's reference configuration within a fixed number of steps. This
+    class implements `regal/Sgemm-v0`, `regal/BlockSparse-v0` and `regal/Kernel-v0`.
 
     ## Action space
 
@@ -54,8 +55,8 @@ class TuningEnv(gym.Env[Any, Ints]):
     ## Observation space
 
     A dict of `float32` arrays. A *row* describes one configuration. It holds each parameter's index
-    scaled to the range 0 to 1, then `log(reference time / its time)` clipped to ±10, and then 1 if the
-    configuration worked. The row of a configuration that failed ends with 0 and -1.
+    scaled to the range 0 to 1, then `log(reference time / its time)` clipped to ±10, and then 1 if
+    the configuration worked. The row of a configuration that failed ends with 0 and -1.
 
     | Key | Shape | Content |
     |---|---|---|
@@ -64,7 +65,8 @@ class TuningEnv(gym.Env[Any, Ints]):
     | `progress` | `(1,)` | The fraction of the episode's steps that have been taken |
     | `case` | `(numbers,)` | The signed `log2(1 + abs(x))` of each number in `problem.case` |
 
-    `case` is present only if the kernel describes its case (its input sizes, for example) by numbers.
+    `case` is present only if the kernel describes its case (its input sizes, for example) by
+    numbers.
 
     ## Rewards
 
@@ -74,8 +76,9 @@ class TuningEnv(gym.Env[Any, Ints]):
 
     ## Starting state
 
-    Each reset times the reference configuration. If there are `cases`, it first samples one of them.
-    `options={"case": ...}` selects a case instead, by its index or as a dict of kernel keywords.
+    Each reset times the reference configuration. If there are `cases`, it first samples one of
+    them. `options={"case": ...}` selects a case instead, by its index or as a dict of kernel
+    keywords.
 
     ## Episode end
 
@@ -91,13 +94,14 @@ class TuningEnv(gym.Env[Any, Ints]):
     | Step | `time_ms`, `best_time_ms`, `reference_time_ms` |
     | Last step | Also `winner` and `winner_time_ms` |
 
-    With `info="numeric"`, every reset and step has the keys `action`, `action_replaced`, `status` (an
-    index into `list(Status)`), `time_ms`, `best_time_ms`, `reference_time_ms`, `winner`,
+    With `info="numeric"`, every reset and step has the keys `action`, `action_replaced`, `status`
+    (an index into `list(Status)`), `time_ms`, `best_time_ms`, `reference_time_ms`, `winner`,
     `winner_time_ms` and, if there is one, `case`. A reset describes the reference configuration.
     `winner` is given as an action, and is all -1 until the last step.
 
     Args:
-        kernel: A kernel's name or file, a `Kernel`, a function that returns one, or a tuning problem.
+        kernel: A kernel's name or file, a `Kernel`, a function that returns one, or a tuning
+            problem.
         cases: The cases to sample from, each a dict of the kernel's keywords. The default is the
             kernel's own list, unless `options` sets one of the keywords that the list sets.
         episode_steps: The number of steps in an episode.
@@ -149,7 +153,7 @@ class TuningEnv(gym.Env[Any, Ints]):
             )
             raise unexpected_keywords(error, given)
         self.problem = kernel
-        shape = self.problem.space.shape
+        shape = require_enumerated(kernel.space, "a tuning environment").shape
         self.action_space = spaces.MultiDiscrete(list(shape))
         self.observation_space = observation_space = spaces.Dict(
             history=spaces.Box(-MAX_GAIN, MAX_GAIN, (self.episode_steps, len(shape) + 2)),
@@ -184,8 +188,6 @@ class TuningEnv(gym.Env[Any, Ints]):
         env = TuningEnv(evaluator.problem, **options)
         env._evaluator = evaluator
         return env
-
-    over = from_evaluator
 
     def _construction_settings(self) -> set[str]:
         """Return the names of the settings that are read only when the environment is created."""
@@ -360,8 +362,8 @@ class TuningEnv(gym.Env[Any, Ints]):
     def _config_for_info(self, outcome: Outcome[Config]) -> Config:
         """Return an outcome's configuration, with floats for parameters that mix ints and floats.
 
-        Gymnasium's vector environments stack values in the type of the first one, so an int there would
-        truncate another environment's 1.5 to 1.
+        Gymnasium's vector environments stack values in the type of the first one, so an int there
+        would truncate another environment's 1.5 to 1.
         """
         config = dict(outcome.solution)
         for name in self._mixed:

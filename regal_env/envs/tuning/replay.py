@@ -8,7 +8,7 @@ import numpy as np
 from regal_env.core.errors import InputError, unknown_name, whole_number
 from regal_env.core.problem import Outcome
 from regal_env.core.registry import keyword_options
-from regal_env.envs.arguments import unexpected_keywords
+from regal_env.envs.arguments import check_keywords
 from regal_env.envs.tuning.live import TuningEnv
 from regal_env.tuning.kernel_registry import KernelLike
 from regal_env.tuning.replay.problem import replay_problems
@@ -24,9 +24,10 @@ class ReplayEnv(TuningEnv):
 
     ## Action space
 
-    `MultiDiscrete`, with the index of a value for each parameter. A configuration that the recording
-    lacks is replaced by the nearest one that it has. If the kernel is known, the spaces are those of
-    its live environment, however few configurations were recorded, so a policy can run in both.
+    `MultiDiscrete`, with the index of a value for each parameter. A configuration that the
+    recording lacks is replaced by the nearest one that it has. If the kernel is known, the spaces
+    are those of its live environment, however few configurations were recorded, so a policy can run
+    in both.
 
     ## Observation space
 
@@ -50,21 +51,22 @@ class ReplayEnv(TuningEnv):
 
     ## Info
 
-    That of `TuningEnv`. A reset adds the recording's name as `recording`. With `info="numeric"`, every
-    reset and step has `recording_index` instead.
+    That of `TuningEnv`. A reset adds the recording's name as `recording`. With `info="numeric"`,
+    every reset and step has `recording_index` instead.
 
     Args:
-        recordings: A recording's name, a file, a `Recording`, or a list of these. A store provides one
-            recording for each of its cases.
+        recordings: A recording's name, a file, a `Recording`, or a list of these. A store provides
+            one recording for each of its cases.
         kernel: The kernel that was recorded. The default is the installed kernel that has the
             recording's parameters, if any. False keeps the recording's own parameter values.
-        noise: Whether a step returns one of the recorded runs at random, instead of the recorded time.
+        noise: Whether a step returns one of the recorded runs at random, instead of the recorded
+            time.
         statistic: Compute each time from its runs: `"min"`, `"mean"`, `"median"` or `"expected"`.
         size: Use only a store's cases of this problem size.
         device: Use only a store's cases that were measured on this device.
         case: Use only the cases of a store that this text selects, as in `ReplayProblem`.
-        parameters: The names of a table's parameter columns. The default is every column that isn't a
-            result.
+        parameters: The names of a table's parameter columns. The default is every column that isn't
+            a result.
         objective: `"time"` replays the times of a file that was tuned for another objective.
         episode_steps: The number of steps in an episode.
         info: `"full"`, or `"numeric"` for an `info` of numbers with the same keys at every step.
@@ -103,9 +105,7 @@ class ReplayEnv(TuningEnv):
         render_mode: str | None = None,
         **unknown: Any,
     ) -> None:
-        for name in unknown:
-            error = unknown_name("option", name, keyword_options(ReplayEnv.__init__, skip=1))
-            raise unexpected_keywords(error, list(unknown))
+        check_keywords(ReplayEnv.__init__, unknown)
         loaded = load_recordings(
             recordings,
             size=size,

@@ -101,7 +101,8 @@ def step_episodes(
 ) -> None:
     """Take a step in each running episode from `first` up to `end`.
 
-    The `PackedRecordings` and `ReplayEpisodes` come as plain tuples, which numba dispatches on faster.
+    The `PackedRecordings` and `ReplayEpisodes` come as plain tuples, which numba dispatches on
+    faster.
     """
     packed, episodes = PackedRecordings(*recordings), ReplayEpisodes(*arrays)
     for env in range(first, end):
