@@ -2,16 +2,50 @@
 
 
 class RegalError(Exception):
-    """A failure whose message is meant for the user. The command prints it and exits 2."""
+    """The base class of the errors whose message is written for the user.
+
+    The `regal-env` command prints the message without a traceback, and exits with status 2.
+
+    Args:
+        *args: The message.
+
+    Example:
+        >>> import regal_env
+        >>> try:
+        ...     regal_env.load_graph("missing.pbtxt")
+        ... except regal_env.RegalError as error:
+        ...     print(type(error).__name__)
+        InputError
+    """
 
 
 class InputError(RegalError, ValueError):
-    """A file, name or value is wrong."""
+    """A file, name or value that the user gave is wrong. This is also a `ValueError`.
+
+    Args:
+        *args: The message, which names the cause.
+
+    Example:
+        >>> import regal_env
+        >>> try:
+        ...     regal_env.find_agent("brgka")
+        ... except regal_env.InputError as error:
+        ...     print(str(error).partition(" Choose")[0])
+        unknown agent 'brgka'. Did you mean 'brkga'?
+    """
 
 
 class DeviceError(RegalError, RuntimeError):
-    """No OpenCL device can do the work."""
+    """No OpenCL device is available that can run the kernel. This is also a `RuntimeError`.
+
+    Args:
+        *args: The message, which names the cause.
+    """
 
 
 class MissingExtraError(RegalError, ImportError):
-    """An optional dependency isn't installed."""
+    """An optional dependency isn't installed. This is also an `ImportError`.
+
+    Args:
+        *args: The message, which gives the command that installs the dependency.
+    """

@@ -1,1 +1,1 @@
-"""Benchmark studies: their files, their execution, the store of their runs, and reports."""
+"""Benchmark studies: their configuration files, execution, run store and reports."""

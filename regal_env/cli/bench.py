@@ -1,4 +1,4 @@
-"""`regal-env bench`."""
+"""The `regal-env bench` command."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -29,19 +29,21 @@ def command(
         str, Argument(help="A JSON or TOML file, or a standard study from `regal-env list`.")
     ],
     store: Annotated[
-        Path | None, Option(help="The SQLite file that gets each run, and is resumed from.")
+        Path | None, Option(help="The SQLite file for the results. Stored runs are skipped.")
     ] = None,
-    workers: Annotated[int | None, Option(help="Local processes. [default: one a core]")] = None,
+    workers: Annotated[
+        int | None, Option(help="The number of worker processes. [default: one per core]")
+    ] = None,
     mpi: Annotated[
         bool, Option("--mpi", help="Use the ranks of the MPI job that this command is started in.")
     ] = False,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Check the study, and list its cases.")
+        bool, Option("--dry-run", help="Check the study and list its cases, without running it.")
     ] = False,
-    retry: Annotated[bool, Option("--retry", help="Make the failed runs again.")] = False,
+    retry: Annotated[bool, Option("--retry", help="Repeat the runs that failed.")] = False,
     redo: Annotated[
         list[str] | None,
-        Option(metavar="AGENT", help="Make this agent's runs again, by its label. Repeatable."),
+        Option(metavar="AGENT", help="Repeat the runs of the agent with this label. Repeatable."),
     ] = None,
     out: Annotated[Path | None, Option(help="Write the report to this folder too.")] = None,
     reference: report.Reference = None,
@@ -49,7 +51,7 @@ def command(
     launch: Annotated[str | None, Option(hidden=True)] = None,
     as_json: flags.Json = False,
 ) -> str:
-    """Run a study, or the rest of it, and print the store's tables."""
+    """Run or resume a benchmark study, and print the tables of its results."""
     from regal_env.benchmark.config.study import load_study
     from regal_env.benchmark.execution.coordinator import LaunchError, run_on_ranks, run_study
     from regal_env.benchmark.store.run_store import StoreWriteError
@@ -57,13 +59,13 @@ def command(
     if dry_run:
         return _list_cases(load_study(study), store or Path("STORE"), as_json=as_json)
     if store is None:
-        raise InputError("give --store FILE for the runs to go to, or --dry-run")
+        raise InputError("give --store FILE to hold the results, or --dry-run")
     if mpi and workers is not None:
         raise InputError("with --mpi each rank is a worker, so leave out --workers")
     present = partial(report.present, store, reference=reference, title=title, as_json=as_json)
 
     def check(loaded: "Study") -> None:
-        """Under MPI only rank 0 calls this, as the others needn't be able to write there."""
+        """Check the outputs. Under MPI only rank 0 does this, as the others never write them."""
         check_output(store, None, loaded.file)  # Opening it refuses a file of another kind.
         report.check_folder(out, store)
         _check_reference(reference, loaded, store)
@@ -72,11 +74,11 @@ def command(
         with announcing_compilation(), _progress(Path(study).stem) as progress:
             options: dict[str, Any] = {"retry": retry, "redo": redo or (), "progress": progress}
             if mpi:
-                tally = run_on_ranks(study, store, launch_id=launch, check=check, **options)
+                summary = run_on_ranks(study, store, launch_id=launch, check=check, **options)
             else:
                 loaded = load_study(study)
                 check(loaded)
-                tally = run_study(loaded, store, workers=workers, **options)
+                summary = run_study(loaded, store, workers=workers, **options)
     except KeyboardInterrupt:
         say(f"Stopped. The finished runs are in {store}, and the same command resumes the study.")
         raise
@@ -89,16 +91,16 @@ def command(
             raise error from None
         say(f"error: {error}")
         raise NotSaved(tables) from None
-    if tally is None or launch:  # Another process gives the result.
+    if summary is None or launch:  # Rank 0, or the process that started mpirun, prints the result.
         raise Exit
-    say(f"Made {counted(tally.made, 'run')}. {store} now has the study's {tally.runs:,}.")
-    if tally.failed:
-        say(f"warning: {tally.failed:,} of the study's runs failed. --retry makes them again")
-    return present(out, asdict(tally))
+    say(f"Made {counted(summary.made, 'run')}. {store} now has the study's {summary.runs:,}.")
+    if summary.failed:
+        say(f"warning: {summary.failed:,} of the study's runs failed. --retry repeats them")
+    return present(out, asdict(summary))
 
 
 def _check_reference(reference: str | None, study: "Study", store: Path) -> None:
-    """Before the runs, unless the store may hold agents of other studies."""
+    """Reject an unknown reference agent early, unless an existing store might contain it."""
     labels = [agent.label for agent in study.agents]
     if reference not in (None, *labels) and not store.exists():
         raise unknown_name("reference agent", reference, labels)
@@ -106,7 +108,7 @@ def _check_reference(reference: str | None, study: "Study", store: Path) -> None
 
 @contextmanager
 def _progress(label: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar, from when its length is known."""
+    """Yield a progress callback that creates its bar on the first call, when the total is known."""
     with ExitStack() as stack:
         bars: list[Callable[[int], None]] = []
 
@@ -120,12 +122,12 @@ def _progress(label: str) -> Iterator[Callable[[int, int], None]]:
 
 def _list_cases(study: "Study", store: Path, *, as_json: bool) -> str:
     cases, lines, commands = [], [], []
-    for launch, own in study.by_launch().items():
-        command = launch.line(study.file, store) if launch and study.file else None
+    for launch, group in study.by_launch().items():
+        command = launch.shell_command(study.file, store) if launch and study.file else None
         if command:
             commands.append(command)
             lines.append(command)
-        for case in own:
+        for case in group:
             found = {"problem": case.problem.label, "agent": case.agent.label}
             numbers = {"budget": case.budget, "seed": case.seed, "runs": case.runs}
             if as_json:

@@ -1,4 +1,4 @@
-"""`regal-env check-agent`."""
+"""The `regal-env check-agent` command."""
 
 from typing import Annotated
 
@@ -14,19 +14,19 @@ def command(
     option: flags.AgentOptions = None,
     as_json: flags.Json = False,
 ) -> str:
-    """Put an agent through the checks that ours pass. Exits 1 if it fails any."""
+    """Run the conformance checks on an agent, and exit with status 1 if it fails any."""
     from regal_env.benchmark.conformance import run_checks, skipped_checks
 
     options = flags.parse_agent_options(option, "problem", "budget", "start")
     with announcing_compilation():
-        faults = run_checks(agent, budget=budget, **options)
-    passed = [name for name, fault in faults.items() if fault is None]
-    failed = {name: fault for name, fault in faults.items() if fault is not None}
+        failures = run_checks(agent, budget=budget, **options)
+    passed = [name for name, failure in failures.items() if failure is None]
+    failed = {name: failure for name, failure in failures.items() if failure is not None}
     skipped = skipped_checks(agent)
     if as_json:
         text = format_result({"passed": passed, "failed": failed, "skipped": skipped}, as_json=True)
     else:
-        lines = {name: "ok" if fault is None else fault for name, fault in faults.items()}
+        lines = {name: "ok" if failure is None else failure for name, failure in failures.items()}
         lines |= {name: f"skipped: {reason}" for name, reason in skipped.items()}
         text = format_result(lines, as_json=False)
     if failed:

@@ -1,34 +1,34 @@
-"""`regal-env list`."""
+"""The `regal-env list` command."""
 
-import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from regal_env.cli import flags
 from regal_env.cli.printing import format_result, say
 from regal_env.core.agent import agent_names, find_agent
 from regal_env.core.errors import InputError
-from regal_env.core.registry import keyword_options
+from regal_env.core.family import FAMILIES, find_family
+from regal_env.core.registry import keyword_options, summary_line
 from regal_env.envs.factory import env_class, env_ids
-from regal_env.tuning.kernel_registry import find_kernel, kernel_names
 
-_MARKS = {"learns": "can be trained", "reads_costs": "reads the cost model"}
+_FLAG_DESCRIPTIONS = {"learns": "can be trained", "reads_costs": "reads the cost model"}
 
 
 def command(as_json: flags.Json = False) -> str:
-    """List the environments, agents, suites, kernels, recordings and standard studies."""
+    """List the problem families, environments, agents, suites, kernels, recordings and studies."""
     from regal_env.benchmark.config.study_file import standard_studies
-    from regal_env.graph.suites import SUITES
-    from regal_env.tuning.replay.sources import recording_names
 
     sections = {
-        "environments": _entries(env_ids(), _environment),
+        "families": _entries(FAMILIES.names(), _family),
+        "environments": _entries(
+            env_ids(), lambda name: {"summary": summary_line(env_class(name))}
+        ),
         "agents": _entries(agent_names(), _agent),
-        "suites": _entries(list(SUITES), _suite),
-        "kernels": _entries(kernel_names(), _kernel),
-        "recordings": _entries(recording_names(), _recording),
-        "studies": [{"name": name, "summary": text} for name, text in standard_studies().items()],
     }
+    for family in sections["families"]:
+        for title, catalog in find_family(family["name"]).catalogs().items():
+            sections.setdefault(title, []).extend(_entries(*catalog))
+    sections["studies"] = [{"name": k, "summary": v} for k, v in standard_studies().items()]
     if as_json:
         return format_result(sections, as_json=True)
     lines = []
@@ -38,16 +38,18 @@ def command(as_json: flags.Json = False) -> str:
         for entry in entries:
             lines.append(f"  {entry['name']:<{width}}  {entry['summary']}")
             facts = [
-                f"{key}: {', '.join(entry[key])}"
-                for key in ("families", "options", "splits", "graphs")
-                if entry.get(key)
-            ] + [text for key, text in _MARKS.items() if entry.get(key)]
+                f"{key}: {', '.join(values)}"
+                for key, values in entry.items()
+                if isinstance(values, list) and values
+            ] + [text for key, text in _FLAG_DESCRIPTIONS.items() if entry.get(key)]
             if facts:
                 lines.append(f"  {'':<{width}}  ({'; '.join(facts)})")
     return "\n".join(lines)
 
 
-def _entries(names: list[str], describe: Callable[[str], dict[str, Any]]) -> list[dict[str, Any]]:
+def _entries(
+    names: Sequence[str], describe: Callable[[str], dict[str, Any]]
+) -> list[dict[str, Any]]:
     entries = []
     for name in names:
         try:
@@ -57,41 +59,17 @@ def _entries(names: list[str], describe: Callable[[str], dict[str, Any]]) -> lis
     return entries
 
 
-def _summary(documented: object) -> str:
-    return (inspect.getdoc(documented) or "").partition("\n")[0]
-
-
-def _environment(env_id: str) -> dict[str, Any]:
-    return {"summary": _summary(env_class(env_id))}
+def _family(name: str) -> dict[str, Any]:
+    family = find_family(name)
+    return {"summary": summary_line(family), "keys": [loader.key for loader in family.loaders]}
 
 
 def _agent(name: str) -> dict[str, Any]:
     agent = find_agent(name)
     return {
-        "summary": _summary(agent.search),
-        "families": [family for family in ("graph", "kernel") if agent.supports(family)],
+        "summary": summary_line(agent.search),
+        "families": list(filter(agent.supports, FAMILIES.names(rescan=False))),
         "options": list(keyword_options(agent.search, skip=2)),
         "learns": agent.train is not None,
         "reads_costs": agent.reads_costs,
     }
-
-
-def _suite(name: str) -> dict[str, Any]:
-    from regal_env.graph.suites import load_suite
-
-    suite = load_suite(name)
-    parts = {"splits": list(suite.splits)} if suite.splits else {"graphs": list(suite.names)}
-    return {"summary": _summary(type(suite)), **parts}
-
-
-def _kernel(name: str) -> dict[str, Any]:
-    found = find_kernel(name)
-    if not callable(found):
-        return {"summary": found.name, "options": []}
-    return {"summary": _summary(found), "options": list(keyword_options(found))}
-
-
-def _recording(name: str) -> dict[str, Any]:
-    from regal_env.tuning.replay.sources import find_recording
-
-    return {"summary": _summary(find_recording(name))}

@@ -1,4 +1,4 @@
-"""`regal-env report`."""
+"""The `regal-env report` command."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +10,7 @@ from regal_env.cli.output_files import check_output, try_to_write
 from regal_env.cli.printing import NotSaved, format_result, say
 from regal_env.core.errors import InputError
 
-Store = Annotated[Path, Argument(help="A file that `bench` wrote.")]
+Store = Annotated[Path, Argument(help="The SQLite file that `bench` wrote.")]
 Reference = Annotated[
     str | None,
     Option(help="The label of the agent to compare with. [default: brkga, or else the first]"),
@@ -29,13 +29,13 @@ def command(
     title: Title = None,
     as_json: flags.Json = False,
 ) -> str:
-    """Print the tables of a store's runs, and write its report."""
+    """Print the tables for a store's runs, and optionally write a full report."""
     check_folder(out, store)
     return present(store, out, {}, reference=reference, title=title, as_json=as_json)
 
 
 def check_folder(out: Path | None, store: Path) -> None:
-    """Refuse a folder that can't be written to, or where a report would replace another file."""
+    """Raise `InputError` if the folder isn't writable, or a report would replace another file."""
     from regal_env.benchmark.report.folder import check_report_folder, is_report_file
 
     if out is None:
@@ -53,7 +53,7 @@ def check_folder(out: Path | None, store: Path) -> None:
 def present(
     store: Path,
     out: Path | None,
-    facts: dict[str, Any],
+    extra_fields: dict[str, Any],
     *,
     reference: str | None,
     title: str | None,
@@ -62,7 +62,7 @@ def present(
     """Write a store's report to `out`, if that is given, and return the text to print.
 
     Raises:
-        NotSaved: with that text, if a file could not be written.
+        NotSaved: If a file could not be written. The exception carries the text.
     """
     from regal_env.benchmark.report import Report
 
@@ -74,7 +74,7 @@ def present(
     if as_json:
         tables = {"summary": report.summary, "scaling": report.scaling}
         rows = {name: table.to_dict("records") for name, table in tables.items()}
-        text = format_result({**facts, **rows, "files": files}, as_json=True)
+        text = format_result({**extra_fields, **rows, "files": files}, as_json=True)
     else:
         text = report.markdown().rstrip()
     if not is_saved:

@@ -1,4 +1,4 @@
-"""`regal-env validate`."""
+"""The `regal-env validate` command."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -13,11 +13,11 @@ from regal_env.cli.printing import Failed, announcing_compilation, format_result
 def command(
     store: report.Store,
     folder: Annotated[
-        Path | None, Option(help="Where the study's files are now. [default: where they were]")
+        Path | None, Option(help="The folder with the study's files, if they have moved.")
     ] = None,
     as_json: flags.Json = False,
 ) -> str:
-    """Cost each stored plan and replayed configuration again. Exits 1 if any differs."""
+    """Evaluate a store's solutions again, and exit with status 1 if any stored cost is wrong."""
     from regal_env.benchmark.store.validation import validate_runs
 
     with announcing_compilation():

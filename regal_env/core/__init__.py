@@ -1,1 +1,1 @@
-"""What both families share: problems, the evaluator, agents and their registry."""
+"""The abstractions that every kind of problem shares: problems, evaluators, agents and families."""

@@ -1,4 +1,4 @@
-"""Agents: callables that spend a budget on a problem."""
+"""Agents, which are search functions that spend a budget of evaluations on a problem."""
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
@@ -12,47 +12,118 @@ from regal_env.core.errors import InputError
 from regal_env.core.evaluator import Evaluator
 from regal_env.core.registry import Registry
 
-Search = Callable[..., object]
-"""`search(evaluator, rng, **options)`. What it returns is ignored."""
-F = TypeVar("F", bound=Search)
+SearchFunction = Callable[..., object]
+"""A callable `search(evaluator, rng, **options)`. Its return value is ignored."""
+F = TypeVar("F", bound=SearchFunction)
 
 _AGENTS = Registry("agent", "regal_env.agents")
 
 
 @dataclass(frozen=True)
 class Agent:
-    """A search function with what it says of itself. A bare function supports every problem."""
+    """A search function, together with declarations of what it supports and how it works.
 
-    search: Search
+    A plain function can be used wherever an agent is expected, and is then assumed to support every
+    problem.
+
+    Attributes:
+        search: A callable `search(evaluator, rng, **options)`, which evaluates solutions through
+            the `Evaluator` and takes all its randomness from the NumPy generator `rng`.
+        families: The names of the problem families that it supports, such as `"graph"`, as a
+            collection or a string. None means all.
+        train: For an agent that learns, a callable `train(env_id, out, *, steps, seed, env_options,
+            progress, **options)`, which saves a policy in the folder `out` and returns a record of
+            the training.
+        reads_costs: Whether it reads the cost model directly, unlike a black-box agent, which sees
+            only the scores that the evaluator returns. Reports mark such agents.
+        objectives: The values of `Problem.objective` that it can optimize, as a collection or a
+            string. None means all.
+
+    Example:
+        >>> def search(evaluator, rng):
+        ...     evaluator.evaluate_keys(evaluator.problem.sample_keys(rng, evaluator.remaining))
+        >>> agent = Agent(search, families="graph", objectives="runtime")
+        >>> agent.supports("kernel"), agent.supports_objective("runtime")
+        (False, True)
+    """
+
+    search: SearchFunction
     families: Collection[str] | None = None
-    """The `Problem.family` values that it supports, or one of them as a string; None for all."""
     train: Callable[..., Mapping[str, Any]] | None = None
-    """`train(env_id, out, *, steps, seed, env_options, progress, **options)`, if it learns.
-
-    It saves a policy in the folder `out`, and returns a record of the training."""
     reads_costs: bool = False
-    """Whether it looks inside the cost model, where a black-box agent sees only scores."""
     objectives: Collection[str] | None = None
-    """The `Problem.objective` values that it can optimize; None for any."""
 
     def __post_init__(self) -> None:
-        if isinstance(self.families, str):  # As a collection, it would match any part of itself.
-            object.__setattr__(self, "families", tuple(self.families.replace(",", " ").split()))
+        for name in ("families", "objectives"):
+            # Left as a string, `in` would match any substring of it.
+            if isinstance(value := getattr(self, name), str):
+                object.__setattr__(self, name, tuple(value.replace(",", " ").split()))
 
     def __call__(self, evaluator: Evaluator[Any], rng: np.random.Generator, **options: Any) -> None:
+        """Run the search function.
+
+        Args:
+            evaluator: The evaluator that holds the problem and the budget.
+            rng: The run's random number generator.
+            **options: The search function's keyword arguments.
+        """
         self.search(evaluator, rng, **options)
 
     def supports(self, family: str) -> bool:
+        """Tell whether the agent supports a family of problems.
+
+        Args:
+            family: A value of `Problem.family`.
+
+        Returns:
+            True if `families` is None or contains it.
+        """
         return self.families is None or family in self.families
 
+    def supports_objective(self, objective: str) -> bool:
+        """Tell whether the agent can optimize an objective.
 
-def find_agent(agent: str | Search) -> Agent:
-    """The agent that a name, a `"module:callable"` or a callable stands for."""
+        Args:
+            objective: A value of `Problem.objective`.
+
+        Returns:
+            True if `objectives` is None or contains it.
+        """
+        return self.objectives is None or objective in self.objectives
+
+
+def check_support(name: str, agent: Agent, family: str, objective: str) -> None:
+    """Raise `InputError` unless the agent, called `name` in the message, supports the problem."""
+    if not agent.supports(family):
+        raise InputError(f"{name} doesn't support {family} problems")
+    if not agent.supports_objective(objective):
+        supported = ", ".join(agent.objectives or ())
+        raise InputError(f"{name} doesn't support the objective {objective!r}, only {supported}")
+
+
+def find_agent(agent: str | SearchFunction) -> Agent:
+    """Look up an agent by name, or wrap a search function as an `Agent`.
+
+    Args:
+        agent: An installed or registered name, `"module:callable"`, a search function or an
+            `Agent`.
+
+    Returns:
+        The agent.
+
+    Raises:
+        InputError: If the name is unknown, or its module can't be imported.
+
+    Example:
+        >>> find_agent("heft").supports("kernel")
+        False
+    """
     found = _AGENTS.find(agent) if isinstance(agent, str) else agent
     return found if isinstance(found, Agent) else Agent(found)
 
 
 def check_signature(name: str, agent: Agent) -> None:
+    """Raise `InputError` unless the agent's search function accepts `(evaluator, rng)`."""
     try:
         inspect.signature(agent.search).bind_partial("evaluator", "rng")
     except (TypeError, ValueError):
@@ -60,28 +131,63 @@ def check_signature(name: str, agent: Agent) -> None:
 
 
 def installed_agents() -> EntryPoints:
-    """The agents that every process finds by name."""
+    """Return the agents' entry points. Any process can find these agents by name."""
     return _AGENTS.installed()
 
 
 def agent_names() -> list[str]:
-    """The names of the installed and the registered agents."""
+    """Return the names of the installed agents and of those registered in this process."""
     return _AGENTS.names()
 
 
 @overload
-def register_agent(name: str, *, families: Collection[str] | None = None) -> Callable[[F], F]: ...
-@overload
-def register_agent(name: str, agent: F, *, families: Collection[str] | None = None) -> F: ...
 def register_agent(
-    name: str, agent: F | None = None, *, families: Collection[str] | None = None
+    name: str, *, families: Collection[str] | None = None, objectives: Collection[str] | None = None
+) -> Callable[[F], F]: ...
+@overload
+def register_agent(
+    name: str,
+    agent: F,
+    *,
+    families: Collection[str] | None = None,
+    objectives: Collection[str] | None = None,
+) -> F: ...
+def register_agent(
+    name: str,
+    agent: F | None = None,
+    *,
+    families: Collection[str] | None = None,
+    objectives: Collection[str] | None = None,
 ) -> F | Callable[[F], F]:
-    """Make an agent known by name in this process. Without `agent`, this is a decorator."""
+    """Register an agent under a name, in this process only.
+
+    To make an agent available to the `regal-env` command, name it in the entry-point group
+    `regal_env.agents` instead.
+
+    Args:
+        name: The name by which `solve` and studies find the agent.
+        agent: A search function or an `Agent`. Omit it to use this function as a decorator.
+        families: The problem families that it supports, replacing any that it declares.
+        objectives: The objectives that it supports, replacing any that it declares.
+
+    Returns:
+        `agent` itself, or a decorator if `agent` was omitted.
+
+    Raises:
+        InputError: If an installed agent has this name.
+
+    Example:
+        >>> @register_agent("one-sample", families=["graph"], objectives=["runtime"])
+        ... def one_sample(evaluator, rng):
+        ...     evaluator.evaluate_keys(evaluator.problem.sample_keys(rng, 1))
+        >>> find_agent("one-sample").objectives
+        ['runtime']
+    """
 
     def register(search: F) -> F:
-        described = find_agent(search)
-        supported = described.families if families is None else families
-        _AGENTS.register(name, replace(described, families=supported))
+        declared: dict[str, Any] = {"families": families, "objectives": objectives}
+        changes = {key: value for key, value in declared.items() if value is not None}
+        _AGENTS.register(name, replace(find_agent(search), **changes))
         return search
 
     return register if agent is None else register(agent)

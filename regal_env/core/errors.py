@@ -1,4 +1,4 @@
-"""The errors that a user can mend, and the checks that raise the commonest."""
+"""The errors that a user can fix, and functions that check input and word error messages."""
 
 import difflib
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ from regal_env._exceptions import RegalError as RegalError
 
 @contextmanager
 def naming(place: object) -> Iterator[None]:
-    """Put a file's name, or a place in one, before the message of any `InputError`."""
+    """Prefix the message of any `InputError` in the block with `place`, such as a file's name."""
     try:
         yield
     except InputError as error:
@@ -23,28 +23,28 @@ def naming(place: object) -> Iterator[None]:
 
 
 def did_you_mean(name: object, known: Iterable[str]) -> str:
-    """A sentence, with a leading space, that suggests the nearest known name; empty if none is."""
+    """Return " Did you mean 'x'?" for the most similar known name, or "" if none is similar."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     typed = str(name).lower()
 
-    def likeness(candidate: str) -> tuple[float, int]:
-        """A tie goes to the one that starts the same."""
+    def similarity(candidate: str) -> tuple[float, int]:
+        """Rank by similarity ratio, and break ties by the length of the common prefix."""
         ratio = difflib.SequenceMatcher(None, candidate, typed).ratio()
         return ratio, len(commonprefix([candidate, typed]))  # noqa: RUF071
 
     near = difflib.get_close_matches(typed, by_lower_case)
-    return f" Did you mean {by_lower_case[max(near, key=likeness)]!r}?" if near else ""
+    return f" Did you mean {by_lower_case[max(near, key=similarity)]!r}?" if near else ""
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
-    """The error for a name that isn't one of `known`."""
+    """Create the error for a name that isn't in `known`, with a suggestion and the choices."""
     names = list(known)
     choices = f"Choose from: {', '.join(names)}." if names else "There are none."
     return InputError(f"unknown {kind} {name!r}.{did_you_mean(name, names)} {choices}")
 
 
 def whole_number(name: str, value: object, *, minimum: int = 1, maximum: int | None = None) -> int:
-    """`value` as an int, if it is a whole number within these bounds."""
+    """Return `value` as an int, or raise `InputError` unless it is an integer within the bounds."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
     if maximum is not None and int(value) > maximum:
@@ -53,7 +53,7 @@ def whole_number(name: str, value: object, *, minimum: int = 1, maximum: int | N
 
 
 def require_extra(user: str, extra: str, *modules: str) -> None:
-    """Refuse to go on without these modules, which an extra installs."""
+    """Raise `MissingExtraError` if a module is missing that `user` needs and `extra` installs."""
     if missing := [module for module in modules if not find_spec(module)]:
         raise MissingExtraError(
             f"{user} needs {', '.join(missing)}, from the extra `{extra}`. In regal-env's "
@@ -62,5 +62,5 @@ def require_extra(user: str, extra: str, *modules: str) -> None:
 
 
 def counted(count: int, thing: str) -> str:
-    """As in `1 run` and `1,000 runs`."""
+    """Format a count with a singular or plural noun, as in `1 run` and `1,000 runs`."""
     return f"{count:,} {thing}{'' if count == 1 else 's'}"

@@ -9,6 +9,7 @@ from importlib.metadata import EntryPoints, entry_points
 from numbers import Integral, Real
 from typing import Any
 
+from regal_env._io.files import user_path
 from regal_env.core.errors import InputError, unknown_name
 
 _OPTION_TYPES: dict[object, tuple[type, str]] = {
@@ -22,45 +23,67 @@ _OPTION_TYPES: dict[object, tuple[type, str]] = {
 
 
 @lru_cache(16)
-def _scanned(group: str, *path: str) -> EntryPoints:
-    """A scan reads a file of every installed package, and takes longer than a short search."""
+def _cached_entry_points(group: str, *path: str) -> EntryPoints:
+    """Return a group's entry points, cached for each value of `sys.path`.
+
+    Scanning reads a file of every installed package, which takes longer than a short search.
+    """
     return entry_points(group=group)
 
 
 class Registry:
-    """The plug-ins of one kind: those registered in this process, then the entry points.
+    """Finds the plug-ins of one kind, such as agents, by name.
 
-    Each is a callable, or an instance of `also`.
+    Args:
+        kind: What error messages call a plug-in.
+        group: The entry-point group in which packages install plug-ins.
+        also: A type whose instances are accepted as plug-ins, in addition to callables.
+        built_in: `"module:name"` for each plug-in that is found without an entry point.
+
+    Attributes:
+        registered: The plug-ins that were registered in this process, by name.
     """
 
-    def __init__(self, kind: str, group: str, also: type | tuple[()] = ()) -> None:
-        self._also = also
-        self._kind = kind
-        self._group = group
-        self._registered: dict[str, Callable[..., Any]] = {}
+    def __init__(
+        self,
+        kind: str,
+        group: str,
+        also: type | tuple[()] = (),
+        built_in: Mapping[str, str] | None = None,
+    ) -> None:
+        self._kind, self._group, self._also = kind, group, also
+        self._built_in = built_in or {}
+        self.registered: dict[str, Callable[..., Any]] = {}
 
     def installed(self) -> EntryPoints:
+        """Scan the installed packages for the group's entry points."""
         return entry_points(group=self._group)
 
-    def names(self) -> list[str]:
-        return sorted({*self._registered, *self.installed().names})
+    def names(self, *, rescan: bool = True) -> list[str]:
+        """Return the built-in names, and then the others in alphabetical order."""
+        installed = self.installed() if rescan else _cached_entry_points(self._group, *sys.path)
+        return list(dict.fromkeys((*self._built_in, *sorted({*self.registered, *installed.names}))))
 
     def register(self, name: str, plugin: Callable[..., Any]) -> None:
-        """Add a plug-in. An installed one can't be shadowed: figures are quoted by its name."""
-        if name in self.installed().names:
+        """Add a plug-in. An installed one can't be replaced, as published results cite its name."""
+        if name in self._built_in or name in self.installed().names:
             raise InputError(f"the {self._kind} {name!r} is already installed; choose another name")
-        self._registered[name] = plugin
+        self.registered[name] = plugin
 
     def find(self, name: str) -> Callable[..., Any]:
-        """The plug-in of a name, or of `"module:callable"`."""
-        if name in self._registered:
-            return self._registered[name]
-        installed = _scanned(self._group, *sys.path)
-        if name not in installed.names:  # It may have been installed since.
+        """Return the plug-in with a name, or import one that is given as `"module:callable"`."""
+        if name in self.registered:
+            return self.registered[name]
+        if name in self._built_in:
+            return self._load(name, self._built_in[name])
+        installed = _cached_entry_points(self._group, *sys.path)
+        if name not in installed.names:  # It may have been installed since the cached scan.
             installed = self.installed()
         if name not in installed.names and ":" not in name:
             raise unknown_name(self._kind, name, self.names())
-        target = installed[name].value if name in installed.names else name
+        return self._load(name, installed[name].value if name in installed.names else name)
+
+    def _load(self, name: str, target: str) -> Callable[..., Any]:
         try:
             plugin: Callable[..., Any] = pkgutil.resolve_name(target)
         except (ImportError, AttributeError, ValueError) as error:
@@ -70,14 +93,26 @@ class Registry:
         return plugin
 
 
+def summary_line(documented: object) -> str:
+    """Return the first line of an object's docstring, which `regal-env list` shows."""
+    return (inspect.getdoc(documented) or "").partition("\n")[0]
+
+
+def expand_home(value: Any) -> Any:
+    """Expand a leading `~` in a path or a list of paths, and return other values unchanged."""
+    if isinstance(value, list):
+        return [expand_home(each) for each in value]
+    return str(user_path(value)) if isinstance(value, str) and value.startswith("~") else value
+
+
 def keyword_options(function: Callable[..., Any], skip: int = 0) -> dict[str, inspect.Parameter]:
-    """The options that a callable names, after its first `skip` arguments."""
+    """Return a callable's parameters that can be passed by keyword, ignoring the first `skip`."""
     parameters = list(inspect.signature(function).parameters.values())[skip:]
     return {p.name: p for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)}
 
 
 def unknown_options(function: Callable[..., Any], names: Iterable[str], skip: int = 0) -> list[str]:
-    """Those of `names` that a callable doesn't take, after its first `skip` arguments."""
+    """Return the `names` that a callable doesn't accept as keywords after its first `skip`."""
     if any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values()):
         return []
     known = keyword_options(function, skip)
@@ -87,7 +122,10 @@ def unknown_options(function: Callable[..., Any], names: Iterable[str], skip: in
 def check_options(
     owner: str, function: Callable[..., Any], options: Mapping[str, Any], skip: int = 0
 ) -> None:
-    """Refuse an option that `function` doesn't take, lacks, or annotates as another plain type."""
+    """Raise `InputError` if an option is unknown to `function`, missing or of the wrong type.
+
+    Types are checked only for parameters that are annotated as int, float, bool or str.
+    """
     known, unknown = keyword_options(function, skip), unknown_options(function, options, skip)
     for name, value in options.items():
         if name in unknown:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 
-from regal_env.core.agent import Search, check_signature, find_agent
+from regal_env.core.agent import SearchFunction, check_signature, check_support, find_agent
 from regal_env.core.errors import InputError, whole_number
 from regal_env.core.evaluator import MAX_IDLE_PROPOSALS, Evaluator, Improvement, SearchOver
 from regal_env.core.problem import CannotContinue, Problem, S
@@ -20,34 +20,57 @@ if TYPE_CHECKING:
 
 
 class InfeasibleWarning(UserWarning):
-    """A run ended without a feasible solution."""
+    """A run ended without finding a feasible solution, so its result is the least infeasible.
+
+    Args:
+        *args: The message.
+    """
 
 
 @dataclass(frozen=True)
 class Result(Generic[S]):
-    """The best solution of a run, and how it was reached."""
+    """The best solution that a run of `solve` found, and how the search progressed.
+
+    Attributes:
+        cost: The objective's value, in the problem's unit: time, bytes or milliseconds.
+        score: The value that the agent minimised. Every feasible solution scores lower than every
+            infeasible one.
+        feasible: Whether the solution meets the problem's constraints, such as a memory limit.
+        solution: The best solution: a `Plan` for a graph, or a configuration for a kernel.
+        details: Further figures: a plan's runtime, peak memory, memory limit and lower bound, or a
+            configuration's timings.
+        evaluations: How many evaluations of the budget were used.
+        seconds: The run's wall time.
+        trace: One entry for each evaluation that improved on the best score so far.
+        agent: The agent's name.
+        seed: The run's random seed.
+        notes: What the agent reported about itself, such as training done before the run.
+
+    Example:
+        >>> import regal_env
+        >>> result = regal_env.solve(regal_env.ReplayProblem("sgemm-cpu-v1"), "random", budget=20)
+        >>> result.feasible, len(result.history), result.cost == result.trace[-1].cost
+        (True, 20, True)
+    """
 
     cost: float
-    """The objective in the problem's unit: runtime, bytes or milliseconds."""
     score: float
     feasible: bool
     solution: S = field(repr=False)
     details: Mapping[str, Any]
-    """A plan's runtime, peak memory, limit and bound, or a configuration's timings."""
     evaluations: int
     seconds: float = field(compare=False)
     trace: tuple[Improvement, ...] = field(repr=False)
     agent: str
     seed: int
     notes: Mapping[str, Any]
-    """What the agent stated, such as training done beforehand."""
     _history_rows: Iterable[Mapping[str, Any]] | None = field(
         default=None, repr=False, compare=False, kw_only=True
     )
 
     @property
     def history(self) -> "pd.DataFrame":
-        """The run's evaluations as a new table, indexed by their numbers from 1.
+        """The run's evaluations as a new DataFrame, indexed by evaluation number from 1.
 
         A tuning run has a row for every evaluation, with a column for each parameter, `status`,
         `time_ms` (infinite for a failure) and `message`. A graph search evaluates too many plans to
@@ -64,7 +87,11 @@ class Result(Generic[S]):
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C, in a run that had found something. `result` is the best so far."""
+    """The `KeyboardInterrupt` that `solve` raises on Ctrl-C if it has evaluated any solution.
+
+    Args:
+        result: The best result so far, which is kept as the attribute `result`.
+    """
 
     def __init__(self, result: Result[Any]) -> None:
         super().__init__(result)
@@ -76,7 +103,7 @@ class Interrupted(KeyboardInterrupt):
 
 def solve(
     problem: Problem[S],
-    agent: str | Search = "brkga",
+    agent: str | SearchFunction = "brkga",
     *,
     budget: int,
     seed: int = 0,
@@ -84,16 +111,33 @@ def solve(
     progress: Callable[[int], None] | None = None,
     **options: Any,
 ) -> Result[S]:
-    """Let an agent spend `budget` evaluations on a problem.
+    """Run an agent on a problem, with a budget of evaluations, and return the best solution.
 
     Args:
-        agent: a name, `"module:callable"`, or a callable `(evaluator, rng, **options)`.
-        start: a plan or configuration to search from. It is the first evaluation.
-        progress: called with the number of evaluations done so far.
-        options: the agent's own keywords.
+        problem: The problem, such as a `GraphProblem`, a `KernelProblem` or a `ReplayProblem`.
+        agent: A name from `regal-env list`, `"module:callable"`, an `Agent`, or a callable
+            `search(evaluator, rng, **options)`.
+        budget: The maximum number of solutions that the agent may evaluate.
+        seed: The seed of the agent's random number generator.
+        start: A solution to start the search from. It counts as the first evaluation.
+        progress: A function that is called with the number of evaluations made so far.
+        **options: Keyword arguments for the agent.
+
+    Returns:
+        The best solution, with its cost and the trace of improvements. If no solution was feasible,
+            it is the one with the best score, and an `InfeasibleWarning` is issued.
 
     Raises:
-        Interrupted: on Ctrl-C, with the result so far. Live tuning first holds its final.
+        InputError: If an argument is wrong, the agent doesn't support the problem's family or
+            objective, or the agent evaluates nothing.
+        Interrupted: On Ctrl-C, with the best result so far. Live tuning first re-times its best
+            configurations.
+
+    Example:
+        >>> import regal_env
+        >>> graph = regal_env.Graph((regal_env.Op(0, "a", 3), regal_env.Op(1, "b", 4)))
+        >>> solve(regal_env.GraphProblem(graph, devices=2), "random", budget=50).cost
+        4.0
     """
     if not isinstance(problem, Problem):
         raise InputError(
@@ -101,13 +145,7 @@ def solve(
         )
     found = find_agent(agent)
     name = agent if isinstance(agent, str) else getattr(found.search, "__name__", repr(agent))
-    if not found.supports(problem.family):
-        raise InputError(f"the agent {name!r} doesn't support {problem.family} problems")
-    if found.objectives is not None and problem.objective not in found.objectives:
-        raise InputError(
-            f"the agent {name!r} doesn't support the objective {problem.objective!r}, "
-            f"only {', '.join(found.objectives)}"
-        )
+    check_support(f"the agent {name!r}", found, problem.family, problem.objective)
     check_signature(name, found)
     check_options(name, found.search, options, skip=2)
     rng = np.random.default_rng(whole_number("seed", seed, minimum=0))
@@ -120,7 +158,7 @@ def solve(
             evaluator.start = evaluator.outcome(start)
         except InputError as error:
             raise InputError(f"can't start from this: {error}") from None
-        if problem.num_solutions is not None and not problem.is_valid(start):
+        if problem.caches_outcomes and not problem.is_valid(start):
             warnings.warn(
                 f"the start {start} isn't valid, so the search starts from the nearest valid "
                 f"one, {evaluator.start.solution}",
@@ -147,7 +185,7 @@ def solve(
     if evaluator.stalled:
         warnings.warn(
             f"{name} was stopped after {evaluator.spent} of {budget} evaluations: "
-            f"{MAX_IDLE_PROPOSALS} proposals in a row held nothing new",
+            f"{MAX_IDLE_PROPOSALS} consecutive proposals contained no new solution",
             stacklevel=2,
         )
     outcomes = evaluator.outcomes

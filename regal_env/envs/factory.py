@@ -1,4 +1,4 @@
-"""Environments that spend an evaluator's budget, for RL agents run through `solve`."""
+"""Creating environments that spend an evaluator's budget, for RL agents that `solve` runs."""
 
 from typing import Any
 
@@ -7,45 +7,74 @@ from gymnasium.envs.registration import load_env_creator
 
 from regal_env.core.errors import InputError, unknown_name
 from regal_env.core.evaluator import Evaluator
-
-_DEFAULT_IDS = {"graph": "regal/GraphPlacement-v0", "kernel": "regal/Sgemm-v0"}
+from regal_env.core.family import FAMILIES, find_family
 
 
 def env_ids() -> list[str]:
-    """The ids of our environments."""
+    """Return the ids of the environments in Gymnasium's `regal` namespace."""
     return [env_id for env_id, spec in gym.registry.items() if spec.namespace == "regal"]
 
 
 def env_class(env_id: str) -> Any:
-    """The class behind one of our ids."""
-    if env_id not in env_ids():
+    """Return the class that is registered for an id. It must declare a problem `family`."""
+    creator = gym.registry[env_id].entry_point if env_id in gym.registry else None
+    # Gymnasium's own environments have no family, and importing some of them fails.
+    if isinstance(creator, str) and not creator.startswith("gymnasium."):
+        creator = load_env_creator(creator)
+    if not hasattr(creator, "family"):
         raise unknown_name("environment", env_id, env_ids())
-    return load_env_creator(str(gym.spec(env_id).entry_point))
+    return creator
 
 
 def is_live(env_id: str) -> bool:
-    """Whether one of our ids times kernels on a device."""
+    """Return whether an environment's rewards are measured on a real device."""
     return gym.spec(env_id).nondeterministic
 
 
 def make_env(
     evaluator: Evaluator[Any], env_id: str | None = None, **options: Any
 ) -> gym.Env[Any, Any]:
-    """An environment on the evaluator's problem. Past the budget, `step` raises `SearchOver`.
+    """Create a Gymnasium environment for an evaluator's problem, which spends its budget.
+
+    Call this inside an agent, to solve the problem with an RL algorithm. Once the budget is used
+    up, `step` raises `SearchOver`, which ends the run.
 
     Args:
-        env_id: whose actions and observations to use. By default GraphPlacement's for a graph, and
-            Sgemm's, which serve any kernel, for a kernel.
-        options: those that shape the spaces: `max_ops` and its like, or `episode_steps`.
-            `info` and `render_mode` are taken too.
+        evaluator: The evaluator that `solve` passed to the agent.
+        env_id: The id of the environment whose actions and observations to use. The default is the
+            problem family's: `regal/GraphPlacement-v0` for graphs, and `regal/Sgemm-v0`, which
+            works with any kernel, for tuning.
+        **options: `info`, `render_mode`, and the environment's arguments that determine its spaces,
+            such as `max_ops` or `episode_steps`.
+
+    Returns:
+        The environment, without wrappers.
+
+    Raises:
+        InputError: If the id or an option is unknown, or the environment is for another family.
+
+    Example:
+        >>> import regal_env
+        >>> def random_actions(evaluator, rng):
+        ...     env = make_env(evaluator)
+        ...     env.action_space.seed(int(rng.integers(2**31)))
+        ...     while True:
+        ...         env.reset()
+        ...         while not any(env.step(env.action_space.sample())[2:4]):
+        ...             pass
+        >>> problem = regal_env.ReplayProblem("sgemm-cpu-v1")
+        >>> regal_env.solve(problem, random_actions, budget=5).evaluations
+        5
     """
     family = evaluator.problem.family
-    if env_id is None and family not in _DEFAULT_IDS:
+    is_known = family in FAMILIES.names(rescan=False)
+    chosen = env_id or (find_family(family).default_env if is_known else None)
+    if chosen is None:
         raise InputError(f"there is no environment for {family} problems")
-    cls = env_class(env_id or _DEFAULT_IDS[family])
+    cls: Any = env_class(chosen) if isinstance(chosen, str) else chosen
     if cls.family != family:
-        raise InputError(f"{env_id} is for {cls.family} problems, not for {family} problems")
+        raise InputError(f"{chosen} is for {cls.family} problems, not for {family} problems")
     for name in options.keys() - {*cls.space_arguments, "info", "render_mode"}:
         raise unknown_name("option", name, cls.space_arguments)
-    env: gym.Env[Any, Any] = cls.over(evaluator, **options)
+    env: gym.Env[Any, Any] = cls.from_evaluator(evaluator, **options)
     return env

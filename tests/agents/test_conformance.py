@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from regal_env import Agent, InputError, check_agent
-from regal_env.benchmark.conformance import checks_for, run_checks
+from regal_env.benchmark.conformance import checks_for, run_checks, skipped_checks
 from regal_env.core.agent import installed_agents
 from tests.cases import with_slow_marks
 
@@ -23,12 +23,12 @@ def unseeded(evaluator, rng):
     sample(evaluator, np.random.default_rng(np.random.randint(2**31)))  # noqa: NPY002
 
 
-def peeks(evaluator, rng):
+def bypasses_evaluator(evaluator, rng):
     evaluator.problem.evaluate_keys(evaluator.problem.sample_keys(rng, 50))
     sample(evaluator, rng)
 
 
-def meddles(evaluator, rng):
+def modifies_problem(evaluator, rng):
     evaluator.problem.tables.cost[0] += 1
     sample(evaluator, rng)
 
@@ -47,15 +47,15 @@ def repeats(evaluator, rng):
     ("search", "family", "check"),
     [
         (unseeded, "graph", "repeats itself for a seed"),
-        (peeks, "graph", "pays for each evaluation"),
-        (peeks, "kernel", "pays for each evaluation"),
-        (meddles, "graph", "leaves the problem as it was"),
+        (bypasses_evaluator, "graph", "pays for each evaluation"),
+        (bypasses_evaluator, "kernel", "pays for each evaluation"),
+        (modifies_problem, "graph", "leaves the problem as it was"),
         (needs_ten, "kernel", "works on any budget"),
     ],
 )
-def test_each_fault_fails_its_own_check(search, family, check):
-    faults = run_checks(Agent(search, [family]))
-    assert [name for name, fault in faults.items() if fault] == [f"{family}: {check}"]
+def test_each_kind_of_misbehaviour_fails_only_its_check(search, family, check):
+    failures = run_checks(Agent(search, [family]))
+    assert [name for name, failure in failures.items() if failure] == [f"{family}: {check}"]
 
 
 def test_an_agent_that_only_repeats_itself_is_caught():
@@ -87,9 +87,24 @@ def test_a_string_is_one_family_and_a_family_without_checks_gets_a_warning():
 
 
 def test_a_check_that_does_not_apply_is_not_reported_as_passed():
-    faults = run_checks(Agent(peeks, ["kernel"], reads_costs=True))
-    assert "kernel: pays for each evaluation" not in faults
-    assert set(faults.values()) == {None}
+    failures = run_checks(Agent(bypasses_evaluator, ["kernel"], reads_costs=True))
+    assert "kernel: pays for each evaluation" not in failures
+    assert set(failures.values()) == {None}
+
+
+def test_only_the_objectives_that_an_agent_declares_are_checked():
+    objectives = set()
+
+    def search(evaluator, rng):
+        objectives.add(evaluator.problem.objective)
+        sample(evaluator, rng)
+
+    agent = Agent(search, objectives=["peak_memory"])
+    check_agent(agent)
+    assert objectives == {"peak_memory"}
+    assert {name.partition(":")[0] for name in skipped_checks(agent)} == {"kernel"}
+    with pytest.raises(InputError, match="no check can be run"):
+        check_agent(Agent(search, objectives=["run_time"]))
 
 
 def test_a_start_is_checked_even_on_a_budget_of_one():
@@ -98,5 +113,5 @@ def test_a_start_is_checked_even_on_a_budget_of_one():
             raise AssertionError
         sample(evaluator, rng)
 
-    faults = run_checks(Agent(refuses_a_start, ["kernel"]), budget=1)
-    assert faults["kernel: accepts a start"] == "AssertionError"
+    failures = run_checks(Agent(refuses_a_start, ["kernel"]), budget=1)
+    assert failures["kernel: accepts a start"] == "AssertionError"

@@ -1,4 +1,4 @@
-"""Agents for studies to name. Workers import this module, so it stays light."""
+"""Agents for the tests' studies. Worker processes import this module, so it imports little."""
 
 import ctypes
 import os
@@ -13,7 +13,7 @@ from regal_env import Agent
 
 
 def sample(evaluator, rng, *, log=None, stall_while=None, stall_from=0):
-    """Random search. It logs its seed and process, and can be held up by a file that exists."""
+    """Run random search, optionally logging the seed and process ids and waiting on a file."""
     seed = rng.bit_generator.seed_seq.entropy
     if log:
         with Path(log).open("a") as file:
@@ -24,7 +24,7 @@ def sample(evaluator, rng, *, log=None, stall_while=None, stall_from=0):
 
 
 def faulty(evaluator, rng, *, fault):
-    """It misbehaves on seed 1 alone."""
+    """Fail in the given way for seed 1, and run random search for any other seed."""
     if rng.bit_generator.seed_seq.entropy == 1:
         match fault:
             case "raise":
@@ -48,14 +48,14 @@ def ignores_rng(evaluator, rng):
     evaluator.evaluate_keys(np.random.rand(evaluator.remaining, evaluator.problem.num_keys))  # noqa: NPY002
 
 
-def notes_its_span(evaluator, rng):
+def records_start_and_end(evaluator, rng):
     evaluator.notes["began"] = time.time()
     sample(evaluator, rng)
     evaluator.notes["ended"] = time.time()
 
 
-def peeks(evaluator, rng):
-    """It makes 7 evaluations outside its budget."""
+def bypasses_evaluator(evaluator, rng):
+    """Make 7 evaluations outside the budget, and then run random search."""
     evaluator.problem.evaluate_keys(evaluator.problem.sample_keys(rng, 7))
     sample(evaluator, rng)
 

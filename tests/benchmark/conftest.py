@@ -11,8 +11,8 @@ TIMES = cases.recording(lambda c: 1 + abs(c["A"] - 7) + c["B"] / 10, dict.fromke
 
 
 @pytest.fixture(autouse=True)
-def in_its_own_folder(tmp_path, monkeypatch):
-    """With a small recording, which is the quickest problem for a worker to open."""
+def temporary_working_folder(tmp_path, monkeypatch):
+    """Run each test in a new folder with a small recording, the quickest problem to open."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setenv("PYTHONPATH", str(cases.ROOT))
@@ -21,7 +21,7 @@ def in_its_own_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def write_study():
-    """Writes a study of one template, on times.json unless it says otherwise."""
+    """Return a function that writes a one-template study, by default on times.json."""
 
     def write(name="study.json", **template):
         defaults = {"problem": {"recording": "times.json"}, "agent": "random", "budget": 5}

@@ -1,4 +1,4 @@
-"""Evaluations outside the budget, counted as a study's worker counts them."""
+"""Tests of the audit that counts an agent's evaluations outside its budget."""
 
 import copy
 import pickle
@@ -17,7 +17,7 @@ AGENTS = "tests.benchmark.agents"
 
 
 def uncharged(problem, extra, **settings):
-    """The count for an agent that does `extra(problem, keys)` between charged evaluations."""
+    """Return the count for an agent that calls `extra(problem, keys)` between evaluations."""
 
     def search(evaluator, rng):
         keys = problem.sample_keys(rng, 3)
@@ -58,7 +58,7 @@ ON_A_REPLAY = [
 
 
 @pytest.mark.parametrize(("extra", "count"), ON_ANY_PROBLEM + ON_A_GRAPH)
-def test_each_way_to_cost_a_plan_is_counted_once(extra, count):
+def test_each_way_to_evaluate_a_plan_is_counted_once(extra, count):
     problem = GraphProblem(cases.diamond())
     assert uncharged(problem, extra, start=problem.greedy_plan()) == count
 
@@ -98,7 +98,7 @@ def test_the_problems_class_is_restored_even_if_the_agent_raises():
 
 
 def test_a_study_stores_the_count_and_marks_the_agent(write_study):
-    agents = ["random", {"name": f"{AGENTS}:peeks", "label": "Ours"}]
+    agents = ["random", {"name": f"{AGENTS}:bypasses_evaluator", "label": "Ours"}]
     run_study(write_study(agent=agents, seed=[0, 1]), "runs.db", workers=1)
     results = load_results("runs.db")
     assert results["uncharged_evaluations"].tolist() == [0, 0, 7, 7]
@@ -108,5 +108,5 @@ def test_a_study_stores_the_count_and_marks_the_agent(write_study):
     assert "§ Ours made 14 evaluations outside its budget, in 2 of 2 runs" in text
 
 
-def test_runs_from_before_the_count_have_none():
+def test_runs_stored_by_an_earlier_release_have_no_count():
     assert load_results(cases.SAMPLES / "runs-v1.db")["uncharged_evaluations"].isna().all()

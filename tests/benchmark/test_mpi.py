@@ -1,7 +1,7 @@
-"""With real MPI jobs, which are kept to this machine's shared memory.
+"""Tests that start real MPI jobs, restricted to this machine's shared memory.
 
-MPICH's `mpirun`, Hydra, listens on every interface whatever its settings. Its other launcher,
-gforker, gives each rank a socket pair and opens no port.
+MPICH's `mpirun`, Hydra, listens on every network interface whatever its settings. Its other
+launcher, gforker, gives each rank a socket pair and opens no port.
 """
 
 import json
@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 from regal_env import RegalError, Report, load_results, run_study
-from regal_env.benchmark.config.launches import Launch
+from regal_env.benchmark.config.mpi_launch import MpiLaunch
 from tests.benchmark.waiting import has_ended, logged, stored, until
 
 MPIRUN = Path(sys.executable).with_name("mpiexec.gforker")
@@ -65,10 +65,13 @@ def test_a_study_survives_a_killed_rank_and_gives_the_table_of_a_local_one(write
 
 @pytest.mark.slow
 def test_a_study_starts_mpirun_for_each_number_of_ranks(write_study, monkeypatch):
-    command = Launch.command
-    monkeypatch.setattr(Launch, "command", lambda *given: [MPIRUN, *command(*given)[1:]])
-    ways = {"bench": {"mpi_params": {"n": [1, 2]}}, "data": {"distributed_split": "sample_shift"}}
-    study = write_study(seed=[0, 1], **ways)
+    command = MpiLaunch.command
+    monkeypatch.setattr(MpiLaunch, "command", lambda *given: [MPIRUN, *command(*given)[1:]])
+    executions = {
+        "bench": {"mpi_params": {"n": [1, 2]}},
+        "data": {"distributed_split": "sample_shift"},
+    }
+    study = write_study(seed=[0, 1], **executions)
     assert run_study(study, "runs.db").made == 6
     scaling = Report("runs.db").scaling
     assert scaling[["scaling", "ranks", "runs"]].values.tolist() == [["weak", 1, 2], ["weak", 2, 4]]
@@ -78,7 +81,7 @@ def test_a_study_starts_mpirun_for_each_number_of_ranks(write_study, monkeypatch
 
 
 def test_an_mpirun_that_makes_no_runs_is_an_error(write_study):
-    """Hydra prints its version and ends, before it listens."""
+    """With this flag, Hydra prints its version and exits before it opens any port."""
     study = write_study(bench={"mpi_params": {"n": 1, "version": True}})
     with pytest.raises(RegalError, match=r"mpirun -n 1 ended with status 0, and 1 run to go"):
         run_study(study, "runs.db")

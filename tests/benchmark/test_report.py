@@ -1,4 +1,4 @@
-"""Reports of made-up runs, whose figures are worked out here."""
+"""Tests of reports on synthetic runs, whose expected figures are computed by hand."""
 
 import base64
 import csv
@@ -17,30 +17,31 @@ from regal_env import InputError, Report, load_study
 from regal_env.benchmark.report import escaping
 from regal_env.benchmark.report.intervals import estimate_mean
 from regal_env.benchmark.store import runs
-from regal_env.benchmark.store.run_store import open_ledger
+from regal_env.benchmark.store.run_store import open_run_store
 from regal_env.core.evaluator import Improvement
 from tests import cases
 
 BOUND = 100.0
 
 
-def fill(study, outcome, seconds=lambda launch: 1.0):
-    """`outcome(job)` is a cost, negative for an infeasible plan, a record, or None for no run.
+def store_fake_runs(study, outcome, seconds=lambda launch: 1.0):
+    """Store a synthetic run for each of a study's jobs, and return the report.
 
-    Each run has twice its cost at evaluation 1, and its cost at evaluation 3.
+    `outcome(job)` returns a cost (negative for an infeasible plan), a `RunRecord`, or None for no
+    run. Each run's trace has twice its final cost at evaluation 1, and its final cost at 3.
     """
     loaded = load_study(study)
-    with open_ledger(Path("runs.db"), loaded) as ledger:
-        ledger.take_stock(retry=False, redo=())
-        for launch, own in loaded.by_launch().items():
-            found = [(job, outcome(job)) for job in loaded.jobs(own)]
+    with open_run_store(Path("runs.db"), loaded) as run_store:
+        run_store.prepare_runs(retry=False, redo=())
+        for launch, group in loaded.by_launch().items():
+            found = [(job, outcome(job)) for job in loaded.jobs(group)]
             records = [(job, record(each)) for job, each in found if each is not None]
-            ledger.add(launch, records, seconds(launch))
+            run_store.add(launch, records, seconds(launch))
     return Report("runs.db")
 
 
 def record(value):
-    if isinstance(value, runs.Record):
+    if isinstance(value, runs.RunRecord):
         return value
     cost, feasible = abs(value), value > 0
     score = cost / BOUND + 10 * (not feasible)
@@ -48,7 +49,7 @@ def record(value):
         Improvement(1, 2 * score, 2 * cost, feasible, 0.5),
         Improvement(3, score, cost, feasible, 1),
     ]
-    return runs.Record(
+    return runs.RunRecord(
         "ok", "", "digest", BOUND, cost, score, feasible, 5, 2.0, trace=runs.pack_trace(trace)
     )
 
@@ -56,12 +57,12 @@ def record(value):
 @pytest.fixture
 def six_graphs(write_study):
     costs = {
-        "random": [100, 150, 200, 250, -100, runs.Record("raised", "KeyError: 'x'\nin search")],
+        "random": [100, 150, 200, 250, -100, runs.RunRecord("raised", "KeyError: 'x'\nin search")],
         "brkga": [200, 200, 200, 200, 400, 125],
     }
     problem = {"graphs": "synthetic-v1/validation", "count": 6}
     study = write_study(problem=problem, agent=list(costs))
-    return fill(study, lambda job: costs[job.agent.name][job.position])
+    return store_fake_runs(study, lambda job: costs[job.agent.name][job.position])
 
 
 def test_the_summary_pairs_each_run_with_the_references(six_graphs):
@@ -71,13 +72,13 @@ def test_the_summary_pairs_each_run_with_the_references(six_graphs):
     assert ours["improvement"] == pytest.approx((0.5 + 0.25 + 0 - 0.25) / 4)
     assert (ours["wins"], ours["ties"], ours["losses"]) == (2, 1, 3)
     assert ours["improvement_low"] < 0 < 0.25 < ours["improvement_high"]
-    assert ours["gap_low"] == 0  # Stretching would take it below any possible gap.
+    assert ours["gap_low"] == 0  # Widening the interval would otherwise make it negative.
     assert 0 < brkga["gap_low"] < brkga["gap"] < brkga["gap_high"] < 3
     text = six_graphs.markdown()
     assert re.search(r"random \| 4 of 6 \| 1 \| 75.0% \[.+ 12.5% \[.+ 2 / 1 / 3 \| 2.0 \|", text)
     assert "| random | raised | KeyError: 'x' | 5, seed 0 | 1 |" in text
-    turned = Report("runs.db", reference="random").summary.iloc[1]
-    assert (turned["wins"], turned["losses"]) == (3, 2)
+    swapped = Report("runs.db", reference="random").summary.iloc[1]
+    assert (swapped["wins"], swapped["losses"]) == (3, 2)
     with pytest.raises(InputError, match="unknown reference agent 'heft'"):
         Report("runs.db", reference="heft")
 
@@ -86,7 +87,7 @@ def test_curves_and_profiles_count_a_run_with_nothing_feasible_as_nothing(six_gr
     six_graphs.write("out")
     curves = pd.read_csv("out/curves.csv").query("agent == 'random'").set_index("at")
     final = (1 + 1 / 1.5 + 1 / 2 + 1 / 2.5) / 6
-    by_count, by_time = (own["bound_over_best"] for _, own in curves.groupby("against"))
+    by_count, by_time = (group["bound_over_best"] for _, group in curves.groupby("against"))
     assert by_count.tolist() == pytest.approx([final / 2] * 2 + [final] * 3)
     steps = np.select([by_time.index >= 1, by_time.index >= 0.5], [final, final / 2], 0)
     assert by_time.tolist() == pytest.approx(steps)
@@ -97,7 +98,7 @@ def test_curves_and_profiles_count_a_run_with_nothing_feasible_as_nothing(six_gr
 
 def test_an_instances_seeds_dont_narrow_the_interval(write_study):
     problem = {"graphs": "synthetic-v1/validation", "count": 5}
-    report = fill(
+    report = store_fake_runs(
         write_study(problem=problem, seed=list(range(20))), lambda job: 110 + job.position
     )
     interval = report.summary[["gap", "gap_low", "gap_high"]].iloc[0].tolist()
@@ -113,24 +114,30 @@ def test_intervals_cover_a_true_mean_about_95_times_in_100(count):
 
 def test_a_report_says_what_is_unfinished_below_the_bound_or_trained(write_study):
     trained = record(90)._replace(notes='{"trained_beforehand": {"steps": 7}}')
-    text = fill(write_study(seed=[0, 1, 2]), lambda job: None if job.seed else trained).markdown()
+    text = store_fake_runs(
+        write_study(seed=[0, 1, 2]), lambda job: None if job.seed else trained
+    ).markdown()
     assert "Unfinished: study has 2 runs left" in text
     assert "Warning: the cost of 1 run is below the recorded optimum" in text
     assert "‡ random was trained beforehand for 7 steps." in text
 
 
 def test_a_store_of_failures_alone_has_a_report(write_study):
-    fill(write_study(), lambda job: runs.Record("crashed", "it ended")).write("out")
+    store_fake_runs(write_study(), lambda job: runs.RunRecord("crashed", "it ended")).write("out")
     assert "| random | 0 of 1 | 1 | – | – | – | – |" in Path("out/report.md").read_text("utf-8")
 
 
 def test_scaling_is_reported_as_speed_up_and_efficiency(write_study):
-    ways = {
+    executions = {
         "bench": {"mpi_params": {"n": [2, 8]}},
         "data": {"distributed_split": ["rank_based", "no"]},
     }
     times = {("rank_based", 2): 12, ("rank_based", 8): 4, ("no", 2): 24, ("no", 8): 30}
-    report = fill(write_study(**ways), lambda job: 150, lambda way: times[way.split, way.ranks])
+    report = store_fake_runs(
+        write_study(**executions),
+        lambda job: 150,
+        lambda execution: times[execution.split, execution.ranks],
+    )
     assert report.scaling[["ranks", "speedup", "efficiency"]].to_numpy() == pytest.approx(
         np.array([[2, 1, 1], [8, 3.2, 0.8], [2, 1, 1], [8, 3, 0.75]])
     )
@@ -159,7 +166,7 @@ def test_names_stay_text_in_every_format(write_study):
         for name, label in zip(("random", "brkga", "annealing"), names, strict=True)
     ]
     problem = {"recording": "times.json", "label": "<i>two\nlines</i>"}
-    fill(write_study(agent=agents, problem=problem), lambda job: 150).write("out")
+    store_fake_runs(write_study(agent=agents, problem=problem), lambda job: 150).write("out")
     read = {file.name: file.read_text("utf-8") for file in Path("out").glob("*.[!p]*")}
 
     page = Page(read["report.html"])
@@ -219,7 +226,11 @@ def with_notes(**notes):
 )
 def test_prior_knowledge_in_any_run_is_stated_in_a_sentence(write_study, notes, sentence):
     study = write_study(seed=[0, 1])
-    lines = fill(study, lambda job: with_notes(**notes) if job.seed else 150).markdown().split("\n")
+    lines = (
+        store_fake_runs(study, lambda job: with_notes(**notes) if job.seed else 150)
+        .markdown()
+        .split("\n")
+    )
     expected = [f"‡ random {sentence}"] if sentence else []
     assert [line for line in lines if line.startswith("‡")] == expected
 
@@ -233,7 +244,7 @@ def test_every_format_has_the_marks_and_no_python_syntax(write_study):
     }
     problem = {"graphs": "synthetic-v1/validation", "count": 1, "speeds": [1, 2]}
     study = write_study(problem=problem, agent=list(outcomes))
-    fill(study, lambda job: outcomes[job.agent.name]).write("out")
+    store_fake_runs(study, lambda job: outcomes[job.agent.name]).write("out")
     for name in ("report.html", "report.md", "figure-1.svg", "report.tex"):
         text = Path("out", name).read_text("utf-8")
         for command, mark in {"dagger": "†", "ddagger": "‡", "mathsection": "§"}.items():
@@ -253,12 +264,14 @@ def test_the_title_is_the_studys_unless_another_is_given(write_study):
     graph = {"graphs": "synthetic-v1/validation", "count": 1}
     template = {"problem": graph, "agent": ["random", "brkga"], "budget": 5}
     study = {"DESCRIPTION": "Tuners <b>&</b> 5%\nMore.", "TEMPLATES": {"main": template}}
-    fill(study, lambda job: 150).write("out")
+    store_fake_runs(study, lambda job: 150).write("out")
     assert Page(Path("out/report.html").read_text("utf-8")).texts.count("Tuners <b>&</b> 5%") == 2
     Report("runs.db", title="Mine").write("out")
     assert Path("out/report.md").read_text("utf-8").startswith("# Mine\n")
     # No study's title describes a store that several share.
-    shared = fill(write_study("other.json", problem=graph, agent="heft"), lambda job: 150)
+    shared = store_fake_runs(
+        write_study("other.json", problem=graph, agent="heft"), lambda job: 150
+    )
     assert shared.title == "Evaluation of 3 agents on 1 problem"
 
 

@@ -25,8 +25,8 @@ from regal_env import (
     solve,
     validate_runs,
 )
-from regal_env.benchmark.execution.coordinator import Tally
-from regal_env.benchmark.store.run_store import ChangedAgentWarning, open_ledger
+from regal_env.benchmark.execution.coordinator import StudySummary
+from regal_env.benchmark.store.run_store import ChangedAgentWarning, open_run_store
 from tests import cases, oracle
 from tests.benchmark.waiting import has_ended, logged, stored, until
 
@@ -39,7 +39,7 @@ def test_a_graph_study_stores_what_solve_finds_and_can_be_validated(write_study)
     for name, graph in graphs.items():
         save_graph(graph, Path("graphs", name))
     study = write_study(problem={"graphs": "graphs", "latency": 1}, budget=30, seed=[0, 1])
-    assert run_study(study, "runs.db", workers=1) == Tally(runs=4, made=4, failed=0)
+    assert run_study(study, "runs.db", workers=1) == StudySummary(runs=4, made=4, failed=0)
     for run in load_results("runs.db", full=True).itertuples():
         graph = graphs[run.instance]
         result = solve(GraphProblem(graph, latency=1), "random", budget=30, seed=run.seed)
@@ -67,7 +67,7 @@ def test_an_agent_that_raises_hangs_or_crashes_fails_its_own_run_only(write_stud
     faults = ["raise", "exit", "hang", "crash"]
     agent = {"name": f"{AGENTS}:faulty", "options": {"fault": faults}}
     study = write_study(agent=agent, seed=[0, 1, 2], bench={"timeout": 3})
-    assert run_study(study, "runs.db", workers=2) == Tally(runs=12, made=12, failed=4)
+    assert run_study(study, "runs.db", workers=2) == StudySummary(runs=12, made=12, failed=4)
     results = load_results("runs.db")
     assert results["status"].tolist() == [
         status
@@ -78,24 +78,24 @@ def test_an_agent_that_raises_hangs_or_crashes_fails_its_own_run_only(write_stud
     assert causes[:3] == ["KeyError: 'no such thing'", "SystemExit: 3", "no result within 3 s"]
     assert "SIGKILL" in causes[3]
     assert capfd.readouterr().out == ""
-    assert run_study(study, "runs.db") == Tally(runs=12, made=0, failed=4)
+    assert run_study(study, "runs.db") == StudySummary(runs=12, made=0, failed=4)
 
 
 @pytest.mark.slow
-def test_a_mended_agent_can_retry_its_failures_and_a_new_label_keeps_the_runs(write_study):
+def test_a_fixed_agent_can_retry_its_failures_and_a_new_label_keeps_the_runs(write_study):
     source = "def search(evaluator, rng):\n    evaluator.evaluate({'A': 7, 'B': %s})\n"
-    Path("mended_agent.py").write_text(source % "1 // rng.bit_generator.seed_seq.entropy")
+    Path("fixed_agent.py").write_text(source % "1 // rng.bit_generator.seed_seq.entropy")
     assert (
-        run_study(write_study(agent="mended_agent:search", seed=[0, 1]), "r.db", workers=1).failed
+        run_study(write_study(agent="fixed_agent:search", seed=[0, 1]), "r.db", workers=1).failed
         == 1
     )
-    Path("mended_agent.py").write_text(source % "0")
-    study = write_study(agent={"name": "mended_agent:search", "label": "Ours"}, seed=[0, 1])
+    Path("fixed_agent.py").write_text(source % "0")
+    study = write_study(agent={"name": "fixed_agent:search", "label": "Ours"}, seed=[0, 1])
     with pytest.warns(ChangedAgentWarning, match="Ours has changed since 1 of its"):
-        assert run_study(study, "r.db", workers=1, retry=True) == Tally(2, 1, 0)
+        assert run_study(study, "r.db", workers=1, retry=True) == StudySummary(2, 1, 0)
     assert load_results("r.db")[["agent", "cost"]].values.tolist() == [["Ours", 1], ["Ours", 1.1]]
-    with open_ledger(Path("r.db"), load_study(study)) as ledger:
-        assert ledger.take_stock(retry=False, redo=["Ours"]) == {None: 2}
+    with open_run_store(Path("r.db"), load_study(study)) as run_store:
+        assert run_store.prepare_runs(retry=False, redo=["Ours"]) == {None: 2}
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
@@ -115,12 +115,12 @@ def test_a_killed_study_leaves_no_process_and_resumes_where_it_was(write_study, 
                 run_study(study, "runs.db")
         finally:
             process.send_signal(how)
-        said = process.communicate(timeout=60)[1]
-    assert ("the same command resumes" in said) == (how == signal.SIGINT)
-    assert "Traceback" not in said
+        stderr = process.communicate(timeout=60)[1]
+    assert ("the same command resumes" in stderr) == (how == signal.SIGINT)
+    assert "Traceback" not in stderr
     until(lambda: has_ended(logged()[-1][1]))
     Path("stall").unlink()
-    assert run_study(study, "runs.db", workers=1) == Tally(runs=6, made=3, failed=0)
+    assert run_study(study, "runs.db", workers=1) == StudySummary(runs=6, made=3, failed=0)
     assert [seed for seed, *_ in logged()] == [0, 1, 2, 3, 3, 4, 5]
     assert load_results("runs.db")["seed"].tolist() == list(range(6))
 
@@ -139,7 +139,7 @@ def test_a_killed_study_ends_an_agent_that_hangs_in_compiled_code(write_study):
 
 
 @pytest.mark.slow
-def test_any_executor_serves_and_an_agent_may_be_a_closure():
+def test_any_executor_works_and_an_agent_may_be_a_closure():
     wanted = {"A": 3, "B": 4}
 
     def fixed(evaluator, rng):
@@ -150,7 +150,7 @@ def test_any_executor_serves_and_an_agent_may_be_a_closure():
     study = {"TEMPLATES": {"main": template | {"agent": agents}}}
     like_dasks = "import multiprocessing; multiprocessing.current_process().daemon = True"
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), exec, (like_dasks,)) as pool:
-        assert run_study(study, "pool.db", executor=pool) == Tally(9, 9, 0)
+        assert run_study(study, "pool.db", executor=pool) == StudySummary(9, 9, 0)
     run_study(study, "local.db", workers=2)
     pooled, local = (load_results(name, full=True) for name in ("pool.db", "local.db"))
     assert pooled["solution"].tolist() == local["solution"].tolist()
@@ -159,7 +159,7 @@ def test_any_executor_serves_and_an_agent_may_be_a_closure():
     ]
 
 
-def test_a_broken_executor_stops_the_study_and_is_no_agents_failure(write_study):
+def test_a_broken_executor_stops_the_study_without_recording_a_failed_run(write_study):
     class Broken(Executor):
         def submit(self, *_):
             future = Future()
@@ -173,7 +173,7 @@ def test_a_broken_executor_stops_the_study_and_is_no_agents_failure(write_study)
 
 @pytest.mark.slow
 def test_live_runs_never_share_a_device_or_run_beside_others(device):
-    agent = {"agent": f"{AGENTS}:notes_its_span", "budget": 1, "seed": [0, 1]}
+    agent = {"agent": f"{AGENTS}:records_start_and_end", "budget": 1, "seed": [0, 1]}
     live = {"kernel": "tests.cases:twice", "groups": [8], "device": device.index, "rounds": 1}
     problems = [live, {"recording": "times.json"}]
     study = {"TEMPLATES": {"main": agent | {"problem": problems}}}
@@ -193,7 +193,7 @@ def test_the_first_version_of_the_store_opens_validates_and_resumes():
     )
     assert [trace["cost"][-1] for trace in results["trace"]] == results["cost"].tolist()
     assert validate_runs("runs.db").valid == 10
-    assert run_study(cases.SAMPLES / "study-v1.json", "runs.db") == Tally(10, 0, 0)
+    assert run_study(cases.SAMPLES / "study-v1.json", "runs.db") == StudySummary(10, 0, 0)
 
 
 @pytest.mark.parametrize(
@@ -209,7 +209,7 @@ def test_the_first_version_of_the_store_opens_validates_and_resumes():
         ("plan-v1.json", None, "can't use this as a store"),
     ],
 )
-def test_a_file_that_doesnt_suit_is_refused_and_left_alone(write_study, sample, change, message):
+def test_an_incompatible_store_is_refused_and_left_unchanged(write_study, sample, change, message):
     shutil.copy(cases.SAMPLES / sample, "runs.db")
     if change:
         with closing(sqlite3.connect("runs.db")) as db, db:
@@ -231,7 +231,7 @@ def test_a_tilde_in_any_path_is_the_home_folder(write_study, tmp_path, monkeypat
         'INCLUDE = ["~/sets.toml"]\n[TEMPLATES.main]\nSETS = ["small"]\nagent = "random"\n'
         'problem = [{ graphs = "~/a.pbtxt" }, { recording = "~/times.json" }]'
     )
-    assert run_study("~/study.toml", "~/runs.db", workers=1) == Tally(2, 2, 0)
+    assert run_study("~/study.toml", "~/runs.db", workers=1) == StudySummary(2, 2, 0)
     assert validate_runs("~/runs.db", folder="~").valid == 2
     assert Report("~/runs.db").write("~/out")[0] == home / "out" / "report.html"
     assert not Path("~").exists()
@@ -243,5 +243,5 @@ def test_a_write_to_a_dead_workers_pipe_is_a_crash(write_study, monkeypatch, num
         raise OSError(number, os.strerror(number))
 
     monkeypatch.setattr(loky.ProcessPoolExecutor, "submit", submit)
-    assert run_study(write_study(), "runs.db", workers=1) == Tally(1, 1, 1)
+    assert run_study(write_study(), "runs.db", workers=1) == StudySummary(1, 1, 1)
     assert load_results("runs.db")["status"].tolist() == ["crashed"]

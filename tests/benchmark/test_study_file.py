@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from regal_env import InputError, load_study, save_graph
+from regal_env import Agent, Hardware, InputError, load_study, save_graph
 from regal_env.benchmark.config import expansion
 from regal_env.benchmark.config.agents import HiddenModuleWarning, StudyAgent
-from regal_env.benchmark.config.problems import Source
+from regal_env.benchmark.config.problems import InstanceSet
 from regal_env.benchmark.config.study_file import find_study, read_study, standard_studies
 from tests import cases
 from tests.benchmark.agents import sample
@@ -20,7 +20,7 @@ REPLAY = {"problem": {"recording": "times.json"}, "agent": "random", "budget": 5
 GRAPHS = {"graphs": "synthetic-v1/validation", "count": 1}
 
 
-def listed(study):
+def describe_cases(study):
     return [
         (case.problem.label, case.instances, case.agent.label, case.budget, case.seed)
         for case in load_study(study).cases
@@ -29,11 +29,11 @@ def listed(study):
 
 @pytest.mark.parametrize("name", ["study-v1.toml", "study-v1.json"])
 @pytest.mark.parametrize(("mark", "newline"), [("", "\n"), ("\ufeff", "\r\n")])
-def test_the_samples_read_alike_however_they_are_saved(name, mark, newline):
+def test_the_samples_load_with_any_format_bom_and_line_ending(name, mark, newline):
     file = Path(f"my étude {name}")
     file.write_text(mark + (cases.SAMPLES / name).read_text(), "utf-8", newline=newline)
     graphs = "Runtime on synthetic-v1/validation (memory_limit=auto)"
-    assert listed(file) == [
+    assert describe_cases(file) == [
         *((graphs, 2, agent, 20, 0) for agent in ("brkga", "Zufall")),
         *(("sgemm-cpu-v1", 1, a, 20, seed) for a in ("brkga", "Zufall") for seed in range(3)),
     ]
@@ -46,7 +46,9 @@ def test_sets_merge_from_left_to_right_and_lists_expand_without_duplicates():
         "third": {"budget": "[RANGE]mul:3:30:10"},
     }
     template = {"SETS": ["first", "second", "third"], "seed": [4, 4]}
-    assert listed({"PARAMETERS_SETS": sets, "TEMPLATES": {"a": template, "b": template}}) == [
+    assert describe_cases(
+        {"PARAMETERS_SETS": sets, "TEMPLATES": {"a": template, "b": template}}
+    ) == [
         ("times.json", 1, "random", 3, 4),
         ("times.json", 1, "random", 30, 4),
         ("times.json (statistic=min)", 1, "brkga", 3, 4),
@@ -71,7 +73,7 @@ def test_a_recording_takes_its_parameter_columns_and_its_objective():
     Path("table.csv").write_text("A,B,watts,time\n1,1,30,2.5\n1,2,40,1.5\n2,1,35,2.0\n")
     problem = {"recording": "table.csv", "parameters": ["A", "B"], "objective": "time"}
     [case] = load_study({"TEMPLATES": {"main": REPLAY | {"problem": problem}}}).cases
-    assert list(Source(case.problem).open(0).problem.space.values) == ["A", "B"]
+    assert list(InstanceSet(case.problem).open(0).problem.space.values) == ["A", "B"]
 
 
 def test_a_table_merges_into_each_of_a_list_of_tables():
@@ -107,6 +109,24 @@ def test_templates_that_overlap_in_their_instances_share_the_runs():
     assert [job.instance for job in study.jobs(study.cases)] == ["0", "1", "2", "3", "4"]
 
 
+def test_a_hardware_table_is_the_same_problem_as_its_keywords_which_override_it():
+    hardware = {"speeds": [1, 2, 4], "latency": [1, 2], "transfers": "overlapped"}
+    problems = [
+        GRAPHS | {"hardware": hardware, "transfers": "blocking"},
+        GRAPHS | {"speeds": [1, 2, 4], "latency": 2},
+    ]
+    study = load_study({"TEMPLATES": {"main": REPLAY | {"problem": problems}}})
+    opened = [InstanceSet(case.problem).open(0).problem.hardware for case in study.cases]
+    assert opened == [Hardware(speeds=(1, 2, 4), latency=latency) for latency in (1, 2)]
+
+
+def test_an_agent_is_refused_for_an_objective_that_it_does_not_declare():
+    problem = GRAPHS | {"objective": ["runtime", "peak_memory"]}
+    template = REPLAY | {"problem": problem, "agent": Agent(sample, objectives="runtime")}
+    with pytest.raises(InputError, match=r"main\.agent: .* objective 'peak_memory', only runtime"):
+        load_study({"TEMPLATES": {"main": template}})
+
+
 def test_includes_and_paths_are_relative_to_the_study():
     Path("here/more").mkdir(parents=True)
     save_graph(cases.diamond(), "here/diamond.pbtxt")
@@ -116,7 +136,7 @@ def test_includes_and_paths_are_relative_to_the_study():
         'INCLUDE = ["more/outer.toml", "standard-sets"]\n[TEMPLATES.a]\nSETS = ["test", "in"]\n'
         'problem.graphs = "diamond.pbtxt"\nagent = "heft"'
     )
-    assert listed("here/study.toml") == [("Runtime on diamond.pbtxt", 1, "heft", 7, 0)]
+    assert describe_cases("here/study.toml") == [("Runtime on diamond.pbtxt", 1, "heft", 7, 0)]
 
 
 @pytest.mark.parametrize(
@@ -154,17 +174,18 @@ def test_includes_and_paths_are_relative_to_the_study():
         ({"problem": GRAPHS | {"count": 1001}}, "main.problem.count: this problem has only 1,000"),
         ({"problem": GRAPHS | {"objectiv": 1}}, "main.problem.objectiv: unknown problem option"),
         ({"problem": GRAPHS | {"latency": "soon"}}, "main.problem.latency: can't read"),
+        ({"problem": GRAPHS | {"hardware": {"count": 2}}}, "main.problem: hardware: unknown"),
         ({"bench": {"timeout": -1}}, "main.bench.timeout: Input should be greater than 0"),
         ({"bench": {"mpi_params": {"ppn": 2}}}, "main.bench.mpi_params.n: the number of ranks"),
         ({"data": {"distributed_split": "rank"}}, "main.data.distributed_split: Input should be"),
     ],
 )
-def test_a_mistake_is_reported_with_its_key(write_study, change, message):
+def test_a_wrong_value_is_reported_with_its_key(write_study, change, message):
     with pytest.raises(InputError, match=re.escape(f"study.json: TEMPLATES.{message}")):
         load_study(write_study(**change))
 
 
-def test_a_mistake_in_an_included_set_is_reported_there():
+def test_a_wrong_value_in_an_included_set_is_reported_in_that_file():
     Path("sets.toml").write_text('[PARAMETERS_SETS."my set"]\nbench.timeout = "long"')
     study = {"INCLUDE": "sets.toml", "TEMPLATES": {"a": REPLAY | {"SETS": "my set"}}}
     with pytest.raises(InputError, match=r'^sets.toml: PARAMETERS_SETS."my set".bench.timeout: '):
@@ -228,7 +249,7 @@ class Optimizer:
 
 
 @pytest.mark.parametrize("make", [closure, Optimizer, lambda n: partial(sample, stall_from=n)])
-def test_callables_of_one_name_are_told_apart(make):
+def test_different_callables_with_the_same_name_are_distinguished(make):
     def agents(*given):
         return load_study({"TEMPLATES": {"a": REPLAY | {"agent": given}}}).agents
 
@@ -239,13 +260,13 @@ def test_callables_of_one_name_are_told_apart(make):
     assert alone.digest == same.digest != other.digest
 
 
-def test_a_module_that_exits_as_it_is_imported_is_a_mistake(write_study):
+def test_a_module_that_exits_on_import_is_an_input_error(write_study):
     Path("a_script.py").write_text("raise SystemExit(0)")
     with pytest.raises(InputError, match="agent: importing 'a_script:f' raised SystemExit"):
         load_study(write_study(agent="a_script:f"))
 
 
-def test_a_module_here_that_hides_one_beside_the_study_is_pointed_out(write_study):
+def test_a_module_that_shadows_one_in_the_study_folder_gives_a_warning(write_study):
     Path("newer").mkdir()
     for folder in (".", "newer"):
         Path(folder, "twin_agent.py").write_text("def search(evaluator, rng): pass")
@@ -255,9 +276,9 @@ def test_a_module_here_that_hides_one_beside_the_study_is_pointed_out(write_stud
         load_study(write_study("newer/study.json", **template))
 
 
-def launches(study):
+def jobs_by_launch(study):
     loaded = load_study(study)
-    return {each: list(loaded.jobs(own)) for each, own in loaded.by_launch().items()}
+    return {each: list(loaded.jobs(group)) for each, group in loaded.by_launch().items()}
 
 
 @pytest.mark.parametrize(
@@ -269,16 +290,19 @@ def launches(study):
     ],
 )
 def test_ranks_share_the_runs_or_each_have_a_copy(write_study, split, seeds):
-    ways = {"bench": {"mpi_params": {"n": 3}}, "data": {"distributed_split": split}}
-    (jobs,) = launches(write_study(seed=[0, 1], **ways)).values()
+    executions = {"bench": {"mpi_params": {"n": 3}}, "data": {"distributed_split": split}}
+    (jobs,) = jobs_by_launch(write_study(seed=[0, 1], **executions)).values()
     assert sorted(job.seed for job in jobs) == seeds
 
 
-def test_a_flags_value_is_words_for_mpirun_and_nothing_to_a_shell(write_study):
+def test_mpirun_flags_are_split_into_words_and_quoted_for_a_shell(write_study):
     params = {"n": 2, "genv": "X '$(rm x); y'", "prepend-rank": True}
-    (launch,) = launches(write_study(bench={"mpi_params": params}))
+    (launch,) = jobs_by_launch(write_study(bench={"mpi_params": params}))
     flags = ["-n", "2", "-genv", "X", "$(rm x); y", "-prepend-rank"]
-    assert shlex.split(launch.line(Path("a b.json"), Path("s.db")))[:7] == ["mpirun", *flags]
+    assert shlex.split(launch.shell_command(Path("a b.json"), Path("s.db")))[:7] == [
+        "mpirun",
+        *flags,
+    ]
 
 
 def test_scikit_learn_benchs_sets_expand_to_their_mpirun_lines(data, monkeypatch):
@@ -288,7 +312,7 @@ def test_scikit_learn_benchs_sets_expand_to_their_mpirun_lines(data, monkeypatch
         Path("big.json").write_text(json.dumps(document))
         groups, params = load_study("big.json").by_launch(), values["bench"]["mpi_params"]
         is_strong = values["data"]["distributed_split"] == "rank_based"
-        assert [own[0].runs for own in groups.values()] == [
+        assert [group[0].runs for group in groups.values()] == [
             1 if is_strong else n for n in params["n"]
         ]
         more = "".join(
@@ -296,11 +320,11 @@ def test_scikit_learn_benchs_sets_expand_to_their_mpirun_lines(data, monkeypatch
         )
         for ranks, launch in zip(params["n"], groups, strict=True):
             start = f"mpirun -n {ranks} -ppn 12{more} {sys.executable} -m regal_env bench "
-            assert launch.line(Path("big.json"), Path("s.db")).startswith(start)
+            assert launch.shell_command(Path("big.json"), Path("s.db")).startswith(start)
 
 
 def test_an_empty_hostfile_is_the_one_that_pbs_names(write_study, monkeypatch):
-    (launch,) = launches(write_study(bench={"mpi_params": {"n": 1, "-hostfile": ""}}))
+    (launch,) = jobs_by_launch(write_study(bench={"mpi_params": {"n": 1, "-hostfile": ""}}))
     monkeypatch.setenv("PBS_NODEFILE", "my nodes")
     assert launch.command(Path("a"), Path("b"))[1:5] == ["-n", "1", "--hostfile", "my nodes"]
     monkeypatch.delenv("PBS_NODEFILE")

@@ -1,4 +1,4 @@
-"""Watching a study that runs in other processes."""
+"""Polling the progress of a study that runs in other processes."""
 
 import time
 from pathlib import Path
@@ -18,12 +18,12 @@ def until(condition, seconds=120):
 def stored(store):
     try:
         return len(load_results(store))
-    except InputError:  # It isn't made yet.
+    except InputError:  # The store doesn't exist yet.
         return 0
 
 
 def logged():
-    """(seed, process, parent) for each run that `agents.sample` began."""
+    """Return (seed, process id, parent id) for each run that `agents.sample` has started."""
     lines = Path("log").read_text().splitlines() if Path("log").exists() else []
     return [tuple(map(int, line.split())) for line in lines]
 

@@ -63,7 +63,7 @@ def test_check_agent_exits_1_and_names_the_check_that_fails(run, answer):
         ("report runs.db --out diamond.pbtxt", "isn't a folder"),
     ],
 )
-def test_a_mistake_exits_2_with_its_cause(run, store, line, message):
+def test_wrong_input_exits_2_with_its_cause(run, store, line, message):
     status, out, err = run(line)
     assert (status, out, message in err) == (2, "", True)
     assert not Path("new.db").exists()

@@ -36,6 +36,14 @@ def test_the_decorator_registers_an_agent_for_its_families(problem):
         solve(problem, "kernels-only", budget=1)
 
 
+def test_an_agent_is_refused_for_an_objective_that_it_does_not_declare(problem):
+    regal_env.register_agent("memory-only", batches, objectives="peak_memory")
+    with pytest.raises(InputError, match="objective 'runtime', only peak_memory"):
+        solve(problem, "memory-only", budget=1)
+    memory = GraphProblem(cases.diamond(), objective="peak_memory")
+    assert solve(memory, "memory-only", budget=1).evaluations == 1
+
+
 def test_a_baseline_cannot_be_shadowed():
     with pytest.raises(InputError, match="already installed"):
         regal_env.register_agent("brkga", batches)
@@ -61,7 +69,7 @@ def test_an_agent_that_spends_nothing_is_stopped(problem):
         solve(problem, idle, budget=9)
 
 
-def test_no_feasible_plan_is_said_with_the_smallest_peak():
+def test_the_infeasibility_warning_gives_the_smallest_peak():
     problem = GraphProblem(cases.diamond(), memory_limit=100)
     with pytest.warns(InfeasibleWarning, match="smallest peak memory reached is 140 bytes"):
         result = solve(problem, budget=500)
@@ -84,12 +92,12 @@ def test_no_feasible_plan_is_said_with_the_smallest_peak():
         ({"elite_share": 0.95}, "no room for children"),
     ],
 )
-def test_mistakes_are_named(problem, arguments, cause):
+def test_a_wrong_argument_gives_an_error_that_names_it(problem, arguments, cause):
     with pytest.raises(InputError, match=cause):
         solve(**{"problem": problem, "budget": 500} | arguments)
 
 
-def test_ctrl_c_is_passed_on_with_the_best_so_far():
+def test_ctrl_c_is_raised_with_the_best_result_so_far():
     problem = GraphProblem(cases.chains())
     with pytest.raises(KeyboardInterrupt) as stop:
         solve(problem, cases.interrupted, budget=100)

@@ -1,1 +1,1 @@
-"""Study files, and their expansion into cases."""
+"""Reading study files, and expanding them into the combinations of settings to run."""

@@ -1,4 +1,4 @@
-"""A study's agents: a name or a callable, with its options and its label in reports."""
+"""The agents of a study: each is a name or a callable, with options and a label for reports."""
 
 import json
 import pickle
@@ -10,21 +10,20 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, Self
 
-import cloudpickle
 from pydantic import BaseModel
 
 from regal_env.benchmark.config.sections import (
     Label,
     canonical,
-    expand_home,
     parse_section,
+    pickle_for_workers,
     with_settings,
 )
-from regal_env.benchmark.config.study_file import Mistake
-from regal_env.benchmark.store.fingerprint import code_of, fingerprint
+from regal_env.benchmark.config.study_file import StudyValueError
+from regal_env.benchmark.store.fingerprint import agent_source, fingerprint
 from regal_env.core.agent import Agent, check_signature, find_agent, installed_agents
 from regal_env.core.errors import InputError
-from regal_env.core.registry import check_options
+from regal_env.core.registry import check_options, expand_home
 
 _SAVED_MODEL_AGENT = "sb3-model"
 _FILE_OPTIONS = ("model", "policy", "recordings", "vec_normalize")
@@ -32,10 +31,10 @@ _ARGUMENTS_OF_SOLVE = ("problem", "agent", "budget", "seed", "start", "progress"
 
 
 class HiddenModuleWarning(UserWarning):
-    """A module beside a study isn't the one that its name imports."""
+    """A module in the study's folder is shadowed by another module with the same name."""
 
 
-class _Section(BaseModel):
+class _AgentSection(BaseModel):
     name: Any
     options: dict[str, Any] = {}
     label: Label | None = None
@@ -43,11 +42,16 @@ class _Section(BaseModel):
 
 @dataclass(frozen=True)
 class StudyAgent:
-    """Equal definitions are one agent in a store, whatever their labels.
+    """One `agent` entry of a study. Entries with equal definitions are one agent in a store.
 
     Attributes:
-        digest: of the user's code and of the option `model` or `policy`, or else empty.
-        pickled: the agent itself, where no other process could find it by its name.
+        definition: The name and options as canonical JSON. For a callable it includes the label.
+        label: The agent's name in results.
+        name: The name by which the agent is found, or the callable's name.
+        reads_costs: Whether the agent declares that it reads the cost model.
+        is_installed: Whether the name is an entry point.
+        digest: A hash of the user's code and of any model or policy file, or empty without either.
+        pickled: The pickled agent, if worker processes can't find it by name, and otherwise empty.
     """
 
     definition: str
@@ -60,11 +64,13 @@ class StudyAgent:
 
     @classmethod
     def parse(cls, value: object) -> Self:
-        """A case's `agent`: a table, or its `name` alone."""
-        section = parse_section(_Section, value if isinstance(value, dict) else {"name": value})
+        """Parse an `agent` entry, which is a table or just the table's `name`."""
+        section = parse_section(
+            _AgentSection, value if isinstance(value, dict) else {"name": value}
+        )
         name, options = section.name, section.options
         if not (isinstance(name, str) or callable(name)):
-            raise Mistake(f"an agent is a name or module:callable, not {name!r:.80}")
+            raise StudyValueError(f"an agent is a name or module:callable, not {name!r:.80}")
         if isinstance(name, str) and name.lower().endswith(".zip"):
             label = with_settings(name, options)
             name, options = _SAVED_MODEL_AGENT, options | {"model": name}
@@ -72,34 +78,36 @@ class StudyAgent:
         else:
             agent = _find(name)
             label = with_settings(name if isinstance(name, str) else _short_name(agent), options)
-        shown = name if isinstance(name, str) else _short_name(agent)
-        check_signature(shown, agent)
-        _check_options(shown, agent, options)
-        definition: dict[str, Any] = {"name": shown, "options": options}
+        display_name = name if isinstance(name, str) else _short_name(agent)
+        check_signature(display_name, agent)
+        _check_options(display_name, agent, options)
+        definition: dict[str, Any] = {"name": display_name, "options": options}
         if not isinstance(name, str):  # Two closures may share a name, and differ only by label.
             definition["label"] = section.label
         is_installed = isinstance(name, str) and name in installed_agents().names
-        can_be_found = is_installed or (
+        is_importable = is_installed or (
             isinstance(name, str) and ":" in name and "__main__:" not in name
         )
         return cls(
             definition=canonical(definition),
             label=section.label or label,
-            name=shown,
+            name=display_name,
             reads_costs=agent.reads_costs,
             is_installed=is_installed,
             digest=fingerprint(
-                b"" if is_installed else code_of(agent, is_sent=not can_be_found),
+                b"" if is_installed else agent_source(agent, is_pickled=not is_importable),
                 _with_paths(options),
             ),
-            pickled=b"" if can_be_found else _pickled(agent),
+            pickled=b"" if is_importable else pickle_for_workers(agent, "agent"),
         )
 
     @property
     def options(self) -> dict[str, Any]:
+        """The agent's keyword arguments, with `~` expanded in those that name files."""
         return _with_paths(json.loads(self.definition)["options"])
 
     def load(self) -> Agent:
+        """Import or unpickle the agent."""
         agent: Agent = pickle.loads(self.pickled) if self.pickled else find_agent(self.name)
         return agent
 
@@ -113,26 +121,36 @@ def _find(name: Any) -> Agent:
         return find_agent(name)
     except InputError as error:
         if re.search(r"\.py(:|$)|[/\\]|^[^:]*\.[^:]*$", name):
-            raise Mistake(
+            raise StudyValueError(
                 f"{name!r} isn't module:callable. For the function search in my_agent.py, beside "
                 "the study, write my_agent:search"
             ) from error
         raise
-    except (Exception, SystemExit) as error:  # Importing the user's module ran it.
-        raise Mistake(f"importing {name!r} raised {type(error).__name__}: {error}") from None
+    except (Exception, SystemExit) as error:  # The user's module raised on import.
+        raise StudyValueError(
+            f"importing {name!r} raised {type(error).__name__}: {error}"
+        ) from None
     finally:
         if isinstance(name, str) and ":" in name:
             _warn_if_hidden(re.split("[.:]", name)[0])
 
 
 def _warn_if_hidden(module: str) -> None:
-    """The study's folder is the current one here, and the last in which modules are sought."""
-    beside = PathFinder.find_spec(module, [str(Path.cwd())])
+    """Warn if `module` was imported from elsewhere although the study's folder has one.
+
+    The study's folder is the current one while it loads, and comes last in `sys.path`.
+    """
+    local_module = PathFinder.find_spec(module, [str(Path.cwd())])
     used = getattr(sys.modules.get(module), "__file__", None)
-    if used and beside and beside.origin and Path(used).resolve() != Path(beside.origin).resolve():
+    if (
+        used
+        and local_module
+        and local_module.origin
+        and Path(used).resolve() != Path(local_module.origin).resolve()
+    ):
         warnings.warn(
-            f"the module {module} is {used}, which hides {beside.origin}, beside the study. To use "
-            "that one, rename it",
+            f"the module {module} is {used}, which hides {local_module.origin}, beside "
+            "the study. To use that one, rename it",
             HiddenModuleWarning,
             stacklevel=2,
         )
@@ -145,15 +163,8 @@ def _short_name(agent: Agent) -> str:
 def _check_options(name: str, agent: Agent, options: dict[str, Any]) -> None:
     for key in options:
         if key in _ARGUMENTS_OF_SOLVE:
-            raise Mistake(f"{key} isn't an agent's option", "options", key)
+            raise StudyValueError(f"{key} isn't an agent's option", "options", key)
     try:
         check_options(name, agent.search, options, skip=2)
     except InputError as error:
-        raise Mistake(error, "options") from None
-
-
-def _pickled(agent: Agent) -> bytes:
-    try:
-        return bytes(cloudpickle.dumps(agent))
-    except (pickle.PicklingError, TypeError) as error:
-        raise Mistake(f"this agent can't be sent to another process: {error}") from None
+        raise StudyValueError(error, "options") from None

@@ -1,4 +1,4 @@
-"""scikit-learn_bench's rules for a study's values: tables merge, and lists expand."""
+"""How a study's values combine, as in scikit-learn_bench: tables merge, and lists expand."""
 
 import itertools
 import math
@@ -9,18 +9,22 @@ from typing import Any
 from regal_env.core.errors import InputError
 
 MAX_CASES = 1_000_000
-WHOLE_LISTS = ("speeds", "groups")
-"""Keys whose value is a list by nature. Expanding one would silently give another problem."""
+LIST_VALUED_KEYS = ("speeds", "groups")
+"""Keys whose list is a single value. Expanding one would silently define different problems."""
 
 _RANGE = re.compile(r"\[RANGE\](add|mul)((?::\s*-?[0-9]{1,18}\s*){3})")
 
 
 def too_many(count: int) -> InputError:
+    """Create the error for a study that expands to more than `MAX_CASES` cases."""
     return InputError(f"this expands to {count:,} cases, and the most is {MAX_CASES:,}")
 
 
 def merge(first: Any, second: Any) -> Any:
-    """`second` over `first`. Tables merge key by key, and each of a list of tables does so."""
+    """Merge two values, with `second` taking precedence.
+
+    Tables merge key by key. Lists of tables merge pairwise, giving their Cartesian product.
+    """
     if isinstance(first, dict) and isinstance(second, dict):
         return first | {key: merge(first.get(key), value) for key, value in second.items()}
     if not (_holds_tables(first) and _holds_tables(second)):
@@ -44,33 +48,37 @@ def _count_tables(value: Any) -> int:
     return sum(map(_count_tables, value)) if _holds_tables(value) else 1
 
 
-def _is_whole(table: dict[str, Any], key: str) -> bool:
-    """Whether a table's entry is one value, even if it is a list.
+def _is_single_value(table: dict[str, Any], key: str) -> bool:
+    """Return whether a table's entry must not be expanded, even if it is a list.
 
-    A recording's `parameters` are its parameter columns. An agent's or a kernel's option of that
+    A recording's `parameters` is a list of column names. An agent's or a kernel's option of that
     name expands as usual, and so does a list of lists of columns.
     """
     if key == "parameters" and "recording" in table:
         return all(isinstance(column, str) for column in as_list(table[key]))
-    return key in WHOLE_LISTS
+    return key in LIST_VALUED_KEYS
 
 
 def count(value: Any) -> int:
-    """How many values `expand` gives, found without making them."""
+    """Count the values that `expand` would yield, without generating them."""
     if isinstance(value, dict):
-        return math.prod(count(entry) for key, entry in value.items() if not _is_whole(value, key))
+        return math.prod(
+            count(entry) for key, entry in value.items() if not _is_single_value(value, key)
+        )
     if isinstance(value, list):
         return sum(1 if isinstance(entry, list) else count(entry) for entry in value)
     return len(parse_range(value)) if is_range(value) else 1
 
 
 def expand(value: Any) -> Iterator[Any]:
-    """Each entry of a list or a range, and each combination in a table.
+    """Yield each entry of a list or a range, and each combination of a table's entries.
 
-    A list inside a list is one value.
+    A list inside a list is a single value.
     """
     if isinstance(value, dict):
-        choices = ([each] if _is_whole(value, key) else expand(each) for key, each in value.items())
+        choices = (
+            [each] if _is_single_value(value, key) else expand(each) for key, each in value.items()
+        )
         for combination in itertools.product(*choices):
             yield dict(zip(value, combination, strict=True))
     elif isinstance(value, list):
@@ -85,7 +93,7 @@ def is_range(value: object) -> bool:
 
 
 def parse_range(text: str) -> range | list[int]:
-    """`[RANGE]add:FIRST:LAST:STEP` or `[RANGE]mul:FIRST:LAST:FACTOR`, with `LAST` included."""
+    """Parse `[RANGE]add:FIRST:LAST:STEP` or `[RANGE]mul:FIRST:LAST:FACTOR`, including `LAST`."""
     if match := _RANGE.fullmatch(text.strip()):
         first, last, step = map(int, match[2].split(":")[1:])
         if match[1] == "add" and first <= last and step > 0:
@@ -94,6 +102,6 @@ def parse_range(text: str) -> range | list[int]:
             powers = (first * step**power for power in itertools.count())
             return list(itertools.takewhile(lambda number: number <= last, powers))
     raise InputError(
-        f"can't read {text!r}: a range rises through whole numbers, as in [RANGE]add:0:9:1 "
+        f"can't read {text!r}: a range is increasing integers, as in [RANGE]add:0:9:1 "
         "(first, last, step) or [RANGE]mul:100:10000:10 (first, last, factor)"
     )

@@ -1,11 +1,11 @@
-"""A study's problems. Each has instances: the graphs of a set, or one recording or kernel."""
+"""The problems of a study. Each has one or more instances, such as the graphs of a suite."""
 
 import json
+import pickle
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel
 
@@ -13,195 +13,184 @@ from regal_env.benchmark.config.sections import (
     Label,
     Positive,
     canonical,
-    expand_home,
     parse_section,
+    pickle_for_workers,
     with_settings,
 )
-from regal_env.benchmark.config.study_file import Mistake
+from regal_env.benchmark.config.study_file import StudyValueError
 from regal_env.core.errors import InputError, RegalError, did_you_mean
+from regal_env.core.family import FAMILIES, Family, ProblemLoader, find_family
 from regal_env.core.problem import Problem
-from regal_env.core.registry import check_options
-
-if TYPE_CHECKING:
-    from regal_env.graph.suites import Suite
-
-KINDS = ("graphs", "recording", "kernel")
-"""The key that names a problem's source. A replay may name its kernel too."""
-
-# Stating one of these, which no suite overrules, mustn't make another problem with its own table.
-_GRAPH_DEFAULTS = (("objective", "runtime"), ("transfers", "blocking"))
 
 
-class _Section(BaseModel, extra="allow"):
+class _ProblemSection(BaseModel, extra="allow"):
     label: Label | None = None
     count: Positive | None = None
 
 
 class Instance(NamedTuple):
-    """A problem that agents can be run on, with what the store keeps of it."""
+    """An opened problem instance, with the digest and the bound that are stored with its runs."""
 
     problem: Problem[Any]
     digest: str
     bound: float | None
-    """A graph's lower bound, or a recording's optimum. A live kernel has none."""
 
 
 @dataclass(frozen=True)
 class StudyProblem:
-    """A source of instances and its settings. Equal definitions are one problem in a store."""
+    """One `problem` table of a study. Tables with equal definitions are one problem in a store.
+
+    Attributes:
+        definition: The table as canonical JSON, without its label, count and default settings.
+        label: The problem's name in results.
+        family: The name of its problem family.
+        is_live: Whether its costs are measured on real hardware.
+        pickled_family: The family's class, if it was registered only in this process.
+    """
 
     definition: str
     label: str = field(compare=False)
+    family: str = field(compare=False)
+    is_live: bool = field(compare=False)
+    pickled_family: bytes = field(default=b"", compare=False, repr=False)
 
     @classmethod
     def parse(cls, value: object) -> tuple[Self, int | None]:
-        """A case's `problem`, and how many of its instances the case wants."""
-        section = parse_section(_Section, value)
-        settings = dict(section.model_extra or {})
-        kind = next((kind for kind in KINDS if kind in settings), None)
-        if kind is None:
-            near = "".join(did_you_mean(key, KINDS) for key in settings)
-            raise Mistake(f"a problem names its graphs, its recording or its kernel.{near}")
-        if kind == "graphs":
-            settings = {k: v for k, v in settings.items() if (k, v) not in _GRAPH_DEFAULTS}
-        definition, source = canonical(settings), settings.pop(kind)
-        names = source if kind == "graphs" and isinstance(source, list) else [source]
+        """Parse a `problem` table, and return the problem and its `count` of instances."""
+        section = parse_section(_ProblemSection, value)
+        table = dict(section.model_extra or {})
+        family, loader = _find_loader(table)
+        table = loader.normalize(table)
+        definition, source = canonical(table), table[loader.key]
+        names = source if loader.accepts_list and isinstance(source, list) else [source]
         if not all(isinstance(name, str) and name for name in names):
-            raise Mistake(f"this should be a name or a path, not {source!r:.80}", kind)
-        title = ", ".join(names)
-        if kind == "graphs":
-            objective = str(settings.pop("objective", "runtime"))
-            title = f"{objective.replace('_', ' ').capitalize()} on {title}"
-        return cls(definition, section.label or with_settings(title, settings)), section.count
+            raise StudyValueError(
+                f"this should be a name or a path, not {source!r:.80}", loader.key
+            )
+        registered = FAMILIES.registered.get(family.name)
+        pickled = pickle_for_workers(registered, "problem family") if registered else b""
+        label = section.label or _default_label(table)
+        return cls(definition, label, family.name, loader.is_live, pickled), section.count
 
-    @cached_property
-    def kind(self) -> str:
-        return next(kind for kind in KINDS if kind in json.loads(self.definition))
+    @classmethod
+    def from_store(cls, definition: str, label: str) -> Self:
+        """Recreate a problem from its row in a store."""
+        try:
+            family, loader = _find_loader(json.loads(definition))
+        except StudyValueError:
+            raise InputError(
+                f"the stored problem {label!r} belongs to no known problem family. Install or "
+                f"register the family that reads {definition}"
+            ) from None
+        return cls(definition, label, family.name, loader.is_live)
 
-    @property
-    def family(self) -> str:
-        return "graph" if self.kind == "graphs" else "kernel"
+    def register_family(self) -> None:
+        """Register the problem's family in a worker process, unless it is installed."""
+        if self.pickled_family:
+            FAMILIES.register(self.family, pickle.loads(self.pickled_family))
 
-    @property
-    def is_live(self) -> bool:
-        return self.kind == "kernel"
+    def loader(self) -> ProblemLoader:
+        """Create a loader for the problem's instances."""
+        return _create_loader(json.loads(self.definition))[0]
 
     @property
     def heading(self) -> str:
-        """The user's label, or else the problem in words. A default label is too terse to print."""
-        settings = json.loads(self.definition)
-        if self.label != self.parse(settings)[0].label:
+        """The heading in reports: the user's label, or else a description in words."""
+        table = json.loads(self.definition)
+        if self.label != _default_label(table):
             return self.label
-        source = settings.pop(self.kind)
-        names = ", ".join(source) if isinstance(source, list) else source
-        if self.kind == "graphs":
-            name = f"{_in_words(settings.pop('objective', 'runtime')).capitalize()} on {names}"
-        else:
-            name = f"Tuning {names}" if self.is_live else f"Tuning on the recording {names}"
-        listed = "; ".join(f"{_in_words(key)}: {_value(each)}" for key, each in settings.items())
-        return f"{name} ({listed})" if listed else name
-
-    @property
-    def quantity(self) -> str:
-        """What a cost is, with its unit."""
-        if self.family == "kernel":
-            return "kernel time, in milliseconds"
-        if json.loads(self.definition).get("objective") == "peak_memory":
-            return "peak memory, in bytes"
-        return "runtime, in the graph's unit of time"
+        loader, settings = _create_loader(table)
+        listed = "; ".join(f"{k.replace('_', ' ')}: {_format(v)}" for k, v in settings.items())
+        return f"{loader.title} ({listed})" if listed else loader.title
 
 
-def _in_words(name: object) -> str:
-    return str(name).replace("_", " ")
+def _find_loader(keys: Collection[str]) -> tuple[Family, type[ProblemLoader]]:
+    """Return the first family and loader whose key is in a `problem` table."""
+    known = []
+    for family in map(find_family, FAMILIES.names(rescan=False)):
+        for loader in family.loaders:
+            if loader.key in keys:
+                return family, loader
+            known.append(loader.key)
+    suggestions = "".join(did_you_mean(key, known) for key in keys)
+    raise StudyValueError(f"a problem names its {' or its '.join(known)}.{suggestions}")
 
 
-def _value(value: object) -> str:
-    """A setting's value, without the punctuation of JSON."""
+def _create_loader(table: dict[str, Any]) -> tuple[ProblemLoader, dict[str, Any]]:
+    """Return a table's loader, and the settings that the loader's title doesn't mention."""
+    loader, settings = _find_loader(table)[1], dict(table)
+    source = settings.pop(loader.key)
+    others = {key: value for key, value in settings.items() if key not in loader.settings_in_title}
+    return loader(source, settings), others
+
+
+def _default_label(table: dict[str, Any]) -> str:
+    loader, settings = _create_loader(table)
+    return with_settings(loader.label, settings)
+
+
+def _format(value: object) -> str:
+    """Format a setting's value for a heading, without the punctuation of JSON."""
     match value:
         case bool():
             return "yes" if value else "no"
         case None:
             return "none"
         case list():
-            return ", ".join(f"({_value(v)})" if isinstance(v, list) else _value(v) for v in value)
+            return ", ".join(
+                f"({_format(v)})" if isinstance(v, list) else _format(v) for v in value
+            )
         case dict():
-            return ", ".join(f"{key} = {_value(each)}" for key, each in value.items())
+            return ", ".join(f"{key} = {_format(each)}" for key, each in value.items())
     return str(value)
 
 
-class Source:
-    """Opens a problem's instances. Paths are relative to the current folder."""
+class InstanceSet:
+    """Opens and checks a problem's instances. Paths are relative to the current folder."""
 
     def __init__(self, problem: StudyProblem) -> None:
-        self._kind = problem.kind
-        self._settings: dict[str, Any] = json.loads(problem.definition)
-        self._name = self._settings.pop(self._kind)
-        self._split = self._settings.pop("split", "train") if self._kind == "graphs" else ""
-        if "kernel" in self._settings:  # A replay's, which may be a file.
-            self._settings["kernel"] = expand_home(self._settings["kernel"])
+        self.family, self.loader = find_family(problem.family), problem.loader()
 
-    @cached_property
-    def _suite(self) -> "Suite":
-        from regal_env.graph.suites.sources import resolve_graphs
+    def open(self, position: int, omitted: str | None = None) -> Instance:
+        """Open an instance with all of the problem's settings, except the `omitted` one."""
+        settings = {key: value for key, value in self.loader.settings.items() if key != omitted}
+        problem = self.loader.open(position, **settings)
+        return Instance(problem, self.family.digest(problem), self.family.bound(problem))
 
-        return resolve_graphs(expand_home(self._name), self._split)
+    def check(self, count: int | None) -> tuple[str, dict[str, str]]:
+        """Check the settings, and the first `count` instances or all of them.
 
-    @cached_property
-    def names(self) -> Sequence[str]:
-        return self._suite.names if self._kind == "graphs" else [self._name]
-
-    def open(self, position: int) -> Instance:
-        return self._open(position, self._settings)
-
-    def check(self, count: int | None) -> dict[str, str]:
-        """Refuse wrong settings and files. Gives the digests of the instances that can change."""
+        Returns:
+            The problem's objective, and the digests of the instances that can change, by name.
+        """
         try:
-            names = self.names
+            names = self.loader.names
         except InputError as error:
-            raise Mistake(error, self._kind) from None
+            raise StudyValueError(error, self.loader.key) from None
         if count and count > len(names):
-            raise Mistake(f"this problem has only {len(names):,} instances", "count")
+            raise StudyValueError(f"this problem has only {len(names):,} instances", "count")
         for name, uses in Counter(names).items():
             if uses > 1:
-                raise Mistake(f"{uses} of these graphs are called {name!r}", self._kind)
-        first = self._open_or_blame()
-        if self._kind != "graphs":
-            return {names[0]: first.digest}
-        from regal_env.graph.suites import SUITES
+                raise StudyValueError(f"{uses} instances are called {name!r}", self.loader.key)
+        first = self._open_first()
+        if (digests := self.loader.digests(count)) is None:
+            digests = {names[0]: first.digest}
+            for position, name in enumerate(names[1:count], 1):
+                problem, digests[name], _ = self.open(position)
+                problem.close()
+        return first.problem.objective, digests
 
-        if isinstance(self._suite, tuple(SUITES.values())):  # These check their own digests.
-            return {}
-        return {name: self._suite[at].digest for at, name in enumerate(names[:count])}
-
-    def _open_or_blame(self) -> Instance:
-        """The first instance. The setting without which it would open is the one to report."""
-        settings, first = self._settings, None
-        for omitted in (None, *settings):
+    def _open_first(self) -> Instance:
+        """Open the first instance. On failure, report the setting without which it would open."""
+        first_error = None
+        for omitted in (None, *self.loader.settings):
             try:
-                instance = self._open(0, {key: settings[key] for key in settings if key != omitted})
+                instance = self.open(0, omitted)
             except (RegalError, OSError, TypeError, ValueError, AttributeError) as error:
-                first = first or error
+                first_error = first_error or error
                 continue
             instance.problem.close()
             if omitted is None:
                 return instance
-            raise Mistake(first, omitted)
-        raise Mistake(first)
-
-    def _open(self, position: int, settings: dict[str, Any]) -> Instance:
-        if self._kind == "graphs":
-            from regal_env.graph.problem import GraphProblem
-
-            check_options("problem", GraphProblem, settings, skip=1)
-            problem = self._suite.problem(position, **settings)
-            return Instance(problem, problem.graph.digest, problem.lower_bound)
-        if self._kind == "kernel":
-            from regal_env.tuning.problem import KernelProblem
-
-            live = KernelProblem(expand_home(self._name), **settings)
-            return Instance(live, live.kernel.digest, None)
-        from regal_env.tuning.replay.problem import ReplayProblem
-
-        check_options("problem", ReplayProblem, settings, skip=1)
-        replay = ReplayProblem(expand_home(self._name), **settings)
-        return Instance(replay, replay.recording.digest, replay.optimum_ms)
+            raise StudyValueError(first_error, omitted)
+        raise StudyValueError(first_error)

@@ -1,12 +1,13 @@
-"""Checking one section of a case against its model."""
+"""Validating and serializing the sections of a study template, such as `agent` and `problem`."""
 
 import json
+import pickle
 from typing import Annotated, Any, TypeVar
 
+import cloudpickle
 from pydantic import BaseModel, Field, StringConstraints, ValidationError
 
-from regal_env._io.files import user_path
-from regal_env.benchmark.config.study_file import Mistake
+from regal_env.benchmark.config.study_file import StudyValueError
 from regal_env.core.errors import unknown_name
 
 M = TypeVar("M", bound=BaseModel)
@@ -15,12 +16,13 @@ Positive = Annotated[int, Field(ge=1)]
 
 
 def parse_section(model: type[M], value: object) -> M:
+    """Validate a table against a pydantic model, and report the first error with its key."""
     if not isinstance(value, dict):
-        raise Mistake(f"this should be a table, not {value!r:.80}")
+        raise StudyValueError(f"this should be a table, not {value!r:.80}")
     if model.model_config.get("extra") != "allow":
         for key in value:
             if key not in model.model_fields:
-                raise Mistake(unknown_name("key", key, model.model_fields), key)
+                raise StudyValueError(unknown_name("key", key, model.model_fields), key)
     try:
         return model.model_validate(value, strict=True)
     except ValidationError as error:
@@ -28,31 +30,32 @@ def parse_section(model: type[M], value: object) -> M:
         cause = first["msg"].removeprefix("Value error, ")
         if first["type"] != "missing":
             cause = f"{cause}, not {first['input']!r:.80}"
-        raise Mistake(cause, *first["loc"][:1]) from None
+        raise StudyValueError(cause, *first["loc"][:1]) from None
 
 
 def canonical(values: dict[str, Any]) -> str:
-    """The same text for the same values, in whatever order they were written."""
+    """Serialize a table as JSON with sorted keys, so that equal tables give equal text.
+
+    Paths stay as they were written, with any `~`, so that a study is the same for every user.
+    """
     for key, value in values.items():
         try:
             json.dumps(value)
         except TypeError as error:
-            raise Mistake(f"a store keeps only what JSON can hold. {error}", key) from None
+            raise StudyValueError(f"a store keeps only what JSON can hold. {error}", key) from None
     return json.dumps(values, sort_keys=True, ensure_ascii=False)
 
 
-def expand_home(value: Any) -> Any:
-    """A name or a path, or a list of them, with a leading `~` expanded.
-
-    A store keeps the value as it was written, so a study is the same one for every user.
-    """
-    if isinstance(value, list):
-        return [expand_home(each) for each in value]
-    return str(user_path(value)) if isinstance(value, str) and value.startswith("~") else value
+def pickle_for_workers(value: object, kind: str) -> bytes:
+    """Pickle a callable or a class that worker processes may not be able to import."""
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except (pickle.PicklingError, TypeError) as error:
+        raise StudyValueError(f"this {kind} can't be sent to another process: {error}") from None
 
 
 def with_settings(name: str, settings: dict[str, Any]) -> str:
-    """A default label: `optuna (sampler=nsga2)`."""
+    """Format a default label from a name and its settings, as in `optuna (sampler=nsga2)`."""
     listed = ", ".join(
         f"{key}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
         for key, value in sorted(settings.items())

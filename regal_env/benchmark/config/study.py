@@ -1,4 +1,4 @@
-"""A study, expanded to its cases and checked."""
+"""Loading a study: expanding its templates into cases, and checking them before any run."""
 
 import itertools
 import math
@@ -14,90 +14,129 @@ from typing import Any, NamedTuple, TypeVar
 from regal_env._io.files import PathLike
 from regal_env.benchmark.config import expansion
 from regal_env.benchmark.config.agents import StudyAgent
-from regal_env.benchmark.config.launches import Bench, Data, Launch
-from regal_env.benchmark.config.problems import Source, StudyProblem
+from regal_env.benchmark.config.mpi_launch import BenchSection, DataSection, MpiLaunch
+from regal_env.benchmark.config.problems import InstanceSet, StudyProblem
 from regal_env.benchmark.config.sections import parse_section
 from regal_env.benchmark.config.study_file import (
-    Mistake,
+    StudyValueError,
     Template,
     find_study,
     is_standard,
     read_study,
 )
 from regal_env.benchmark.execution import isolation
-from regal_env.benchmark.store.runs import Job, Origin
+from regal_env.benchmark.store.runs import Job, WorkerSession
+from regal_env.core.agent import check_support
 from regal_env.core.errors import InputError, RegalError, whole_number
 
 MAX_VARIANTS = 10_000
-"""Of problems, and of agents: each is opened or imported before anything runs."""
+"""The limit on a template's problems and on its agents, as each is opened or imported up front."""
 
 _MAX_NUMBER = 2**53
 T = TypeVar("T")
 
 
-class Case(NamedTuple):
-    """One agent, budget and seed, on the first `instances` of a problem."""
+class StudyCase(NamedTuple):
+    """One combination of a study's settings, which is run on each of a problem's instances.
+
+    Attributes:
+        problem: The problem.
+        instances: How many of the problem's first instances are used.
+        agent: The agent, with its options.
+        budget: The number of evaluations in each run.
+        seed: The random seed.
+        launch: The `mpirun` invocation that makes the runs, or None if the case requests none.
+        timeout: The time limit for one run, in seconds.
+        warm_up: The budget of the unrecorded run that a worker makes when it first meets the agent.
+    """
 
     problem: StudyProblem
     instances: int
     agent: StudyAgent
     budget: int
     seed: int
-    launch: Launch | None
+    launch: MpiLaunch | None
     timeout: float
     warm_up: int
 
     @property
     def runs(self) -> int:
+        """The number of runs in this case."""
         return self.instances * (self.launch.copies if self.launch else 1)
 
 
 @dataclass(frozen=True)
 class Study:
-    """What `load_study` gives.
+    """A benchmark that compares agents over problems, budgets and seeds. `load_study` creates it.
+
+    A case is one combination of problem, agent, budget and seed. A run is a case applied to one
+    instance of its problem, such as one graph of a suite.
 
     Attributes:
-        file: None for a study that was made in Python.
-        folder: what the study's paths are relative to.
-        instances: the names of each problem's.
-        digests: of those that are the user's own files.
-        title: the first line of its `DESCRIPTION`, which heads its reports.
+        name: The file's name without its suffix, or `"study"` for a dict.
+        file: The study's file, or None if it was given as a dict.
+        folder: The folder that the study's paths are relative to.
+        cases: All the cases, without duplicates.
+        instances: The names of each problem's instances.
+        digests: For each problem, the content hashes of the instances that can change, by name.
+        title: The first line of the study's `DESCRIPTION`, which is the title of its reports.
+
+    Example:
+        >>> template = {"problem": {"recording": "sgemm-cpu-v1"}, "agent": "random", "budget": 10}
+        >>> study = load_study({"TEMPLATES": {"main": template | {"seed": [0, 1, 2]}}})
+        >>> study.runs, [agent.label for agent in study.agents]
+        (3, ['random'])
     """
 
     name: str
     file: Path | None
     folder: Path
-    cases: list[Case] = field(repr=False)
+    cases: list[StudyCase] = field(repr=False)
     instances: Mapping[StudyProblem, list[str]] = field(repr=False)
     digests: Mapping[StudyProblem, Mapping[str, str]] = field(repr=False)
     title: str = ""
 
     @property
     def runs(self) -> int:
+        """The total number of runs."""
         return sum(case.runs for case in self.cases)
 
     @property
     def agents(self) -> list[StudyAgent]:
+        """The distinct agents, in order of first appearance."""
         return list(dict.fromkeys(case.agent for case in self.cases))
 
-    def by_launch(self) -> dict[Launch | None, list[Case]]:
-        """The cases that need no `mpirun` of their own are under None."""
-        groups: dict[Launch | None, list[Case]] = {}
+    def by_launch(self) -> dict[MpiLaunch | None, list[StudyCase]]:
+        """Group the cases by the `mpirun` invocation that they request.
+
+        Returns:
+            The cases of each invocation. Those that request none are under the key None.
+        """
+        groups: dict[MpiLaunch | None, list[StudyCase]] = {}
         for case in self.cases:
             groups.setdefault(case.launch, []).append(case)
         return groups
 
-    def jobs(self, cases: list[Case]) -> Iterator[Job]:
-        """An instance's runs come together, so that a worker opens it once, and a study that is
-        cut short still compares every agent."""
-        by_problem: dict[StudyProblem, list[Case]] = {}
+    def jobs(self, cases: list[StudyCase]) -> Iterator[Job]:
+        """Generate one job for each run of some cases.
+
+        The runs on one instance are consecutive, so that a worker opens the instance once, and so
+        that an interrupted study still has results for every agent.
+
+        Args:
+            cases: Some of this study's cases.
+
+        Yields:
+            The jobs, in the order in which they should start.
+        """
+        by_problem: dict[StudyProblem, list[StudyCase]] = {}
         for case in cases:
             by_problem.setdefault(case.problem, []).append(case)
-        for problem, own in by_problem.items():
-            own.sort(key=lambda case: case.seed)
+        for problem, group in by_problem.items():
+            group.sort(key=lambda case: case.seed)
             for position, name in enumerate(self.instances[problem]):
-                own = [case for case in own if position < case.instances]
-                for _, _, agent, budget, seed, launch, timeout, warm_up in own:
+                group = [case for case in group if position < case.instances]
+                for _, _, agent, budget, seed, launch, timeout, warm_up in group:
                     for copy in range(launch.copies if launch else 1):
                         shifted = launch.seed(seed, copy) if launch else seed
                         yield Job(
@@ -109,11 +148,23 @@ StudyLike = Study | PathLike | Mapping[str, Any]
 
 
 def load_study(study: StudyLike) -> Study:
-    """Read a study and expand it. A mistake is raised here, with its key.
+    """Read a study, expand it into cases, and check its problems and agents.
 
     Args:
-        study: a JSON or TOML file, a standard study's name, or a dict of the same structure, in
-            which an agent may be a callable.
+        study: A JSON or TOML file, the name of a standard study, or a dict with the same structure
+            as the file, in which an agent may be a callable. A `Study` is returned unchanged.
+
+    Returns:
+        The study, ready for `run_study`.
+
+    Raises:
+        InputError: If a value is wrong, or an agent doesn't support a problem's family or
+            objective. The message gives the file and the key.
+
+    Example:
+        >>> template = {"problem": {"recording": "sgemm-cpu-v1"}, "agent": ["random", "brkga"]}
+        >>> len(load_study({"TEMPLATES": {"main": template | {"budget": [10, 100]}}}).cases)
+        4
     """
     if isinstance(study, Study):
         return study
@@ -121,46 +172,48 @@ def load_study(study: StudyLike) -> Study:
     title, templates = read_study(source)
     file = source.absolute() if isinstance(source, Path) else None
     folder = Path.cwd() if file is None or is_standard(file) else file.parent
-    # For the modules beside it, and those here, whose entry may be ''. Last, to shadow nothing.
+    # Make modules in the study's folder importable after the change of folder, and those in the
+    # current one, whose entry may be ''. They are appended so that they shadow nothing.
     sys.path += [each for each in (*_module_path(), str(folder)) if each not in sys.path]
-    with chdir(folder), sitting(folder) as origin:
-        expander = _Expander(origin, can_launch=file is not None)
+    with chdir(folder), worker_session(folder) as session:
+        builder = _CaseBuilder(session, can_launch=file is not None)
         for template in templates:
-            expander.add(template)
-    cases, name = list(expander.cases.values()), file.stem if file else "study"
-    return Study(name, file, folder, cases, expander.instances, expander.digests, title)
+            builder.add(template)
+    cases, name = list(builder.cases.values()), file.stem if file else "study"
+    return Study(name, file, folder, cases, builder.instances, builder.digests, title)
 
 
 @contextmanager
-def sitting(folder: Path) -> Iterator[Origin]:
-    """The life of a set of workers. Each sitting has new ones, which import modules afresh."""
-    origin = Origin(folder, _module_path(), secrets.token_hex(8))
+def worker_session(folder: Path) -> Iterator[WorkerSession]:
+    """Open a session, and stop its workers on exit. New workers import modules afresh."""
+    session = WorkerSession(folder, _module_path(), secrets.token_hex(8))
     try:
-        yield origin
+        yield session
     finally:
-        isolation.end_workers(origin)
+        isolation.end_workers(session)
 
 
 def _module_path() -> tuple[str, ...]:
     return tuple(str(Path(entry).absolute()) for entry in sys.path)
 
 
-class _Expander:
-    """Turns templates into cases. Each section is expanded and checked apart from the others."""
+class _CaseBuilder:
+    """Expands templates into cases. Each section is expanded and checked separately."""
 
-    def __init__(self, origin: Origin, *, can_launch: bool) -> None:
-        self.cases: dict[tuple[object, ...], Case] = {}
+    def __init__(self, session: WorkerSession, *, can_launch: bool) -> None:
+        self.cases: dict[tuple[object, ...], StudyCase] = {}
         self.instances: dict[StudyProblem, list[str]] = {}
         self.digests: dict[StudyProblem, dict[str, str]] = {}
-        self._origin, self._can_launch = origin, can_launch
+        self._session, self._can_launch = session, can_launch
         self._total = 0
         self._labels: dict[object, Any] = {}
         self._callables: dict[StudyAgent, object] = {}
-        self._checked: dict[tuple[StudyProblem, int | None], int] = {}
-        self._tried: set[tuple[StudyProblem, StudyAgent]] = set()
+        self._instance_counts: dict[tuple[StudyProblem, int | None], int] = {}
+        self._objectives: dict[StudyProblem, str] = {}
+        self._checked_pairs: set[tuple[StudyProblem, StudyAgent]] = set()
 
     def add(self, template: Template) -> None:
-        with template.locating():
+        with template.locating_errors():
             tables = template.merged()
             self._total += sum(map(expansion.count, tables))
             if self._total > expansion.MAX_CASES:
@@ -169,42 +222,51 @@ class _Expander:
             self._add_table(template, {"seed": 0, "bench": {}, "data": {}} | table)
 
     def _add_table(self, template: Template, table: dict[str, Any]) -> None:
-        def section(key: str, parse: Callable[[Any], T], most: float = math.inf) -> list[T]:
-            with template.locating(key):
+        def section(key: str, parse: Callable[[Any], T], maximum: float = math.inf) -> list[T]:
+            with template.locating_errors(key):
                 if key not in table:
                     raise InputError("a template needs this key, or a set that has it")
-                if (count := expansion.count(table[key])) > most:
-                    raise InputError(f"this expands to {count:,} values, and the most is {most:,}")
+                if (count := expansion.count(table[key])) > maximum:
+                    raise InputError(
+                        f"this expands to {count:,} values, and the most is {maximum:,}"
+                    )
                 return [parse(value) for value in expansion.expand(table[key])]
 
         budgets = section("budget", partial(whole_number, "budget", maximum=_MAX_NUMBER))
         seeds = section("seed", partial(whole_number, "seed", minimum=0, maximum=_MAX_NUMBER))
-        data = section("data", lambda value: parse_section(Data, value))
-        ways = section("bench", lambda value: self._ways(value, data))
+        data = section("data", lambda value: parse_section(DataSection, value))
+        executions = section("bench", lambda value: self._executions(value, data))
         agents = section("agent", self._agent, MAX_VARIANTS)
         problems = section("problem", self._problem, MAX_VARIANTS)
         for (problem, count), agent in itertools.product(problems, agents):
-            with template.locating("agent"):
-                self._try(problem, agent, budgets[0], ways[0][0][1])
-            for budget, seed, way in itertools.product(budgets, seeds, itertools.chain(*ways)):
-                key = (problem, agent, budget, seed, way[0])
+            with template.locating_errors("agent"):
+                self._check_agent(problem, agent, budgets[0], executions[0][0][1])
+            for budget, seed, execution in itertools.product(
+                budgets, seeds, itertools.chain(*executions)
+            ):
+                key = (problem, agent, budget, seed, execution[0])
                 if key not in self.cases or self.cases[key].instances < count:
-                    self.cases[key] = Case(problem, count, agent, budget, seed, *way)
+                    self.cases[key] = StudyCase(problem, count, agent, budget, seed, *execution)
 
-    def _ways(self, value: object, data: list[Data]) -> list[tuple[Launch | None, float, int]]:
-        bench = parse_section(Bench, value)
-        launches = [Launch.parse(bench, each) for each in data]
+    def _executions(
+        self, value: object, data: list[DataSection]
+    ) -> list[tuple[MpiLaunch | None, float, int]]:
+        """Return (launch, timeout, warm-up) for a `bench` table with each of the `data` tables."""
+        bench = parse_section(BenchSection, value)
+        launches = [MpiLaunch.parse(bench, each) for each in data]
         if launches[0] and not self._can_launch:
-            raise Mistake("mpirun's ranks read the study, so it must be a file", "mpi_params")
+            raise StudyValueError(
+                "mpirun's ranks read the study, so it must be a file", "mpi_params"
+            )
         return [(launch, bench.timeout, bench.warm_up) for launch in launches]
 
     def _agent(self, value: object) -> StudyAgent:
         new = StudyAgent.parse(value)
-        first = self._labelled("agent", new)
+        first = self._check_label("agent", new)
         given = value["name"] if isinstance(value, dict) else value
-        # Lambdas, partials and closures share a name, and would pass for duplicates.
+        # Different lambdas, partials or closures can share a name, and would look like duplicates.
         if self._callables.setdefault(new, given) is not given and first.pickled != new.pickled:
-            raise Mistake(
+            raise StudyValueError(
                 f"two different callables are called {new.label!r}. Give each a label, as in "
                 "{'name': search, 'label': 'Ours'}"
             )
@@ -212,35 +274,41 @@ class _Expander:
 
     def _problem(self, value: object) -> tuple[StudyProblem, int]:
         problem, count = StudyProblem.parse(value)
-        problem = self._labelled("problem", problem)
-        if (problem, count) not in self._checked:
-            source = Source(problem)
-            self.digests.setdefault(problem, {}).update(source.check(count))
-            self.instances[problem] = list(source.names)
-            self._checked[problem, count] = count or len(source.names)
-        return problem, self._checked[problem, count]
+        problem = self._check_label("problem", problem)
+        if (problem, count) not in self._instance_counts:
+            instances = InstanceSet(problem)
+            self._objectives[problem], digests = instances.check(count)
+            self.digests.setdefault(problem, {}).update(digests)
+            self.instances[problem] = list(instances.loader.names)
+            self._instance_counts[problem, count] = count or len(self.instances[problem])
+        return problem, self._instance_counts[problem, count]
 
-    def _labelled(self, kind: str, new: T) -> T:
-        """Reports tell things apart by label, so each has one, and one of its own."""
+    def _check_label(self, kind: str, new: T) -> T:
+        """Require a one-to-one mapping of labels to definitions, and return the first equal one."""
         label = new.label  # type: ignore[attr-defined]
         if self._labels.setdefault((kind, label), new) != new:
-            raise Mistake(f"two different {kind}s have the label {label!r}", "label")
+            raise StudyValueError(f"two different {kind}s have the label {label!r}", "label")
         if (other := self._labels.setdefault(new, label)) != label:
-            raise Mistake(f"one {kind} has the labels {other!r} and {label!r}", "label")
+            raise StudyValueError(f"one {kind} has the labels {other!r} and {label!r}", "label")
         first: T = self._labels[kind, label]
         return first
 
-    def _try(self, problem: StudyProblem, agent: StudyAgent, budget: int, timeout: float) -> None:
-        """Agents check their options' values as they start, so start those that have any."""
-        if (problem, agent) in self._tried:
+    def _check_agent(
+        self, problem: StudyProblem, agent: StudyAgent, budget: int, timeout: float
+    ) -> None:
+        """Check that an agent supports a problem and accepts its options.
+
+        Agents validate option values when they start, so an installed agent with options is run up
+        to its first evaluation.
+        """
+        if (problem, agent) in self._checked_pairs:
             return
-        self._tried.add((problem, agent))
-        if not agent.load().supports(problem.family):
-            raise Mistake(f"{agent.name!r} doesn't support {problem.family} problems")
+        self._checked_pairs.add((problem, agent))
+        check_support(repr(agent.name), agent.load(), problem.family, self._objectives[problem])
         if agent.is_installed and agent.options and not problem.is_live:
             job = Job(problem, 0, "", agent, budget, 0, 0, timeout, 0, is_trial=True)
             try:
-                isolation.run_isolated(self._origin, job)
+                isolation.run_isolated(self._session, job)
             except (RegalError, OSError) as error:
                 cause = str(error).removeprefix(f"{agent.label}: ")
-                raise Mistake(f"{agent.label}: {cause}") from None
+                raise StudyValueError(f"{agent.label}: {cause}") from None

@@ -1,4 +1,4 @@
-"""A study's file, JSON or TOML: its parameter sets, templates and includes."""
+"""Reading a study's JSON or TOML file: its parameter sets, templates and includes."""
 
 import json
 import math
@@ -19,7 +19,7 @@ from regal_env.core.errors import InputError, did_you_mean, unknown_name
 VERSION = 1
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 32
-"""Of tables and lists inside each other, and of files that include each other."""
+"""The limit on nested tables and lists, and on nested includes."""
 CASE_KEYS = ("problem", "agent", "budget", "seed", "bench", "data")
 
 _FILE_KEYS = ("VERSION", "DESCRIPTION", "INCLUDE", "PARAMETERS_SETS", "TEMPLATES")
@@ -28,16 +28,16 @@ _STANDARD = Path(__file__).with_name("studies")
 Keys = Sequence[str | int]
 
 
-class Layer(NamedTuple):
-    """A parameter set or a template's own values, and where they are written."""
+class ParameterSet(NamedTuple):
+    """A named parameter set or a template's inline values, with its file and its keys there."""
 
     file: str
     keys: Keys
     values: Any
 
 
-class Mistake(InputError):
-    """A wrong value of a case's, at these keys."""
+class StudyValueError(InputError):
+    """A wrong value in a template. `keys` is its path within the section being parsed."""
 
     def __init__(self, message: object, *keys: str | int) -> None:
         super().__init__(str(message))
@@ -46,35 +46,35 @@ class Mistake(InputError):
 
 @dataclass(frozen=True)
 class Template:
-    """The sets that a template names, and then its own values."""
+    """A study template: the parameter sets that it names, in order, and then its inline values."""
 
-    layers: Sequence[Layer]
+    layers: Sequence[ParameterSet]
 
     def merged(self) -> list[dict[str, Any]]:
-        """One table, or several if a set is a list of tables."""
+        """Merge the sets into one table, or into several if any set is a list of tables."""
         return expansion.as_list(reduce(expansion.merge, (each.values for each in self.layers)))
 
     @contextmanager
-    def locating(self, *section: str) -> Iterator[None]:
-        """Reports a mistake at the key that was written last, in whichever set that is."""
+    def locating_errors(self, *section: str) -> Iterator[None]:
+        """Prefix any `InputError` with the file and key of the last set that defines the value."""
         try:
             yield
         except InputError as error:
             keys = (*section, *getattr(error, "keys", ()))
             layers = reversed(self.layers)
-            layer = next((each for each in layers if _has(each.values, keys)), self.layers[-1])
+            layer = next((each for each in layers if _contains(each.values, keys)), self.layers[-1])
             raise _error_at(layer.file, (*layer.keys, *keys), error) from None
 
 
 def standard_studies() -> dict[str, str]:
-    """The names of the studies that ship with the package, and what each is."""
+    """Return the description of each study that is bundled with the package, by name."""
     files = sorted(_STANDARD.glob("*.toml"), key=lambda file: file.stem)
     documents = {file.stem: _read(file) for file in files}
     return {name: each["DESCRIPTION"] for name, each in documents.items() if "TEMPLATES" in each}
 
 
 def find_study(name: PathLike, folder: Path = Path()) -> Path:
-    """The file of that name, or else the standard study."""
+    """Return the file with this name in `folder`, or else the standard study with this name."""
     if (file := folder / user_path(name)).is_file():
         return file
     if str(name) in (each.stem for each in _STANDARD.glob("*.toml")):
@@ -88,14 +88,14 @@ def is_standard(file: Path) -> bool:
 
 
 def read_study(source: Path | Mapping[str, Any]) -> tuple[str, list[Template]]:
-    """The title and the templates of a study's file, or of the same structure made in Python.
+    """Read the title and the templates of a study's file, or of a dict with the same structure.
 
     The title is the first line of the description, and is empty if there is none.
     """
     if isinstance(source, Path):
-        name, folder, document = _shown(source), source.parent, _read(source)
+        name, folder, document = _display_name(source), source.parent, _read(source)
     else:
-        name, folder, document = "the study", Path(), _checked("the study", source)
+        name, folder, document = "the study", Path(), _check_document("the study", source)
     sets = _gather_sets(name, folder, document, {}, 0)
     if not document.get("TEMPLATES"):
         raise _error_at(name, ["TEMPLATES"], "a study needs at least one template")
@@ -104,14 +104,16 @@ def read_study(source: Path | Mapping[str, Any]) -> tuple[str, list[Template]]:
         keys = ("TEMPLATES", title)
         _check_case_keys(name, keys, values, "SETS")
         names = _names(name, (*keys, "SETS"), values.get("SETS", []))
-        for wanted in names:
-            if wanted not in sets:
-                raise _error_at(name, (*keys, "SETS"), unknown_name("set", wanted, sets))
-            layer = sets[wanted]
+        for set_name in names:
+            if set_name not in sets:
+                raise _error_at(name, (*keys, "SETS"), unknown_name("set", set_name, sets))
+            layer = sets[set_name]
             for table in expansion.as_list(layer.values):
                 _check_case_keys(layer.file, layer.keys, table)
-        own = {key: value for key, value in values.items() if key != "SETS"}
-        templates.append(Template([*(sets[each] for each in names), Layer(name, keys, own)]))
+        own_values = {key: value for key, value in values.items() if key != "SETS"}
+        templates.append(
+            Template([*(sets[each] for each in names), ParameterSet(name, keys, own_values)])
+        )
     description = document.get("DESCRIPTION")
     title = description.strip().partition("\n")[0] if isinstance(description, str) else ""
     return title.strip().encode(errors="replace").decode(), templates
@@ -121,11 +123,15 @@ def _gather_sets(
     name: str,
     folder: Path,
     document: Mapping[str, Any],
-    known: dict[Path, dict[str, Layer] | None],
+    known: dict[Path, dict[str, ParameterSet] | None],
     depth: int,
-) -> dict[str, Layer]:
-    """Each included file's sets, a later one replacing an earlier, and then the file's own."""
-    sets: dict[str, Layer] = {}
+) -> dict[str, ParameterSet]:
+    """Collect a document's parameter sets. Later includes override earlier ones.
+
+    The document's own sets override all included ones. `known` caches each file's sets, and holds
+    None while a file is being read, which reveals circular includes.
+    """
+    sets: dict[str, ParameterSet] = {}
     for included in _names(name, ["INCLUDE"], document.get("INCLUDE", [])):
         try:
             file = find_study(included, folder)
@@ -135,20 +141,24 @@ def _gather_sets(
             raise _error_at(name, ["INCLUDE"], f"includes are nested more than {MAX_DEPTH} deep")
         if (path := file.resolve()) not in known:
             known[path] = None
-            known[path] = _gather_sets(_shown(file), file.parent, _read(file), known, depth + 1)
+            known[path] = _gather_sets(
+                _display_name(file), file.parent, _read(file), known, depth + 1
+            )
         if (found := known[path]) is None:
             raise _error_at(name, ["INCLUDE"], f"{included} ends up including itself")
         sets |= found
-    own = document.get("PARAMETERS_SETS", {})
-    return sets | {key: Layer(name, ("PARAMETERS_SETS", key), each) for key, each in own.items()}
+    own_values = document.get("PARAMETERS_SETS", {})
+    return sets | {
+        key: ParameterSet(name, ("PARAMETERS_SETS", key), each) for key, each in own_values.items()
+    }
 
 
-def _shown(file: Path) -> str:
+def _display_name(file: Path) -> str:
     return file.stem if is_standard(file) else str(file)
 
 
 def _read(file: Path) -> dict[str, Any]:
-    name, suffix = _shown(file), file.suffix.lower()
+    name, suffix = _display_name(file), file.suffix.lower()
     if suffix not in (".json", ".toml"):
         raise InputError(f"{name}: a study's name ends in .json or .toml")
     if file.stat().st_size > MAX_BYTES:
@@ -165,10 +175,10 @@ def _read(file: Path) -> dict[str, Any]:
         raise InputError(f"{name}: values are nested more than {MAX_DEPTH} deep") from None
     except ValueError as error:
         raise InputError(f"{name}: not {suffix[1:].upper()}: {error}") from None
-    return _checked(name, document)
+    return _check_document(name, document)
 
 
-def _checked(name: str, document: object) -> dict[str, Any]:
+def _check_document(name: str, document: object) -> dict[str, Any]:
     if not isinstance(document, Mapping):
         raise InputError(f"{name}: a study is a table, with TEMPLATES")
     check_version("studies", document.get("VERSION", VERSION), VERSION, f"{name}: VERSION")
@@ -179,23 +189,23 @@ def _checked(name: str, document: object) -> dict[str, Any]:
             raise _error_at(name, [key], unknown_name("key", key, _FILE_KEYS))
         if key in ("PARAMETERS_SETS", "TEMPLATES") and not isinstance(value, Mapping):
             raise _error_at(name, [key], "this should be a table, with a name for each entry")
-    return {key: _plain(name, (key,), value) for key, value in document.items()}
+    return {key: _normalize(name, (key,), value) for key, value in document.items()}
 
 
-def _plain(name: str, keys: Keys, value: Any) -> Any:
-    """As dicts and lists, and without what can't be expanded or stored."""
+def _normalize(name: str, keys: Keys, value: Any) -> Any:
+    """Convert a value to plain dicts and lists, and reject what can't be expanded or stored."""
     if len(keys) > MAX_DEPTH:
         raise _error_at(name, keys[:4], f"values are nested more than {MAX_DEPTH} deep")
     if isinstance(value, Mapping):
-        return {str(key): _plain(name, (*keys, str(key)), each) for key, each in value.items()}
+        return {str(key): _normalize(name, (*keys, str(key)), each) for key, each in value.items()}
     if isinstance(value, range):
         if len(value) > expansion.MAX_CASES:
             raise _error_at(name, keys, expansion.too_many(len(value)))
         value = list(value)
     if isinstance(value, list | tuple):
-        if not value and keys[-1] not in ("INCLUDE", "SETS", *expansion.WHOLE_LISTS):
+        if not value and keys[-1] not in ("INCLUDE", "SETS", *expansion.LIST_VALUED_KEYS):
             raise _error_at(name, keys, "an empty list expands to no case")
-        return [_plain(name, (*keys, index), each) for index, each in enumerate(value)]
+        return [_normalize(name, (*keys, index), each) for index, each in enumerate(value)]
     if isinstance(value, float) and not math.isfinite(value):
         raise _error_at(name, keys, f"a number must be finite, not {value}")
     if expansion.is_range(value):
@@ -204,7 +214,7 @@ def _plain(name: str, keys: Keys, value: Any) -> Any:
         except InputError as error:
             raise _error_at(name, keys, error) from None
     if hasattr(value, "tolist"):  # NumPy's numbers and arrays.
-        return _plain(name, keys, value.tolist())
+        return _normalize(name, keys, value.tolist())
     return str(value) if isinstance(value, Path) else value
 
 
@@ -223,19 +233,19 @@ def _check_case_keys(name: str, keys: Keys, table: object, *more: str) -> None:
             raise _error_at(name, (*keys, key), unknown_name("key", key, known))
 
 
-def _has(value: Any, keys: Keys) -> bool:
+def _contains(value: Any, keys: Keys) -> bool:
     if isinstance(value, list):
-        return any(_has(entry, keys) for entry in value)
+        return any(_contains(entry, keys) for entry in value)
     return not keys or (
-        isinstance(value, dict) and keys[0] in value and _has(value[keys[0]], keys[1:])
+        isinstance(value, dict) and keys[0] in value and _contains(value[keys[0]], keys[1:])
     )
 
 
 def _error_at(name: str, keys: Keys, cause: object) -> InputError:
-    def spelt(key: str | int) -> str:
+    def format_key(key: str | int) -> str:
         if isinstance(key, int):
             return f"[{key}]"
         is_bare = re.fullmatch("[A-Za-z0-9_-]+", key)
         return f".{key if is_bare else json.dumps(key, ensure_ascii=False)}"
 
-    return InputError(f"{name}: {''.join(map(spelt, keys))[1:]}: {cause}")
+    return InputError(f"{name}: {''.join(map(format_key, keys))[1:]}: {cause}")

@@ -1,4 +1,4 @@
-"""Counting the solutions that an agent evaluates without being charged for them."""
+"""Counting the evaluations that an agent makes outside its budget, by bypassing the evaluator."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -11,32 +11,27 @@ import numpy as np
 
 from regal_env.core.agent import Agent
 from regal_env.core.evaluator import Evaluator
+from regal_env.core.family import find_family
 from regal_env.core.problem import Batch, Problem
 
 UNCHARGED = "uncharged_evaluations"
-"""The key of the count in a run's notes, and its column in the results."""
+"""The key under which the count is kept in a run's notes, and its column name in the results."""
 
-_EVALUATING = (
-    *("evaluate", "evaluate_row", "evaluate_keys"),
-    *("evaluate_steps", "outcome", "profile"),  # A graph problem's.
-    *("evaluate_number", "look_up", "measure", "check", "winner"),  # A tuning problem's.
-)
-"""A problem's methods that reveal what a solution costs, or whether it works."""
-_FREE = ("evaluate_reference", "greedy_plan")
-"""These evaluate a solution that the problem fixes, and that the agent can't choose."""
+_EVALUATING_METHODS = ("evaluate", "evaluate_row", "evaluate_keys")
+"""The methods of `Problem` that reveal a solution's cost. A family names its problems' others."""
 
 # Methods are replaced on the class, so one run is audited at a time.
 _lock = threading.RLock()
 
 
 def audited(agent: Agent) -> Agent:
-    """The same agent, which leaves its count of uncharged evaluations in the run's notes.
+    """Wrap an agent so that it records its number of out-of-budget evaluations in the run's notes.
 
-    An agent that declares `reads_costs` may use the cost model freely, and is returned as it is.
+    An agent that declares `reads_costs` may use the cost model freely, and is returned unchanged.
     """
     if agent.reads_costs:
         return agent
-    return _AuditedAgent(agent.search, agent.families, original=agent)
+    return _AuditedAgent(agent.search, agent.families, objectives=agent.objectives, original=agent)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,10 +52,11 @@ class _CallState(threading.local):
 
 
 class _EvaluationCounter:
-    """Counts every evaluation of a problem, to compare with those that the evaluator made."""
+    """Counts all evaluations of a problem, to compare them with those charged to the budget."""
 
     def __init__(self, evaluator: Evaluator[Any]) -> None:
         self._evaluator, self._problem = evaluator, evaluator.problem
+        self._family = find_family(self._problem.family)
         self._charged_before = self._charged()
         self._total = 0
         self._call = _CallState()
@@ -70,22 +66,22 @@ class _EvaluationCounter:
         return max(self._total - (self._charged() - self._charged_before), 0)
 
     def _charged(self) -> int:
-        """An abandoned episode is charged but never evaluated, so it pays for nothing else."""
+        """Count the charged evaluations, excluding abandoned episodes, which evaluate nothing."""
         return self._evaluator.spent - self._evaluator.unfinished
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        """Wrap the methods of the problem's class. The problem itself can still be pickled."""
-        cls = type(self._problem)
+        """Temporarily patch the problem's class. Patching the instance would break pickling."""
+        cls, free = type(self._problem), self._family.free_methods
         with _lock, ExitStack() as stack:
-            for name in (*_EVALUATING, *_FREE):
+            for name in {*_EVALUATING_METHODS, *self._family.evaluating_methods, *free}:
                 if name in vars(cls):
                     stack.callback(setattr, cls, name, vars(cls)[name])
                 elif hasattr(cls, name):
                     stack.callback(delattr, cls, name)
                 else:
                     continue
-                setattr(cls, name, self._counting(getattr(cls, name), is_free=name in _FREE))
+                setattr(cls, name, self._counting(getattr(cls, name), is_free=name in free))
             yield
 
     def _counting(self, method: Callable[..., Any], *, is_free: bool) -> Callable[..., Any]:
@@ -109,10 +105,6 @@ class _EvaluationCounter:
         return counted
 
     def _is_same_instance(self, other: Problem[Any]) -> bool:
-        """A copy of the problem counts. Another graph or recording, as for training, doesn't."""
-        return other is self._problem or _digest(other) == _digest(self._problem)
-
-
-def _digest(problem: Any) -> str:
-    source = next(name for name in ("graph", "recording", "kernel") if hasattr(problem, name))
-    return str(getattr(problem, source).digest)
+        """Return True for the problem or a copy, and False for another, as used in training."""
+        digest = self._family.digest
+        return other is self._problem or digest(other) == digest(self._problem)

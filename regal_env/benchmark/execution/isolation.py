@@ -1,11 +1,11 @@
-"""Keeping each run in a process that may hang or crash without taking anything else with it.
+"""Isolating each run in a process that can hang or crash without affecting other runs.
 
-No executor does that: a dead process breaks a whole pool, and a dead rank ends a whole MPI job. So
-a task, in whichever thread, process or rank it lands, hands its run to a worker process of its
-own, which is kept for the next.
+Executors don't provide this: a dead process breaks a whole pool, and a dead rank ends a whole MPI
+job. So each executor task, whether it runs in a thread, a process or a rank, passes its run to a
+dedicated worker process, which is reused for later runs.
 
-`tuning.worker` can't serve here. It passes plain data to a process that holds a driver, where this
-sends agents' closures, and gives back their exceptions.
+`tuning.worker` isn't suitable here. It passes plain data to a process that holds a driver, whereas
+this module sends agents' closures and returns their exceptions.
 """
 
 import errno
@@ -20,14 +20,14 @@ import loky
 from loky.backend import get_context
 
 from regal_env.benchmark.execution import worker
-from regal_env.benchmark.execution.clock import Clock
+from regal_env.benchmark.execution.timer import TimeoutTimer
 from regal_env.benchmark.store import runs
-from regal_env.benchmark.store.runs import Job, Origin, Record
+from regal_env.benchmark.store.runs import Job, RunRecord, WorkerSession
 
-_TICK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 _DEAD_PIPE = (errno.EPIPE, errno.EINVAL)
-"""What a write to a dead process's pipe fails with. The second is Windows's."""
-# There is a worker for each core, so more threads would only disturb the others' times.
+"""The error numbers for writing to a dead process's pipe. Windows gives `EINVAL`."""
+# There is one worker for each core, so more threads would only distort other workers' times.
 _ENVIRONMENT = {
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
     "LOKY_MAX_MEMORY_LEAK_SIZE": "4e9",  # By default, importing torch would look like a leak.
@@ -35,43 +35,51 @@ _ENVIRONMENT = {
 
 
 class _Worker:
-    def __init__(self, origin: Origin) -> None:
-        self.origin, self.owner, self.is_busy, self.is_closed = origin, os.getpid(), False, False
-        # Dask's workers are daemons, which may have no children lest they be orphaned. Ours end.
+    def __init__(self, session: WorkerSession) -> None:
+        self.session, self.parent_pid, self.is_busy, self.is_closed = (
+            session,
+            os.getpid(),
+            False,
+            False,
+        )
+        # Dask's workers are daemon processes, which may not have children because those could be
+        # orphaned. Our workers exit with their parent, so the restriction can be lifted.
         multiprocessing.current_process().daemon = False
         context = get_context("loky")
         semaphore = context.Semaphore(0)
-        self._clock = Clock(semaphore)
-        self._lifeline = context.Pipe(duplex=False)
+        self._timer = TimeoutTimer(semaphore)
+        self._parent_pipe = context.Pipe(duplex=False)
         self._executor = loky.ProcessPoolExecutor(
             1,
             context=context,
-            initializer=worker.begin,
-            initargs=(origin, semaphore, self.owner, self._lifeline[0]),
+            initializer=worker.initialize,
+            initargs=(session, semaphore, self.parent_pid, self._parent_pipe[0]),
             env={name: os.environ.get(name, value) for name, value in _ENVIRONMENT.items()},
         )
-        # A process of someone else's pool waits for its children when it ends, before loky's hook.
+        # In a process of another pool, multiprocessing joins children at exit before loky's exit
+        # hook has stopped them, so they are killed by a finalizer that runs earlier.
         self._kill = multiprocessing.util.Finalize(
             self, self._executor.shutdown, kwargs={"kill_workers": True}, exitpriority=30
         )
 
-    def run(self, job: Job) -> Record:
-        record: Record | None = None
+    def run(self, job: Job) -> RunRecord:
+        """Make a run, after a warm-up if needed, and kill the process if it exceeds the timeout."""
+        record: RunRecord | None = None
         while record is None:
-            future, ticks = self._submit(job), 0
-            # Counting ticks leaves out any time for which the whole study is suspended.
-            while not wait([future], _TICK_SECONDS).done:
-                ticks += self._clock.is_ticking
-                if ticks * _TICK_SECONDS > job.timeout:
+            future, polls = self._submit(job), 0
+            # Counting polls, not wall time, excludes time for which the study is suspended.
+            while not wait([future], _POLL_SECONDS).done:
+                polls += self._timer.is_counting
+                if polls * _POLL_SECONDS > job.timeout:
                     self.close()
-                    return Record(runs.TIMED_OUT, f"no result within {job.timeout:g} s")
+                    return RunRecord(runs.TIMED_OUT, f"no result within {job.timeout:g} s")
             record = future.result()
         return record
 
-    def _submit(self, job: Job) -> Future[Record | None]:
-        """The first call starts the process, and writes to its pipe from this thread."""
+    def _submit(self, job: Job) -> Future[RunRecord | None]:
+        """Submit a job. The first call starts the process and writes to its pipe in this thread."""
         try:
-            future: Future[Record | None] = self._executor.submit(worker.step, job)
+            future: Future[RunRecord | None] = self._executor.submit(worker.run_job, job)
         except OSError as error:
             if error.errno not in _DEAD_PIPE:
                 raise
@@ -85,15 +93,15 @@ class _Worker:
 
 _lock = threading.Lock()
 _workers: list[_Worker] = []
-_ended: set[str] = set()
+_ended_sessions: set[str] = set()
 
 
-def run_isolated(origin: Origin, job: Job) -> Record:
-    """Make one run. This is the task that executors are given."""
-    # A crash gets a second try in a new process. The first may be the fault of an earlier agent, or
-    # of a signal that is about to end the study, which then mustn't record it.
+def run_isolated(session: WorkerSession, job: Job) -> RunRecord:
+    """Make one run in a worker process. This is the task that is submitted to executors."""
+    # A run that crashes is retried once in a new process. The first crash may be caused by an
+    # earlier agent, or by a signal that is about to end the study, and must not be recorded.
     for _ in range(2):
-        chosen = _take(origin)
+        chosen = _acquire_worker(session)
         try:
             return chosen.run(job)
         except BrokenExecutor as error:
@@ -101,28 +109,28 @@ def run_isolated(origin: Origin, job: Job) -> Record:
             cause = re.search(r"\{(.+)\}", str(error))
         finally:
             chosen.is_busy = False
-    return Record(runs.CRASHED, f"its process ended{f' with {cause[1]}' if cause else ''}")
+    return RunRecord(runs.CRASHED, f"its process ended{f' with {cause[1]}' if cause else ''}")
 
 
-def _take(origin: Origin) -> _Worker:
+def _acquire_worker(session: WorkerSession) -> _Worker:
     with _lock:
-        if origin.token in _ended:
+        if session.token in _ended_sessions:
             raise CancelledError
-        _workers[:] = [w for w in _workers if w.owner == os.getpid() and not w.is_closed]
+        _workers[:] = [w for w in _workers if w.parent_pid == os.getpid() and not w.is_closed]
         idle = [each for each in _workers if not each.is_busy]
-        chosen = next((each for each in idle if each.origin == origin), None)
+        chosen = next((each for each in idle if each.session == session), None)
         if chosen is None:
-            if idle:  # An earlier study's, in a pool that has outlived it.
+            if idle:  # This worker is left over from an earlier study.
                 idle[0].close()
-            _workers.append(chosen := _Worker(origin))
+            _workers.append(chosen := _Worker(session))
         chosen.is_busy = True
         return chosen
 
 
-def end_workers(origin: Origin) -> None:
-    """End this process's workers for a study, even in the middle of a run."""
+def end_workers(session: WorkerSession) -> None:
+    """Stop this process's workers for a session, even in the middle of a run."""
     with _lock:
-        _ended.add(origin.token)
+        _ended_sessions.add(session.token)
         for each in _workers:
-            if each.origin == origin:
+            if each.session == session:
                 each.close()

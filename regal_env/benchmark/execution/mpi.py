@@ -1,4 +1,4 @@
-"""The ranks of an MPI job as executors."""
+"""Using the ranks of an MPI job as `concurrent.futures` executors."""
 
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -17,10 +17,10 @@ def require_mpi4py() -> None:
 
 @contextmanager
 def rank_pools() -> Iterator[Pools | None]:
-    """On rank 0, executors that span the job. The others serve them, and get None at the end.
+    """Yield executors that span the MPI job on rank 0, and None on the other ranks.
 
-    mpi4py's executor leaves out rank 0. Coordinating is little work, so it makes runs too, and n
-    ranks are n workers.
+    The other ranks execute tasks until rank 0 leaves the block. mpi4py's executor excludes rank 0,
+    but coordinating is little work, so rank 0 gets an executor too, and n ranks are n workers.
     """
     require_mpi4py()
     try:
@@ -33,11 +33,11 @@ def rank_pools() -> Iterator[Pools | None]:
 
     ranks = MPI.COMM_WORLD.Get_size()
     try:
-        with ThreadPoolExecutor(1) as own, MPICommExecutor(MPI.COMM_WORLD) as others:
+        with ThreadPoolExecutor(1) as local, MPICommExecutor(MPI.COMM_WORLD) as others:
             if others is None:
                 yield None
             else:
-                yield [(own, 1), (cast(Executor, others), ranks - 1)]
+                yield [(local, 1), (cast(Executor, others), ranks - 1)]
     except KeyboardInterrupt:
-        set_abort_status(130)  # Or the ranks would wait for each other to finish MPI.
+        set_abort_status(130)  # Otherwise the ranks would block while finalizing MPI.
         raise

@@ -1,4 +1,4 @@
-"""Inside the process that runs agents, one at a time. `isolation` starts and ends it."""
+"""The code of a study's worker process, which makes one run at a time. `isolation` manages it."""
 
 import os
 import random
@@ -6,8 +6,7 @@ import signal
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, suppress
 from functools import cache, lru_cache
 from typing import Any
 
@@ -15,122 +14,131 @@ import numpy as np
 
 from regal_env._io.parent_process import after_parent, end_with_pipe
 from regal_env.benchmark.config.agents import StudyAgent
-from regal_env.benchmark.config.problems import Instance, Source, StudyProblem
+from regal_env.benchmark.config.problems import Instance, InstanceSet, StudyProblem
 from regal_env.benchmark.execution.audit import audited
-from regal_env.benchmark.execution.clock import Clock
+from regal_env.benchmark.execution.timer import TimeoutTimer
 from regal_env.benchmark.store import runs
-from regal_env.benchmark.store.runs import Job, Origin, Record
+from regal_env.benchmark.store.runs import Job, RunRecord, WorkerSession
 from regal_env.benchmark.store.versions import versions_for
 from regal_env.core.errors import MissingExtraError, RegalError
+from regal_env.core.family import Family
 from regal_env.core.solve import InfeasibleWarning, Result, solve
-from regal_env.tuning.worker.locks import whole_run
 
 _MAX_MESSAGE = 4000
 
-_clock: Clock
-_warm: set[tuple[StudyProblem, StudyAgent]] = set()
+_timer: TimeoutTimer
+_warmed_up: set[tuple[StudyProblem, StudyAgent]] = set()
 
 
-def begin(origin: Origin, semaphore: Any, parent: int, lifeline: Any) -> None:
-    global _clock
-    _clock = Clock(semaphore)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the coordinator's to handle.
-    os.dup2(2, 1)  # What agents print must stay out of a command's result.
+def initialize(session: WorkerSession, semaphore: Any, parent: int, parent_pipe: Any) -> None:
+    """Set up a new worker process, and arrange for it to exit when its parent does."""
+    global _timer
+    _timer = TimeoutTimer(semaphore)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The coordinator handles Ctrl-C.
+    os.dup2(2, 1)  # Redirect agents' output to stderr, to keep it out of a command's result.
     after_parent(parent, lambda: os._exit(1))
-    end_with_pipe(lifeline.fileno())
-    sys.path.extend(entry for entry in origin.module_path if entry not in sys.path)
-    with suppress(OSError):  # Another machine may lack the folder, and need nothing from it.
-        os.chdir(origin.folder)
+    end_with_pipe(parent_pipe.fileno())
+    sys.path.extend(entry for entry in session.module_path if entry not in sys.path)
+    with suppress(OSError):  # On another machine the folder may be missing, and unnecessary.
+        os.chdir(session.folder)
 
 
-def step(job: Job) -> Record | None:
-    """Make a run. If the agent is new here, only warm it up, and return None."""
+def run_job(job: Job) -> RunRecord | None:
+    """Make a run and return its record.
+
+    The first time that this process sees an agent on a problem, it makes only a warm-up run and
+    returns None. The caller then submits the job again.
+    """
     instance = None
     try:
-        instance = _open(job.problem, job.position)
-        is_cold = (job.problem, job.agent) not in _warm
-        if is_cold and job.warm_up and not job.problem.is_live:
-            _warm.add((job.problem, job.agent))
-            with suppress(Exception, SystemExit):  # The run itself will say.
+        instances = _instance_set(job.problem)
+        # A live problem caches its builds, which would favour later agents, so it is never reused.
+        is_live = job.problem.is_live
+        instance = (
+            instances.open(job.position) if is_live else _open_cached(instances, job.position)
+        )
+        is_cold = (job.problem, job.agent) not in _warmed_up
+        if is_cold and job.warm_up and not is_live:
+            _warmed_up.add((job.problem, job.agent))
+            with suppress(Exception, SystemExit):  # The real run will report the error.
                 _solve(job._replace(budget=min(job.budget, job.warm_up)), instance)
             return None
-        with _device_to_itself(job.problem, instance):
-            result, warned = _solve(job, instance)
-        return _record(job, instance, result, warned)
+        with ExitStack() as stack:
+            if is_live:
+                stack.enter_context(instances.loader.reserve(instance.problem))
+                stack.enter_context(instance.problem)
+            result, messages = _solve(job, instance)
+        if write_error := getattr(instance.problem, "write_error", None):
+            messages.insert(0, f"{runs.WRITE_ERROR_PREFIX}{write_error}")
+        return _record(job, instances.family, instance, result, "\n".join(messages))
     except BaseException as error:
-        _open_kept.cache_clear()  # The agent may have left the problem in any state.
+        _open_cached.cache_clear()  # The agent may have left the problem in any state.
         is_refusal = job.is_trial and isinstance(error, RegalError | OSError)
         if is_refusal or isinstance(error, MissingExtraError):
             raise
         digest, bound = instance[1:] if instance else (None, None)
-        return Record(
-            runs.RAISED, _describe(error), digest, bound, versions=versions_for(job.agent)
+        return RunRecord(
+            runs.RAISED, _describe_error(error), digest, bound, versions=versions_for(job.agent)
         )
 
 
-_source = lru_cache(maxsize=2)(Source)
-_load = cache(StudyAgent.load)
+_load_agent = cache(StudyAgent.load)
 
 
-def _open(problem: StudyProblem, position: int) -> Instance:
-    # A live problem keeps what it has built, which would favour the agents that come later.
-    return Source(problem).open(position) if problem.is_live else _open_kept(problem, position)
+@lru_cache(maxsize=2)
+def _instance_set(problem: StudyProblem) -> InstanceSet:
+    problem.register_family()
+    instances = InstanceSet(problem)
+    if instances.family.uses_numba:
+        _pause_for_numba()
+    return instances
 
 
 @lru_cache(maxsize=1)
-def _open_kept(problem: StudyProblem, position: int) -> Instance:
-    if problem.family == "graph":
-        _pause_for_numba()
-    with warnings.catch_warnings(action="ignore"):  # The coordinator has given a file's warnings.
-        return _source(problem).open(position)
+def _open_cached(instances: InstanceSet, position: int) -> Instance:
+    with warnings.catch_warnings(action="ignore"):  # Loading the study has shown these.
+        return instances.open(position)
 
 
 @cache
 def _pause_for_numba() -> None:
-    _clock.pause_for_numba()
+    _timer.pause_for_numba()
 
 
-@contextmanager
-def _device_to_itself(problem: StudyProblem, instance: Instance) -> Iterator[None]:
-    """Single timings take turns anyway. Whole runs do too, or each would be timed waiting."""
-    if not problem.is_live:
-        yield
-        return
-    with whole_run(instance.problem.device), instance.problem:  # type: ignore[attr-defined]
-        yield
-
-
-def _solve(job: Job, instance: Instance) -> tuple[Result[Any], str]:
-    agent = audited(_load(job.agent))
-    # So that an agent that ignores `rng` still gives the same result on whichever worker.
+def _solve(job: Job, instance: Instance) -> tuple[Result[Any], list[str]]:
+    """Run the job's agent, and return its result and the distinct warnings that it caused."""
+    agent = audited(_load_agent(job.agent))
+    # Seed the global generators, so that an agent that ignores `rng` is reproducible too.
     random.seed(job.seed)
     np.random.seed(job.seed % 2**32)  # noqa: NPY002
-    with _clock.running(), warnings.catch_warnings(record=True) as caught:
+    with _timer.running(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("ignore", InfeasibleWarning)
         result = solve(
             instance.problem,
             agent,
             budget=job.budget,
             seed=job.seed,
-            progress=_stop if job.is_trial else None,
+            progress=_stop_trial if job.is_trial else None,
             **job.agent.options,
         )
-    return result, "\n".join(dict.fromkeys(str(each.message) for each in caught))
+    return result, list(dict.fromkeys(str(each.message) for each in caught))
 
 
 class _TrialOver(BaseException):
-    """Agents catch `SearchOver`, and some then go on."""
+    """Ends a trial run. `SearchOver` can't be used, because some agents catch it and continue."""
 
 
-def _stop(spent: int) -> None:
+def _stop_trial(spent: int) -> None:
     raise _TrialOver
 
 
-def _record(job: Job, instance: Instance, result: Result[Any], warned: str) -> Record:
-    details = {key: value for key, value in result.details.items() if key != "peak_tensors"}
-    return Record(
+def _record(
+    job: Job, family: Family, instance: Instance, result: Result[Any], message: str
+) -> RunRecord:
+    details = {k: v for k, v in result.details.items() if k not in family.unstored_details}
+    return RunRecord(
         status=runs.OK,
-        message=_storable(warned),
+        message=_sanitize(message),
         digest=instance.digest,
         bound=instance.bound,
         cost=float(result.cost),
@@ -141,16 +149,17 @@ def _record(job: Job, instance: Instance, result: Result[Any], warned: str) -> R
         versions=versions_for(job.agent),
         details=runs.to_json(details),
         notes=runs.to_json(result.notes),
-        solution=runs.pack_solution(result.solution),
+        solution=runs.pack_solution(family, result.solution),
         trace=runs.pack_trace(result.trace),
     )
 
 
-def _describe(error: BaseException) -> str:
-    """The cause on the first line, and then where it was raised."""
+def _describe_error(error: BaseException) -> str:
+    """Format an exception as one line with its cause, followed by the end of its traceback."""
     frames = "".join(traceback.format_tb(error.__traceback__, limit=-5))
-    return _storable(f"{type(error).__name__}: {error}\n{frames}")
+    return _sanitize(f"{type(error).__name__}: {error}\n{frames}")
 
 
-def _storable(text: str) -> str:
+def _sanitize(text: str) -> str:
+    """Truncate a message, and escape the characters that UTF-8 can't encode."""
     return text[:_MAX_MESSAGE].encode(errors="backslashreplace").decode()

@@ -1,4 +1,4 @@
-"""The agents of one problem and one budget, side by side."""
+"""Comparing the agents that were run on one problem with one budget."""
 
 import math
 import sqlite3
@@ -17,29 +17,33 @@ from regal_env.benchmark.store import runs
 from regal_env.benchmark.store.results import ratio
 
 PAIR = ["instance", "seed"]
-"""Runs of two agents are a pair when these are the same."""
+"""The columns on which two agents' runs are matched for paired comparisons."""
 
 _MIN_INSTANCES = 5
-_TIE = 1e-9
-_POINTS = 100
+_TIE_TOLERANCE = 1e-9
+_GRID_POINTS = 100
 
 
 class Comparison:
-    """Statistics of the runs in `table`.
+    """The statistics for one problem and budget, computed from its rows of the results.
 
     Attributes:
-        runs: with `bound` filled in for a live kernel, by the best time that any run found.
-        reference: the agent that the others are compared with.
-        source: the problem's definition, which says what its costs and its bound are.
-        marks: each agent's, by its label.
+        runs: The rows. If the problem has no bound, `bound` is the best cost that any run found.
+        reference: The label of the agent that the others are compared with.
+        bound_name: What the gaps are measured from, in words.
+        marks: Each agent's footnote marks, by label.
     """
 
-    def __init__(self, table: pd.DataFrame, reference: str | None, source: StudyProblem) -> None:
-        self.source = source
+    def __init__(
+        self, table: pd.DataFrame, reference: str | None, study_problem: StudyProblem
+    ) -> None:
+        self.heading = study_problem.heading
         self.problem, self.budget = str(table["problem"].iloc[0]), int(table["budget"].iloc[0])
-        # A scaling study makes the same run many times, which is no further evidence.
+        # A scaling study repeats identical runs, which must not count as independent samples.
         table = table.drop_duplicates([*PAIR, "agent"])
         self.has_bound = bool(table["bound"].notna().any())
+        self.loader = study_problem.loader()
+        self.bound_name = self.loader.bound_name if self.has_bound else "the best result of any run"
         costs = table["cost"].where(table["feasible"])
         bounds = (
             table["bound"] if self.has_bound else costs.groupby(table["instance"]).transform("min")
@@ -50,57 +54,63 @@ class Comparison:
         self.instances: list[str] = list(table["instance"].unique())
         self.seeds = int(table["seed"].nunique())
         self.reference = next(a for a in (reference, "brkga", self.agents[0]) if a in self.agents)
-        self.marks = {agent: Marks.of(agent, self.of(agent)) for agent in self.agents}
+        self.marks = {agent: Marks.from_runs(agent, self.runs_for(agent)) for agent in self.agents}
 
-    def marked(self, agent: str) -> str:
-        """An agent's label, followed by its marks."""
+    def marked_label(self, agent: str) -> str:
+        """Return an agent's label followed by its footnote marks."""
         return agent + self.marks[agent].symbols
 
     @property
     def resamples_instances(self) -> bool:
-        """An instance's runs aren't independent, so intervals resample instances if they can."""
+        """Whether there are enough instances to bootstrap over them instead of over runs.
+
+        That is preferred, because the runs on one instance aren't independent.
+        """
         return len(self.instances) >= _MIN_INSTANCES
 
     @property
     def below_bound(self) -> int:
-        return int((self.runs["cost"] < self.runs["bound"] * (1 - _TIE)).sum())
+        """The number of runs whose cost is below the bound, which indicates an error."""
+        return int((self.runs["cost"] < self.runs["bound"] * (1 - _TIE_TOLERANCE)).sum())
 
-    def of(self, agent: str) -> pd.DataFrame:
+    def runs_for(self, agent: str) -> pd.DataFrame:
         return self.runs[self.runs["agent"] == agent]
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """A row for each agent."""
+        """The summary statistics, with a row for each agent."""
         return pd.DataFrame([self._summarise(agent) for agent in self.agents])
 
     def _summarise(self, agent: str) -> dict[str, Any]:
-        own = self.of(agent)
-        others = self.of(self.reference) if agent != self.reference else own[:0]
-        pairs = own.merge(others, on=PAIR, suffixes=("", "_theirs"))
+        agent_runs = self.runs_for(agent)
+        others = self.runs_for(self.reference) if agent != self.reference else agent_runs[:0]
+        pairs = agent_runs.merge(others, on=PAIR, suffixes=("", "_theirs"))
         costs = [pairs[column].to_numpy() for column in ("feasible_cost", "feasible_cost_theirs")]
-        # Scores rank feasible plans above the others. A failure ranks below them all.
-        ours, theirs = (pairs[c].fillna(math.inf).to_numpy() for c in ("score", "score_theirs"))
-        ties = np.isclose(ours, theirs, rtol=_TIE, atol=0)
-        gap = self._estimate(own["gap"].to_numpy(), own)
-        if gap.low < 0 <= own["gap"].min():
+        # Scores rank feasible solutions ahead of infeasible ones. A failed run ranks last.
+        scores, reference_scores = (
+            pairs[c].fillna(math.inf).to_numpy() for c in ("score", "score_theirs")
+        )
+        ties = np.isclose(scores, reference_scores, rtol=_TIE_TOLERANCE, atol=0)
+        gap = self._estimate(agent_runs["gap"].to_numpy(), agent_runs)
+        if gap.low < 0 <= agent_runs["gap"].min():
             gap = gap._replace(low=0.0)
         return {
             "problem": self.problem,
             "budget": self.budget,
             "agent": agent,
             "reference": self.reference,
-            "runs": len(own),
-            "failed": int((own["status"] != runs.OK).sum()),
-            "feasible": int(own["feasible"].sum()),
-            "feasible_share": own["feasible"].mean(),
+            "runs": len(agent_runs),
+            "failed": int((agent_runs["status"] != runs.OK).sum()),
+            "feasible": int(agent_runs["feasible"].sum()),
+            "feasible_share": agent_runs["feasible"].mean(),
             **_columns("gap", gap),
             **_columns("improvement", self._estimate(1 - ratio(*costs), pairs)),
-            "wins": int(((ours < theirs) & ~ties).sum()),
+            "wins": int(((scores < reference_scores) & ~ties).sum()),
             "ties": int(ties.sum()),
-            "losses": int(((ours > theirs) & ~ties).sum()),
-            "mean_evaluations": own["evaluations"].astype(float).mean(),
-            "median_seconds": own["seconds"].dropna().median(),
-            "max_seconds": own["seconds"].max(),
+            "losses": int(((scores > reference_scores) & ~ties).sum()),
+            "mean_evaluations": agent_runs["evaluations"].astype(float).mean(),
+            "median_seconds": agent_runs["seconds"].dropna().median(),
+            "max_seconds": agent_runs["seconds"].max(),
             "reads_costs": self.marks[agent].reads_costs,
             "prior_knowledge": bool(self.marks[agent].prior_knowledge),
             UNCHARGED: self.marks[agent].uncharged,
@@ -113,39 +123,53 @@ class Comparison:
         return estimate_mean(known.to_numpy())
 
     def curves(self, db: sqlite3.Connection) -> pd.DataFrame:
-        """The mean of bound / best so far, which is 0 for a run that has nothing feasible yet."""
+        """Compute each agent's convergence curves, against evaluations and against wall time.
+
+        A curve is the mean over runs of the bound divided by the best cost so far. A run counts as
+        0 until it has a feasible solution.
+        """
         times = self.runs["seconds"].dropna()
         longest, shortest = (times.max(), times.min()) if len(times) else (1.0, 1.0)
         grids = {
-            "evaluation": np.unique(np.geomspace(1, self.budget, _POINTS).round()),
-            "seconds": np.geomspace(min(shortest / 2, longest / 100), longest * 1.001, _POINTS),
+            "evaluation": np.unique(np.geomspace(1, self.budget, _GRID_POINTS).round()),
+            "seconds": np.geomspace(
+                min(shortest / 2, longest / 100), longest * 1.001, _GRID_POINTS
+            ),
         }
         parts = []
         for agent in self.agents:
-            own = self.of(agent)
+            agent_runs = self.runs_for(agent)
             totals = {axis: np.zeros(len(grid)) for axis, grid in grids.items()}
-            for trace, bound in _traces(db, own):
+            for trace, bound in _traces(db, agent_runs):
                 shares = np.where(trace["feasible"], ratio(np.array(bound), trace["cost"]), 0.0)
                 shares = np.concatenate(([0.0], shares))
                 for axis, grid in grids.items():
                     totals[axis] += shares[np.searchsorted(trace[axis], grid, side="right")]
             parts += [
-                self._table(agent, against=axis, at=grid, bound_over_best=totals[axis] / len(own))
+                self._table(
+                    agent, against=axis, at=grid, bound_over_best=totals[axis] / len(agent_runs)
+                )
                 for axis, grid in grids.items()
             ]
         return pd.concat(parts, ignore_index=True)
 
     def profiles(self) -> pd.DataFrame:
-        """Dolan and Moré's: the share of an agent's runs within a factor of any agent's best."""
+        """Compute the performance profiles of Dolan and Moré.
+
+        A profile is the share of an agent's runs whose cost is within a given factor of the best
+        cost that any agent reached for the same instance and seed.
+        """
         best = self.runs.groupby(PAIR)["feasible_cost"].transform("min")
         factors = ratio(self.runs["feasible_cost"].to_numpy(), best.to_numpy())
         largest = factors[np.isfinite(factors)].max(initial=1.01)
-        grid = np.geomspace(1, largest * 1.01, 2 * _POINTS)
+        grid = np.geomspace(1, largest * 1.01, 2 * _GRID_POINTS)
         parts = []
         for agent in self.agents:
-            own = np.sort(factors[(self.runs["agent"] == agent).to_numpy()])  # NaN sorts last.
-            within = np.searchsorted(own, grid * (1 + _TIE), side="right")
-            parts.append(self._table(agent, factor=grid, share=within / len(own)))
+            agent_runs = np.sort(
+                factors[(self.runs["agent"] == agent).to_numpy()]
+            )  # NaN sorts last.
+            within = np.searchsorted(agent_runs, grid * (1 + _TIE_TOLERANCE), side="right")
+            parts.append(self._table(agent, factor=grid, share=within / len(agent_runs)))
         return pd.concat(parts, ignore_index=True)
 
     def _table(self, agent: str, **columns: Any) -> pd.DataFrame:
@@ -159,8 +183,10 @@ def _columns(name: str, estimate: Estimate) -> dict[str, float]:
 
 
 def _traces(db: sqlite3.Connection, table: pd.DataFrame) -> Iterator[tuple[Any, float]]:
-    """One at a time: together they can be larger than memory."""
-    worked = table[table["feasible"]]
-    for run, bound in zip(worked["run"].tolist(), worked["bound"].tolist(), strict=True):
+    """Yield each feasible run's trace and bound, one at a time, as all may not fit in memory."""
+    feasible_runs = table[table["feasible"]]
+    for run, bound in zip(
+        feasible_runs["run"].tolist(), feasible_runs["bound"].tolist(), strict=True
+    ):
         for (packed,) in db.execute("SELECT trace FROM runs WHERE id = ?", (run,)).fetchall():
             yield runs.unpack_trace(packed), bound

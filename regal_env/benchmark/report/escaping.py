@@ -1,8 +1,8 @@
-"""Keeping names as text in each format. Jinja does it for HTML."""
+"""Escaping user-supplied names for Markdown, LaTeX and CSV. Jinja escapes them for HTML."""
 
 import re
 
-# Agents' settings are often named so. LaTeX's text fonts lack these, under any of its engines.
+# Agents' labels often contain these symbols, which LaTeX's text fonts lack in every engine.
 _MATHS = dict(
     zip(
         "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ≤≥≈≠∞",
@@ -36,31 +36,32 @@ _LATEX = str.maketrans(
         "–": "--",
     }
 )
-# A number or an interval. Where it stands alone, its signs mean nothing to Markdown.
-_FIGURES = re.compile(r"[-0-9.,%]+ \[[-0-9., ]+\]")
+# A cell such as `1.5% [1.0, 2.0]`, whose punctuation needs no escaping in Markdown.
+_NUMBER_WITH_INTERVAL = re.compile(r"[-0-9.,%]+ \[[-0-9., ]+\]")
 
 
 def one_line(text: object) -> str:
-    """Line breaks end a cell, and XML can't hold other control characters."""
+    """Replace control characters with spaces: line breaks end a cell, and XML forbids the rest."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]", " ", str(text))
 
 
 def markdown(text: object) -> str:
+    """Escape text so that Markdown displays it literally."""
     line = one_line(text)
-    if _FIGURES.fullmatch(line):
+    if _NUMBER_WITH_INTERVAL.fullmatch(line):
         return line
-    # An underscore inside a word marks nothing. Addresses would become links, and :this: an emoji.
-    marks = r"[\\`*\[\]<>|&~$#@{]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\."
-    return re.sub(marks, r"\\\g<0>", line)
+    # An underscore inside a word is harmless. URLs would become links, and :name: an emoji.
+    special = r"[\\`*\[\]<>|&~$#@{]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\."
+    return re.sub(special, r"\\\g<0>", line)
 
 
 def latex(text: object) -> str:
-    """`--` would be set as a dash, and a number's `-` as a hyphen."""
+    """Escape text for LaTeX, keeping `--` from becoming a dash and setting minus signs as such."""
     escaped = re.sub(r"-(?=-)", "-\0", one_line(text)).translate(_LATEX).replace("\0", "{}")
     return re.sub(r"(?:^|(?<=, )|(?<=\{\[\}))-(?=[0-9])", "$-$", escaped)
 
 
 def spreadsheet(value: object) -> object:
-    """Text that a spreadsheet would take for a formula gets its mark for text."""
+    """Prefix an apostrophe to text that a spreadsheet would interpret as a formula."""
     is_risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if is_risky else value

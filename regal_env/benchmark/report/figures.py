@@ -1,4 +1,4 @@
-"""A report's figures."""
+"""Drawing a report's figures with Matplotlib."""
 
 import io
 import warnings
@@ -14,7 +14,7 @@ from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 from regal_env.benchmark.report.comparison import Comparison
 from regal_env.benchmark.report.escaping import one_line
 
-# Okabe and Ito's colours, which the colour-blind can tell apart, less yellow. Dashes do in print.
+# The colour-blind-safe Okabe-Ito palette, without yellow. Dashes distinguish lines in print.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#000000", "#D55E00", "#CC79A7", "#56B4E9")
 _DASHES = ("-", "--", "-.", ":")
 _STYLE: dict[Any, Any] = {
@@ -33,16 +33,22 @@ _PLAIN = FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 100 else f"{
 _MAX_LABEL, _LEGEND_LETTERS = 85, 100
 
 Images = dict[str, bytes]
-"""By suffix."""
+"""A figure's file contents, by file suffix."""
 
 
 def draw_comparison(
     comparison: Comparison, curves: pd.DataFrame, profiles: pd.DataFrame, all_agents: Sequence[str]
 ) -> Images:
-    """Best so far against evaluations and against time, and the performance profiles.
+    """Draw the convergence curves, against evaluations and time, and the performance profiles.
 
     Args:
-        all_agents: the report's, so that each looks the same in every figure.
+        comparison: The problem and budget to draw.
+        curves: The result of `comparison.curves`.
+        profiles: The result of `comparison.profiles`.
+        all_agents: All the report's agents, so that each has the same style in every figure.
+
+    Returns:
+        The figure as SVG and PDF.
     """
     agents = list(profiles["agent"].unique())
     labels = [one_line(agent)[:_MAX_LABEL] + comparison.marks[agent].symbols for agent in agents]
@@ -59,15 +65,15 @@ def draw_comparison(
             }
             style["drawstyle"] = "steps-post"
             for axes, against in ((by_count, "evaluation"), (by_time, "seconds")):
-                own = curves[(curves["agent"] == agent) & (curves["against"] == against)]
-                axes.plot(own["at"], own["bound_over_best"], **style)
-            own = profiles[profiles["agent"] == agent]
-            profile.plot(own["factor"], own["share"], **style)
+                rows = curves[(curves["agent"] == agent) & (curves["against"] == against)]
+                axes.plot(rows["at"], rows["bound_over_best"], **style)
+            rows = profiles[profiles["agent"] == agent]
+            profile.plot(rows["factor"], rows["share"], **style)
         quality = f"{'Bound' if comparison.has_bound else 'Best found'} / best so far"
-        _label(by_count, "Evaluations", quality)
-        _label(by_time, "Seconds", quality)
-        _label(profile, "Factor over the best agent", "Share of runs")
-        _zoom(by_count, curves)
+        _label_axes(by_count, "Evaluations", quality)
+        _label_axes(by_time, "Seconds", quality)
+        _label_axes(profile, "Factor over the best agent", "Share of runs")
+        _set_y_limits(by_count, curves)
         if profiles["factor"].max() < 10:
             profile.set_xscale("linear")
         profile.set_ylim(-0.02, 1.02)
@@ -80,18 +86,18 @@ def draw_comparison(
             frameon=False,
         )
         for text, label in zip(legend.get_texts(), labels, strict=True):
-            text.set_text(label)  # Given to `legend`, one that starts with _ may be left out.
+            text.set_text(label)  # `legend` may drop a label that starts with an underscore.
         return _save(figure)
 
 
-def _label(axes: Axes, x: str, y: str) -> None:
+def _label_axes(axes: Axes, x: str, y: str) -> None:
     axes.set(xscale="log", xlabel=x, ylabel=y)
     axes.xaxis.set_major_formatter(_PLAIN)
     axes.xaxis.set_minor_formatter(NullFormatter())
 
 
-def _zoom(axes: Axes, curves: pd.DataFrame) -> None:
-    """Curves against time all start from 0, which would flatten what matters."""
+def _set_y_limits(axes: Axes, curves: pd.DataFrame) -> None:
+    """Fit the y-axis to the curves against evaluations, as those against time all start at 0."""
     values = curves.loc[curves["against"] == "evaluation", "bound_over_best"]
     low, high = values.min(), values.max() or 1
     margin = max(0.04 * (high - low), 0.005)
@@ -99,6 +105,7 @@ def _zoom(axes: Axes, curves: pd.DataFrame) -> None:
 
 
 def draw_scaling(series: pd.DataFrame) -> Images:
+    """Draw speed-up and efficiency against the number of ranks, for one scaling series."""
     with mpl.rc_context(_STYLE):
         figure = Figure((7, 2.8), layout="constrained")
         speedup, efficiency = figure.subplots(1, 2)
@@ -107,7 +114,7 @@ def draw_scaling(series: pd.DataFrame) -> Images:
         speedup.plot(ranks, series["speedup"], "o-", color=_COLOURS[0], label="Measured")
         efficiency.plot(ranks, series["efficiency"], "o-", color=_COLOURS[0])
         for axes, name in ((speedup, "Speed-up"), (efficiency, "Efficiency")):
-            _label(axes, "Ranks", name)
+            _label_axes(axes, "Ranks", name)
             axes.set_xticks(ranks.unique()[:: -(-ranks.nunique() // 6)])
         speedup.set_yscale("log", base=2)
         speedup.yaxis.set_major_formatter(_PLAIN)
@@ -118,13 +125,13 @@ def draw_scaling(series: pd.DataFrame) -> Images:
 
 
 def _save(figure: Figure) -> Images:
-    """With no date, so that the same runs give the same files."""
+    """Render a figure as SVG and PDF, without dates, so that the same runs give the same files."""
     images = {}
-    for suffix, undated in (("svg", "Date"), ("pdf", "CreationDate")):
+    for suffix, date_key in (("svg", "Date"), ("pdf", "CreationDate")):
         with warnings.catch_warnings():
-            if suffix == "svg":  # Its viewer has the fonts.
+            if suffix == "svg":  # The SVG viewer supplies the fonts.
                 warnings.filterwarnings("ignore", "Glyph .* missing")
-            figure.savefig(image := io.BytesIO(), format=suffix, metadata={undated: None})
+            figure.savefig(image := io.BytesIO(), format=suffix, metadata={date_key: None})
         images[suffix] = image.getvalue()
-        figure.set_layout_engine("none")  # Laying it out is half the work.
+        figure.set_layout_engine("none")  # Reuse the layout, which takes half the rendering time.
     return images

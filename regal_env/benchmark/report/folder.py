@@ -1,4 +1,4 @@
-"""A report's folder: which of the files in it a new report may replace."""
+"""Checking that a report will replace only an earlier report's files in its folder."""
 
 import re
 from pathlib import Path
@@ -16,23 +16,23 @@ _SIGNATURES = {
     "profiles.csv": rb"problem,budget,agent,factor,share",
     "scaling.csv": rb"series,scaling,split,flags,",
 }
-"""How each file starts, in the reports of this release and of every earlier one."""
+"""A pattern for the start of each report file, which matches in this and all earlier releases."""
 _FIGURE = re.compile(r"figure-[1-9][0-9]*\.(svg|pdf)")
 _FIGURE_SIGNATURE = rb"<\?xml.{0,2000}Matplotlib|%PDF-1\.4\n%\xac\xdc \xab\xba"
 
 
 def is_report_file(name: str) -> bool:
-    """Whether a report may write a file of this name."""
+    """Return whether a report may write a file with this name."""
     return name in _SIGNATURES or bool(_FIGURE.fullmatch(name))
 
 
 def check_report_folder(folder: Path) -> None:
-    """Refuse a folder in which a report would replace anything but an earlier report's files."""
+    """Raise `InputError` if a report would replace a file that no earlier report wrote."""
     if not folder.exists():
         return
     if not folder.is_dir():
         raise InputError(f"{folder}: this isn't a folder, and a report needs one")
-    # Matplotlib also draws users' figures, so one is a report's only beside a report's page.
+    # A user's Matplotlib figures look like ours, so ours are recognised only next to a report.
     has_page = any((folder / f"report.{suffix}").is_file() for suffix in ("html", "md", "tex"))
     for file in sorted(folder.iterdir()):
         if not (is_report_file(file.name) and file.exists()):

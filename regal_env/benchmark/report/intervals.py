@@ -1,4 +1,4 @@
-"""The 95% interval of a mean."""
+"""Bootstrap confidence intervals for a mean."""
 
 import math
 from typing import NamedTuple
@@ -14,7 +14,7 @@ _VALUES_AT_ONCE = 2_000_000
 
 
 class Estimate(NamedTuple):
-    """Each is NaN where there are too few values."""
+    """A mean and its 95% confidence interval. A field is NaN if there are too few values."""
 
     mean: float
     low: float
@@ -22,10 +22,11 @@ class Estimate(NamedTuple):
 
 
 def estimate_mean(values: Floats) -> Estimate:
-    """By a seeded bootstrap. Given the differences of pairs, it is the paired bootstrap.
+    """Estimate a mean and its 95% confidence interval with a seeded percentile bootstrap.
 
-    Plain percentiles are too narrow for a few dozen values. They are stretched about the mean, by
-    as much as Student's interval is wider than the normal one.
+    Applied to the differences of pairs, this is the paired bootstrap. Percentile intervals are too
+    narrow for a few dozen values, so the interval is widened about the mean by the ratio of
+    Student's t interval to the normal one.
     """
     count = len(values)
     mean = float(values.mean()) if count else math.nan

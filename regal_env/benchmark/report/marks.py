@@ -1,4 +1,4 @@
-"""The marks beside agents that had more than their budget to go on, and the footnotes for them."""
+"""Footnote marks for agents that had an advantage, such as prior training or extra evaluations."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,12 +14,16 @@ _READS_COSTS, _PRIOR_KNOWLEDGE, _OVER_BUDGET = "†", "‡", "§"
 
 @dataclass(frozen=True)
 class Marks:
-    """What a reader must know of one agent's runs in a table.
+    """The caveats about one agent's runs in a table.
 
     Attributes:
-        prior_knowledge: clauses, such as "was trained beforehand", that follow the agent's name.
-        uncharged: the evaluations outside the budget, over all `uncharged_runs` that made any.
-        is_untrained: whether a learned agent had no policy for the problem.
+        agent: The agent's label.
+        reads_costs: Whether the agent reads the cost model directly.
+        prior_knowledge: Clauses, such as "was trained beforehand", that follow the agent's label.
+        uncharged: The total number of evaluations that it made outside its budget.
+        uncharged_runs: The number of runs in which it made any.
+        runs: The number of its runs.
+        is_untrained: Whether it is a learned agent that had no policy for the problem.
     """
 
     agent: str
@@ -31,8 +35,8 @@ class Marks:
     is_untrained: bool
 
     @classmethod
-    def of(cls, agent: str, runs: pd.DataFrame) -> Self:
-        """The marks for an agent's rows of the results."""
+    def from_runs(cls, agent: str, runs: pd.DataFrame) -> Self:
+        """Determine the marks from an agent's rows of the results."""
         notes = {id(each): each for each in runs["notes"]}.values()  # Equal notes are one object.
         uncharged = runs[UNCHARGED].fillna(0)
         return cls(
@@ -47,7 +51,7 @@ class Marks:
 
     @property
     def symbols(self) -> str:
-        """The marks, each with a space before it."""
+        """The footnote symbols to append to the agent's label, each preceded by a space."""
         return (
             f" {_READS_COSTS}" * self.reads_costs
             + f" {_PRIOR_KNOWLEDGE}" * bool(self.prior_knowledge)
@@ -56,10 +60,10 @@ class Marks:
 
 
 def footnotes(marks: list[Marks]) -> Iterator[str]:
-    """A sentence for each mark in a table."""
+    """Yield a sentence that explains each mark in a table."""
     if readers := [each.agent for each in marks if each.reads_costs]:
         verb = "reads" if len(readers) == 1 else "read"
-        yield f"{_READS_COSTS} {in_words(readers)} {verb} the cost model directly."
+        yield f"{_READS_COSTS} {join_with_and(readers)} {verb} the cost model directly."
     for each in marks:
         if each.prior_knowledge:
             yield f"{_PRIOR_KNOWLEDGE} {each.agent} {', and '.join(each.prior_knowledge)}."
@@ -75,27 +79,27 @@ def footnotes(marks: list[Marks]) -> Iterator[str]:
             yield f"{each.agent} has no trained policy for this problem, and ran without one."
 
 
-def in_words(items: list[str]) -> str:
-    """A list as in a sentence: `a, b and c`."""
+def join_with_and(items: list[str]) -> str:
+    """Join items as in `a, b and c`."""
     return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
 
 
 def _prior_knowledge(notes: list[dict[str, Any]]) -> Iterator[str]:
-    """Details are given only where all the runs that state any agree on them."""
+    """Yield a clause for each kind of prior knowledge, with details only if the runs agree."""
 
     def stated(key: str) -> list[Any]:
         return [each[key] for each in notes if each.get(key) not in (None, False)]
 
-    if details := set(map(_training, stated("trained_beforehand"))):
+    if details := set(map(_describe_training, stated("trained_beforehand"))):
         yield f"was trained beforehand {details.pop() if len(details) == 1 else ''}".rstrip()
     if stated("trained_on_this"):
         yield "was trained on the data that it is evaluated on"
-    if sources := set(map(_sources, stated("started_from"))):
+    if sources := set(map(_describe_sources, stated("started_from"))):
         yield f"started from earlier results {sources.pop() if len(sources) == 1 else ''}".rstrip()
 
 
-def _training(note: object) -> str:
-    """What follows "was trained beforehand". The rest of a training record is left to runs.csv."""
+def _describe_training(note: object) -> str:
+    """Summarise a training record, to follow "was trained beforehand". runs.csv has all of it."""
     if isinstance(note, str):
         return f"({text})" if (text := note.strip().rstrip(".")) else ""
     if not isinstance(note, Mapping):
@@ -112,6 +116,6 @@ def _training(note: object) -> str:
     return " ".join(parts)
 
 
-def _sources(note: object) -> str:
+def _describe_sources(note: object) -> str:
     names = [each for each in (note if isinstance(note, list) else [note]) if isinstance(each, str)]
-    return f"({in_words(names)})" if names else ""
+    return f"({join_with_and(names)})" if names else ""

@@ -1,4 +1,4 @@
-"""Speed-up and efficiency, of launches that did the same work on different numbers of ranks."""
+"""Parallel speed-up and efficiency, from MPI launches that differ in their number of ranks."""
 
 import sqlite3
 from typing import Any
@@ -17,21 +17,25 @@ ORDER BY split, ranks, flags
 
 
 def scaling_table(db: sqlite3.Connection, results: pd.DataFrame) -> pd.DataFrame:
-    """A row for each finished launch. Each series is measured against its fewest ranks.
+    """Return a row for each finished MPI launch, with its speed-up and efficiency.
 
-    Speed-up is the gain in runs a second. So it serves weak scaling too, where the work grows.
+    Launches with the same runs and split form a series, whose baseline is the one with the fewest
+    ranks. Speed-up is the ratio of runs per second, so it also applies to weak scaling. The column
+    `sittings` counts how many times a launch was started or resumed.
     """
     by_launch = dict(list(results[results["launch"] != ""].groupby("launch")))
-    firsts: dict[object, dict[str, Any]] = {}
+    baselines: dict[object, dict[str, Any]] = {}
     rows = []
     for launch, flags, ranks, split, seconds, sittings in db.execute(_FINISHED).fetchall():
-        own = by_launch[launch]
-        work = own.loc[own["copy"] == 0, ["problem", "instance", "agent", "budget", "seed"]]
+        launch_runs = by_launch[launch]
+        work = launch_runs.loc[
+            launch_runs["copy"] == 0, ["problem", "instance", "agent", "budget", "seed"]
+        ]
         row = {"scaling": "strong" if split == "rank_based" else "weak", "split": split}
-        row |= {"flags": flags, "ranks": ranks, "runs": len(own), "seconds": seconds}
+        row |= {"flags": flags, "ranks": ranks, "runs": len(launch_runs), "seconds": seconds}
         key = split, frozenset(work.itertuples(index=False, name=None))
-        first = firsts.setdefault(key, row | {"series": len(firsts) + 1})
-        speedup = (len(own) / seconds) / (first["runs"] / first["seconds"])
-        row |= {"speedup": speedup, "efficiency": speedup * first["ranks"] / ranks}
-        rows.append(row | {"series": first["series"], "sittings": sittings})
+        baseline = baselines.setdefault(key, row | {"series": len(baselines) + 1})
+        speedup = (len(launch_runs) / seconds) / (baseline["runs"] / baseline["seconds"])
+        row |= {"speedup": speedup, "efficiency": speedup * baseline["ranks"] / ranks}
+        rows.append(row | {"series": baseline["series"], "sittings": sittings})
     return pd.DataFrame(sorted(rows, key=lambda row: row["series"]), columns=list(_COLUMNS))

@@ -1,4 +1,4 @@
-"""A report's tables as plain text, before any format's escaping."""
+"""Building a report's tables as plain text, which the templates then escape and format."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ from regal_env.benchmark.report.marks import footnotes
 from regal_env.benchmark.store import runs
 from regal_env.core.errors import counted
 
-NOTHING = "–"
+MISSING = "–"
 
 _MAX_INSTANCES = 30
 _MAX_CAUSES = 50
@@ -24,26 +24,30 @@ _SCALING_TITLES = {
 
 
 @dataclass(frozen=True)
-class Table:
-    """The first `names` columns hold words, and the rest numbers.
+class ReportTable:
+    """A table of formatted cells, with its caption and footnotes.
 
     Attributes:
-        notes: the sentences of the caption.
-        footnotes: a line for each mark in the table.
+        headers: The column headers.
+        rows: The cells of each row.
+        notes: The sentences of the caption.
+        text_columns: How many leading columns hold text. The others hold right-aligned numbers.
+        footnotes: A line that explains each mark in the table.
     """
 
     headers: Sequence[str]
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = field(default_factory=list)
-    names: int = 1
+    text_columns: int = 1
     footnotes: Sequence[str] = field(default_factory=list)
 
 
 def title(comparison: Comparison) -> str:
-    return f"{comparison.source.heading}, {counted(comparison.budget, 'evaluation')}"
+    return f"{comparison.heading}, {counted(comparison.budget, 'evaluation')}"
 
 
-def summary_table(comparison: Comparison) -> Table:
+def summary_table(comparison: Comparison) -> ReportTable:
+    """Build the main table, with each agent's gap, improvement, wins and time."""
     summary, reference = comparison.summary, comparison.reference
     has_failures = bool(summary["failed"].any())
     headers = [
@@ -57,26 +61,28 @@ def summary_table(comparison: Comparison) -> Table:
     ]
     rows = [
         [
-            comparison.marked(row["agent"]),
+            comparison.marked_label(row["agent"]),
             f"{row['feasible']:,} of {row['runs']:,}",
             *[f"{row['failed']:,}"] * has_failures,
             _with_interval(row, "gap"),
             _with_interval(row, "improvement"),
             "{wins:,} / {ties:,} / {losses:,}".format_map(row)
             if row["agent"] != reference
-            else NOTHING,
+            else MISSING,
             _number(row["median_seconds"], 2),
         ]
         for row in summary.to_dict("records")
     ]
-    return Table(headers, rows, list(_explanation(comparison)), footnotes=_footnotes(comparison))
+    return ReportTable(
+        headers, rows, list(_caption_sentences(comparison)), footnotes=_footnotes(comparison)
+    )
 
 
-def _explanation(comparison: Comparison) -> Iterable[str]:
-    """What the columns hold, so that the table can be read without the manual."""
+def _caption_sentences(comparison: Comparison) -> Iterable[str]:
+    """Yield sentences that explain the columns, so that the table is self-contained."""
     instances = counted(len(comparison.instances), "instance")
     yield f"Results are for {instances} and {counted(comparison.seeds, 'seed')}."
-    yield f"The gap is the mean excess cost of feasible runs over {baseline(comparison)}."
+    yield f"The gap is the mean excess cost of feasible runs over {comparison.bound_name}."
     if len(comparison.agents) > 1:
         yield (
             f"The improvement is the mean reduction in cost relative to {comparison.reference}, "
@@ -94,47 +100,41 @@ def _explanation(comparison: Comparison) -> Iterable[str]:
         )
     if comparison.has_bound and (below := comparison.below_bound):
         yield (
-            f"Warning: the cost of {counted(below, 'run')} is below {baseline(comparison)}, "
+            f"Warning: the cost of {counted(below, 'run')} is below {comparison.bound_name}, "
             "which indicates an error."
         )
 
 
-def baseline(comparison: Comparison) -> str:
-    """What gaps are measured from."""
-    if not comparison.has_bound:
-        return "the best result of any run"
-    return "the lower bound" if comparison.source.family == "graph" else "the recorded optimum"
-
-
-def instance_table(comparison: Comparison) -> Table | None:
-    """Each instance's costs, if there are few enough to read."""
+def instance_table(comparison: Comparison) -> ReportTable | None:
+    """Build a table of each agent's cost on each instance, or return None if there are too many."""
     if len(comparison.instances) > _MAX_INSTANCES:
         return None
     rows = []
-    for name, own in comparison.runs.groupby("instance", sort=False):
-        cells = [_cost(own[own["agent"] == agent]) for agent in comparison.agents]
-        rows.append([str(name), _number(own["bound"].min(), 4), *cells])
+    for name, group in comparison.runs.groupby("instance", sort=False):
+        cells = [_cost(group[group["agent"] == agent]) for agent in comparison.agents]
+        rows.append([str(name), _number(group["bound"].min(), 4), *cells])
     bound = "Bound" if comparison.has_bound else "Best found"
-    headers = ["Instance", bound, *map(comparison.marked, comparison.agents)]
-    notes = [f"Each entry is an agent's mean {comparison.source.quantity}."]
+    headers = ["Instance", bound, *map(comparison.marked_label, comparison.agents)]
+    notes = [f"Each entry is an agent's mean {comparison.loader.cost_description}."]
     if not comparison.runs["feasible"].all():
         notes.append("Parentheses mean that not every run was feasible.")
-    return Table(headers, rows, notes, footnotes=_footnotes(comparison))
+    return ReportTable(headers, rows, notes, footnotes=_footnotes(comparison))
 
 
 def _footnotes(comparison: Comparison) -> list[str]:
     return list(footnotes(list(comparison.marks.values())))
 
 
-def _cost(own: pd.DataFrame) -> str:
-    if not len(own):
-        return NOTHING
-    costs = own.loc[own["feasible"], "cost"] if own["feasible"].any() else own["cost"]
+def _cost(group: pd.DataFrame) -> str:
+    if not len(group):
+        return MISSING
+    costs = group.loc[group["feasible"], "cost"] if group["feasible"].any() else group["cost"]
     text = _number(costs.mean(), 4) if math.isfinite(costs.mean()) else "failed"
-    return text if own["feasible"].all() else f"({text})"
+    return text if group["feasible"].all() else f"({text})"
 
 
-def failure_table(results: pd.DataFrame) -> Table | None:
+def failure_table(results: pd.DataFrame) -> ReportTable | None:
+    """Build a table of the failed runs, grouped by cause, or return None if there are none."""
     failed = results[results["status"] != runs.OK]
     if not len(failed):
         return None
@@ -143,18 +143,21 @@ def failure_table(results: pd.DataFrame) -> Table | None:
         failed.assign(cause=causes).groupby(["problem", "agent", "status", "cause"], sort=False)
     )
     rows = [
-        [*map(str, keys), "{instance}, seed {seed}".format_map(own.iloc[0]), f"{len(own):,}"]
-        for keys, own in groups[:_MAX_CAUSES]
+        [*map(str, keys), "{instance}, seed {seed}".format_map(group.iloc[0]), f"{len(group):,}"]
+        for keys, group in groups[:_MAX_CAUSES]
     ]
     note = f"These are the first {_MAX_CAUSES} of {len(groups):,} causes. "
     note *= len(groups) > _MAX_CAUSES
     headers = ["Problem", "Agent", "Status", "Cause", "First on", "Runs"]
-    return Table(headers, rows, [f"{note}The file runs.csv has each message in full."], names=5)
+    return ReportTable(
+        headers, rows, [f"{note}The file runs.csv has each message in full."], text_columns=5
+    )
 
 
-def scaling_tables(scaling: pd.DataFrame) -> Iterable[tuple[str, Table]]:
-    for _, own in scaling.groupby("series"):
-        first = own.iloc[0]
+def scaling_tables(scaling: pd.DataFrame) -> Iterable[tuple[str, ReportTable]]:
+    """Yield a title and a table of speed-up and efficiency for each scaling series."""
+    for _, group in scaling.groupby("series"):
+        first = group.iloc[0]
         rows = [
             [
                 f"{row['ranks']:,}",
@@ -163,7 +166,7 @@ def scaling_tables(scaling: pd.DataFrame) -> Iterable[tuple[str, Table]]:
                 f"{row['speedup']:.2f}",
                 f"{row['efficiency']:.0%}",
             ]
-            for row in own.to_dict("records")
+            for row in group.to_dict("records")
         ]
         notes = [
             f"Speed-up is the rate of runs relative to that on {counted(first['ranks'], 'rank')}.",
@@ -171,11 +174,11 @@ def scaling_tables(scaling: pd.DataFrame) -> Iterable[tuple[str, Table]]:
         ]
         resumed = ["* This launch was resumed, so its time includes start-up more than once."]
         headers = ["Ranks", "Runs", "Seconds", "Speed-up", "Efficiency"]
-        table = Table(headers, rows, notes, 0, resumed * bool((own["sittings"] > 1).any()))
+        table = ReportTable(headers, rows, notes, 0, resumed * bool((group["sittings"] > 1).any()))
         yield _SCALING_TITLES[first["split"]], table
 
 
-def versions_table(results: pd.DataFrame) -> Table:
+def versions_table(results: pd.DataFrame) -> ReportTable:
     found: dict[str, set[str]] = {}
     for versions in {id(each): each for each in results["versions"]}.values():
         for name, version in versions.items():
@@ -183,19 +186,19 @@ def versions_table(results: pd.DataFrame) -> Table:
     hosts = found.pop("host", set())
     rows = [[name, ", ".join(sorted(each))] for name, each in found.items()]
     notes = [f"The runs were made on {counted(len(hosts), 'machine')}."] * bool(hosts)
-    return Table(["Software", "Version"], rows, notes, names=2)
+    return ReportTable(["Software", "Version"], rows, notes, text_columns=2)
 
 
 def _with_interval(row: dict[Any, Any], name: str) -> str:
     mean, low, high = (100 * row[name + end] for end in ("", "_low", "_high"))
     if math.isnan(mean):
-        return NOTHING
+        return MISSING
     return f"{mean:z.1f}%" + ("" if math.isnan(low) else f" [{low:z.1f}, {high:z.1f}]")
 
 
 def _number(value: float, digits: int) -> str:
-    """With at least so many digits, and no exponent."""
+    """Format a number with at least `digits` significant digits, and without an exponent."""
     if not math.isfinite(value):
-        return NOTHING
+        return MISSING
     decimals = max(digits - 1 - math.floor(math.log10(abs(value))), 0) if value else 0
     return f"{value:,.{decimals}f}"

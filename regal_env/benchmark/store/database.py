@@ -1,4 +1,4 @@
-"""The SQLite file that holds studies' runs."""
+"""The format of the SQLite file that stores studies' runs."""
 
 from pathlib import Path
 
@@ -11,4 +11,4 @@ FORMAT = StoreFormat(
 open_store = FORMAT.connect
 
 TITLE_PREFIX = "title: "
-"""A row of `progress` whose `launch` starts with this holds a study's title, and no count."""
+"""A study's title is stored in a `progress` row whose `launch` is this prefix plus the title."""

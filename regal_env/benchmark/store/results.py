@@ -1,4 +1,4 @@
-"""A store's runs as a pandas table."""
+"""Reading a store's runs into a pandas DataFrame."""
 
 import json
 import sqlite3
@@ -10,14 +10,16 @@ import pandas as pd
 
 from regal_env._io.files import PathLike
 from regal_env._jit.arrays import Floats
+from regal_env.benchmark.config.problems import StudyProblem
 from regal_env.benchmark.execution.audit import UNCHARGED
 from regal_env.benchmark.store import runs
 from regal_env.benchmark.store.database import open_store
+from regal_env.core.family import find_family
 
 _QUERY = """
 SELECT runs.id AS run, problems.label AS problem, instance, agents.label AS agent, budget, seed,
   status, feasible, cost, bound, score, evaluations, runs.seconds AS seconds, reads_costs, message,
-  notes, digest, listing AS versions, finished_at, launch, copy {more}
+  notes, digest, listing AS versions, finished_at, launch, copy {extra_columns}
 FROM runs JOIN problems ON problem = problems.id JOIN agents ON agent = agents.id
   JOIN versions ON runs.versions = versions.id
 ORDER BY problems.id, budget, agents.id, position, instance, seed, launch, copy
@@ -27,18 +29,37 @@ _TYPES = _NUMBERS | {"feasible": "bool", "reads_costs": "bool", "evaluations": "
 
 
 def load_results(store: PathLike, *, full: bool = False) -> pd.DataFrame:
-    """A row for each run, in an order that doesn't depend on how or when the runs were made.
+    """Load the runs in a study's store as a DataFrame, with one row for each run.
+
+    The order of the rows doesn't depend on where or when the runs were made.
 
     Args:
-        full: add each run's `details`, its `solution`, and its `trace` as a structured array.
+        store: The SQLite file that `run_study` or `regal-env bench` wrote.
+        full: Whether to add each run's `details`, its `solution`, and its best-so-far `trace` as a
+            structured array.
+
+    Returns:
+        A table whose main columns are `problem`, `instance`, `agent`, `budget`, `seed`, `status`,
+            `feasible`, `cost`, `bound`, `gap` (cost / bound - 1), `evaluations` and `seconds`.
+
+    Raises:
+        InputError: If the file is missing, or isn't a store of runs.
+
+    Example:
+        >>> import regal_env
+        >>> template = {"problem": {"recording": "sgemm-cpu-v1"}, "agent": "random", "budget": 10}
+        >>> _ = regal_env.run_study({"TEMPLATES": {"main": template}}, "example.db", workers=1)
+        >>> load_results("example.db")[["agent", "status", "evaluations"]].values.tolist()
+        [['random', 'ok', 10]]
     """
     with open_store(store) as db:
         return read_results(db, full=full)
 
 
 def read_results(db: sqlite3.Connection, *, full: bool = False) -> pd.DataFrame:
-    more = ", details, solution, trace" if full else ""
-    table = pd.read_sql_query(_QUERY.format(more=more), db).astype(_TYPES)
+    """Read the table of `load_results` from an open store."""
+    extra_columns = ", details, solution, trace, problems.definition AS definition" if full else ""
+    table = pd.read_sql_query(_QUERY.format(extra_columns=extra_columns), db).astype(_TYPES)
     notes = list(map(cache(_parse_notes), table["notes"]))
     table["notes"] = pd.Series([stated for stated, _ in notes], dtype=object)
     table[UNCHARGED] = pd.array([uncharged for _, uncharged in notes], dtype="Int64")
@@ -48,20 +69,26 @@ def read_results(db: sqlite3.Connection, *, full: bool = False) -> pd.DataFrame:
     gap = ratio(table["cost"].to_numpy(), table["bound"].to_numpy()) - 1
     table.insert(list(table).index("score"), "gap", np.where(table["feasible"], gap, np.nan))
     if full:
-        for column, unpack in (("solution", runs.unpack_solution), ("trace", runs.unpack_trace)):
-            values = [unpack(each) if isinstance(each, bytes) else None for each in table[column]]
-            table[column] = pd.Series(values, dtype=object)
+        family = cache(lambda *row: find_family(StudyProblem.from_store(*row).family))
+        solutions = [
+            runs.unpack_solution(family(*row), packed) if isinstance(packed, bytes) else None
+            for packed, *row in table[["solution", "definition", "problem"]].to_numpy()
+        ]
+        traces = [runs.unpack_trace(t) if isinstance(t, bytes) else None for t in table["trace"]]
+        table["solution"] = pd.Series(solutions, dtype=object)
+        table["trace"] = pd.Series(traces, dtype=object)
+        del table["definition"]
     return table
 
 
 def _parse_notes(text: str) -> tuple[dict[str, Any], int | None]:
-    """What the agent stated, and the count that the worker stored beside it, if any."""
+    """Split stored notes into the agent's own and the count of out-of-budget evaluations."""
     notes = json.loads(text)
     uncharged = notes.pop(UNCHARGED, None)
     return notes, uncharged if isinstance(uncharged, int) else None
 
 
-def ratio(top: Floats, bottom: Floats) -> Floats:
-    """Of costs, which can be 0. Equal ones give 1, and only that is finite over 0."""
+def ratio(numerator: Floats, denominator: Floats) -> Floats:
+    """Divide costs that may be zero: 0 / 0 gives 1, and any other cost over 0 gives infinity."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(top == bottom, 1.0, top / bottom)
+        return np.where(numerator == denominator, 1.0, numerator / denominator)

@@ -1,4 +1,4 @@
-"""The coordinator's side of a store: which of a study's runs it has, and adding the rest."""
+"""Writing a study's runs to a store, and finding out which runs the store still lacks."""
 
 import shlex
 import sqlite3
@@ -12,32 +12,35 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from regal_env.benchmark.config.agents import StudyAgent
-from regal_env.benchmark.config.launches import Launch
+from regal_env.benchmark.config.mpi_launch import MpiLaunch
 from regal_env.benchmark.config.problems import StudyProblem
 from regal_env.benchmark.config.study import Study
 from regal_env.benchmark.store import runs
 from regal_env.benchmark.store.database import TITLE_PREFIX, open_store
-from regal_env.benchmark.store.runs import Job, Record
+from regal_env.benchmark.store.runs import Job, RunRecord
 from regal_env.core.errors import InputError
 
 _KEY = ("problem", "instance", "agent", "budget", "seed", "launch", "copy")
 _FIND = f"SELECT id, status, agent_digest FROM runs WHERE {' AND '.join(f'{k} = ?' for k in _KEY)}"
-_COLUMNS = (*_KEY, "position", "agent_digest", "finished_at", *Record._fields)
+_COLUMNS = (*_KEY, "position", "agent_digest", "finished_at", *RunRecord._fields)
 _INSERT = f"INSERT INTO runs ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
 _WRITE_FAILURES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
 class StoreWriteError(InputError):
-    """A store could not be written to, as on a full disk. It keeps the runs that it had."""
+    """A store couldn't be written, for example on a full disk. Its earlier runs are intact."""
 
 
 class ChangedAgentWarning(UserWarning):
-    """An agent's code or model isn't what it was when its stored runs were made."""
+    """An agent's code or model has changed since its stored runs were made."""
 
 
 @contextmanager
-def open_ledger(path: Path, study: Study) -> Iterator["Ledger"]:
-    """The store, for this coordinator alone. The system releases a killed one's lock."""
+def open_run_store(path: Path, study: Study) -> Iterator["RunStore"]:
+    """Open or create a store for writing, under an exclusive file lock.
+
+    The operating system releases the lock if the process is killed.
+    """
     if path.is_dir():
         raise InputError(f"{path}: this is a folder, and a store is a file")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -51,7 +54,7 @@ def open_ledger(path: Path, study: Study) -> Iterator["Ledger"]:
     try:
         with open_store(path, create=True) as db:
             try:
-                yield Ledger(db, path, study)
+                yield RunStore(db, path, study)
             except sqlite3.OperationalError as error:
                 # The low byte of an extended result code is the primary one.
                 if error.sqlite_errorcode & 0xFF not in _WRITE_FAILURES:
@@ -64,16 +67,22 @@ def open_ledger(path: Path, study: Study) -> Iterator["Ledger"]:
         lock.release()
 
 
-class Ledger:
+class RunStore:
+    """A store that is open for writing one study's runs.
+
+    Creating it records the study's problems, agents and MPI launches, and checks that their labels
+    and digests agree with the runs that are already stored.
+    """
+
     def __init__(self, db: sqlite3.Connection, path: Path, study: Study) -> None:
         self._db, self._path, self._study = db, path, study
         with db:
             self._problems = {
-                problem: self._enter("problems", problem, "folder", str(study.folder))
+                problem: self._upsert("problems", problem, "folder", str(study.folder))
                 for problem in study.instances
             }
             self._agents = {
-                agent: self._enter("agents", agent, "reads_costs", agent.reads_costs)
+                agent: self._upsert("agents", agent, "reads_costs", agent.reads_costs)
                 for agent in study.agents
             }
             self._check_labels()
@@ -84,8 +93,10 @@ class Ledger:
                     (launch.id, shlex.join(launch.flags), launch.ranks, launch.split),
                 )
 
-    def _enter(self, table: str, new: StudyProblem | StudyAgent, column: str, value: object) -> int:
-        """A new label replaces the old one, and the runs stay."""
+    def _upsert(
+        self, table: str, new: StudyProblem | StudyAgent, column: str, value: object
+    ) -> int:
+        """Insert or update a problem or an agent, and return its id. Relabelling keeps its runs."""
         self._db.execute(
             f"INSERT INTO {table} (definition, label, {column}) VALUES (?, ?, ?) "
             f"ON CONFLICT (definition) DO UPDATE SET label = excluded.label, {column} = ?",
@@ -95,8 +106,8 @@ class Ledger:
         return int(self._db.execute(query, (new.definition,)).fetchone()[0])
 
     def _check_labels(self) -> None:
-        for kind, own in (("problem", self._problems), ("agent", self._agents)):
-            labels = {each.label: number for each, number in own.items()}
+        for kind, ids in (("problem", self._problems), ("agent", self._agents)):
+            labels = {each.label: number for each, number in ids.items()}
             for number, label, definition in self._db.execute(
                 f"SELECT id, label, definition FROM {kind}s WHERE id IN (SELECT {kind} FROM runs)"
             ):
@@ -118,9 +129,9 @@ class Ledger:
                         "were made. Choose another store"
                     )
 
-    def take_stock(self, *, retry: bool, redo: Collection[str]) -> dict[Launch | None, int]:
-        """Drop the study's runs that are to be made again. Gives each launch's runs to make."""
-        remaining: dict[Launch | None, int] = {}
+    def prepare_runs(self, *, retry: bool, redo: Collection[str]) -> dict[MpiLaunch | None, int]:
+        """Delete the runs that are to be repeated, and count the runs left for each MPI launch."""
+        remaining: dict[MpiLaunch | None, int] = {}
         changed: Counter[str] = Counter()
         with self._db as db:
             for launch, cases in self._study.by_launch().items():
@@ -134,7 +145,7 @@ class Ledger:
                         continue
                     remaining[launch] += 1
             db.execute("DELETE FROM progress WHERE study = ?", (self._study.name,))
-            rows = {_id(launch): count for launch, count in remaining.items()}
+            rows = {_launch_id(launch): count for launch, count in remaining.items()}
             if self._study.title:
                 rows[TITLE_PREFIX + self._study.title] = 0
             db.executemany(
@@ -154,11 +165,12 @@ class Ledger:
             )
         return remaining
 
-    def pending(self, launch: Launch | None, jobs: Iterable[Job]) -> Iterator[Job]:
+    def pending(self, launch: MpiLaunch | None, jobs: Iterable[Job]) -> Iterator[Job]:
+        """Yield the jobs whose runs aren't stored yet."""
         return (j for j in jobs if not self._db.execute(_FIND, self._key(launch, j)).fetchall())
 
     def count_failed(self) -> int:
-        """Of the study's own runs."""
+        """Count this study's failed runs, ignoring those of other studies in the store."""
         found = (
             self._db.execute(_FIND, self._key(launch, job)).fetchone()
             for launch, cases in self._study.by_launch().items()
@@ -166,34 +178,38 @@ class Ledger:
         )
         return sum(row is not None and row[1] != runs.OK for row in found)
 
-    def begin_sitting(self, launch: Launch | None) -> None:
+    def record_launch_start(self, launch: MpiLaunch | None) -> None:
+        """Count one more start of an MPI launch, so that reports can flag a resumed one."""
         with self._db as db:
-            db.execute("UPDATE launches SET sittings = sittings + 1 WHERE id = ?", (_id(launch),))
+            db.execute(
+                "UPDATE launches SET sittings = sittings + 1 WHERE id = ?", (_launch_id(launch),)
+            )
 
     def add(
-        self, launch: Launch | None, finished: list[tuple[Job, Record]], seconds: float
+        self, launch: MpiLaunch | None, finished: list[tuple[Job, RunRecord]], seconds: float
     ) -> None:
-        """Store runs, all or none, with the wall time since the last were stored."""
+        """Store runs in one transaction, and add `seconds` to their MPI launch's wall time."""
         with self._db as db:
             for job, record in finished:
                 listing = (record.versions,)
                 db.execute("INSERT OR IGNORE INTO versions (listing) VALUES (?)", listing)
                 versions = db.execute("SELECT id FROM versions WHERE listing = ?", listing)
                 stored = record._replace(versions=versions.fetchone()[0])
-                about = (job.position, job.agent.digest, time.time())
-                db.execute(_INSERT, (*self._key(launch, job), *about, *stored))
+                metadata = (job.position, job.agent.digest, time.time())
+                db.execute(_INSERT, (*self._key(launch, job), *metadata, *stored))
             db.execute(
-                "UPDATE launches SET seconds = seconds + ? WHERE id = ?", (seconds, _id(launch))
+                "UPDATE launches SET seconds = seconds + ? WHERE id = ?",
+                (seconds, _launch_id(launch)),
             )
             db.execute(
                 "UPDATE progress SET remaining = remaining - ? WHERE study = ? AND launch = ?",
-                (len(finished), self._study.name, _id(launch)),
+                (len(finished), self._study.name, _launch_id(launch)),
             )
 
-    def _key(self, launch: Launch | None, job: Job) -> tuple[object, ...]:
+    def _key(self, launch: MpiLaunch | None, job: Job) -> tuple[object, ...]:
         problem, agent = self._problems[job.problem], self._agents[job.agent]
-        return problem, job.instance, agent, job.budget, job.seed, _id(launch), job.copy
+        return problem, job.instance, agent, job.budget, job.seed, _launch_id(launch), job.copy
 
 
-def _id(launch: Launch | None) -> str:
+def _launch_id(launch: MpiLaunch | None) -> str:
     return launch.id if launch else ""

@@ -12,9 +12,12 @@ from numpy.typing import NDArray
 from regal_env.benchmark.config.agents import StudyAgent
 from regal_env.benchmark.config.problems import StudyProblem
 from regal_env.core.evaluator import Improvement
+from regal_env.core.family import Family
 
 OK, RAISED, TIMED_OUT, CRASHED = "ok", "raised", "timed out", "crashed"
-POINT = np.dtype(
+WRITE_ERROR_PREFIX = "a run couldn't save its measurements: "
+"""A successful run's message starts with this if its problem had a `write_error`."""
+TRACE_DTYPE = np.dtype(
     [
         ("evaluation", "<i8"),
         ("score", "<f8"),
@@ -23,11 +26,17 @@ POINT = np.dtype(
         ("seconds", "<f4"),
     ]
 )
-"""A point of a stored trace."""
+"""The layout of one point of a stored best-so-far trace."""
 
 
-class Origin(NamedTuple):
-    """Where a study's files and modules are. A worker serves one origin, and then is replaced."""
+class WorkerSession(NamedTuple):
+    """The setup that a group of worker processes shares. A worker serves only one session.
+
+    Attributes:
+        folder: The working directory, which the study's paths are relative to.
+        module_path: The coordinator's `sys.path`, as absolute paths.
+        token: A random identifier, which distinguishes sessions that are otherwise equal.
+    """
 
     folder: Path
     module_path: tuple[str, ...]
@@ -35,6 +44,21 @@ class Origin(NamedTuple):
 
 
 class Job(NamedTuple):
+    """Everything that a worker needs to make one run.
+
+    Attributes:
+        problem: The problem.
+        position: The index of the instance among the problem's instances.
+        instance: The instance's name.
+        agent: The agent, with its options.
+        budget: The number of evaluations.
+        seed: The random seed.
+        copy: Which repetition of the run this is, in a weak-scaling study, and otherwise 0.
+        timeout: The time limit in seconds.
+        warm_up: The budget of the unrecorded warm-up run, or 0 for none.
+        is_trial: Whether to stop at the first evaluation, just to test the agent's options.
+    """
+
     problem: StudyProblem
     position: int
     instance: str
@@ -45,11 +69,10 @@ class Job(NamedTuple):
     timeout: float
     warm_up: int
     is_trial: bool = False
-    """Only to see whether the agent accepts its options: it is stopped at its first evaluation."""
 
 
-class Record(NamedTuple):
-    """How a run ended. The fields are the store's columns, and a failure has few of them."""
+class RunRecord(NamedTuple):
+    """The result of one run, as columns of the `runs` table. A failed run leaves most unset."""
 
     status: str
     message: str = ""
@@ -68,38 +91,27 @@ class Record(NamedTuple):
 
 
 def to_json(value: object) -> str:
-    """Agents' notes may hold anything."""
+    """Serialize any value, such as an agent's notes. What JSON can't represent becomes a string."""
 
-    def plain(other: object) -> Any:
+    def to_builtin(other: object) -> Any:
         return other.tolist() if isinstance(other, np.ndarray | np.generic) else str(other)
 
-    return json.dumps(value, default=plain, skipkeys=True)
+    return json.dumps(value, default=to_builtin, skipkeys=True)
 
 
 def pack_trace(trace: Iterable[Improvement]) -> bytes:
     points = [(p.evaluation, p.score, p.cost, p.feasible, p.seconds) for p in trace]
-    return zlib.compress(np.array(points, POINT).tobytes())
+    return zlib.compress(np.array(points, TRACE_DTYPE).tobytes())
 
 
 def unpack_trace(packed: bytes) -> NDArray[Any]:
-    return np.frombuffer(zlib.decompress(packed), POINT)
+    return np.frombuffer(zlib.decompress(packed), TRACE_DTYPE)
 
 
-def pack_solution(solution: Any) -> bytes:
-    """A configuration, or a plan's steps: [op, device] and [producer, port, receiver]."""
-    if not isinstance(solution, dict):
-        solution = [
-            (step.op, step.device) if hasattr(step, "op") else (*step.tensor, step.to)
-            for step in solution.steps
-        ]
-    return zlib.compress(to_json(solution).encode(), 1)
+def pack_solution(family: Family, solution: Any) -> bytes:
+    """Encode a solution with its family's codec, as compressed JSON."""
+    return zlib.compress(to_json(family.encode_solution(solution)).encode(), 1)
 
 
-def unpack_solution(packed: bytes) -> Any:
-    from regal_env.graph.graph import Tensor
-    from regal_env.graph.plan import Plan, Run, Send
-
-    stored = json.loads(zlib.decompress(packed))
-    if isinstance(stored, dict):
-        return stored
-    return Plan(tuple(Run(*s) if len(s) == 2 else Send(Tensor(*s[:2]), s[2]) for s in stored))
+def unpack_solution(family: Family, packed: bytes) -> Any:
+    return family.decode_solution(json.loads(zlib.decompress(packed)))

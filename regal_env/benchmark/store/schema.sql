@@ -1,9 +1,9 @@
--- Format version 1. Definitions, details, notes and versions are JSON.
+-- Format version 1. The columns definition, listing, details and notes hold JSON.
 CREATE TABLE problems (
   id INTEGER PRIMARY KEY,
   definition TEXT NOT NULL UNIQUE,
   label TEXT NOT NULL,
-  folder TEXT NOT NULL  -- What the definition's paths are relative to.
+  folder TEXT NOT NULL  -- The folder that paths in the definition are relative to.
 );
 
 CREATE TABLE agents (
@@ -18,17 +18,17 @@ CREATE TABLE versions (
   listing TEXT NOT NULL UNIQUE
 );
 
--- The starts of mpirun that studies ask for. Other runs have the launch ''.
+-- The mpirun invocations that studies request. Runs made without one have the launch ''.
 CREATE TABLE launches (
   id TEXT PRIMARY KEY,
   flags TEXT NOT NULL,
   ranks INTEGER NOT NULL,
   split TEXT NOT NULL,
-  seconds REAL NOT NULL DEFAULT 0,  -- Wall time, added up over its sittings.
-  sittings INTEGER NOT NULL DEFAULT 0
+  seconds REAL NOT NULL DEFAULT 0,  -- Wall time, summed over all the times it was started.
+  sittings INTEGER NOT NULL DEFAULT 0  -- How many times it was started or resumed.
 );
 
--- A study with a title has one more row, whose launch is 'title: ' and the title, with none remaining.
+-- The runs that each study has left, by launch. An extra row holds its title, in `launch`.
 CREATE TABLE progress (
   study TEXT NOT NULL,
   launch TEXT NOT NULL,
@@ -45,7 +45,7 @@ CREATE TABLE runs (
   seed INTEGER NOT NULL,
   launch TEXT NOT NULL,
   copy INTEGER NOT NULL,  -- Weak scaling has a copy of a run for each rank.
-  position INTEGER NOT NULL,  -- The instance's, in its problem.
+  position INTEGER NOT NULL,  -- The index of the instance within its problem.
   agent_digest TEXT NOT NULL,
   finished_at REAL NOT NULL,  -- Seconds since 1970, in UTC.
   status TEXT NOT NULL,  -- ok, raised, timed out or crashed.
@@ -60,7 +60,7 @@ CREATE TABLE runs (
   versions INTEGER NOT NULL REFERENCES versions (id),
   details TEXT NOT NULL,
   notes TEXT NOT NULL,
-  solution BLOB,  -- JSON in zlib: a configuration, or [op, device] and [producer, port, to] steps.
-  trace BLOB,  -- In zlib, little-endian: i8 evaluation, f8 score, f8 cost, a byte feasible, f4 seconds.
+  solution BLOB,  -- zlib-compressed JSON, as the problem family encodes it.
+  trace BLOB,  -- zlib-compressed, little-endian: i8 evaluation, f8 score, f8 cost, a byte feasible, f4 seconds.
   UNIQUE (problem, instance, agent, budget, seed, launch, copy)
 )

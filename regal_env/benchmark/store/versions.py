@@ -1,4 +1,4 @@
-"""The software that a run is made with, as the store keeps it."""
+"""The software versions that are stored with each run."""
 
 import json
 import platform
@@ -17,7 +17,7 @@ _LIBRARIES = (
 
 @cache
 def versions_for(agent: StudyAgent) -> str:
-    """As JSON, with the package that installed the agent."""
+    """Return the versions of Python, the main libraries and the agent's package, as JSON."""
     versions = dict(_common_versions())
     if agent.is_installed and (package := installed_agents()[agent.name].dist):
         versions[package.name] = package.version

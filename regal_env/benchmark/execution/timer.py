@@ -1,14 +1,15 @@
-"""The time that counts toward a run's timeout, which a worker's parent reads."""
+"""The timer that decides which of a worker's time counts toward a run's timeout."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 
-class Clock:
-    """It ticks while an agent runs, and not while a problem loads or numba compiles.
+class TimeoutTimer:
+    """A flag, shared with the parent process, that is set while an agent is running.
 
-    The state is a semaphore's count, so that killing the worker can't leave a lock held.
+    It is clear while a problem loads or numba compiles. The parent polls it and adds up the time.
+    The flag is a semaphore's count, so that killing the worker can't leave a lock held.
     """
 
     def __init__(self, semaphore: Any) -> None:
@@ -17,13 +18,14 @@ class Clock:
         self._pauses = 0
 
     @property
-    def is_ticking(self) -> bool:
-        if ticking := bool(self._semaphore.acquire(False)):
+    def is_counting(self) -> bool:
+        if counting := bool(self._semaphore.acquire(False)):
             self._semaphore.release()
-        return ticking
+        return counting
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        """Count the time spent in the block, except for pauses."""
         self._set(True, self._pauses)
         try:
             yield
@@ -31,11 +33,11 @@ class Clock:
             self._set(False, self._pauses)
 
     def pause_for_numba(self) -> None:
-        """From now on."""
+        """Pause the timer during every later numba compilation in this process."""
         from regal_env._jit.compile_events import on_compilation
 
-        self._listening = ExitStack()
-        self._listening.enter_context(
+        self._numba_listener = ExitStack()
+        self._numba_listener.enter_context(
             on_compilation(lambda: self._pause(1), lambda: self._pause(-1))
         )
 

@@ -1,4 +1,4 @@
-"""The cases that start `mpirun`: its command line, and how the ranks divide the work."""
+"""Studies that start `mpirun` themselves: its command line, and how ranks divide the runs."""
 
 import hashlib
 import os
@@ -12,18 +12,19 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
-from regal_env.benchmark.config.study_file import Mistake
+from regal_env.benchmark.config.study_file import StudyValueError
 from regal_env.core.errors import InputError
 
 SEED_SHIFT = 1_000_000
-"""What `sample_shift` adds to the seeds for each further rank."""
+"""With the `sample_shift` split, the copy of a run for rank `r` adds `r * SEED_SHIFT` to its seed.
+"""
 
 _HOSTFILE_VARIABLE = "PBS_NODEFILE"
 _HOSTFILE = f"${_HOSTFILE_VARIABLE}"
 
 
-class Bench(BaseModel):
-    """A case's `bench`."""
+class BenchSection(BaseModel):
+    """A template's `bench` table: the timeout and warm-up of a run, and the flags for `mpirun`."""
 
     timeout: Annotated[float, Field(gt=0)] = 3600.0
     warm_up: Annotated[int, Field(ge=0)] = 40
@@ -31,20 +32,22 @@ class Bench(BaseModel):
     distributor: Literal["mpi"] | None = None
 
 
-class Data(BaseModel):
-    """A case's `data`. Times are always float64, but scikit-learn_bench's sets say so."""
+class DataSection(BaseModel):
+    """A template's `data` table. `dtype` is accepted only because scikit-learn_bench sets it."""
 
     distributed_split: Literal["rank_based", "sample_shift", "no", "None"] | None = "rank_based"
     dtype: Literal["float64"] = "float64"
 
 
 @dataclass(frozen=True)
-class Launch:
-    """One start of `mpirun`.
+class MpiLaunch:
+    """One invocation of `mpirun` that a study requests.
 
     Attributes:
-        split: `rank_based` if the ranks share the runs. With `no` or `sample_shift` there is a
-            copy of each run for each rank.
+        flags: The command-line arguments for `mpirun`.
+        ranks: The number of MPI ranks.
+        split: `rank_based` if the ranks divide the runs among them (strong scaling). With `no` or
+            `sample_shift`, each run is repeated once for each rank (weak scaling).
     """
 
     flags: tuple[str, ...]
@@ -52,35 +55,41 @@ class Launch:
     split: str
 
     @classmethod
-    def parse(cls, bench: Bench, data: Data) -> Self | None:
+    def parse(cls, bench: BenchSection, data: DataSection) -> Self | None:
+        """Return the launch that a template's tables request, or None if they don't use MPI."""
         if bench.mpi_params is None and not bench.distributor:
             return None
         params = bench.mpi_params or {}
         ranks = params.get("n", params.get("np"))
         if isinstance(ranks, bool) or not isinstance(ranks, int) or ranks < 1:
-            raise Mistake(f"the number of ranks must be 1 or more, not {ranks}", "mpi_params", "n")
+            raise StudyValueError(
+                f"the number of ranks must be 1 or more, not {ranks}", "mpi_params", "n"
+            )
         flags = tuple(word for name, value in params.items() for word in _flag(name, value))
         is_none = data.distributed_split in (None, "None")
         return cls(flags, ranks, "no" if is_none else str(data.distributed_split))
 
     @cached_property
     def id(self) -> str:
+        """A hash of the flags and the split, which identifies the launch in a store."""
         return hashlib.sha256("\0".join((self.split, *self.flags)).encode()).hexdigest()[:12]
 
     @property
     def copies(self) -> int:
+        """How many times each run is made."""
         return 1 if self.split == "rank_based" else self.ranks
 
     def seed(self, seed: int, copy: int) -> int:
+        """Return the seed for one copy of a run."""
         return seed + copy * SEED_SHIFT if self.split == "sample_shift" else seed
 
-    def line(self, study: Path, store: Path) -> str:
-        """The command as a shell would take it."""
+    def shell_command(self, study: Path, store: Path) -> str:
+        """Return the `mpirun` command, quoted for a shell."""
         words = ("mpirun", *self.flags, *self._program(study, store))
         return " ".join(f'"{word}"' if word == _HOSTFILE else shlex.quote(word) for word in words)
 
     def command(self, study: Path, store: Path) -> list[str]:
-        """The same, to run without a shell."""
+        """Return the `mpirun` command as a list of arguments, to run without a shell."""
         # The `mpich` wheel puts mpirun beside the interpreter, which may not be on the PATH.
         folders = os.pathsep.join((str(Path(sys.executable).parent), *os.get_exec_path()))
         if not (mpirun := shutil.which("mpirun", path=folders)):
@@ -99,14 +108,16 @@ class Launch:
 
 
 def _flag(name: str, value: object) -> list[str]:
-    """As in scikit-learn_bench: a dash, the name, and the value's words."""
+    """Convert an `mpi_params` entry to `-name` and its value's words, like scikit-learn_bench."""
     if name == "-hostfile" and value == "":
         return ["--hostfile", _HOSTFILE]
     if isinstance(value, bool):
         return [f"-{name}"] * value
     if not isinstance(value, str | int | float):
-        raise Mistake(f"this should be text or a number, not {value!r:.80}", "mpi_params", name)
+        raise StudyValueError(
+            f"this should be text or a number, not {value!r:.80}", "mpi_params", name
+        )
     try:
         return [f"-{name}", *shlex.split(str(value))]
     except ValueError as error:
-        raise Mistake(f"can't split this into words: {error}", "mpi_params", name) from None
+        raise StudyValueError(f"can't split this into words: {error}", "mpi_params", name) from None
