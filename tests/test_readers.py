@@ -1,4 +1,4 @@
-"""Properties that hold for the reader of every file that users save or type."""
+"""Tests of properties that every reader of user-supplied files must have."""
 
 import gzip
 import json
@@ -57,7 +57,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 @pytest.fixture(params=READERS)
 def sample(request, tmp_path):
-    """A file's text, and a function that saves a text in its place and reads that."""
+    """Return a sample file's text, and a function that saves a text as that file and reads it."""
     name = request.param
     path = tmp_path / "my Läufe 模型" / name
     path.parent.mkdir(parents=True)
@@ -82,7 +82,7 @@ def test_line_ends_and_a_byte_order_mark_change_nothing(sample):
 @pytest.mark.parametrize(  # Reading a study opens its problems.
     "sample", [cases.slow(name) if "study" in name else name for name in READERS], indirect=True
 )
-def test_a_damaged_file_is_read_or_refused_by_its_name(sample):
+def test_a_damaged_file_is_read_or_refused_with_its_name(sample):
     (text, read), rng, refusals = sample, np.random.default_rng(0), []
     numbers = [match.span() for match in re.finditer(r"(?<![\w.])\d+(\.\d+)?", text)]
     for trial in range(90):
@@ -110,7 +110,7 @@ def test_deep_nesting_is_refused(sample):
 @pytest.mark.parametrize(
     ("name", "read"), [("a.pb.gz", load_graph), ("a.json.gz", load_recording), ("a.zip", recording)]
 )
-def test_what_unpacks_to_too_much_is_refused_without_being_held(name, read, tmp_path, monkeypatch):
+def test_an_oversized_archive_is_refused_in_bounded_memory(name, read, tmp_path, monkeypatch):
     monkeypatch.setattr(files, "MAX_BYTES", 2**24)
     monkeypatch.setattr(files, "_CHUNK", 2**18)
     if name.endswith(".zip"):
@@ -126,7 +126,7 @@ def test_what_unpacks_to_too_much_is_refused_without_being_held(name, read, tmp_
     assert peak < 2**22
 
 
-def test_a_gzipped_file_of_several_chunks_is_read_whole(tmp_path, monkeypatch):
+def test_a_gzipped_file_of_several_chunks_is_read_completely(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "_CHUNK", 10)
     save_graph(cases.diamond(), tmp_path / "a.pb.gz")
     assert load_graph(tmp_path / "a.pb.gz").ops == cases.diamond().ops
@@ -146,7 +146,7 @@ def test_ops_are_counted_before_a_file_is_parsed(name, tmp_path, monkeypatch):
     monkeypatch.setattr(graph, "MAX_OPS", 4)
     assert load_graph(path).ops == tuple(ops)
     monkeypatch.setattr(graph, "MAX_OPS", 3)
-    path.write_bytes(path.read_bytes()[:-5])  # Which a parser would complain of instead.
+    path.write_bytes(path.read_bytes()[:-5])  # A full parse would report this truncation instead.
     with pytest.raises(InputError, match=f"{name}: the graph has more than 3 ops"):
         load_graph(path)
 
@@ -158,7 +158,7 @@ def test_too_many_values_are_refused(sample, monkeypatch):
         sample[1](sample[0])
 
 
-def test_an_interrupted_cache_is_held_to_the_limit_on_values(tmp_path, monkeypatch):
+def test_an_interrupted_cache_is_subject_to_the_limit_on_values(tmp_path, monkeypatch):
     entries = {str(tile): {"TILE": tile, "time": 1.5 + tile} for tile in range(5)}
     cache = {"tune_params_keys": ["TILE"], "tune_params": {"TILE": [*range(5)]}, "cache": entries}
     (path := tmp_path / "cache.json").write_text(json.dumps(cache)[:-2])

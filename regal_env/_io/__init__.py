@@ -1,1 +1,1 @@
-"""Reading and writing files: atomic writes, JSON documents, SQLite and policy folders."""
+"""Low-level file access: atomic writes, JSON documents, SQLite stores and policy folders."""

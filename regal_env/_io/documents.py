@@ -1,4 +1,4 @@
-"""Reading JSON against a schema, with errors that say where it is wrong."""
+"""The parsing and validation of JSON documents, with errors that locate the problem."""
 
 import json
 from collections import Counter
@@ -18,9 +18,21 @@ def parse_json(
     unique_keys: bool = False,
     salvage: Callable[[str], Any] | None = None,
 ) -> Any:
-    """`unique_keys` is for typed files, where a repeated key would silently drop a value.
+    """Parse JSON text. A number with no fractional part, such as `3.0`, becomes an int.
 
-    `salvage` is given text that isn't JSON, and returns what can be read of it, or None.
+    Args:
+        name: The name of the file, with which error messages start.
+        text: The JSON text.
+        unique_keys: Whether to reject a key that occurs twice in one object. Use this for files
+            that people edit, where the duplicate would silently discard a value.
+        salvage: A function that is called with the text if it isn't valid JSON. It returns the part
+            of the document that can be recovered, or None.
+
+    Returns:
+        The parsed value.
+
+    Raises:
+        InputError: The text isn't valid JSON, or is too large or too deeply nested.
     """
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -46,7 +58,7 @@ def parse_json(
 
 
 def check_version(kind: str, version: object, latest: int, name: object = "") -> None:
-    """Refuse a file's format version, unless it is from 1 to `latest`."""
+    """Raise an `InputError` unless a file's format version is an integer from 1 to `latest`."""
     if version not in range(1, latest + 1):
         stated = "no version" if version is None else f"version {version!r}"
         if isinstance(version, str):
@@ -56,7 +68,7 @@ def check_version(kind: str, version: object, latest: int, name: object = "") ->
 
 
 def read_json(path: PathLike, schema: type[T], *, format_name: str, version: int) -> T:
-    """Read a file of one of our JSON formats, up to `version`, into the type `schema`."""
+    """Read a JSON file, and validate it as `read_document` does."""
     document = parse_json(path, decode(path, read_whole(path)))
     return read_document(path, document, schema, format_name=format_name, version=version)
 
@@ -64,7 +76,21 @@ def read_json(path: PathLike, schema: type[T], *, format_name: str, version: int
 def read_document(
     name: PathLike, document: Any, schema: type[T], *, format_name: str, version: int
 ) -> T:
-    """`read_json`, for a file that is already parsed."""
+    """Check the format and version of a parsed JSON document, and convert it to a Python type.
+
+    Args:
+        name: The name of the file, with which error messages start.
+        document: The parsed JSON.
+        schema: The type to convert to, such as a dataclass. pydantic validates it strictly.
+        format_name: The required value of the document's `format` key.
+        version: The highest supported value of its `version` key.
+
+    Returns:
+        An instance of `schema`.
+
+    Raises:
+        InputError: The document has another format or version, or doesn't match the schema.
+    """
     if not isinstance(document, dict) or document.get("format") != format_name:
         raise InputError(f'{name}: expected a JSON object with "format": "{format_name}"')
     check_version(f"{format_name} files", document.get("version"), version, name)
@@ -72,12 +98,13 @@ def read_document(
 
 
 def validate(name: PathLike, document: Any, schema: type[T], *, strict: bool = False) -> T:
-    """Parsed JSON as the type `schema`, or an error that says where it isn't."""
+    """Convert parsed JSON to the type `schema`, or raise an error that names the invalid field."""
     import pydantic
 
     adapter = pydantic.TypeAdapter(schema)
     try:
-        if strict:  # Only from JSON text does strict validation make tuples and dataclasses.
+        # Strict validation creates tuples and dataclasses only when its input is JSON text.
+        if strict:
             return adapter.validate_json(json.dumps(document), strict=True)
         return adapter.validate_python(document)
     except pydantic.ValidationError as error:
@@ -88,6 +115,6 @@ def validate(name: PathLike, document: Any, schema: type[T], *, strict: bool = F
 
 
 def parse_number(text: str) -> float:
-    """JSON has one kind of number, and tools that work in floats write the id 3 as 3.0."""
+    """Parse a JSON float, returning an int if it is one, since some tools write the id 3 as 3.0."""
     value = float(text)
     return int(value) if value.is_integer() else value

@@ -1,4 +1,4 @@
-"""Ending a worker process with its parent, however that ends and whatever the worker is doing."""
+"""Two ways for a worker process to exit when its parent dies, even if the worker is busy."""
 
 import os
 import sys
@@ -9,12 +9,12 @@ from contextlib import suppress
 
 import psutil
 
-# Rare enough not to disturb a kernel that is being timed on the CPU.
+# The polling is infrequent, so that it doesn't disturb a kernel that is being timed on the CPU.
 _POLL_SECONDS = 0.5
 
 
 def after_parent(parent: int, end: Callable[[], object]) -> None:
-    """Have a thread call `end` once the process with this id is gone."""
+    """Start a thread that calls `end` when the process with the id `parent` has exited."""
 
     def watch() -> None:
         with suppress(psutil.NoSuchProcess):
@@ -27,13 +27,14 @@ def after_parent(parent: int, end: Callable[[], object]) -> None:
 
 
 def end_with_pipe(descriptor: int) -> None:
-    """End when the other end of a pipe closes, even in compiled code that holds the GIL.
+    """Make this process exit when the other end of a pipe closes. This works only on Linux.
 
-    That needs no thread: Linux sends SIGIO, which is fatal there. Elsewhere this does nothing.
+    The kernel then sends SIGIO, which is fatal by default. No thread is involved, so this works
+    even while compiled code holds the GIL.
     """
     if sys.platform == "linux":
         import fcntl
 
         with suppress(OSError):
-            fcntl.fcntl(kept := os.dup(descriptor), fcntl.F_SETOWN, os.getpid())
-            fcntl.fcntl(kept, fcntl.F_SETFL, os.O_ASYNC)
+            fcntl.fcntl(duplicate := os.dup(descriptor), fcntl.F_SETOWN, os.getpid())
+            fcntl.fcntl(duplicate, fcntl.F_SETFL, os.O_ASYNC)

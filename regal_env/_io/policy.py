@@ -1,4 +1,4 @@
-"""A trained policy on disk: a folder with JSON and safetensors, neither of which can run code."""
+"""The folder format of a trained policy: JSON metadata and safetensors weights, with no code."""
 
 import hashlib
 import json
@@ -13,48 +13,76 @@ from regal_env._io.files import PathLike, check_size, user_path, write_whole
 
 FORMAT = "regal-env-policy"
 VERSION = 2
-DESCRIPTION_FILE, WEIGHTS_FILE = "policy.json", "weights.safetensors"
+DESCRIPTION_FILE = "policy.json"
+"""The name of the metadata file in a policy's folder."""
+WEIGHTS_FILE = "weights.safetensors"
+"""The name of the weights file in a policy's folder."""
 
 
 @dataclass(frozen=True)
 class Description:
-    """What is needed to build a policy's network again, and to say how it was trained."""
+    """The metadata of a saved policy, including its network's sizes and how it was trained.
+
+    Attributes:
+        agent: The registered name of the agent that runs the policy.
+        env: The id of the environment that the policy was trained on.
+        spaces: The environment's arguments that determine its observation and action spaces.
+        training: A record of the training run, such as its settings.
+        weights_sha256: The SHA-256 digest of the weights file, which `save_policy` fills in.
+        network: The network's architecture and sizes, in a form that the agent defines. It is empty
+            in version 1 of the format.
+    """
 
     agent: str
     env: str
     spaces: dict[str, int | str]
-    """The environment's arguments that shape its spaces."""
     training: dict[str, Any]
     weights_sha256: str = ""
     network: dict[str, Any] = field(default_factory=dict)
-    """Its kind and sizes, in the agent's own terms. Version 1 has none."""
 
 
 def save_policy(folder: PathLike, description: Description, weights: bytes) -> None:
-    sealed = replace(description, weights_sha256=hashlib.sha256(weights).hexdigest())
-    record = {"format": FORMAT, "version": VERSION, **asdict(sealed)}
+    """Write a policy to a folder. If writing fails, an existing policy there stays usable.
+
+    Args:
+        folder: The policy's folder, which is created if necessary.
+        description: The policy's metadata.
+        weights: The network's weights, serialized in the safetensors format.
+    """
+    hashed = replace(description, weights_sha256=hashlib.sha256(weights).hexdigest())
+    record = {"format": FORMAT, "version": VERSION, **asdict(hashed)}
     text = f"{json.dumps(record, indent=2)}\n"
     _write_together(user_path(folder), {WEIGHTS_FILE: weights, DESCRIPTION_FILE: text.encode()})
 
 
 def _write_together(folder: Path, contents: dict[str, bytes]) -> None:
-    """Replace no file until all are written, so that a full disk leaves the old policy usable."""
-    drafts = {name: folder / f".{secrets.token_hex(8)}.tmp" for name in contents}
+    """Write several files, and replace the old ones only after every write has succeeded."""
+    temporaries = {name: folder / f".{secrets.token_hex(8)}.tmp" for name in contents}
     try:
         for name, content in contents.items():
             try:
-                write_whole(drafts[name], content)
+                write_whole(temporaries[name], content)
             except OSError as error:
                 raise OSError(error.errno, error.strerror, str(folder / name)) from None
-        for name, draft in drafts.items():
-            draft.replace(folder / name)
+        for name, temporary in temporaries.items():
+            temporary.replace(folder / name)
     finally:
-        for draft in filter(Path.exists, drafts.values()):
-            draft.unlink()
+        for temporary in filter(Path.exists, temporaries.values()):
+            temporary.unlink()
 
 
 def read_description(path: PathLike) -> Description:
-    """Read the description of the policy in a folder, or of the one that a file is part of."""
+    """Read a policy's metadata without loading its weights.
+
+    Args:
+        path: The policy's folder, or one of the two files in it.
+
+    Returns:
+        The metadata.
+
+    Raises:
+        InputError: There is no policy at this path, or its metadata is invalid.
+    """
     file = policy_folder(path) / DESCRIPTION_FILE
     if not file.is_file():
         raise InputError(f"{path}: not a folder with a {DESCRIPTION_FILE}, as `train` writes")
@@ -65,7 +93,17 @@ def read_description(path: PathLike) -> Description:
 
 
 def load_policy(path: PathLike) -> tuple[Description, bytes]:
-    """A policy's description, and its weights in the safetensors format."""
+    """Read a policy's metadata and weights, and verify the weights' checksum.
+
+    Args:
+        path: The policy's folder, or one of the two files in it.
+
+    Returns:
+        The metadata, and the weights in the safetensors format.
+
+    Raises:
+        InputError: The metadata is missing or invalid, or the weights don't match the checksum.
+    """
     description, file = read_description(path), policy_folder(path) / WEIGHTS_FILE
     check_size(file, file.stat().st_size)
     weights = file.read_bytes()
@@ -75,6 +113,13 @@ def load_policy(path: PathLike) -> tuple[Description, bytes]:
 
 
 def policy_folder(path: PathLike) -> Path:
-    """The folder of a policy that is named by its folder or by one of its two files."""
+    """Return the folder of a policy.
+
+    Args:
+        path: The policy's folder, or one of the two files in it.
+
+    Returns:
+        The folder, with a leading `~` expanded.
+    """
     given = user_path(path)
     return given.parent if given.name in (DESCRIPTION_FILE, WEIGHTS_FILE) else given

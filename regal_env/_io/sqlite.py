@@ -1,4 +1,4 @@
-"""Opening our SQLite files, whose headers say what they are."""
+"""Access to SQLite stores, whose headers record the kind of store and its format version."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -15,24 +15,31 @@ _WAIT_SECONDS = 600
 
 @dataclass(frozen=True)
 class StoreFormat:
-    """One kind of store.
+    """The file format of one kind of SQLite store.
 
-    Its journal is SQLite's default one, since a write-ahead log doesn't work on the network file
-    systems of clusters.
+    Stores use SQLite's default rollback journal, because a write-ahead log doesn't work on the
+    network file systems of clusters.
+
+    Attributes:
+        content: What the store contains, for error messages.
+        application_id: The four bytes in the file's header that identify this kind of store.
+        version: The latest version of the format.
+        schema: The SQL file that creates the tables.
     """
 
     content: str
-    """What such a store is of, for messages."""
     application_id: bytes
     version: int
     schema: Path
 
     @contextmanager
     def connect(self, path: PathLike, *, create: bool = False) -> Iterator[sqlite3.Connection]:
-        """A connection, on which `with` makes a transaction.
+        """Open a store, check its header, and yield a connection. `with db:` is a transaction.
 
         Args:
-            create: make the store if there is none. Several processes may try at once.
+            path: The store's file.
+            create: Whether to create the store if it doesn't exist. Several processes may do so at
+                the same time.
         """
         file = user_path(path).absolute()
         if file.is_dir() or not (create or file.exists()):
@@ -44,9 +51,9 @@ class StoreFormat:
             with closing(sqlite3.connect(file, timeout=_WAIT_SECONDS)) as db:
                 if create and _is_empty(db):
                     self._create(db)
-                if _mark(db, "application_id") != int.from_bytes(self.application_id):
+                if _pragma(db, "application_id") != int.from_bytes(self.application_id):
                     raise InputError(f"{path}: this isn't a store of {self.content}")
-                check_version("such stores", _mark(db, "user_version"), self.version, path)
+                check_version("such stores", _pragma(db, "user_version"), self.version, path)
                 yield db
         except (sqlite3.Error, OverflowError) as error:
             raise InputError(f"{path}: can't use this as a store: {error}") from None
@@ -54,7 +61,7 @@ class StoreFormat:
     def _create(self, db: sqlite3.Connection) -> None:
         with db:
             db.execute("BEGIN IMMEDIATE")
-            if _is_empty(db):  # Unless another process got there first.
+            if _is_empty(db):  # Another process may have created it before this one got the lock.
                 # `executescript` would commit, and so give up the lock.
                 for statement in self.schema.read_text("utf-8").split(";\n"):
                     db.execute(statement)
@@ -62,10 +69,10 @@ class StoreFormat:
                 db.execute(f"PRAGMA user_version = {self.version}")
 
 
-def _mark(db: sqlite3.Connection, name: str) -> int:
+def _pragma(db: sqlite3.Connection, name: str) -> int:
     return int(db.execute(f"PRAGMA {name}").fetchone()[0])
 
 
 def _is_empty(db: sqlite3.Connection) -> bool:
     has_tables = db.execute("SELECT 1 FROM sqlite_master").fetchall()
-    return not (has_tables or _mark(db, "application_id") or _mark(db, "user_version"))
+    return not (has_tables or _pragma(db, "application_id") or _pragma(db, "user_version"))

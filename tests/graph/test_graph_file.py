@@ -33,7 +33,7 @@ cost { cost: 1.5 dimension: "flops" }
 
 
 def field(number, payload):
-    """A length-delimited protobuf field, of under 128 bytes."""
+    """Encode a length-delimited protobuf field of fewer than 128 bytes."""
     return bytes([number << 3 | 2, len(payload)]) + payload
 
 
@@ -83,7 +83,7 @@ def test_the_digest_follows_costs_and_ignores_names_and_order():
     assert graph.digest == renamed.digest != slower.digest
 
 
-def test_unknown_sizes_warn_once_a_file_and_count_as_zero(tmp_path):
+def test_unknown_sizes_warn_once_per_file_and_count_as_zero(tmp_path):
     (tmp_path / "g.pbtxt").write_text("node { output_info { size: -1 } output_info { size: -9 } }")
     with pytest.warns(UnknownSizeWarning, match="g.pbtxt") as caught:
         graph = load_graph(tmp_path / "g.pbtxt")
@@ -161,7 +161,7 @@ def test_saving_refuses_what_it_cannot_write(tmp_path):
         ("tensorflow/mlp_train_2cpu.pbtxt", 79, 5_018),
     ],
 )
-def test_outside_files_load_and_are_saved_as_they_were(data, tmp_path, name, ops, total_cost):
+def test_third_party_files_load_and_are_saved_byte_for_byte(data, tmp_path, name, ops, total_cost):
     with warnings.catch_warnings(action="error"):
         graph = load_graph(data / name)
     assert (len(graph.ops), sum(op.cost for op in graph.ops)) == (ops, total_cost)

@@ -17,7 +17,7 @@ from regal_env import (
 
 
 def partitioned(folder, send="a/_4", receive="a/_5"):
-    """The file of a graph a -> b, which TensorFlow has cut between two devices."""
+    """Save a graph a -> b as TensorFlow partitions it between two devices, and return the path."""
     ops = [
         Op(0, "a", 10, output_sizes=(7, 100)),
         Op(1, send, inputs=(Tensor(0, 1),), is_final=True),

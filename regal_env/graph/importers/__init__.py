@@ -1,1 +1,1 @@
-"""Graphs from other libraries' values and files. Each library is imported at first use."""
+"""Importers for ONNX, PyTorch and networkx. Each library is loaded only when it is first used."""

@@ -1,4 +1,4 @@
-"""Puts a model's graph together as an importer walks through the model."""
+"""The incremental construction of a graph, which the ONNX and PyTorch importers share."""
 
 import warnings
 from collections import Counter
@@ -8,34 +8,42 @@ from dataclasses import replace
 from typing import TypeVar
 
 from regal_env.graph.graph import Graph, Op, Tensor
+from regal_env.graph.importers.roofline import Roofline
 
 T = TypeVar("T")
 
 
 class EstimateWarning(UserWarning):
-    """An importer lacked a formula for an op, or had to assume what a run's data decide."""
+    """A warning that the costs, sizes or structure of an imported graph may be inaccurate.
+
+    An importer gives it if it has no FLOP formula for an op, if it must assume something that
+    depends on the data, such as a branch or a shape, if `torch.export` discards part of a backward
+    pass, or if ops were timed on a busy machine.
+    """
 
 
 class GraphBuilder:
-    """Ops in the order that they run. Until `finish`, an op's id is its position."""
+    """A list of ops in execution order. Until `finish` renumbers them, an op's id is its index."""
 
     def __init__(self) -> None:
-        self.unknown_ops: Counter[str] = Counter()
+        self._unknown_ops: Counter[str] = Counter()
         self.assumptions: list[str] = []
+        """The messages that `finish` issues as warnings."""
         self.waits_for: list[int] = []
-        """The control inputs of each op that is added."""
+        """The ids of the ops that every newly added op gets as control inputs."""
         self._ops: list[Op] = []
         self._sources: list[int] = []
-        self._follows: dict[int, list[int]] = {}
+        self._orderings: dict[int, list[int]] = {}
 
     def __len__(self) -> int:
         return len(self._ops)
 
     def add_input(self, name: str, size: int) -> Tensor:
+        """Add a model input of `size` bytes as a zero-cost op, and return its tensor."""
         return self._add_source(Op(len(self), name, output_sizes=(size,)))
 
     def add_weight(self, name: str, size: int) -> Tensor:
-        """In the form of the cost model's rule 8."""
+        """Add a weight as an op with `size` bytes of persistent memory, and return its tensor."""
         return self._add_source(Op(len(self), name, output_sizes=(0,), persistent_memory=size))
 
     def _add_source(self, op: Op) -> Tensor:
@@ -46,42 +54,51 @@ class GraphBuilder:
     def add_op(
         self, name: str, cost: int, inputs: Iterable[Tensor], sizes: Sequence[int]
     ) -> list[Tensor]:
-        """Add an op, and return its outputs."""
+        """Add an op with outputs of these `sizes` in bytes, and return its output tensors."""
         distinct, controls = tuple(dict.fromkeys(inputs)), tuple(dict.fromkeys(self.waits_for))
         op = Op(len(self), name, cost, distinct, controls, tuple(sizes))
         self._ops.append(op)
         return [Tensor(op.id, port) for port in range(len(sizes))]
 
-    def order(self, op: int, earlier: Iterable[int]) -> None:
-        """Make an op wait for those of the `earlier` ops that `finish` keeps.
+    def add_ordering(self, op: int, earlier: Iterable[int]) -> None:
+        """Make an op run after the `earlier` ops, if they remain in the finished graph.
 
-        Unlike `waits_for`, this doesn't keep an op that leads to no output.
+        Unlike `waits_for`, this doesn't prevent an unused op from being removed.
         """
-        self._follows.setdefault(op, []).extend(earlier)
+        self._orderings.setdefault(op, []).extend(earlier)
 
     @contextmanager
-    def after(self, tensor: Tensor | None) -> Iterator[None]:
-        """Ops that are added meanwhile wait until this tensor has been made."""
-        earlier = list(self.waits_for)
-        self.waits_for += [] if tensor is None else [tensor.producer]
+    def after(self, *tensors: Tensor | None) -> Iterator[None]:
+        """Make the ops added in this context wait for these tensors. None is ignored."""
+        earlier = self.waits_for
+        self.waits_for = earlier + [tensor.producer for tensor in tensors if tensor]
         yield
         self.waits_for = earlier
 
-    def costlier_branch(
-        self, name: str, condition: Tensor | None, branches: Iterable[Callable[[], T]]
-    ) -> T:
-        """Add every branch, and return the costliest one's result. `finish` drops the rest."""
+    def estimate_cost(self, roofline: Roofline, kind: str, flops: int | None, moved: int) -> int:
+        """Return an op's roofline cost. If `flops` is None, `finish` warns about its `kind`."""
+        if flops is None:
+            self._unknown_ops[kind] += 1
+        return roofline.cost(flops or 0, moved)
+
+    def costlier_branch(self, name: str, branches: Iterable[Callable[[], T]]) -> T:
+        """Call each function to add a branch's ops, and return the costliest branch's result.
+
+        Nothing then reads the other branches' results, so `finish` removes their ops.
+        """
         self.assumptions.append(f"{name} branches on its data; the costlier branch is imported")
         results = []
-        with self.after(condition):
-            for branch in branches:
-                start = len(self)
-                result = branch()
-                results.append((sum(op.costs[0] for op in self._ops[start:]), result))
+        for branch in branches:
+            start = len(self)
+            result = branch()
+            results.append((sum(op.costs[0] for op in self._ops[start:]), result))
         return max(results, key=lambda pair: pair[0])[1]
 
     def finish(self, outputs: Iterable[Tensor], name: str) -> Graph:
-        """The graph of the inputs, the weights, and the ops that lead to `outputs`."""
+        """Remove the ops that no output depends on, issue the warnings, and return the graph.
+
+        Inputs and weights are always kept. The ops are renumbered and given unique names.
+        """
         final = self._make_final(outputs)
         needed = {*final, *self._sources}
         for op in reversed(self._ops):
@@ -95,24 +112,27 @@ class GraphBuilder:
                 id=new_id[op.id],
                 name=unique,
                 inputs=tuple(Tensor(new_id[producer], port) for producer, port in op.inputs),
-                control_inputs=tuple(new_id[control] for control in self._controls(op, needed)),
+                control_inputs=tuple(
+                    new_id[control] for control in self._control_inputs(op, needed)
+                ),
                 is_final=op.id in final,
             )
-            for op, unique in zip(kept, _unique([op.name for op in kept]), strict=True)
+            for op, unique in zip(kept, _unique_names([op.name for op in kept]), strict=True)
         )
         self._warn(name)
         return Graph(ops, name)
 
-    def _controls(self, op: Op, kept: set[int]) -> list[int]:
-        """An op's control inputs, with the orderings that its other edges don't already give."""
-        added = kept.intersection(self._follows.get(op.id, ())).difference(op.predecessors)
+    def _control_inputs(self, op: Op, kept: set[int]) -> list[int]:
+        """Return an op's control inputs, plus the orderings that aren't already edges."""
+        added = kept.intersection(self._orderings.get(op.id, ())).difference(op.predecessors)
         return [*op.control_inputs, *sorted(added)]
 
     def _make_final(self, outputs: Iterable[Tensor]) -> set[int]:
-        """The ids of ops whose outputs are all to be kept.
+        """Return the ids of the final ops, whose outputs stay in memory until the end of the run.
 
-        A final op keeps all that it makes. Where only a part is wanted, such as a layer norm's
-        small gradients beside its large one, a free op takes that part over.
+        A final op keeps all its outputs. If only some are model outputs, as with a layer norm's
+        small weight gradients and its large input gradient, a zero-cost op that reads just those is
+        added and made final instead.
         """
         by_producer: dict[int, list[Tensor]] = {}
         for tensor in sorted(set(outputs)):
@@ -129,18 +149,18 @@ class GraphBuilder:
 
     def _warn(self, name: str) -> None:
         messages = list(dict.fromkeys(self.assumptions))
-        if self.unknown_ops:
-            listed = ", ".join(f"{op} ({count})" for op, count in self.unknown_ops.most_common())
+        if self._unknown_ops:
+            listed = ", ".join(f"{op} ({count})" for op, count in self._unknown_ops.most_common())
             messages.append(
-                f"these ops have no formula, and are costed by their bytes alone: {listed}. "
+                f"these ops have no formula for FLOPs, so only their bytes are counted: {listed}. "
                 "Timing the ops would measure them"
             )
         for message in messages:
             warnings.warn(f"{name}: {message}", EstimateWarning, stacklevel=4)
 
 
-def _unique(names: Sequence[str]) -> Iterator[str]:
-    """Repeats get `_1`, `_2` and so on, skipping names that are in use."""
+def _unique_names(names: Sequence[str]) -> Iterator[str]:
+    """Yield the names, adding `_1`, `_2` and so on to duplicates and skipping names in use."""
     taken = set(names)
     repeats: dict[str, int] = {}
     for name in names:

@@ -1,4 +1,4 @@
-"""The two sources of an imported op's cost: a roofline, and timing it."""
+"""The two sources of an imported op's cost: a roofline estimate, or a measurement."""
 
 import math
 import timeit
@@ -15,14 +15,15 @@ _TIMED_RUNS = 5
 
 
 def check_costs(costs: object) -> None:
+    """Raise an `InputError` unless `costs` is a `Roofline` or `"timed"`."""
     if not (isinstance(costs, Roofline) or costs == "timed"):
-        raise InputError(f'costs is a Roofline or "timed", not {costs!r}')
+        raise InputError(f'costs must be a Roofline or "timed", not {costs!r}')
 
 
 def time_op(run: Callable[[], object]) -> int:
-    """Microseconds, rounded up: the fastest of a few runs, after one to warm up.
+    """Return the fastest of five runs after a warm-up, in microseconds, rounded up.
 
-    Call it within `machine_load.warn_if_busy`, which reports timings that can't be trusted.
+    Call this inside `machine_load.warn_if_busy`, which warns about unreliable timings.
     """
     with record_timing() as seconds:
         run()

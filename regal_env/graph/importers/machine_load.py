@@ -1,8 +1,9 @@
-"""Detects that ops were timed on a busy machine, where their times can be many times too high.
+"""The detection of a busy machine, on which measured op times can be many times too high.
 
-Taking the fastest of several runs doesn't help there: a parallel kernel waits in every run for
-whichever of its threads has lost its CPU. So the CPU time of other processes is measured directly.
-What that can't see, such as a container's CPU quota or a shared GPU, shows in uneven run times.
+Taking the fastest of several runs doesn't help on such a machine, because in every run a parallel
+kernel waits for whichever of its threads was descheduled. This module therefore measures the CPU
+time of other processes directly. Other interference, such as a container's CPU quota or a shared
+GPU, is detected from the variation between runs.
 """
 
 import statistics
@@ -30,7 +31,7 @@ _AFFECTED_SHARE = 0.2
 
 @dataclass(frozen=True)
 class CpuSample:
-    """Clocks in seconds, for the CPUs that this process may run on."""
+    """A reading of the clocks, in seconds, for the CPUs that this process may run on."""
 
     wall: float
     used_by_others: float
@@ -38,7 +39,7 @@ class CpuSample:
 
 
 def sample_cpus() -> CpuSample:
-    """Read the clocks. Time that a hypervisor takes away counts as used by others."""
+    """Read the wall clock and other processes' CPU time, which includes hypervisor steal time."""
     process, times = psutil.Process(), psutil.cpu_times(percpu=True)
     if hasattr(process, "cpu_affinity"):  # macOS has no affinity.
         # Some containers list only their own CPUs, numbered from 0.
@@ -50,7 +51,7 @@ def sample_cpus() -> CpuSample:
 
 
 class _LoadMonitor:
-    """Attributes each timed op to an interval, in which the machine was either busy or not."""
+    """A monitor that groups timed ops into intervals, and checks the CPU load in each interval."""
 
     def __init__(self) -> None:
         self._start: CpuSample | None = None
@@ -85,7 +86,7 @@ class _LoadMonitor:
         self._start, self._interval_seconds = None, 0.0
 
     def finish(self) -> str | None:
-        """The evidence that the machine was busy, if there is any."""
+        """Return a description of the evidence that the machine was busy, or None if it wasn't."""
         self._end_interval(wait=True)
         if self._busy_seconds > _AFFECTED_SHARE * self._total_seconds:
             return f"other processes used up to {self._peak_load:.0%} of the CPUs"
@@ -99,7 +100,7 @@ _monitor: ContextVar[_LoadMonitor | None] = ContextVar("load_monitor", default=N
 
 @contextmanager
 def record_timing() -> Iterator[list[float]]:
-    """Time one op within this block, and put the seconds of its runs in the list that it gives."""
+    """Monitor the load while one op is timed. Add each run's seconds to the yielded list."""
     monitor = _monitor.get() or _LoadMonitor()
     monitor.start()
     seconds: list[float] = []
@@ -109,7 +110,7 @@ def record_timing() -> Iterator[list[float]]:
 
 @contextmanager
 def warn_if_busy(name: str) -> Iterator[None]:
-    """Give one `EstimateWarning` if the ops in this block were timed on a busy machine.
+    """Issue one `EstimateWarning` if the ops in this context were timed on a busy machine.
 
     It does nothing if no op is timed.
 

@@ -1,4 +1,4 @@
-"""An op's time from its arithmetic and its memory traffic."""
+"""The roofline model, which estimates an op's run time from its FLOPs and its memory traffic."""
 
 import math
 from dataclasses import dataclass
@@ -9,17 +9,31 @@ from regal_env.core.errors import InputError
 
 @dataclass(frozen=True)
 class Roofline:
-    """A device on which an op takes `launch_overhead`, and the longer of computing and moving data.
+    """A roofline model of a device, with which `from_torch` and `from_onnx` estimate op costs.
 
-    The defaults are about an NVIDIA V100's peak in single precision.
+    An op takes `launch_overhead` plus the longer of its compute time and its memory time. The
+    defaults are roughly the single-precision peak of an NVIDIA V100.
+
+    Args:
+        flops_per_second: The device's compute throughput. A multiply-add counts as two FLOPs.
+        bytes_per_second: The bandwidth between the device's memory and its processors.
+        launch_overhead: The fixed time of each op, in microseconds.
+
+    Raises:
+        InputError: A rate is below 1e6, which suggests a wrong unit, or the overhead is negative.
+
+    Example:
+        >>> from regal_env import Roofline
+        >>> device = Roofline(flops_per_second=1e12, bytes_per_second=1e11, launch_overhead=2)
+        >>> device.cost(flops=5e6, bytes_moved=1e5)  # Compute-bound: 2 + 5.
+        7
+        >>> device.cost(flops=5e6, bytes_moved=7e5)  # Memory-bound: 2 + 7.
+        9
     """
 
     flops_per_second: float = 15e12
-    """A multiply-add is two."""
     bytes_per_second: float = 900e9
-    """Between the device's own memory and its processors."""
     launch_overhead: float = 5.0
-    """Microseconds."""
 
     def __post_init__(self) -> None:
         for name in ("flops_per_second", "bytes_per_second"):
@@ -33,7 +47,15 @@ class Roofline:
             )
 
     def cost(self, flops: float, bytes_moved: float) -> int:
-        """Microseconds, rounded up, since CostGraphDef holds whole costs."""
+        """Return the estimated run time of an op.
+
+        Args:
+            flops: The number of floating-point operations that the op performs.
+            bytes_moved: The number of bytes that it reads and writes.
+
+        Returns:
+            The time in microseconds, rounded up because a CostGraphDef file stores integer costs.
+        """
         computing = flops / (self.flops_per_second / 1e6)
         moving = bytes_moved / (self.bytes_per_second / 1e6)
         return math.ceil(self.launch_overhead + max(computing, moving))

@@ -1,4 +1,4 @@
-"""Loading and saving graphs: TensorFlow's CostGraphDef, node-link JSON, and ONNX."""
+"""The loading and saving of graphs as TensorFlow's CostGraphDef, node-link JSON and ONNX."""
 
 import warnings
 from pathlib import Path
@@ -18,14 +18,14 @@ _TEXT_SUFFIXES = (".pbtxt", ".textproto", ".txtpb")
 GRAPH_SUFFIXES = tuple(
     kind + zipped for kind in (".pb", *_TEXT_SUFFIXES, ".json") for zipped in ("", ".gz")
 )
-"""What `save_graph` writes."""
+"""The file name suffixes that `save_graph` supports."""
 READABLE_SUFFIXES = (*GRAPH_SUFFIXES, ".onnx")
 
 _TORCH_SUFFIXES = (".pt", ".pt2", ".pth")
 
 
 class UnknownSizeWarning(UserWarning):
-    """A file has negative sizes, which count as zero."""
+    """A warning that a graph file has unknown (negative) sizes, which are treated as zero."""
 
 
 def load_graph(
@@ -35,10 +35,33 @@ def load_graph(
     size: str | None = "size",
     size_scale: float | None = None,
 ) -> Graph:
-    """Read a CostGraphDef in text or binary, or node-link JSON, gzipped or not; or a `.onnx` file.
+    """Read a computation graph from a file.
 
-    `cost`, `size` and `size_scale` apply to node-link JSON, as in `from_networkx`. For an ONNX
-    model's options, call `from_onnx`.
+    The file may be a TensorFlow CostGraphDef, in text or binary form, or networkx's node-link JSON.
+    Either may be gzipped, and the format is recognized from the content. A file whose name ends in
+    `.onnx` is imported by `from_onnx` with its default options.
+
+    Args:
+        path: The file to read.
+        cost: For node-link JSON, the name of the node attribute that holds the op's run time.
+        size: For node-link JSON, the name of the edge attribute that holds the tensor's size in
+            bytes. If it is None, every edge is a control edge.
+        size_scale: For node-link JSON, the number of bytes in one unit of the file's sizes, which
+            may then be fractional.
+
+    Returns:
+        The graph, named after the file. An `UnknownSizeWarning` reports any negative sizes.
+
+    Raises:
+        InputError: The file isn't a valid graph in one of these formats.
+        OSError: The file can't be read.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from regal_env import load_graph
+        >>> _ = Path("one_op.pbtxt").write_text('node { name: "matmul" compute_cost: 7 }')
+        >>> [(op.name, op.cost) for op in load_graph("one_op.pbtxt").ops]
+        [('matmul', 7)]
     """
     path = user_path(path)
     is_customized = (cost, size, size_scale) != ("cost", "size", None)
@@ -52,7 +75,7 @@ def load_graph(
             "yourself, give it to regal_env.from_torch, and save that with save_graph"
         )
     content = read_whole(path)
-    if _kind(path) == ".json" or is_json(path, content):
+    if _format_suffix(path) == ".json" or is_json(path, content):
         graph = parse_node_link(path, content, cost=cost, size=size, size_scale=size_scale)
     elif is_customized:
         raise InputError(
@@ -72,9 +95,28 @@ def load_graph(
 
 
 def save_graph(graph: Graph, path: PathLike) -> None:
-    """Write a CostGraphDef to `.pb` or `.pbtxt`, or node-link JSON to `.json`. `.gz` may follow."""
+    """Write a computation graph to a file, atomically, creating its folder if necessary.
+
+    Args:
+        graph: The graph to save.
+        path: The file to write, whose suffix selects the format: `.pb` for a binary CostGraphDef,
+            `.pbtxt`, `.textproto` or `.txtpb` for a text CostGraphDef, or `.json` for node-link
+            JSON. Add `.gz` to compress the file.
+
+    Raises:
+        InputError: The suffix is unknown, or the graph doesn't fit the format. Fractional and
+            per-device costs can be saved only as JSON.
+        OSError: The file can't be written.
+
+    Example:
+        >>> from regal_env import Graph, Op, load_graph, save_graph
+        >>> graph = Graph([Op(0, "matmul", cost=2.5)])
+        >>> save_graph(graph, "graph.json")
+        >>> load_graph("graph.json") == graph
+        True
+    """
     check_graph_name(path)
-    kind = _kind(Path(path))
+    kind = _format_suffix(Path(path))
     if kind == ".json":
         content = format_node_link(graph)
     elif kind in _TEXT_SUFFIXES:
@@ -85,12 +127,12 @@ def save_graph(graph: Graph, path: PathLike) -> None:
 
 
 def check_graph_name(path: PathLike) -> None:
-    """Refuse a name that `save_graph` has no format for."""
+    """Raise an `InputError` unless the path has a suffix that `save_graph` supports."""
     if not Path(path).name.lower().endswith(GRAPH_SUFFIXES):
         raise InputError(f"{path}: a graph file's name ends in one of {', '.join(GRAPH_SUFFIXES)}")
 
 
-def _kind(path: Path) -> str:
+def _format_suffix(path: Path) -> str:
     return "." + path.name.lower().removesuffix(".gz").rpartition(".")[2]
 
 
@@ -104,7 +146,7 @@ def _to_graph(path: Path, message: Any) -> Graph:
 
 def _to_message(path: PathLike, graph: Graph) -> Any:
     message = CostGraphDef.FromString(graph.unmodelled)
-    for op in _as_recorded(graph.ops):
+    for op in _original_ops(graph.ops):
         if op.costs != (op.cost,) or op.costs[0] % 1:
             raise InputError(
                 f"{path}: {op} costs {op.cost}, and CostGraphDef holds whole costs, one an op. "
@@ -119,8 +161,8 @@ def _to_message(path: PathLike, graph: Graph) -> Any:
     return message
 
 
-def _as_recorded(ops: tuple[Op, ...]) -> tuple[Op, ...]:
-    """The ops as TensorFlow wrote them, if loading changed them only by joining partitions."""
+def _original_ops(ops: tuple[Op, ...]) -> tuple[Op, ...]:
+    """Return the ops as TensorFlow wrote them, if joining partitions is their only change."""
     if not all(op.unmodelled for op in ops):
         return ops
     node_class = type(CostGraphDef().node.add())

@@ -1,4 +1,4 @@
-"""From a file's bytes to a CostGraphDef message, or to an error that says what the file is."""
+"""The parsing of CostGraphDef files, with errors that identify other kinds of file."""
 
 import io
 import re
@@ -32,7 +32,7 @@ _KIND_BY_FIELD_NAME = {
 }
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x19\x1b-\x1f]")
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
-# How a node begins: in text, and on the wire, as a tag and a length.
+# The start of a node in the text format, and in the binary format (a tag and a length).
 _TEXT_NODE = re.compile(rb"node\s*+:?\s*+[{<]")
 _BINARY_NODE = re.compile(rb"\n([\x80-\xff]{0,4}[\x00-\x7f])")
 _VARINT, _LENGTH_DELIMITED = 0, 2
@@ -40,7 +40,7 @@ _Fields = dict[tuple[int, int], list[Any]]
 
 
 def parse_message(path: Path, content: bytes) -> Any:
-    """The message in a file. Its encoding goes by content, so any name will do."""
+    """Parse a CostGraphDef, telling the text and binary formats apart by the file's content."""
     is_binary = _is_binary(path, content)
     with naming(path):
         check_ops_in(_binary_nodes(content) if is_binary else _TEXT_NODE.finditer(content))
@@ -48,12 +48,12 @@ def parse_message(path: Path, content: bytes) -> Any:
         return (_parse_binary if is_binary else _parse_text)(path, content)
     except InputError as error:
         if not is_binary and _TEXT_NODE.search(content):
-            raise  # This is the right format, with a mistake in it.
+            raise  # The file is a text CostGraphDef, but has a syntax error.
         raise InputError(f"{error}\n{READABLE_FORMATS}") from None
 
 
 def _binary_nodes(content: bytes) -> Iterator[int]:
-    """Where each node ends. Protobuf's parser can't be stopped after so many."""
+    """Yield each node's end offset, so that the nodes can be counted before they are parsed."""
     end = 0
     while head := _BINARY_NODE.match(content, end):
         length = 0
@@ -63,6 +63,7 @@ def _binary_nodes(content: bytes) -> Iterator[int]:
 
 
 def is_json(path: Path, content: bytes) -> bool:
+    """Return whether a file's content starts like JSON and isn't a binary CostGraphDef."""
     # A binary message begins with a line feed and a length, which may be the code of a bracket.
     return bool(_JSON_START.match(content)) and not _is_binary(path, content)
 
@@ -80,17 +81,17 @@ def _parse_text(path: Path, content: bytes) -> Any:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: this isn't UTF-8 text; save the file as UTF-8") from None
     try:
-        # Strictly: were unknown fields allowed, a misspelt cost would silently become zero.
+        # Unknown fields are rejected, or else a misspelt cost would silently become zero.
         return text_format.Parse(text, CostGraphDef())
     except text_format.ParseError as error:
         lines = text.split("\n")
         line = error.GetLine() or len(lines)
         place = f"{line}:{error.GetColumn()}" if error.GetColumn() else line
-        raise InputError(f"{path}:{place}: {_cause(str(error), lines[line - 1])}") from None
+        raise InputError(f"{path}:{place}: {_explain(str(error), lines[line - 1])}") from None
 
 
-def _cause(report: str, line: str) -> str:
-    """The parser's report, less its position and its quotation of a line of any length."""
+def _explain(report: str, line: str) -> str:
+    """Reword the text parser's error, without its position or its possibly long quoted line."""
     cause = re.sub(r"^\d+:\d+ : ", "", report).replace(f"'{line}': ", "", 1)
     unknown = re.fullmatch(r'Message type "(\w+)" has no field named "(.{0,80})"\.', cause)
     if not unknown:
@@ -105,7 +106,7 @@ def _cause(report: str, line: str) -> str:
 
 def _parse_binary(path: Path, content: bytes) -> Any:
     # Protobuf's wire format names no type, so other messages often parse, as nonsense.
-    if kind := _other_kind(content):
+    if kind := _identify_other_message(content):
         raise InputError(f"{path}: not a CostGraphDef; it seems to be {kind}")
     try:
         message: Any = CostGraphDef.FromString(content)
@@ -123,24 +124,25 @@ def _parse_binary(path: Path, content: bytes) -> Any:
     return message
 
 
-def _other_kind(content: bytes) -> str | None:
-    """What a binary message seems to be, if it is one that people mistake for a CostGraphDef."""
+def _identify_other_message(content: bytes) -> str | None:
+    """Describe a binary message that is commonly mistaken for a CostGraphDef, or return None."""
     fields = _wire_fields(content)
     if (1, _VARINT) in fields:
         return _ONNX if (7, _LENGTH_DELIMITED) in fields else _SAVED_MODEL
     if _is_graph_def(fields):
         return _GRAPH_DEF
     for second in fields.get((2, _LENGTH_DELIMITED), []):
-        # Ours would begin with a float. A nested graph begins with a node.
+        # In a CostGraphDef this field starts with a float, but a nested graph starts with a node.
         if second.startswith(b"\n"):
             return _META_GRAPH if _is_graph_def(_wire_fields(second)) else _RUN_METADATA
     return None
 
 
 def _is_graph_def(fields: _Fields) -> bool:
-    """Its nodes have text in field 3, their inputs, where ours have an id.
+    """Return whether a binary message looks like a GraphDef rather than a CostGraphDef.
 
-    Their attributes are in field 5 and begin with text, where our outputs begin with a size.
+    In field 3, a GraphDef's nodes have strings (inputs) instead of an integer id. In field 5, they
+    have attributes, which start with a string, instead of outputs, which start with a size.
     """
     for node in map(_wire_fields, fields.get((1, _LENGTH_DELIMITED), [])[:20]):
         attributes = node.get((5, _LENGTH_DELIMITED), [])
@@ -150,7 +152,7 @@ def _is_graph_def(fields: _Fields) -> bool:
 
 
 def _wire_fields(content: bytes) -> _Fields:
-    """A message's values by field number and wire type; none if it isn't a message."""
+    """Return a message's values by field number and wire type, or `{}` if it doesn't parse."""
     try:
         message = empty_pb2.Empty.FromString(content)
     except DecodeError:

@@ -1,8 +1,9 @@
-"""Joining the per-device partitions of a TensorFlow cost graph.
+"""The reconnection of the per-device partitions of a TensorFlow cost graph.
 
-TensorFlow cuts each edge between two devices into a send op and a receive op, and its cost graph
-has no edge between the two. It names both after the tensor's producer, with consecutive numbers:
-`Relu/_4` and `Relu/_5` in a local session, and `Relu_S4` and `Relu_S5` in a distributed one.
+TensorFlow replaces each edge between two devices with a send op and a receive op, and its cost
+graph has no edge between the two. It names both after the tensor's producer, with consecutive
+numbers: `Relu/_4` and `Relu/_5` in a local session, and `Relu_S4` and `Relu_S5` in a distributed
+one.
 """
 
 import re

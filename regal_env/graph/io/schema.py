@@ -1,14 +1,14 @@
-"""TensorFlow's CostGraphDef message, built without TensorFlow.
+"""TensorFlow's CostGraphDef protobuf message, defined without TensorFlow.
 
-The class is made at import, in a descriptor pool of its own. So it suits whichever protobuf
-release is installed, and can't clash with TensorFlow's class in the same process.
+The class is built at import time in a private descriptor pool. It therefore works with any
+installed protobuf release, and can't conflict with TensorFlow's class in the same process.
 """
 
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-# A message's fields, as name: (number, type). A type in brackets repeats.
+# Each message's fields, as name: (number, type). A type in brackets is a repeated field.
 _MESSAGES = {
     "CostGraphDef": {"node": (1, "[Node]"), "cost": (2, "[AggregatedCost]")},
     "AggregatedCost": {"cost": (1, "float"), "dimension": (2, "string")},
@@ -41,7 +41,7 @@ _MESSAGES = {
     "Dim": {"size": (1, "int64"), "name": (2, "string")},
 }
 
-# Numbered from 1. Each also has a `_REF` twin, 100 higher.
+# The DataType enum, numbered from 1. Each type also has a `_REF` variant, numbered 100 higher.
 _DATA_TYPES = """
     FLOAT DOUBLE INT32 UINT8 INT16 INT8 STRING COMPLEX64 INT64 BOOL QINT8 QUINT8 QINT32 BFLOAT16
     QINT16 QUINT16 UINT16 COMPLEX128 HALF RESOURCE VARIANT UINT32 UINT64 FLOAT8_E5M2 FLOAT8_E4M3FN
@@ -77,5 +77,5 @@ CostGraphDef: Any = _build()
 
 
 def field_names(message_name: str) -> list[str]:
-    """The fields of one of the schema's messages."""
+    """Return the field names of one of the schema's messages."""
     return list(_MESSAGES[message_name])

@@ -7,7 +7,7 @@ onnx = pytest.importorskip("onnx")
 
 
 def model(text, opset=21, **weights):
-    """From ONNX's text syntax. A weight is an array, or the shape of one of floats."""
+    """Parse a model in ONNX's text syntax. Each weight is an array, or a shape for float ones."""
     opsets = f'"" : {opset}, "custom" : 1, "com.microsoft" : 1'
     parsed = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{opsets}]> model {text}")
     for name, weight in weights.items():

@@ -13,8 +13,8 @@ from regal_env.graph.importers.machine_load import warn_if_busy
 CpuTimes = namedtuple("CpuTimes", "user system idle steal")
 
 
-class Machine:
-    """Simulated clocks. This process keeps CPU 0 busy, and `others` is the load on each CPU."""
+class FakeMachine:
+    """Simulated clocks, on which this process keeps CPU 0 busy and `others` loads each CPU."""
 
     def __init__(self):
         self.now, self.allowed = 0.0, [0, 1, 2, 3]
@@ -39,7 +39,7 @@ class Machine:
 
 @pytest.fixture
 def machine(monkeypatch):
-    fake = Machine()
+    fake = FakeMachine()
     process = SimpleNamespace(cpu_affinity=lambda: fake.allowed)
     psutil = SimpleNamespace(Process=lambda: process, cpu_times=fake.cpu_times)
     time = SimpleNamespace(
@@ -55,7 +55,7 @@ def time_ops(count):
     return [time_op(lambda: None) for _ in range(count)]
 
 
-def warnings_of(work):
+def collect_warnings(work):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         with warn_if_busy("net"):
@@ -72,23 +72,23 @@ def test_a_cost_is_the_fastest_run_in_microseconds(machine):
 @pytest.mark.parametrize("ops", [1, 100])
 def test_other_processes_cause_one_warning_however_short_the_import(machine, ops):
     machine.others[1:4] = [1.0] * 3
-    [message] = warnings_of(lambda: time_ops(ops))
+    [message] = collect_warnings(lambda: time_ops(ops))
     assert message.startswith("net: the machine was busy")
     assert "75% of the CPUs" in message
 
 
-def test_time_that_a_hypervisor_takes_counts_as_load(machine):
+def test_hypervisor_steal_time_counts_as_load(machine):
     machine.stolen = 0.5
-    [message] = warnings_of(lambda: time_ops(10))
+    [message] = collect_warnings(lambda: time_ops(10))
     assert "50% of the CPUs" in message
 
 
 @pytest.mark.parametrize(
     "others", [[0] * 8, [0, 0.3, 0, 0, 0, 0, 0, 0], [0, 0, 0, 0, 1, 1, 1, 1]], ids=str
 )
-def test_our_own_load_a_light_one_and_that_on_other_cpus_are_no_cause(machine, others):
+def test_own_load_light_load_and_load_on_other_cpus_give_no_warning(machine, others):
     machine.others = others
-    assert warnings_of(lambda: time_ops(100)) == []
+    assert collect_warnings(lambda: time_ops(100)) == []
 
 
 @pytest.mark.parametrize(("busy_ops", "count"), [(4, 0), (40, 1)])
@@ -99,19 +99,19 @@ def test_a_burst_of_load_matters_if_it_affects_enough_of_the_costs(machine, busy
         machine.others[1] = 0.0
         time_ops(100 - busy_ops)
 
-    assert len(warnings_of(work)) == count
+    assert len(collect_warnings(work)) == count
 
 
 @pytest.mark.parametrize(("runs", "count"), [([1, 9, 9, 1, 9], 1), ([9, 1, 1, 1, 1], 0)])
 def test_uneven_runs_cause_a_warning_but_one_outlier_does_not(machine, runs, count):
     machine.run_seconds = cycle(runs)
-    messages = warnings_of(lambda: time_ops(10))
+    messages = collect_warnings(lambda: time_ops(10))
     assert ["repeated runs" in message for message in messages] == [True] * count
 
 
 def test_an_import_that_times_nothing_neither_waits_nor_warns(machine):
     machine.others = [1.0] * 8
-    assert (warnings_of(lambda: None), machine.now) == ([], 0)
+    assert (collect_warnings(lambda: None), machine.now) == ([], 0)
 
 
 def test_the_onnx_importer_warns_once_at_its_caller(machine):

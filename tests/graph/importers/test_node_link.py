@@ -56,7 +56,7 @@ def document(**changes):
     return json.dumps({key: value for key, value in plain.items() if value is not None})
 
 
-def test_each_edge_is_a_tensor_of_its_own_unless_it_names_a_port():
+def test_each_edge_is_a_separate_tensor_unless_it_names_a_port():
     digraph = nx.DiGraph()
     digraph.add_nodes_from(range(6), cost=1, colour="red")
     digraph.add_edges_from([(0, 1), (0, 2)], size=8)
@@ -68,7 +68,7 @@ def test_each_edge_is_a_tensor_of_its_own_unless_it_names_a_port():
     assert (graph.op(5).inputs, graph.op(5).control_inputs) == ((), (0,))
 
 
-def test_whole_numbers_stay_ids_and_other_labels_become_names():
+def test_integer_labels_become_ids_and_other_labels_become_names():
     digraph = nx.DiGraph()
     digraph.add_nodes_from(["load", np.int64(0), (1, "x"), 2], weight=np.array([1.0, 2.5]))
     digraph.add_edge("load", (1, "x"), bytes=np.float32(4))
@@ -84,7 +84,7 @@ def test_whole_numbers_stay_ids_and_other_labels_become_names():
 
 
 @pytest.mark.parametrize("graph", [EVERYTHING, cases.diamond(), generate_graph(3)])
-def test_a_graph_comes_back_equal_by_every_route(graph, tmp_path):
+def test_a_graph_survives_every_round_trip(graph, tmp_path):
     assert from_networkx(to_networkx(graph)) == graph
     save_graph(graph, tmp_path / "ours.json.gz")
     assert load_graph(tmp_path / "ours.json.gz") == graph
@@ -177,7 +177,7 @@ def test_a_wrong_file_is_refused_with_the_cause(text, cause, tmp_path):
 
 
 @pytest.mark.parametrize("op", [Op(0, cost=0.5), Op(0, cost=(1, 2)), Op(2**40)])
-def test_what_cost_graph_def_cannot_hold_is_pointed_to_json(op, tmp_path):
+def test_what_cost_graph_def_cannot_hold_is_refused_with_the_advice_to_use_json(op, tmp_path):
     with pytest.raises(InputError, match=r"as \.json"):
         save_graph(Graph([op]), tmp_path / "graph.pb")
 

@@ -20,7 +20,7 @@ def weights(graph):
 
 
 def flattening():
-    """As exporters write `x.view(x.size(0), -1) @ w`."""
+    """Return a model of `x.view(x.size(0), -1) @ w`, in the form that exporters write."""
     return model(
         """(float[batch, 2, 5] x) => (float[batch, 300] y) {
             shape = Shape(x)
@@ -39,7 +39,7 @@ def flattening():
     ("name", "millions_of_weights", "billions_of_multiply_adds"),
     [("resnet50", 25.6, 4.1), ("vgg19", 143.7, 19.6), ("squeezenet", 1.24, 0.35)],
 )
-def test_real_networks_have_their_known_figures(
+def test_real_networks_have_their_published_sizes_and_flops(
     name, millions_of_weights, billions_of_multiply_adds
 ):
     graph = from_onnx(LIGHT / f"light_{name}.onnx", costs=FLOPS)
@@ -147,7 +147,7 @@ def test_an_unknown_op_is_reported_and_needs_a_shape_from_the_file_or_the_user()
         assert from_onnx(model(text.format("<float[9] middle>")), costs=BYTES) == given
 
 
-def test_a_size_that_the_data_decide_is_asked_for():
+def test_a_data_dependent_size_must_be_given():
     nonzero = model("(float[4, 5] x) => (int64[2, n] y) { y = NonZero(x) }")
     with pytest.raises(InputError, match=r"NonZero.*'y' has the shape \[2, "):
         from_onnx(nonzero)
@@ -163,7 +163,7 @@ def test_a_models_own_functions_are_inlined():
 
 BRANCHES = """y = If(go) <
     then_branch = cheap () => (float[2, 3] a) { a = Relu(x) },
-    else_branch = dear () => (float[2, 3] b) { b = MatMul(x, w) }> }"""
+    else_branch = costly () => (float[2, 3] b) { b = MatMul(x, w) }> }"""
 
 
 def test_if_becomes_the_branch_taken_or_else_the_costlier():
@@ -262,7 +262,7 @@ def test_timing_tells_a_large_product_from_a_small_one():
         ({"dims": [8]}, "dims must be a dict by name, not list"),
         ({"dims": {"batch": -1}}, "whole number"),
         ({"shapes": {"z": [1]}}, "no tensor 'z'"),
-        ({"shapes": {"x": [8, 2, 6]}}, "MatMul.*inputs don't suit it"),
+        ({"shapes": {"x": [8, 2, 6]}}, "MatMul.*inputs are incompatible"),
         ({"dims": {"batch": 8}, "trips": {"loop": 2}}, "unknown loop 'loop'"),
     ],
 )
@@ -302,7 +302,7 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
         load_graph("model.onnx")
 
 
-def test_the_files_shapes_are_not_believed_once_an_input_is_resized():
+def test_the_files_shapes_are_ignored_once_an_input_is_resized():
     unknown = model("(float[1, 10] x) => (float[1, 10] y) { y = custom.Mystery(x) }")
     for shapes, size in (({"x": (1, 10)}, 40), ({"x": (8, 10), "y": (8, 10)}, 320)):
         with pytest.warns(EstimateWarning, match="custom.Mystery"):

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.filterwarnings("error::regal_env.EstimateWarning")
 
 @pytest.fixture
 def timed(monkeypatch):
-    """The inputs of each timed op, by name, as they are given to ONNX Runtime. Each costs 1."""
+    """Record the inputs that each timed op gives to ONNX Runtime, and make each op cost 1."""
     calls = []
 
     class Session(onnxruntime.InferenceSession):
@@ -37,7 +37,7 @@ def timed(monkeypatch):
 LSTM = '(float[20, 3, 4] x, int32[3] n) => (float[] y) { y = LSTM<hidden_size=4>(x, w, w, "", n) }'
 
 
-def test_sequences_are_timed_at_their_real_lengths_or_else_in_full(timed):
+def test_sequences_are_timed_at_their_real_lengths_or_else_at_full_length(timed):
     lstm = model(LSTM, w=(1, 16, 4))
     from_onnx(lstm, costs="timed")
     from_onnx(lstm, costs="timed", inputs={"x": np.ones((20, 3, 4)), "n": [5, 9, 2]})
@@ -53,7 +53,7 @@ def test_sequences_are_timed_at_their_real_lengths_or_else_in_full(timed):
         ("10, 40, 1", "GatherND<batch_dims=1>(x, i)", [30]),
     ],
 )
-def test_stand_in_indices_cover_the_table(timed, indices, node, limits):
+def test_synthetic_indices_cover_the_table(timed, indices, node, limits):
     text = f"(float[10, 30] x, int64[{indices}] i) => (float[] y) {{ y = {node} }}"
     from_onnx(model(text), costs="timed")
     columns = timed[0]["i"].reshape(-1, len(limits)).T
@@ -100,21 +100,21 @@ def test_large_constant_indices_are_timed_with_their_own_values(timed):
         ("float[1, 64, 1] x, int64 a, int64 b", 'STFT<onesided=1>(x, a, "", b)', (1, 7, 9, 2)),
     ],
 )
-def test_stand_ins_reproduce_the_outputs_shape(inputs, node, output):
+def test_synthetic_inputs_reproduce_the_outputs_shape(inputs, node, output):
     """Another shape would be reported in a warning, which is an error here."""
     outputs = "y, i" if "TopK" in node else "y"
     text = f"({inputs}) => (float[] y) {{ {outputs} = {node} }}"
-    subject = model(text, one=(), last=np.array([-1]), end=np.array([2**63 - 1]))
-    assert total(from_onnx(subject, shapes={"y": output}, costs="timed")) > 0
+    network = model(text, one=(), last=np.array([-1]), end=np.array([2**63 - 1]))
+    assert total(from_onnx(network, shapes={"y": output}, costs="timed")) > 0
 
 
-def test_stand_ins_that_give_another_shape_are_reported():
+def test_synthetic_inputs_that_give_another_shape_are_reported():
     text = "(float[4, 5] x) => (float[] y) { y = Unique<axis=0>(x) }"
-    with pytest.warns(EstimateWarning, match="stand-in values.*Unique.*example inputs"):
+    with pytest.warns(EstimateWarning, match="synthetic inputs.*Unique.*example inputs"):
         from_onnx(model(text), shapes={"y": (1, 5)}, costs="timed")
 
 
-def test_ops_are_timed_again_only_if_values_that_steer_them_differ(timed):
+def test_ops_are_timed_again_only_if_values_that_affect_their_time_differ(timed):
     text = """(float[9] x, float[9] z, int64[2] i, int64[2] j)
         => (float[] a, float[] b, float[] c) {
         a = Gather(x, i) b = Gather(z, i) c = Gather(x, j) }"""
@@ -155,16 +155,16 @@ def test_a_scatter_copies_a_weight_and_a_tensor_whose_view_is_still_needed():
         f"""(float[1000, 8] x, {inputs}) => (float[] y, float[] view) {{
             view = Flatten(x) y = ScatterND(x, i, new) }}"""
     )
-    for subject in (weight, viewed):
-        assert total(from_onnx(subject, costs=BYTES)) == 3 * 8 + NEW + 2 * CACHE
+    for network in (weight, viewed):
+        assert total(from_onnx(network, costs=BYTES)) == 3 * 8 + NEW + 2 * CACHE
 
 
 @pytest.mark.parametrize(("indices", "node"), [each[:2] for each in SCATTERS])
 def test_a_scatter_is_timed_in_place_on_a_copy_of_the_example(timed, indices, node):
-    subject = scatter(indices, node)
+    network = scatter(indices, node)
     i = np.broadcast_to([[4], [5], [6]], (3, 1 if "ND" in node else 8))
     cache = np.zeros((1000, 8), np.float32)
-    from_onnx(subject, inputs={"cache": cache, "i": i, "new": np.ones((3, 8))}, costs="timed")
+    from_onnx(network, inputs={"cache": cache, "i": i, "new": np.ones((3, 8))}, costs="timed")
     [(_, bound)] = timed
     assert np.flatnonzero(bound["cache"].numpy().any(axis=1)).tolist() == [4, 5, 6]
     assert not cache.any()
@@ -179,6 +179,6 @@ def test_a_scatter_is_timed_in_place_on_a_copy_of_the_example(timed, indices, no
         ("int64[3] i", "CastLike(i, table)", 3 * 8 + 3 * 4),
     ],
 )
-def test_a_lookup_moves_only_what_it_picks(inputs, node, moved):
+def test_a_lookup_moves_only_the_selected_elements(inputs, node, moved):
     text = f"(float[1000, 8] table, {inputs}) => (float[] y) {{ y = {node} }}"
     assert total(from_onnx(model(text), costs=BYTES)) == moved

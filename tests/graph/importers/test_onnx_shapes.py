@@ -48,7 +48,7 @@ def stale(op, middle="1, 1000", output="N, 1000", x="N, 1000"):
 
 
 def import_unknown(*args, **options):
-    """The sizes of all tensors, and whether the file's shapes were doubted."""
+    """Import a model with an unknown op. Return its sizes, and whether they may be stale."""
     with pytest.warns(EstimateWarning) as caught:
         graph = from_onnx(*args, **options)
     sizes = [size for op in graph.ops for size in op.output_sizes if size]
@@ -56,7 +56,7 @@ def import_unknown(*args, **options):
 
 
 @pytest.mark.parametrize("size", [{"dims": {"N": 8}}, {"shapes": {"x": (8, 1000)}}])
-def test_ops_of_onnx_runtimes_own_are_inferred_whatever_the_file_declares(size):
+def test_onnx_runtime_contrib_ops_are_inferred_whatever_the_file_declares(size):
     assert import_unknown(stale("com.microsoft.Gelu(x)"), **size) == ([32_000] * 3, False)
 
 
@@ -67,7 +67,7 @@ def test_a_declared_shape_is_refused_if_the_file_proves_stale(size):
 
 
 @pytest.mark.parametrize(
-    ("declared", "dims", "last_size", "is_doubted"),
+    ("declared", "dims", "last_size", "is_suspect"),
     [
         (("1, 1000", "1, 1000"), {"N": 8}, 4000, True),
         (("1, 1000", "1, 1000"), {"N": 1}, 4000, False),
@@ -76,10 +76,69 @@ def test_a_declared_shape_is_refused_if_the_file_proves_stale(size):
     ],
 )
 def test_a_declared_shape_that_ignores_the_dims_gets_a_warning(
-    declared, dims, last_size, is_doubted
+    declared, dims, last_size, is_suspect
 ):
-    sizes, doubted = import_unknown(stale("custom.Magic(x)", *declared), dims=dims)
-    assert (sizes[-1], doubted) == (last_size, is_doubted)
+    sizes, suspected = import_unknown(stale("custom.Magic(x)", *declared), dims=dims)
+    assert (sizes[-1], suspected) == (last_size, is_suspect)
+
+
+@pytest.mark.parametrize(
+    ("x", "middle", "output", "dims"),
+    [
+        ("N, 32, 8", "1, 32, 16", "N, 32, 16", {"N": 32}),
+        ("N, 3", "1, 64", "N, 64", {"N": 64}),
+        ("1, T, 512", "1, 128, 512", "1, T, 512", {"T": 512}),
+        ("1, T, 512", "1, 512, 128", "1, 512, T", {"T": 512}),
+        ("N, T", "1, T", "N, T", {"N": 5, "T": 5}),
+    ],
+)
+def test_a_stale_shape_is_detected_when_a_chosen_size_equals_another_axis(x, middle, output, dims):
+    with pytest.raises(InputError, match=r"stale.*shapes=\{'r'"):
+        from_onnx(stale("custom.Magic(x)", middle, output, x), dims=dims)
+    assert import_unknown(stale("custom.Magic(x)", middle, middle, x), dims=dims)[1]
+
+
+def test_a_literal_shape_that_looks_right_is_refused_if_the_file_proves_stale():
+    with pytest.raises(InputError, match=r"stale \('y' is \[32, 1\]"):
+        from_onnx(stale("custom.Magic(x)", "32, 1", "32, N", "N, 3"), dims={"N": 32})
+
+
+@pytest.mark.parametrize(
+    ("x", "middle", "dims"),
+    [
+        ("N, 32", "N, 64", {"N": 32}),
+        ("N, T, 4", "T, N, 8", {"N": 4, "T": 4}),
+        ("N, 1, 28", "1, 32, 26", {"N": 1}),
+    ],
+)
+def test_a_declared_shape_that_follows_the_chosen_sizes_is_not_suspected(x, middle, dims):
+    assert not import_unknown(stale("custom.Magic(x)", middle, middle, x), dims=dims)[1]
+
+
+@pytest.mark.parametrize("in_branch", [False, True])
+@pytest.mark.parametrize(
+    ("declared", "nodes"),
+    [
+        ("1, 4", "r = Reshape(x, s) p = Exp(r)"),
+        ("1, 4, 1, 1", "r = Unsqueeze(x, s) p = Exp(r)"),
+        ("1, 4", "r = custom.Magic(x) p = Concat<axis=1>(r, x)"),
+    ],
+)
+def test_a_mismatch_from_a_stale_shape_is_reported_and_drops_no_branch(declared, nodes, in_branch):
+    body = f"=> (float[] p) <float[{declared}] r> {{ {nodes} }}"
+    if in_branch:
+        body = f"""=> (float[] y) {{ y = If(go) <then_branch = a () {body},
+            else_branch = b () => (float[] q) {{ q = ReduceSum(x) }}> }}"""
+    with pytest.raises(InputError, match=r"stale.*inputs=.*shapes=\{'r'"):
+        from_onnx(model(f"(float[N, 4] x, int64[2] s, bool go) {body}"), dims={"N": 8})
+
+
+def test_a_reshape_to_a_known_shape_of_another_size_rules_out_its_branch():
+    text = """(float[8, 4] x, bool go) => (float[] y) { y = If(go) <
+        then_branch = a () => (float[] p) { r = Reshape(x, s) p = Exp(r) },
+        else_branch = b () => (float[] q) { q = ReduceSum(x) }> }"""
+    with pytest.warns(EstimateWarning, match="as its else branch"):
+        assert final_sizes(from_onnx(model(text, s=np.array([1, 4])))) == [4]
 
 
 def test_a_declared_shape_is_not_used_after_a_tensor_that_the_user_resized():
@@ -96,12 +155,12 @@ def test_a_declared_shape_must_agree_with_the_sizes_that_are_inferred():
         from_onnx(model(compress), dims={"N": 8})
 
 
-def test_a_size_from_dims_is_not_doubted():
+def test_a_size_from_dims_gives_no_warning():
     nonzero = model("(float[N, 5] x) => (int64[2, n] y) { y = NonZero(x) }")
     assert final_sizes(from_onnx(nonzero, dims={"N": 4, "n": 7})) == [2 * 7 * 8]
 
 
-def test_a_symbol_of_the_files_is_not_confused_with_one_that_inference_makes_up():
+def test_a_declared_symbol_is_not_confused_with_one_that_inference_generates():
     nonzero = model("(float[unk__0, 5] x) => (int64[] y) { y = NonZero(x) }")
     with pytest.raises(InputError, match="the data decide a size"):
         from_onnx(nonzero, dims={"unk__0": 4})
@@ -154,7 +213,7 @@ def test_a_function_may_use_a_domain_that_the_model_does_not_import():
     assert import_unknown(model(text))[0] == [48, 48]
 
 
-def two_rates(op, x, wide, narrow):
+def two_branches(op, x, wide, narrow):
     text = f"""(float[{x}] x, bool go) => (float[] y) {{ y = If(go) <
         then_branch = a () => (float[] a) {{ h = Add(x, bias) a = {op}(h, wide) }},
         else_branch = b () => (float[] b) {{ b = {op}(x, narrow) }}> }}"""
@@ -170,9 +229,9 @@ def two_rates(op, x, wide, narrow):
         ("Conv", "1, 2, 3", (4, 2, 9), (4, 2, 3)),
     ],
 )
-def test_a_branch_that_does_not_fit_the_shapes_leaves_nothing_behind(op, x, wide, narrow):
+def test_a_branch_that_does_not_fit_the_shapes_adds_no_ops_or_weights(op, x, wide, narrow):
     with pytest.warns(EstimateWarning, match="as its else branch, since its then") as caught:
-        graph = from_onnx(two_rates(op, x, wide, narrow), costs=FLOPS)
+        graph = from_onnx(two_branches(op, x, wide, narrow), costs=FLOPS)
     assert len(caught) == 1
     assert [op.name for op in graph.ops] == ["x", "go", "narrow", f"If:y/else/{op}:b"]
     assert (total(graph), graph.ops[-1].control_inputs) == (2 * 6 * 4, (1,))
@@ -180,7 +239,7 @@ def test_a_branch_that_does_not_fit_the_shapes_leaves_nothing_behind(op, x, wide
 
 def test_an_if_of_which_no_branch_fits_is_refused():
     with pytest.raises(InputError, match=r"then branch doesn't fit.*else branch doesn't fit"):
-        from_onnx(two_rates("MatMul", "1, 5", (12, 4), (6, 4)))
+        from_onnx(two_branches("MatMul", "1, 5", (12, 4), (6, 4)))
 
 
 def test_a_branch_of_unknown_size_is_not_taken_for_one_that_does_not_fit():

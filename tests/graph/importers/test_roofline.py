@@ -21,6 +21,6 @@ def test_an_op_takes_the_overhead_and_the_slower_of_computing_and_moving():
         {"launch_overhead": -1},
     ],
 )
-def test_a_wrong_figure_is_refused_by_name(wrong):
+def test_an_invalid_parameter_is_refused_by_name(wrong):
     with pytest.raises(InputError, match=next(iter(wrong))):
         Roofline(**wrong)

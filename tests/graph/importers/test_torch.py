@@ -77,7 +77,7 @@ def test_a_scalar_first_output_is_the_only_loss_and_frozen_weights_get_no_gradie
     assert final_sizes(graph) == [4, 2 * 9 * 4, 4 * 7 * 4]
 
 
-def test_an_activations_gradient_is_not_kept_beside_a_weights():
+def test_an_input_gradient_is_not_final_though_its_op_also_makes_a_weight_gradient():
     model = nn.Sequential(
         nn.Conv2d(2, 6, 1, bias=False), nn.Conv2d(6, 6, 3, groups=3, bias=False), nn.LayerNorm(5)
     )
@@ -160,13 +160,13 @@ def test_a_while_loop_is_refused():
         from_torch(Function(function), torch.ones(2))
 
 
-def test_an_op_without_a_formula_is_reported_and_costed_by_its_bytes():
+def test_an_op_without_a_formula_is_reported_and_only_its_bytes_count():
     with pytest.warns(EstimateWarning, match=r"aten._fft_r2c \(1\)"):
         graph = from_torch(Function(lambda _, x: torch.fft.rfft(x)), torch.ones(16), costs=BYTES)
     assert total(graph) == 16 * 4 + 9 * 8
 
 
-def test_symbolic_dimensions_are_reported_until_an_example_settles_them():
+def test_symbolic_dimensions_are_reported_until_an_example_specifies_them():
     batch = {0: torch.export.Dim("batch")}
     program = torch.export.export(mlp(), (torch.ones(3, 10),), dynamic_shapes=(batch,))
     with pytest.raises(InputError, match=r"symbolic dimensions: input has the shape \[s\d+, 10\]"):
@@ -176,7 +176,7 @@ def test_symbolic_dimensions_are_reported_until_an_example_settles_them():
         from_torch(program, torch.ones(7, 11))
 
 
-def test_sizes_that_the_data_decide_are_the_examples():
+def test_data_dependent_sizes_come_from_the_example_inputs():
     model = Function(lambda _, x: x[x > 6] * 2)
     with pytest.warns(EstimateWarning, match="depend on the data"):
         assert final_sizes(from_torch(model, torch.arange(10.0))) == [3 * 4]
@@ -215,6 +215,12 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setattr("regal_env.core.errors.find_spec", lambda _: None)
     with pytest.raises(MissingExtraError, match=r"pip install '.\[torch\]'"):
         from_torch(mlp())
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_script_module_is_refused_with_the_way_to_convert_it():
+    with pytest.raises(InputError, match=r"can't export a ScriptModule.*TS2EPConverter"):
+        from_torch(torch.jit.script(nn.ReLU()), torch.ones(2))
 
 
 def test_a_sparse_gradient_is_refused():

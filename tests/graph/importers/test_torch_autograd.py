@@ -1,4 +1,4 @@
-"""What `torch.export` discards from a model's backward pass is reported."""
+"""Tests of the warnings about what `torch.export` discards from a model's backward pass."""
 
 import pytest
 
@@ -62,6 +62,26 @@ def test_discarded_checkpoints_and_hooks_warn_and_leave_the_plain_models_graph(m
         graph = from_torch(Model(middle), x, backward=True)
     assert graph == from_torch(Model(lambda block, x: block(x)), x, backward=True)
     assert final_sizes(graph) == [4, 4 * 6 * 4, 6 * 7 * 4]
+
+
+@pytest.mark.parametrize(
+    ("register", "exported"),
+    [
+        (lambda model, x: model.weight.register_hook(torch.neg), False),
+        (lambda model, x: model.weight.register_hook(torch.neg), True),
+        (lambda model, x: model.bias.register_post_accumulate_grad_hook(print), False),
+        (lambda model, x: x.register_hook(torch.neg), False),
+        (lambda model, x: model.register_full_backward_hook(print), False),
+    ],
+    ids=["parameter", "parameter of a program", "accumulated gradient", "input", "module"],
+)
+def test_a_gradient_hook_that_was_registered_before_the_import_warns(register, exported):
+    model, x = nn.Linear(4, 2), torch.ones(3, 4, requires_grad=True)
+    register(model, x)
+    if exported:
+        model = torch.export.export(model, (x,), strict=False)
+    with pytest.warns(EstimateWarning, match="discards gradient hooks"):
+        from_torch(model, x, backward=True)
 
 
 def test_a_custom_function_is_named_only_if_its_backward_method_would_run():

@@ -1,7 +1,8 @@
-"""Models that take and return objects, such as the key-value caches of transformers."""
+"""Tests of models that take and return objects, such as the key-value caches of transformers."""
 
 import copy
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 
@@ -49,6 +50,38 @@ def test_a_cache_is_given_no_gradient_of_its_own():
     assert [op.output_sizes for op in graph.ops if "ones_like" in op.name] == [(10 * 4,)]
 
 
+class WeightedLoss(nn.Linear):
+    """A layer with a loss that has a parameter of its own. `pack` arranges the two results."""
+
+    def __init__(self, pack):
+        super().__init__(4, 6, bias=False)
+        self.pack, self.scale = pack, nn.Parameter(torch.ones(6))
+
+    def forward(self, x):
+        y = super().forward(x)
+        return self.pack(y, (y * self.scale).sum())
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        lambda y, loss: (SimpleNamespace(loss=loss), y),
+        lambda y, loss: (SimpleNamespace(y=y), loss),
+    ],
+    ids=["first, in an object", "after an object"],
+)
+def test_a_loss_is_found_among_objects_and_tensors(pack):
+    graph = from_torch(WeightedLoss(pack), torch.ones(3, 4), backward=True)
+    assert final_sizes(graph) == [4, 6 * 4, 3 * 6 * 4, 4 * 6 * 4]
+
+
+def test_a_scalar_in_an_object_that_is_not_differentiated_warns():
+    model = WeightedLoss(lambda y, loss: (y, SimpleNamespace(loss=loss)))
+    with pytest.warns(EstimateWarning, match="If it is the loss, return it first"):
+        graph = from_torch(model, torch.ones(3, 4), backward=True)
+    assert final_sizes(graph) == [4, 3 * 6 * 4, 4 * 6 * 4]
+
+
 def test_no_hook_stays_on_the_model_when_the_export_fails():
     model = Decoder()
     with pytest.raises(InputError, match=r"torch\.export failed"):
@@ -93,7 +126,7 @@ SETTINGS = {
 
 
 def tiny(architecture):
-    """A model of the transformers library with one layer, and its inputs."""
+    """Return a one-layer model from the transformers library, and its inputs."""
     network = getattr(pytest.importorskip("transformers"), architecture)
     model = network(network.config_class(**SETTINGS[architecture])).eval()
     examples = {
@@ -108,7 +141,7 @@ def tiny(architecture):
 
 
 def output_sizes(output):
-    """The bytes of each output, and of each key and value in the cache, from an eager run."""
+    """Return the bytes of each output of an eager run, and of each key and value in its cache."""
     cache = output.get("past_key_values")
     caches = [cache] if cache is not None else []
     if hasattr(cache, "self_attention_cache"):

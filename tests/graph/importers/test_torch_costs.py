@@ -1,4 +1,4 @@
-"""The costs of indexed reads and writes, and of grouped-query attention."""
+"""Tests of the costs of indexed reads and writes, and of grouped-query attention."""
 
 import pytest
 

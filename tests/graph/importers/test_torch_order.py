@@ -1,4 +1,4 @@
-"""Every order of ops that an imported graph allows computes what eager PyTorch does."""
+"""Tests that every valid order of an imported graph's ops computes what eager PyTorch does."""
 
 import copy
 import random
@@ -14,7 +14,7 @@ nn, F = torch.nn, torch.nn.functional
 
 from regal_env.graph.importers.torch import program as torch_program  # noqa: E402
 from regal_env.graph.importers.torch.effects import tensors_in  # noqa: E402
-from regal_env.graph.importers.torch.recorder import Recorder  # noqa: E402
+from regal_env.graph.importers.torch.recorder import OpRecorder  # noqa: E402
 
 
 class Model(nn.Module):
@@ -32,13 +32,16 @@ class Model(nn.Module):
         return self.function(self, *inputs)
 
 
-class Replay:
-    """Imports a model with real data, and runs the recorded calls again in any order."""
+class CallReplayer:
+    """An import on real data whose recorded ATen calls can be run again in any order."""
 
     def __init__(self, model, x, backward):
         self.calls, self.initial, self.gradients = [], {}, ()
-        run, declare = Recorder._run, torch_program._declare
-        interpret, differentiate = torch_program._Runner.run, torch_program._differentiate
+        run, declare = OpRecorder._run, torch_program._declare
+        interpret, differentiate = (
+            torch_program._ScopedInterpreter.run,
+            torch_program._differentiate,
+        )
 
         def record_call(recorder, func, args, kwargs):
             count = len(self.calls)
@@ -48,7 +51,7 @@ class Replay:
             return result
 
         def number_call(*_):
-            """An op's cost is its call's number, which survives the builder's renumbering."""
+            """Use a call's number as its op's cost, which survives the builder's renumbering."""
             self.calls.append(None)
             return len(self.calls)
 
@@ -67,16 +70,16 @@ class Replay:
             return self.gradients
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Recorder, "_run", record_call)
-            patch.setattr(Recorder, "_time", number_call)
+            patch.setattr(OpRecorder, "_run", record_call)
+            patch.setattr(OpRecorder, "_time", number_call)
             patch.setattr(torch_program, "_declare", record_state)
-            patch.setattr(torch_program._Runner, "run", record_outputs)
+            patch.setattr(torch_program._ScopedInterpreter, "run", record_outputs)
             patch.setattr(torch_program, "_differentiate", record_gradients)
             self.graph = from_torch(copy.deepcopy(model), x, backward=backward, costs="timed")
 
     @torch.no_grad()
     def run(self, order):
-        """The outputs, the gradients and the state. Whatever is read too early holds NaNs."""
+        """Return the outputs, gradients and state. A tensor that is read too early is NaN."""
         for *_, results in self.calls:
             for result in results:
                 result.untyped_storage().fill_(255)
@@ -103,7 +106,7 @@ def eager(model, x, backward):
 
 
 def random_order(graph, rng):
-    """A topological order. Depth-first search from shuffled roots strays far from the program's."""
+    """Return a random topological order, by depth-first search, far from the program order."""
     order = {}
 
     def visit(ids):
@@ -119,7 +122,11 @@ def random_order(graph, rng):
 def assert_every_order_matches_eager(function, *, backward, orders=15):
     torch.manual_seed(1)
     model, x = Model(function).double(), torch.randn(4, 4, dtype=torch.float64)
-    expected, replay, rng = eager(model, x, backward), Replay(model, x, backward), random.Random(0)
+    expected, replay, rng = (
+        eager(model, x, backward),
+        CallReplayer(model, x, backward),
+        random.Random(0),
+    )
     for _ in range(orders):
         torch.testing.assert_close(replay.run(random_order(replay.graph, rng)), expected)
 
@@ -182,7 +189,7 @@ def sgd_step(model, x):
     return (error.square().sum(),)
 
 
-def test_any_valid_order_of_an_sgd_step_gives_eagers_weights():
+def test_any_valid_order_of_an_sgd_step_gives_the_weights_of_eager_mode():
     assert_every_order_matches_eager(torch.no_grad()(sgd_step), backward=False)
 
 
@@ -228,7 +235,7 @@ def test_inputs_that_share_a_storage_are_ordered_as_one():
     assert controls(from_torch(Model(function), (x, x[0]))) == {"mul_": {"sum"}, "mean": {"mul_"}}
 
 
-def test_ops_that_draw_nothing_and_update_nothing_stay_unordered():
+def test_ops_that_use_no_random_numbers_and_write_nothing_stay_unordered():
     def function(model, x):
         heads = x[None, None]
         attended = [F.scaled_dot_product_attention(h, h, h) for h in (heads, heads + 1)]

@@ -1,1 +1,1 @@
-"""Converting graphs to and from networkx and its node-link JSON."""
+"""The conversion of graphs to and from networkx and its node-link JSON."""

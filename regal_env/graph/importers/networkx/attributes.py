@@ -1,4 +1,4 @@
-"""A graph as nodes and edges with attributes, which is how networkx and node-link JSON hold one."""
+"""The conversion between a `Graph` and nodes and edges with attributes, as networkx has them."""
 
 import difflib
 import itertools
@@ -19,10 +19,13 @@ from regal_env.graph.graph import Graph, Op, Tensor
 FORMAT = "regal-env-graph"
 VERSION = 1
 _EDGE_OPTIONAL = ("port", "control", "input")
-_NODE_OPTIONAL = ("output_sizes", "temporary_memory", "persistent_memory", "is_final")
+_MEMORY = ("temporary_memory", "persistent_memory")
+_NODE_OPTIONAL = ("output_sizes", *_MEMORY, "is_final")
 
 
 class Node(NamedTuple):
+    """A networkx node: any hashable label, with a dict of attributes."""
+
     label: Hashable
     attributes: Mapping[Any, Any]
 
@@ -31,6 +34,8 @@ class Node(NamedTuple):
 
 
 class Edge(NamedTuple):
+    """A directed networkx edge between two node labels, with a dict of attributes."""
+
     source: Hashable
     target: Hashable
     attributes: Mapping[Any, Any]
@@ -40,20 +45,21 @@ class Edge(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Attributed:
-    """Nodes and edges, and the attributes of the graph as a whole."""
+class AttributedGraph:
+    """The nodes, edges and graph-level attributes of a networkx graph or a node-link file."""
 
-    about: Mapping[Any, Any]
+    attributes: Mapping[Any, Any]
     nodes: Sequence[Node]
     edges: Sequence[Edge]
 
     @property
     def has_parallel_edges(self) -> bool:
+        """Whether two edges have the same source and the same target."""
         return len({(edge.source, edge.target) for edge in self.edges}) < len(self.edges)
 
 
-def to_attributed(graph: Graph) -> Attributed:
-    """A node an op, and an edge for each of its inputs and control inputs."""
+def to_attributed(graph: Graph) -> AttributedGraph:
+    """Convert a graph, making a node for each op and an edge for each input and control input."""
     read = {tensor for op in graph.ops for tensor in op.inputs}
     nodes, edges = [], []
     for op in graph.ops:
@@ -72,41 +78,33 @@ def to_attributed(graph: Graph) -> Attributed:
             edges.append(Edge(producer, op.id, {"size": size, "port": port, "input": index}))
         for index, producer in enumerate(op.control_inputs):
             edges.append(Edge(producer, op.id, {"size": 0, "control": True, "input": index}))
-    return Attributed({"name": graph.name, "format": FORMAT, "version": VERSION}, nodes, edges)
+    return AttributedGraph({"name": graph.name, "format": FORMAT, "version": VERSION}, nodes, edges)
 
 
 def from_attributed(
-    given: Attributed, *, cost: str, size: str | None, size_scale: float | None, name: str
+    given: AttributedGraph, *, cost: str, size: str | None, size_scale: float | None, name: str
 ) -> Graph:
-    """The graph whose costs and sizes are in the attributes named `cost` and `size`."""
+    """Build a graph, reading costs and sizes from the attributes that `cost` and `size` name."""
     if size_scale is not None and not (_is_finite(size_scale) and size_scale > 0):
         raise InputError(f"size_scale must be a positive number, not {size_scale!r}")
-    is_ours = given.about.get("format") == FORMAT
-    if is_ours:
-        check_version(f"{FORMAT} files", given.about.get("version"), VERSION)
+    if given.attributes.get("format") == FORMAT:
+        check_version(f"{FORMAT} files", given.attributes.get("version"), VERSION)
     _check_spelling(given.nodes, cost, _NODE_OPTIONAL)
     _check_spelling(given.edges, size, _EDGE_OPTIONAL)
-    # Only a graph of ours can mean "unknown" by a negative size. Elsewhere it is a mistake.
-    wiring = _Wiring(given, size, size_scale, negative_is_unknown=is_ours)
-    return Graph(tuple(wiring.op(node, _cost(node, cost)) for node in given.nodes), name)
+    resolver = _EdgeResolver(given, size, size_scale)
+    return Graph(tuple(resolver.op(node, _cost(node, cost)) for node in given.nodes), name)
 
 
-class _Wiring:
-    """Each node's id, inputs and outputs, worked out from the edges."""
+class _EdgeResolver:
+    """The id, input tensors and output sizes of each node's op, derived from the edges."""
 
-    def __init__(
-        self,
-        given: Attributed,
-        size: str | None,
-        size_scale: float | None,
-        *,
-        negative_is_unknown: bool,
-    ) -> None:
+    def __init__(self, given: AttributedGraph, size: str | None, size_scale: float | None) -> None:
         self.size = size
         self.size_scale = size_scale
-        self.negative_is_unknown = negative_is_unknown
+        # A negative size means "unknown" only in a graph that this library wrote.
+        self.negative_is_unknown = given.attributes.get("format") == FORMAT
         self.ids = _ids(given.nodes)
-        self.outputs = {node.label: self._stated_outputs(node) for node in given.nodes}
+        self.outputs = {node.label: self._declared_outputs(node) for node in given.nodes}
         self.inputs: dict[Hashable, list[Tensor]] = defaultdict(list)
         self.control_inputs: dict[Hashable, list[int]] = defaultdict(list)
 
@@ -132,10 +130,7 @@ class _Wiring:
                     f"{node}: an edge reads its port {max(outputs)}, but port {port} has no size. "
                     "Ports count from 0; list those that no edge reads in 'output_sizes'"
                 )
-        temporary, persistent = (
-            self._bytes(node, key, node.attributes.get(key, 0))
-            for key in ("temporary_memory", "persistent_memory")
-        )
+        temporary, persistent = (self._bytes(node, k, node.attributes.get(k, 0)) for k in _MEMORY)
         name = node.attributes.get("name") if _is_id(node.label) else node.label
         return Op(
             id=self.ids[node.label],
@@ -149,7 +144,7 @@ class _Wiring:
             is_final=_flag(node, "is_final"),
         )
 
-    def _stated_outputs(self, node: Node) -> dict[int, int]:
+    def _declared_outputs(self, node: Node) -> dict[int, int]:
         sizes = node.attributes.get("output_sizes", ())
         if not _is_list(sizes):
             raise InputError(f"{node}: 'output_sizes' is {sizes!r}; it must be a list of bytes")
@@ -164,7 +159,7 @@ class _Wiring:
         return is_control
 
     def _port(self, edge: Edge) -> int:
-        """The output that a data edge reads, which is a new one unless the edge names it."""
+        """Return the output port that a data edge reads: the one that it names, or a new one."""
         assert self.size is not None
         outputs = self.outputs[edge.source]
         if "port" in edge.attributes:
@@ -185,13 +180,13 @@ class _Wiring:
         if _is_finite(value) and value > 0:
             if self.size_scale is not None:
                 return max(round(_exact(value) * _exact(self.size_scale)), 1)
-            if not _is_whole(value):
+            if not _is_integer(value):
                 raise InputError(
                     f"{owner}: {key!r} is {value!r}; a size is a whole number of bytes. To read "
                     "fractional sizes, say how many bytes one unit is, as in size_scale=1e6 or "
                     "`regal-env import --size-scale 1e6`, and multiply the bandwidth by the same"
                 )
-        if not (_is_whole(value) and (value >= 0 or self.negative_is_unknown)):
+        if not (_is_integer(value) and (value >= 0 or self.negative_is_unknown)):
             raise InputError(
                 f"{owner}: {key!r} is {value!r}; a size is a whole number of bytes, not negative"
             )
@@ -199,7 +194,7 @@ class _Wiring:
 
 
 def _ids(nodes: Sequence[Node]) -> dict[Hashable, int]:
-    """Whole numbers stay. Other labels take the lowest ids that are free, in order."""
+    """Assign op ids. An integer label is its own id, and other labels get the lowest free ids."""
     labels: list[Any] = [node.label for node in nodes]
     taken = {int(label) for label in labels if _is_id(label)}
     free = (number for number in itertools.count() if number not in taken)
@@ -214,7 +209,10 @@ def _ids(nodes: Sequence[Node]) -> dict[Hashable, int]:
 def _check_spelling(
     owners: Sequence[Node | Edge], required: object, optional: Sequence[str]
 ) -> None:
-    """Other attributes are the user's own, but a near miss would silently be zero."""
+    """Reject a misspelt optional attribute, which would otherwise silently count as zero.
+
+    Attributes that don't resemble a known one belong to the user, and are ignored.
+    """
     seen = {required, *optional}
     for owner in owners:
         for key in [key for key in owner.attributes if key not in seen]:
@@ -252,7 +250,7 @@ def _position(edge: Edge) -> float:
 
 def _index(edge: Edge, key: str) -> int:
     value = edge.attributes[key]
-    if not (_is_whole(value) and value >= 0):
+    if not (_is_integer(value) and value >= 0):
         raise InputError(f"{edge}: {key!r} is {value!r}; it must be a whole number from 0")
     return int(value)
 
@@ -276,7 +274,7 @@ def _is_finite(value: Any) -> bool:
     return _is_number(value) and abs(value) < float("inf")
 
 
-def _is_whole(value: Any) -> bool:
+def _is_integer(value: Any) -> bool:
     return _is_finite(value) and value == int(value)
 
 

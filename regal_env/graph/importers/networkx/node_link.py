@@ -1,7 +1,7 @@
-"""networkx's node-link JSON.
+"""The reader and writer for networkx's node-link JSON.
 
-It is read here and not by networkx, which merges repeated nodes and edges, and invents the nodes
-that a misspelt edge names.
+networkx's own reader isn't used, because it silently merges duplicate nodes and edges, and creates
+a new node when an edge has a misspelt endpoint.
 """
 
 import json
@@ -16,13 +16,8 @@ from regal_env._io.documents import parse_json
 from regal_env._io.files import decode
 from regal_env.core.errors import InputError, naming
 from regal_env.graph.graph import Graph, check_ops_in
-from regal_env.graph.importers.networkx.attributes import (
-    Attributed,
-    Edge,
-    Node,
-    from_attributed,
-    to_attributed,
-)
+from regal_env.graph.importers.networkx import attributes
+from regal_env.graph.importers.networkx.attributes import AttributedGraph, Edge, Node
 from regal_env.graph.io.parsing import READABLE_FORMATS
 
 _NODES, _COMMA = re.compile(r'"nodes"\s*:\s*\[\s*'), re.compile(r"\s*,\s*")
@@ -31,23 +26,27 @@ _NODES, _COMMA = re.compile(r'"nodes"\s*:\s*\[\s*'), re.compile(r"\s*,\s*")
 def parse_node_link(
     path: Path, content: bytes, *, cost: str, size: str | None, size_scale: float | None
 ) -> Graph:
-    """The graph in a file's content."""
+    """Parse the content of a node-link file. The options are those of `from_networkx`."""
     text = decode(path, content)
     with naming(path):
-        check_ops_in(_listed_nodes(text))
+        check_ops_in(_iter_nodes(text))
     try:
         document = parse_json(path, text)
     except InputError:
         _refuse_json_lines(path, text)
         raise
     with naming(path):
-        return from_attributed(
-            _attributed(document), cost=cost, size=size, size_scale=size_scale, name=path.name
+        given, name = _attributed(document), path.name
+        return attributes.from_attributed(
+            given, cost=cost, size=size, size_scale=size_scale, name=name
         )
 
 
-def _listed_nodes(text: str) -> Iterator[object]:
-    """One at a time, up to any mistake, which parsing the whole will report."""
+def _iter_nodes(text: str) -> Iterator[object]:
+    """Yield the nodes one at a time, so that they can be counted before the file is parsed.
+
+    It stops silently at a syntax error, which the full parse then reports.
+    """
     decoder, before = json.JSONDecoder(), _NODES.search(text)
     with suppress(ValueError, RecursionError):
         while before:
@@ -67,16 +66,16 @@ def _refuse_json_lines(path: Path, text: str) -> None:
 
 
 def format_node_link(graph: Graph) -> bytes:
-    """JSON with a node or an edge a line."""
-    attributed = to_attributed(graph)
-    nodes = [{"id": label, **attributes} for label, attributes in attributed.nodes]
-    edges = [{"source": u, "target": v, **attributes} for u, v, attributes in attributed.edges]
+    """Serialize a graph as node-link JSON, with one node or edge on each line."""
+    attributed = attributes.to_attributed(graph)
+    nodes = [{"id": label, **data} for label, data in attributed.nodes]
+    edges = [{"source": u, "target": v, **data} for u, v, data in attributed.edges]
     nodes_text, edges_text = (
         ",".join(f"\n  {_dumps(row)}" for row in rows) for rows in (nodes, edges)
     )
     return (
         f'{{"directed": true, "multigraph": {_dumps(attributed.has_parallel_edges)},\n'
-        f' "graph": {_dumps(attributed.about)},\n'
+        f' "graph": {_dumps(attributed.attributes)},\n'
         f' "nodes": [{nodes_text}],\n'
         f' "edges": [{edges_text}]}}\n'
     ).encode()
@@ -86,7 +85,7 @@ def _dumps(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, default=lambda number: number.item())
 
 
-def _attributed(document: Any) -> Attributed:
+def _attributed(document: Any) -> AttributedGraph:
     if not isinstance(document, dict) or "nodes" not in document:
         kind = document.get("format") if isinstance(document, dict) else None
         raise InputError(
@@ -103,7 +102,7 @@ def _attributed(document: Any) -> Attributed:
         raise InputError(f'expected one of "edges" and "links" among the keys {list(document)}')
 
     node_rows = _rows(document, "nodes")
-    # Files written for D3 have no ids: their edges count the nodes.
+    # Files written for D3 have no node ids, and their edges refer to nodes by index.
     if not any("id" in row for row in node_rows):
         node_rows = [{"id": index, **row} for index, row in enumerate(node_rows)]
     nodes = [Node(_pop_label(row, "id", f"nodes[{i}]"), row) for i, row in enumerate(node_rows)]
@@ -112,8 +111,8 @@ def _attributed(document: Any) -> Attributed:
         place = f"{edge_keys[0]}[{index}]"
         edges.append(Edge(_pop_label(row, "source", place), _pop_label(row, "target", place), row))
 
-    about = document.get("graph")
-    attributed = Attributed(about if isinstance(about, dict) else {}, nodes, edges)
+    metadata = document.get("graph")
+    attributed = AttributedGraph(metadata if isinstance(metadata, dict) else {}, nodes, edges)
     if not document.get("multigraph", True) and attributed.has_parallel_edges:
         [((source, target), _)] = Counter(edge[:2] for edge in edges).most_common(1)
         raise InputError(f'{Edge(source, target, {})} is repeated, and "multigraph" is false')
@@ -134,7 +133,7 @@ def _pop_label(row: dict[str, Any], key: str, place: str) -> Hashable:
 
 
 def _label(value: Any, place: str) -> Hashable:
-    if isinstance(value, list):  # As networkx writes a tuple.
+    if isinstance(value, list):  # networkx writes a tuple as a list.
         return tuple(_label(part, place) for part in value)
     if not isinstance(value, str | int | float):
         raise InputError(f"{place} is {_dumps(value)}; a node's id is a number or text")

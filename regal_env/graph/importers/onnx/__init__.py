@@ -1,1 +1,1 @@
-"""Importing ONNX models."""
+"""The importer for ONNX models."""

@@ -1,15 +1,14 @@
-"""Example inputs of an ONNX model: reading them from a file, and checking them."""
+"""The loading and validation of example inputs for an ONNX model."""
 
 import zipfile
 import zlib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from regal_env._io.files import PathLike
+from regal_env._io.files import PathLike, user_path
 from regal_env.core.errors import InputError, naming, unknown_name
 
 if TYPE_CHECKING:
@@ -17,8 +16,8 @@ if TYPE_CHECKING:
 
 
 def load_examples(path: PathLike) -> dict[str, NDArray[Any]]:
-    """The arrays of a `.npz` file, by name. Nothing is unpickled."""
-    path = Path(path).expanduser()
+    """Return the arrays in a `.npz` file, by name. Pickled objects are refused."""
+    path = user_path(path)
     with path.open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
@@ -31,11 +30,13 @@ def load_examples(path: PathLike) -> dict[str, NDArray[Any]]:
 
 
 def check_examples(graph: "GraphProto", given: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
-    """An array of the declared type for every input, except those that keep a stored default."""
-    infos = {info.name: info for info in graph.input}
-    stored = {tensor.name for tensor in graph.initializer}
-    stored.update(sparse.values.name for sparse in graph.sparse_initializer)
-    required = [name for name in infos if name not in stored]
+    """Validate example inputs, and return them as arrays of the model's element types.
+
+    An input may be omitted only if the model stores a default value for it.
+    """
+    from regal_env.graph.importers.onnx.protos import required_inputs
+
+    infos, required = {info.name: info for info in graph.input}, required_inputs(graph)
     for name in given:
         if name not in infos:
             raise unknown_name("input", name, required)
@@ -49,7 +50,7 @@ def check_examples(graph: "GraphProto", given: Mapping[str, ArrayLike]) -> dict[
 
 
 def _convert(info: "ValueInfoProto", example: ArrayLike) -> NDArray[Any]:
-    """Floats may be rounded to the input's type, but an integer must keep its value."""
+    """Convert an example to an input's type. Floats may be rounded, but integers must be exact."""
     from onnx import TensorProto, helper
 
     declared = info.type.tensor_type

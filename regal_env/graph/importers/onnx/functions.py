@@ -1,26 +1,26 @@
-"""Replaces the calls to an ONNX model's own functions with their bodies."""
+"""The inlining of an ONNX model's local functions."""
 
-from collections.abc import Iterable, Iterator
+from copy import deepcopy
 
-from onnx import FunctionProto, ModelProto, NodeProto, checker, defs, inliner, shape_inference
+from onnx import FunctionProto, ModelProto, checker, defs, inliner, shape_inference
 
 from regal_env.core.errors import InputError
-from regal_env.graph.importers.onnx.values import graphs_in
+from regal_env.graph.importers.onnx.protos import nested_nodes
 
 _HIDDEN = "hidden call to "
 
 
 def inline_functions(model: ModelProto) -> ModelProto:
-    """A model that calls no functions. The given one isn't changed.
+    """Return a model in which every function call is replaced by its body. `model` isn't modified.
 
-    ONNX's inliner skips a function that imports another opset than the model does. The standard
-    allows that if each op of the function is defined alike in both, so such a function is simply
-    given the model's opset. Any other goes through ONNX's version converter.
+    ONNX's inliner skips a function that imports a different opset from the model's. The standard
+    allows such a function if each of its ops has the same definition in both opsets, and in that
+    case the function is simply given the model's opset. Any other function goes through ONNX's
+    version converter.
     """
     if not model.functions:
         return model
-    aligned = ModelProto()
-    aligned.CopyFrom(model)
+    aligned = deepcopy(model)
     _align_opsets(aligned)
     try:
         inlined = inliner.inline_local_functions(aligned)
@@ -48,55 +48,50 @@ def _align_opsets(model: ModelProto) -> None:
             if domain not in versions:
                 versions[domain] = opset.version
                 model.opset_import.append(opset)
-            elif _is_defined_alike(function, domain, opset.version, versions[domain]):
+            elif _has_same_schemas(function, domain, opset.version, versions[domain]):
                 opset.version = versions[domain]
 
 
-def _is_defined_alike(function: FunctionProto, domain: str, first: int, second: int) -> bool:
+def _has_same_schemas(function: FunctionProto, domain: str, first: int, second: int) -> bool:
     def since(op_type: str, version: int) -> int | None:
         has_schema = defs.has(op_type, version, domain)
         return defs.get_schema(op_type, version, domain).since_version if has_schema else None
 
     return all(
         since(node.op_type, first) == since(node.op_type, second)
-        for node in _nodes_within(function.node)
+        for node in nested_nodes(function.node)
         if _domain(node.domain) == domain
     )
 
 
 def _convert_outermost_calls(model: ModelProto) -> ModelProto:
-    """Calls within functions are hidden meanwhile, since their types aren't known yet."""
+    """Inline the top-level calls, converting each function to the model's opset.
+
+    Nested calls are temporarily renamed to hide them, because their types aren't known yet.
+    """
     typed = shape_inference.infer_shapes(model)
     functions = {(function.domain, function.name) for function in model.functions}
     for function in typed.functions:
-        for node in _nodes_within(function.node):
+        for node in nested_nodes(function.node):
             if (node.domain, node.op_type) in functions:
                 node.op_type = _HIDDEN + node.op_type
     inlined = inliner.inline_local_functions(typed, convert_version=True)
-    for node in _nodes_within(inlined.graph.node):
+    for node in nested_nodes(inlined.graph.node):
         node.op_type = node.op_type.removeprefix(_HIDDEN)
     _restore_functions(inlined, model)
     return inlined
 
 
 def _restore_functions(inlined: ModelProto, original: ModelProto) -> None:
-    """The inliner drops the functions that it can inline, even if another still calls them."""
+    """Put back the functions that the inliner removed, since nested calls may still need them."""
     del inlined.functions[:]
     inlined.functions.extend(original.functions)
 
 
 def _called_functions(model: ModelProto) -> list[str]:
     functions = {(function.domain, function.name) for function in model.functions}
-    nodes = _nodes_within(model.graph.node)
+    nodes = nested_nodes(model.graph.node)
     return [node.op_type for node in nodes if (node.domain, node.op_type) in functions]
-
-
-def _nodes_within(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    for node in nodes:
-        yield node
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from (inner for graph in graphs_in(attribute.g) for inner in graph.node)
 
 
 def _domain(name: str) -> str:

@@ -1,37 +1,33 @@
-"""The shapes of an ONNX model's tensors: inferred, declared in the file, or given by the user."""
+"""The choice among a tensor's inferred shape, the file's declared shape and the user's shape."""
 
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
-from importlib.util import find_spec
 
-import onnx
-from onnx import GraphProto, ModelProto, NodeProto, TypeProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, TypeProto, ValueInfoProto
 
 from regal_env.core.errors import InputError, did_you_mean, unknown_name, whole_number
-from regal_env.graph.importers.onnx.values import Inputs, Shape, attributes_of, graphs_in, kind_of
+from regal_env.graph.importers.onnx import inference
+from regal_env.graph.importers.onnx.inference import Dims, as_shape, fixed_shape
+from regal_env.graph.importers.onnx.protos import subgraphs
+from regal_env.graph.importers.onnx.values import Shape, not_a_tensor
 
 EXAMPLES_ADVICE = "give example inputs, as in inputs={name: array} or --inputs FILE.npz"
-_Sizes = Sequence[int | str]
 
 
-class ShapeMismatchError(InputError):
-    """An op can't run on inputs of these shapes, whatever their values."""
+class ShapeResolver:
+    """The shapes that an ONNX file declares, combined with the user's `dims` and `shapes` options.
 
-
-class Shapes:
-    """The file's declarations, with the user's `dims` and `shapes` put in.
-
-    A declaration can be stale, as when a model is exported with a batch of one and its input is
-    made symbolic afterwards. So one is used only where inference fails, and is checked against
-    everything else that is known.
+    A declared shape can be stale, for example if a model is exported with a batch size of one and
+    its input is made symbolic afterwards. A declaration is therefore used only where inference
+    fails, and is checked against everything else that is known.
     """
 
     def __init__(
         self, model: ModelProto, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
     ) -> None:
-        graphs = list(graphs_in(model.graph))
+        graphs = [model.graph, *subgraphs(model.graph.node)]
         declared = [each for graph in graphs for each in _declarations(graph).items()]
         symbols = {dim.dim_param for _, known in declared for dim in known.tensor_type.shape.dim}
         for name in dims.keys() - symbols:
@@ -50,55 +46,60 @@ class Shapes:
         }
         self._declared: ChainMap[str, TypeProto] = ChainMap()
         self._is_resized = False
-        self._chosen_sizes: set[int] = set()
+        self._chosen: dict[str, set[tuple[int, int]]] = {}
+        """For each symbol of the model's inputs, the axes that have it and the user's size."""
         self._bind_inputs(model.graph.input)
-        # Declarations that were used though they may be stale, and those that proved to be stale.
-        self._doubted: dict[str, Shape] = {}
-        self._disproved: dict[str, str] = {}
+        self._unverified: dict[str, Shape] = {}
+        """The declared shapes that were used, but can't be trusted if the file has stale ones."""
+        self._suspect: dict[str, Shape] = {}
+        """The unverified shapes that seem to ignore a size that the user chose."""
+        self._stale: dict[str, str] = {}
+        """The evidence against each declared shape that has proved to be wrong."""
 
     def _bind_inputs(self, inputs: Sequence[ValueInfoProto]) -> None:
-        """Note the sizes that the user chose. An input's given shape also sets its symbols."""
-        bound: dict[str, set[int]] = {}
+        """Record the input sizes that the user chose, and bind the symbols of given shapes."""
         for info in inputs:
-            declared = _sizes(info.type)
+            declared = inference.dims(info.type)
             actual = self._given.get(info.name, self._resolve(declared)) or ()
             if declared is None:
                 declared = ["?"] * len(actual)
             if len(declared) != len(actual):
                 self._is_resized = True
-            for stated, size in zip(declared, actual, strict=False):
+            for axis, (stated, size) in enumerate(zip(declared, actual, strict=False)):
                 if isinstance(stated, int):
                     self._is_resized |= stated != size
                 elif isinstance(size, int):
-                    self._chosen_sizes.add(size)
-                    bound.setdefault(stated, set()).add(size)
-        bound.pop("?", None)
-        self._dims.update({name: min(sizes) for name, sizes in bound.items() if len(sizes) == 1})
+                    symbol = f"?{axis}={size}" if stated == "?" else stated
+                    self._chosen.setdefault(symbol, set()).add((axis, size))
+        for symbol, places in self._chosen.items():
+            if len(sizes := {size for _, size in places}) == 1:
+                self._dims[symbol] = sizes.pop()
 
-    def trial(self) -> "Shapes":
-        """A copy whose findings about stale declarations don't affect this one."""
-        trial = copy(self)
-        trial._doubted, trial._disproved = dict(self._doubted), dict(self._disproved)
-        return trial
+    def copy(self) -> "ShapeResolver":
+        """Return a copy whose findings about stale declarations don't affect this resolver."""
+        other = copy(self)
+        other._unverified, other._suspect = dict(self._unverified), dict(self._suspect)
+        other._stale = dict(self._stale)
+        return other
 
     @contextmanager
     def within(self, graph: GraphProto) -> Iterator[None]:
-        """Use this graph's declarations meanwhile. Two branches may use a name differently."""
+        """Bring a graph's declarations into scope, since two branches may reuse a name."""
         self._declared = self._declared.new_child(_declarations(graph))
         try:
             yield
         finally:
             self._declared = self._declared.parents
 
-    def of_inputs(self, inputs: Sequence[ValueInfoProto]) -> list[Shape]:
-        """Every symbolic dimension that is left open is reported at once."""
+    def input_shapes(self, inputs: Sequence[ValueInfoProto]) -> list[Shape]:
+        """Return the shapes of the model's inputs, or raise an error that lists unbound symbols."""
         found, symbols = [], {}
         for info in inputs:
             if not info.type.HasField("tensor_type"):
-                raise InputError(f"the input {info.name!r} isn't a tensor, so it has no fixed size")
-            sizes = self._given.get(info.name, self._resolve(_sizes(info.type)))
+                raise not_a_tensor("the input", info.name)
+            sizes = self._given.get(info.name, self._resolve(inference.dims(info.type)))
             if sizes is None or "?" in sizes:
-                raise InputError(f"the input {_advice(info.name, sizes)}")
+                raise InputError(f"the input {shape_advice(info.name, sizes)}")
             symbols.update({size: info.name for size in sizes if isinstance(size, str)})
             found.append(tuple(size for size in sizes if isinstance(size, int)))
         if symbols:
@@ -110,73 +111,105 @@ class Shapes:
             )
         return found
 
-    def of_output(
+    def output_shape(
         self, name: str, inferred: TypeProto, inputs: Mapping[str, Shape]
     ) -> Shape | None:
-        """The user's shape, or else the inferred one, or else the file's unless it is stale.
+        """Return the shape of a node's output, or None if it can't be determined.
+
+        The user's shape takes precedence, then the inferred shape, and then the file's declared
+        shape, unless that is known to be stale.
 
         Args:
-            name: The name of a node's output.
-            inferred: What inference found out about it.
+            name: The name of the output.
+            inferred: The output's type according to shape inference, which may be incomplete.
             inputs: The shapes of the node's inputs, by name.
         """
-        stated = _sizes(self._declared.get(name, TypeProto()))
-        declared = self._resolve(stated)
+        stated = inference.dims(self._declared.get(name, TypeProto()))
+        declared, partial = self._resolve(stated), inference.dims(inferred)
         shape = self._given.get(name, fixed_shape(inferred))
         if shape is not None:
-            if declared is not None and not _agree(declared, shape):
-                self._disproved[name] = f"{name!r} is {list(shape)}, not the declared {declared}"
+            if not _is_compatible(declared, shape):
+                self._stale[name] = f"{name!r} is {list(shape)}, not the declared {declared}"
             return shape
-        shape = _fixed(declared)
-        if shape is None or self._is_resized or not _agree(_sizes(inferred), shape):
+        shape = as_shape(declared)
+        if not (shape is not None and _is_compatible(partial, shape)) or self._is_resized:
             return None
-        found = _sizes(inferred) or ["?"] * len(shape)
-        if not any(
-            isinstance(a, int) and isinstance(b, str)
-            for a, b in zip(stated or (), found, strict=True)
-        ):
-            return shape  # Each size is either inferred or the user's.
-        has_symbols = stated != declared
-        lost = self._chosen_sizes - set(shape)
-        if has_symbols:  # It follows some sizes, and is doubted only for those that the op reads.
-            lost &= {size for each in inputs.values() for size in each}
-        if self._disproved.keys() & inputs and (lost or not has_symbols):
+        pairs = zip(stated or (), partial or ["?"] * len(shape), strict=True)
+        if not any(isinstance(a, int) and isinstance(b, str) for a, b in pairs):
+            return shape  # Each size was either inferred or given by the user.
+        is_suspect = self._ignores_chosen_size(stated or (), shape, inputs)
+        is_unverified = is_suspect or stated == declared
+        if is_unverified and self._stale.keys() & inputs:
             return None
-        if lost:
-            self._doubted[name] = shape
+        if is_unverified and self._chosen:
+            self._unverified[name] = shape
+        if is_suspect:
+            self._suspect[name] = shape
         return shape
 
+    def _ignores_chosen_size(self, stated: Dims, shape: Shape, inputs: Mapping[str, Shape]) -> bool:
+        """Return whether a declaration may hold an old value of a size that the user chose.
+
+        Finding the size somewhere in the shape proves nothing, since a batch size or a sequence
+        length often equals a number of channels. The declaration must use the size's symbol, or
+        have the size on the same axis as a model input and as often as the node's inputs do.
+        """
+        symbolic = [size for dim, size in zip(stated, shape, strict=True) if isinstance(dim, str)]
+        for symbol in self._chosen.keys() - set(stated):
+            is_aligned = bool(self._chosen[symbol].intersection(enumerate(shape)))
+            for _, size in self._chosen[symbol]:
+                read = max((each.count(size) for each in inputs.values()), default=0)
+                # Axes of size 1 are too common for their number to mean anything.
+                is_matched = is_aligned and (size == 1 or shape.count(size) >= read)
+                # A declaration with symbols was written for variable inputs, so it is suspected
+                # only of ignoring sizes that the node reads.
+                if not is_matched and (not symbolic or read > symbolic.count(size)):
+                    return True
+        return False
+
+    def check_mismatch(self, mismatch: InputError) -> None:
+        """Report a shape mismatch as a stale file, if a suspect declaration may have caused it.
+
+        The error isn't a `ShapeMismatchError`, so it can't rule out a valid branch of an If.
+        """
+        if self._suspect:
+            raise _stale_error(mismatch, self._suspect)
+
     def assumptions(self) -> list[str]:
-        """Warn of declared shapes that may be stale, or refuse them if others in the file are."""
-        if not self._doubted:
+        """Return a warning about the declared shapes that were used and may be stale, if any.
+
+        Raises:
+            InputError: Such a shape was used, and another shape in the file has proved stale.
+        """
+        if self._stale and self._unverified:
+            raise _stale_error(next(iter(self._stale.values())), self._suspect or self._unverified)
+        if not self._suspect:
             return []
-        name, shape = next(iter(self._doubted.items()))
-        if self._disproved:
-            raise InputError(
-                f"the file's shapes are stale ({next(iter(self._disproved.values()))}), and one "
-                f"that can't be inferred is needed: {_advice(name, shape)}"
-            )
         return [
-            f"the file's shapes of {', '.join(map(repr, self._doubted))} are used, though they "
+            f"the file's shapes of {', '.join(map(repr, self._suspect))} are used, though they "
             "don't follow the inputs' sizes and can't be inferred. If they are stale, give "
-            f"shapes={{{name!r}: [...]}}, or {EXAMPLES_ADVICE}"
+            f"shapes={{{next(iter(self._suspect))!r}: [...]}}, or {EXAMPLES_ADVICE}"
         ]
 
     def declared_dtype(self, name: str) -> int:
+        """Return the element type that the file declares for a tensor, or 0 if there is none."""
         return self._declared.get(name, TypeProto()).tensor_type.elem_type
 
-    def _resolve(self, sizes: _Sizes | None) -> _Sizes | None:
+    def _resolve(self, sizes: Dims | None) -> Dims | None:
         if sizes is None:
             return None
         return [self._dims.get(size, size) if isinstance(size, str) else size for size in sizes]
 
 
-def shape_advice(name: str, inferred: TypeProto) -> str:
-    """What is known of a tensor's shape, and the options that give the rest."""
-    return _advice(name, _sizes(inferred))
+def _stale_error(evidence: object, used: Mapping[str, Shape]) -> InputError:
+    return InputError(
+        f"the file's shapes are stale ({evidence}), and one that can't be inferred is needed: "
+        f"{shape_advice(*next(iter(used.items())))}"
+    )
 
 
-def _advice(name: str, sizes: _Sizes | None) -> str:
+def shape_advice(name: str, sizes: Dims | None) -> str:
+    """Describe what is known of a tensor's shape, and the options that supply the rest."""
     has = "no known shape" if sizes is None else f"the shape [{', '.join(map(str, sizes))}]"
     return (
         f"{name!r} has {has}. To take every size from a run, {EXAMPLES_ADVICE}. Or give this "
@@ -185,88 +218,12 @@ def _advice(name: str, sizes: _Sizes | None) -> str:
     )
 
 
-def fixed_shape(known: TypeProto) -> Shape | None:
-    """The shape, if every size in it is a number."""
-    return _fixed(_sizes(known))
-
-
-def _fixed(sizes: _Sizes | None) -> Shape | None:
-    if sizes is None or not all(isinstance(size, int) for size in sizes):
-        return None
-    return tuple(map(int, sizes))
-
-
-def _agree(sizes: _Sizes | None, shape: Shape) -> bool:
+def _is_compatible(sizes: Dims | None, shape: Shape) -> bool:
     return sizes is None or (
         len(sizes) == len(shape)
         and all(isinstance(a, str) or a == b for a, b in zip(sizes, shape, strict=True))
     )
 
 
-def _sizes(known: TypeProto) -> _Sizes | None:
-    if not known.tensor_type.HasField("shape"):
-        return None
-    return [
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?"
-        for dim in known.tensor_type.shape.dim
-    ]
-
-
 def _declarations(graph: GraphProto) -> dict[str, TypeProto]:
     return {info.name: info.type for info in (*graph.value_info, *graph.output, *graph.input)}
-
-
-def check_channels(node: NodeProto, inputs: Inputs) -> None:
-    """Refuse weights that don't match the input's channels, which ONNX's inference may overlook."""
-    if len(inputs) < 2 or not (inputs[0] and inputs[1]):
-        return
-    data, weights, attributes = inputs[0].shape, inputs[1].shape, attributes_of(node)
-    if min(len(data), len(weights)) < 2:
-        return
-    match kind_of(node):
-        case "Conv" | "ConvInteger":
-            fits = data[1] == weights[1] * attributes.get("group", 1)
-        case "ConvTranspose":
-            fits = data[1] == weights[0]
-        case "Gemm":
-            fits = data[1 - attributes.get("transA", 0)] == weights[attributes.get("transB", 0)]
-        case "RNN" | "GRU" | "LSTM":
-            fits = data[-1] == weights[-1]
-        case _:
-            fits = True
-    if not fits:
-        raise ShapeMismatchError(f"its input {list(data)} doesn't suit its weights {list(weights)}")
-
-
-def _with_component_axis(single: ModelProto) -> ModelProto:
-    """PyTorch exports, and ONNX Runtime accepts, a real signal without its last axis of size 1."""
-    standard = ModelProto()
-    standard.CopyFrom(single)
-    for info in standard.graph.input:
-        dims = info.type.tensor_type.shape.dim
-        if info.name == standard.graph.node[0].input[0] and len(dims) == 2:
-            dims.add(dim_value=1)
-    return standard
-
-
-def infer(single: ModelProto) -> dict[str, TypeProto]:
-    """The types of the outputs of a model of one node. Those of an unknown op are empty."""
-    [node] = single.graph.node
-    if kind_of(node) == "STFT":
-        single = _with_component_axis(single)
-    try:
-        inferred = onnx.shape_inference.infer_shapes(single, strict_mode=True)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-        raise ShapeMismatchError(f"its inputs don't suit it: {str(error).strip()}") from None
-    types = {output.name: output.type for output in inferred.graph.output}
-    for name, known in types.items():
-        if any(dim.dim_value < 0 for dim in known.tensor_type.shape.dim):
-            raise ShapeMismatchError(f"its inputs don't suit it: {name!r} gets a negative size")
-    is_runtime_op = node.domain.startswith("com.microsoft") or not (
-        node.domain or onnx.defs.has(node.op_type)
-    )
-    if is_runtime_op and find_spec("onnxruntime"):
-        from regal_env.graph.importers.onnx.runtime import infer_in_runtime
-
-        types.update(infer_in_runtime(single))
-    return types

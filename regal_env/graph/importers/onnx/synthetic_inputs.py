@@ -1,7 +1,7 @@
-"""Stand-in values for timing an ONNX op whose real inputs aren't known.
+"""Synthetic input values for timing an ONNX op whose real inputs are unknown.
 
-Indices are spread over the whole table, sequences have their full length, and an input that decides
-an output's shape is derived from that shape.
+Indices are spread over the default indexed tensor, sequences have their full length, and an input
+that determines an output's shape is derived from that shape.
 """
 
 import math
@@ -12,19 +12,18 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
-from regal_env.graph.importers.onnx.values import Array, Inputs, Shape, attributes_of, kind_of
+from regal_env.graph.importers.onnx.protos import node_attributes, op_type
+from regal_env.graph.importers.onnx.values import Array, Inputs, Shape
 
-INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)
 
-
-def stand_in(
+def synthesize_input(
     node: NodeProto, position: int, inputs: Inputs, outputs: Sequence[Shape]
 ) -> Array | None:
-    """Values for an input that steers the op's work; None if there is no rule for this input."""
+    """Return values for an input that affects the op's run time, or None if no rule covers it."""
     value = inputs[position]
     assert value is not None
     try:
-        values = _by_role(node, position, inputs, outputs)
+        values = _values_for_role(node, position, inputs, outputs)
         if values is None:
             return None
         dtype = helper.tensor_dtype_to_np_dtype(value.dtype)
@@ -34,20 +33,22 @@ def stand_in(
 
 
 def generic_values(dtype: int, shape: Shape) -> Array:
-    """Random booleans, floats from 1 to 2, or integers that are 1, which are safe to divide by."""
+    """Return random booleans, random floats from 1 to 2, or integer ones (safe divisors)."""
     uniform = np.random.default_rng(0).random(shape, np.float32)
     values = uniform < 0.5 if dtype == TensorProto.BOOL else 1 + uniform * 0.99
     return np.asarray(values).astype(helper.tensor_dtype_to_np_dtype(dtype))
 
 
-def _by_role(node: NodeProto, position: int, inputs: Inputs, outputs: Sequence[Shape]) -> Any:
-    """Anything that can be broadcast to the input's shape, or None."""
+def _values_for_role(
+    node: NodeProto, position: int, inputs: Inputs, outputs: Sequence[Shape]
+) -> Any:
+    """Return values that suit an input's role in its op and broadcast to its shape, or None."""
     shapes = [value.shape if value else () for value in inputs]
-    attributes, rng = attributes_of(node), np.random.default_rng(0)
-    first, own, output = shapes[0], shapes[position], outputs[0]
+    attributes, rng = node_attributes(node), np.random.default_rng(0)
+    first, target, output = shapes[0], shapes[position], outputs[0]
 
     def indices(limits: Any) -> Array:
-        return np.asarray(rng.integers(0, np.maximum(limits, 1), own))
+        return np.asarray(rng.integers(0, np.maximum(limits, 1), target))
 
     def along(shape: Shape, axes: Any) -> Array:
         return np.array(shape)[list(range(len(shape)) if axes is None else axes)]
@@ -56,12 +57,12 @@ def _by_role(node: NodeProto, position: int, inputs: Inputs, outputs: Sequence[S
         value = inputs[index] if index < len(inputs) else None
         return value.data if value else None
 
-    match kind_of(node), position:
+    match op_type(node), position:
         # Indices.
         case (("Gather" | "GatherElements" | "Scatter" | "ScatterElements"), 1):
             return indices(first[attributes.get("axis", 0)])
         case (("GatherND" | "ScatterND"), 1):
-            return indices(first[attributes.get("batch_dims", 0) :][: own[-1]])
+            return indices(first[attributes.get("batch_dims", 0) :][: target[-1]])
         case "com.microsoft.GatherBlockQuantized", 1:
             return indices(first[attributes.get("gather_axis", 0)])
         case "com.microsoft.EmbedLayerNormalization", (0 | 1):
@@ -100,11 +101,11 @@ def _by_role(node: NodeProto, position: int, inputs: Inputs, outputs: Sequence[S
         case (("HannWindow" | "HammingWindow" | "BlackmanWindow"), 0):
             return output[0]
         case "NonZero", 0:
-            return (rng.permutation(math.prod(own)) < output[1]).reshape(own)
+            return (rng.permutation(math.prod(target)) < output[1]).reshape(target)
         case "Compress", 1:
-            return rng.permutation(own[0]) < output[attributes.get("axis", 0)]
+            return rng.permutation(target[0]) < output[attributes.get("axis", 0)]
         case "Unique", 0 if "axis" not in attributes:
-            return (rng.permutation(math.prod(own)) % max(output[0], 1)).reshape(own)
+            return (rng.permutation(math.prod(target)) % max(output[0], 1)).reshape(target)
         case "NonMaxSuppression", (2 | 3 | 4):  # The count for each class, and two thresholds.
             return (math.ceil(output[0] / math.prod(shapes[1][:2])), 0.5, 0)[position - 2]
         case "STFT", (1 | 3):  # The step between frames, and their length.
@@ -117,16 +118,16 @@ def _by_role(node: NodeProto, position: int, inputs: Inputs, outputs: Sequence[S
         case (("CumSum" | "CumProd"), 1):
             return -1
         case kind, 1 if kind.startswith("Reduce"):
-            return _reduced_axes(first, output, own[0])
+            return _reduced_axes(first, output, target[0])
         case "Pad", 3:
-            return _changed_axes(first, output, own[0])
+            return _changed_axes(first, output, target[0])
         # Shapes.
         case "AffineGrid", 1:
             return (output[0], 1, *output[1:-1])
         case ("ConstantOfShape", 0) | ("MaxUnpool", 2):
             return output
         case "Expand", 1:
-            return output[len(output) - own[0] :]
+            return output[len(output) - target[0] :]
         case "Tile", 1:
             return np.array(output) // np.maximum(first, 1)
         case "Split", 1:
@@ -134,25 +135,27 @@ def _by_role(node: NodeProto, position: int, inputs: Inputs, outputs: Sequence[S
         case ("Resize", 3) | ("CenterCropPad", 1):
             return along(output, attributes.get("axes"))
         case (("Resize" | "Upsample"), _) if position == min(len(inputs) - 1, 2):
-            # Sizes are rounded down, so an inexact ratio must err upwards.
+            # Resize rounds sizes down, so an inexact scale must be slightly too large.
             sizes, before = (along(shape, attributes.get("axes")) for shape in (output, first))
             return np.where(sizes % before, sizes + 0.5, sizes) / before
         case "Pad", 1:
-            axes = _changed_axes(first, output, own[0] // 2) if known(3) is None else known(3)
+            axes = _changed_axes(first, output, target[0] // 2) if known(3) is None else known(3)
             added = along(output, axes) - along(first, axes)
             return np.concatenate([added // 2, added - added // 2])
         case "Slice", (1 | 2 | 3 | 4):
-            return _slice_arguments(first, output, own[0], *map(known, (1, 2, 3, 4)))[position - 1]
+            return _slice_arguments(first, output, target[0], *map(known, (1, 2, 3, 4)))[
+                position - 1
+            ]
     return None
 
 
 def _changed_axes(data: Shape, output: Shape, count: int) -> Array:
-    """`count` axes, which include those whose size changes."""
+    """Return `count` axes, including those on which the input and output shapes differ."""
     return np.sort(np.argsort(np.equal(data, output), kind="stable")[:count])
 
 
 def _reduced_axes(data: Shape, output: Shape, count: int) -> Sequence[int] | None:
-    """`count` axes whose reduction gives `output`. Where sizes are ambiguous, the last ones."""
+    """Return `count` axes whose reduction gives the shape `output`, preferring the last axes."""
     for axes in combinations(reversed(range(len(data))), count):
         kept = tuple(1 if axis in axes else size for axis, size in enumerate(data))
         if output in (kept, tuple(np.delete(data, axes))):
@@ -169,7 +172,7 @@ def _slice_arguments(
     axes: Array | None,
     steps: Array | None,
 ) -> tuple[Array, Array, Array, Array]:
-    """The starts, ends, axes and steps that cut `data` to `output`, keeping any known ones."""
+    """Return starts, ends, axes and steps that slice `data` to `output`, keeping the known ones."""
     if axes is None:
         axes = _changed_axes(data, output, count)
     if steps is None:
@@ -181,8 +184,8 @@ def _slice_arguments(
         return np.clip(np.where(clipped < 0, clipped + sizes, clipped), -1, sizes)
 
     if starts is None:
-        whole = np.where(steps > 0, 0, sizes - 1)
-        starts = whole if ends is None else np.clip(absolute(ends) - spans, 0, sizes)
+        default = np.where(steps > 0, 0, sizes - 1)
+        starts = default if ends is None else np.clip(absolute(ends) - spans, 0, sizes)
     if ends is None:
         ends = absolute(starts) + spans
         ends = np.where(ends < 0, -sizes - 1, ends)

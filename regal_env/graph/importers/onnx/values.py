@@ -1,7 +1,7 @@
-"""What is known of an ONNX tensor before the model runs, and ONNX nodes taken one at a time."""
+"""The import-time representation of ONNX tensors, and the evaluation of constant nodes."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -10,15 +10,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import (
-    GraphProto,
-    ModelProto,
-    NodeProto,
-    SparseTensorProto,
-    TensorProto,
-    helper,
-    numpy_helper,
-)
+from onnx import ModelProto, NodeProto, SparseTensorProto, TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from regal_env.core.errors import InputError
@@ -28,7 +20,11 @@ Array = np.ndarray[Any, Any]
 Shape = tuple[int, ...]
 
 MAX_KNOWN_ELEMENTS = 1024
-"""Constants up to this size are worked out, since shapes may depend on them."""
+"""Constants of up to this many elements are computed at import, as shapes may depend on them."""
+
+INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)
+SELECTOR_TYPES = (*INDEX_TYPES, TensorProto.BOOL)
+"""The element types of indices, sizes and masks, whose values can change an op's run time."""
 
 _PACKED_BITS = {
     **dict.fromkeys(("INT2", "UINT2"), 2),
@@ -39,60 +35,60 @@ _PACKED_BITS = {
 
 @dataclass(eq=False)
 class Storage:
-    """The memory behind a value and its views."""
+    """A block of memory, of `size` bytes, that a value shares with all its views."""
 
     name: str
     size: int
     is_constant: bool = False
     tensor: Tensor | None = None
-    """None for a constant, which becomes a weight when an op first reads it."""
+    """The graph's tensor. It is None for a constant, which becomes a weight when first read."""
 
 
 @dataclass(frozen=True, eq=False)
 class Value:
+    """Everything that the importer knows about one ONNX tensor."""
+
     dtype: int
     shape: Shape
     storage: Storage
     content: Array | None = None
-    """That of a small constant, which holds for every run and so may be folded."""
+    """The elements of a small constant. They are the same in every run, so they can be folded."""
     example: Array | None = None
-    """Its elements in the run on the example inputs, or those of a large constant."""
-    is_data_sized: bool = False
-    """Whether the data decide its shape, which is then unknown until it has been made."""
+    """The elements in the run on the example inputs, or the elements of a large constant."""
+    has_dynamic_shape: bool = False
+    """Whether the shape depends on the data, and so is known only once the value is computed."""
     waits_for: tuple[Tensor, ...] = ()
-    """For a constant or a view, the tensors from whose shapes or values it was derived."""
+    """The control dependencies of a constant or view: tensors whose shapes or values it uses."""
 
     @property
     def data(self) -> Array | None:
-        """Its real elements, if they are known."""
+        """The actual elements, or None if they are unknown."""
         return self.example if self.content is None else self.content
 
     @property
-    def prerequisites(self) -> tuple[Tensor, ...]:
-        """The tensors that must be made before its elements are known."""
+    def dependencies(self) -> tuple[Tensor, ...]:
+        """The tensors that must be computed before this value's elements are available."""
         return (*filter(None, [self.storage.tensor]), *self.waits_for)
 
     @property
     def size(self) -> int:
-        return size_of(self.storage.name, self.dtype, self.shape)
+        """The size in bytes."""
+        return byte_size(self.storage.name, self.dtype, self.shape)
 
     @property
     def is_immediate(self) -> bool:
-        """Whether it is a constant that a kernel takes as an argument: a scalar, axes, a shape."""
+        """Whether this is a tiny constant that a kernel takes as an argument, such as an axis."""
         is_list = self.dtype == TensorProto.INT64 and len(self.shape) == 1 and self.shape[0] <= 8
-        return (
-            self.storage.is_constant
-            and (self.storage.size == self.size)
-            and (is_list or not self.shape or not self.size)
-        )
+        is_small = is_list or not self.shape or not self.size
+        return is_small and self.storage.is_constant and self.storage.size == self.size
 
 
 Inputs = Sequence[Value | None]
-"""A node's inputs. None is an optional one that is left out."""
+"""A node's inputs, with None for each optional input that is omitted."""
 
 
-def size_of(name: str, dtype: int, shape: Sequence[int]) -> int:
-    """Bytes. Elements of under a byte are packed."""
+def byte_size(name: str, dtype: int, shape: Sequence[int]) -> int:
+    """Return a tensor's size in bytes. Elements of fewer than eight bits are packed."""
     if dtype == TensorProto.STRING or dtype not in helper.get_all_tensor_dtypes():
         raise InputError(f"{name!r} holds strings or an unknown type, whose size isn't fixed")
     return (math.prod(shape) * _bits(dtype) + 7) // 8
@@ -100,23 +96,24 @@ def size_of(name: str, dtype: int, shape: Sequence[int]) -> int:
 
 @cache
 def _bits(dtype: int) -> int:
-    whole_bytes = helper.tensor_dtype_to_np_dtype(dtype).itemsize
-    return _PACKED_BITS.get(TensorProto.DataType.Name(dtype), 8 * whole_bytes)
+    item_bytes = helper.tensor_dtype_to_np_dtype(dtype).itemsize
+    return _PACKED_BITS.get(TensorProto.DataType.Name(dtype), 8 * item_bytes)
 
 
 def constant(name: str, dtype: int, shape: Sequence[int], content: Any = None) -> Value:
-    storage = Storage(name, size_of(name, dtype, shape), is_constant=True)
+    """Return a constant value with a new storage. `content` is its elements, if they are known."""
+    storage = Storage(name, byte_size(name, dtype, shape), is_constant=True)
     return Value(dtype, tuple(shape), storage, None if content is None else np.asarray(content))
 
 
 def stored_constant(
     name: str, tensor: TensorProto, folder: Path | None, *, load_large: bool
 ) -> Value:
-    """The constant that a file holds. The elements of a large one are read only on request."""
+    """Return the value of a tensor in the model file. A large one is read only if `load_large`."""
     value = constant(name, tensor.data_type, tensor.dims)
     is_small = math.prod(tensor.dims) <= MAX_KNOWN_ELEMENTS
     if (is_small or load_large) and (folder or tensor.data_location != TensorProto.EXTERNAL):
-        # Its file may be absent. That matters only if its elements are needed, which is reported.
+        # The external data file may be missing. That is reported later, if the elements are needed.
         with suppress(onnx.checker.ValidationError, OSError, ValueError):
             array = numpy_helper.to_array(tensor, str(folder))
             return replace(value, content=array) if is_small else replace(value, example=array)
@@ -124,7 +121,7 @@ def stored_constant(
 
 
 def sparse_constant(sparse: SparseTensorProto, folder: Path | None, *, load: bool) -> Value:
-    """Runtimes make a sparse initializer dense as they load it."""
+    """Return the value of a sparse initializer, in the dense form in which runtimes load it."""
     value = constant(sparse.values.name, sparse.values.data_type, sparse.dims)
     if not load:
         return value
@@ -135,80 +132,61 @@ def sparse_constant(sparse: SparseTensorProto, folder: Path | None, *, load: boo
     if values is None or indices is None:
         return value
     dense = np.zeros(value.shape, values.dtype)
-    dense[np.unravel_index(indices, value.shape) if indices.ndim == 1 else tuple(indices.T)] = (
-        values
-    )
+    positions = np.unravel_index(indices, value.shape) if indices.ndim == 1 else tuple(indices.T)
+    dense[positions] = values
     return replace(value, example=dense)
 
 
-def attributes_of(node: NodeProto) -> dict[str, Any]:
-    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+def present(inputs: Inputs) -> list[Value]:
+    """Return a node's inputs without the optional ones that are omitted."""
+    return [value for value in inputs if value]
 
 
-def kind_of(node: NodeProto) -> str:
-    """Its op type, after its domain unless that is the standard one."""
-    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+def named_inputs(node: NodeProto, inputs: Inputs) -> dict[str, Value]:
+    """Return a node's inputs by name, without the optional ones that are omitted."""
+    return {name: value for name, value in zip(node.input, inputs, strict=True) if value}
 
 
-def name_of(node: NodeProto) -> str:
-    return node.name or f"{node.op_type}:{next(filter(None, node.output), '')}"
+def union(groups: Iterable[Iterable[Tensor]]) -> tuple[Tensor, ...]:
+    """Return the distinct tensors of several groups, in order of first occurrence."""
+    return tuple(dict.fromkeys(tensor for group in groups for tensor in group))
 
 
-def graphs_in(graph: GraphProto) -> Iterator[GraphProto]:
-    """A graph, and the branches and bodies within it."""
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from graphs_in(attribute.g)
-
-
-def last_uses(graph: GraphProto) -> dict[int, list[str]]:
-    """By a node's index, the names that no later node reads and that aren't outputs."""
-    last: dict[str, int] = {}
-    for index, node in enumerate(graph.node):
-        names = [*node.input, *node.output]
-        for body in (g for each in node.attribute if each.HasField("g") for g in graphs_in(each.g)):
-            names += [name for inner in body.node for name in inner.input]
-            names += [output.name for output in body.output]
-        last.update(dict.fromkeys(names, index))
-    for output in graph.output:
-        last.pop(output.name, None)
-    by_node: dict[int, list[str]] = {}
-    for name, index in last.items():
-        by_node.setdefault(index, []).append(name)
-    return by_node
+def not_a_tensor(role: str, name: str) -> InputError:
+    """Return the error for an input or output that is a sequence, a map or an optional."""
+    return InputError(f"{role} {name!r} isn't a tensor, so it has no fixed size")
 
 
 def node_model(
     model: ModelProto, node: NodeProto, inputs: Inputs, contents: Mapping[str, Any] | None = None
 ) -> ModelProto:
-    """A model of this node alone. Known inputs, and those in `contents`, are its initializers."""
-    given = {name: value for name, value in zip(node.input, inputs, strict=True) if value}
+    """Return a model that consists of this node alone.
+
+    Small constant inputs, and the arrays in `contents`, become its initializers.
+    """
+    given = named_inputs(node, inputs)
     known = {name: value.content for name, value in given.items() if value.content is not None}
     known.update(contents or {})
+    fed = {name: value for name, value in given.items() if name not in known}
     graph = helper.make_graph(
         [node],
         "node",
-        [
-            helper.make_tensor_value_info(name, value.dtype, value.shape)
-            for name, value in given.items()
-            if name not in known
-        ],
+        [helper.make_tensor_value_info(name, v.dtype, v.shape) for name, v in fed.items()],
         [helper.make_empty_tensor_value_info(name) for name in node.output if name],
         [numpy_helper.from_array(content, name) for name, content in known.items()],
     )
-    # Before version 4 an initializer had to be an input too.
+    # Before IR version 4, every initializer also had to be listed as an input.
     ir_version = max(model.ir_version, 4)
     return helper.make_model(graph, opset_imports=model.opset_import, ir_version=ir_version)
 
 
 def evaluate(single: ModelProto) -> dict[str, Any]:
-    """The outputs of a model without inputs; none if ONNX's reference can't compute them."""
+    """Evaluate a model without inputs in ONNX's reference evaluator. Return `{}` if that fails."""
     try:
         with np.errstate(all="ignore"):
             results = ReferenceEvaluator(single).run(None, {})
-    except Exception:  # It lacks old versions of some ops, and passes on whatever NumPy raises.
+    # The evaluator lacks old versions of some ops, and passes on any error from NumPy.
+    except Exception:
         return {}
     names = [output.name for output in single.graph.output]
     pairs = zip(names, results, strict=True)

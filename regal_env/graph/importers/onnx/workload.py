@@ -1,4 +1,4 @@
-"""The arithmetic and the memory traffic of ONNX ops."""
+"""The FLOP counts and memory traffic of ONNX ops, for the roofline model."""
 
 import math
 from collections.abc import Sequence
@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto
 
-from regal_env.graph.importers.onnx.values import Inputs, attributes_of, kind_of
+from regal_env.graph.importers.onnx.protos import node_attributes, op_type
+from regal_env.graph.importers.onnx.values import Inputs
 
 SCATTERS = ("Scatter", "ScatterElements", "ScatterND", "TensorScatter")
-# By op type, the positions of the tables, of which no more is read than the op writes.
+# For each lookup op, the positions of the inputs that it indexes. It reads at most as many bytes
+# from each as it writes.
 _TABLES = {
     **dict.fromkeys(("Gather", "GatherElements", "GatherND"), (0,)),
     **dict.fromkeys(("Slice", "Compress", "CenterCropPad"), (0,)),
@@ -18,9 +20,9 @@ _TABLES = {
     "com.microsoft.RotaryEmbedding": (2, 3),
     "com.microsoft.EmbedLayerNormalization": (2, 3, 4),
 }
-# By op type, the position of an input of which only the shape or the type is used.
+# For each of these ops, the position of an input whose shape or type is used, but not its data.
 _UNREAD = {"CastLike": 1, "EyeLike": 0, "RandomNormalLike": 0, "RandomUniformLike": 0}
-# Their time is their traffic.
+# The run time of these ops is determined by their memory traffic alone.
 _MEMORY_BOUND = """
     Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization
     Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast CastLike Ceil Celu
@@ -41,12 +43,13 @@ _MEMORY_BOUND = """
 
 
 def flops(node: NodeProto, inputs: Inputs, output: Sequence[int]) -> int | None:
-    """Those of products, convolutions and attention. 0 for memory-bound ops, None for unknown.
+    """Return a node's FLOP count, which is 0 for a memory-bound op and None for an unknown op.
 
-    `output` is the shape of the first output.
+    Matrix products, convolutions, recurrent layers and attention are counted. `output` is the shape
+    of the node's first output.
     """
     shapes = [value.shape if value else () for value in inputs]
-    multiply_adds = _multiply_adds(kind_of(node), attributes_of(node), shapes, output)
+    multiply_adds = _multiply_adds(op_type(node), node_attributes(node), shapes, output)
     return None if multiply_adds is None else 2 * multiply_adds
 
 
@@ -64,9 +67,11 @@ def _multiply_adds(
             return math.prod(output) * shapes[0][-1]
         case "Gemm":
             return math.prod(output) * shapes[0][0 if attributes.get("transA") else -1]
-        case "RNN" | "GRU" | "LSTM":  # Each step of each sequence goes through both weights.
+        # Each time step of each sequence is multiplied by both weight matrices.
+        case "RNN" | "GRU" | "LSTM":
             return math.prod(shapes[0][:2]) * (math.prod(shapes[1]) + math.prod(shapes[2]))
-        case "Attention":  # The sequence is the last dimension but one, with heads apart or not.
+        # The sequence axis is second to last, whether or not heads have their own axis.
+        case "Attention":
             past = shapes[4][-2] if len(shapes) > 4 and shapes[4] else 0
             return (shapes[1][-2] + past) * (math.prod(shapes[0]) + math.prod(output))
         case "Einsum":
@@ -75,7 +80,7 @@ def _multiply_adds(
 
 
 def _einsum(equation: str, shapes: list[tuple[int, ...]]) -> int | None:
-    """Of two operands. With more, the order of the products decides."""
+    """Return an Einsum's multiply-adds, or None if they depend on the order of contraction."""
     if len(shapes) != 2:
         return 0 if len(shapes) == 1 else None
     sizes: dict[str, int] = {}
@@ -90,27 +95,29 @@ def _einsum(equation: str, shapes: list[tuple[int, ...]]) -> int | None:
 
 
 def bytes_moved(node: NodeProto, inputs: Inputs, written: int, *, in_place: bool) -> int:
-    """Every input and output once. Of a table, only the elements that are looked up or updated.
+    """Return the number of bytes that a node reads and writes.
+
+    Each input and output counts once. Of an indexed tensor, only the selected elements count.
 
     Args:
-        node: The op.
+        node: The node.
         inputs: Its inputs.
-        written: The bytes of all its outputs.
+        written: The total size of its outputs in bytes.
         in_place: Whether it is a scatter that may overwrite its first input instead of copying it.
     """
-    kind = kind_of(node)
+    kind = op_type(node)
     sizes = [min(value.size, value.storage.size) if value else 0 for value in inputs]
     counts = [math.prod(value.shape) if value else 0 for value in inputs]
     if in_place:
         updates = inputs[1 if kind == "TensorScatter" else 2]
         written = updates.size if updates else 0
-        sizes[0] = 0 if attributes_of(node).get("reduction", b"none") == b"none" else written
+        sizes[0] = 0 if node_attributes(node).get("reduction", b"none") == b"none" else written
     elif kind in _UNREAD:
         sizes[_UNREAD[kind]] = 0
     elif kind == "NegativeLogLikelihoodLoss":  # It picks one score for each target.
         sizes[0] = sizes[0] * counts[1] // max(counts[0], 1)
     elif kind == "com.microsoft.GatherBlockQuantized" and inputs[0]:
-        rows = max(inputs[0].shape[attributes_of(node).get("gather_axis", 0)], counts[1], 1)
+        rows = max(inputs[0].shape[node_attributes(node).get("gather_axis", 0)], counts[1], 1)
         sizes = [size if i == 1 else size * counts[1] // rows for i, size in enumerate(sizes)]
     tables = _TABLES.get(kind, ())
     return written + sum(

@@ -1,1 +1,1 @@
-"""Importing PyTorch modules."""
+"""The importer for PyTorch modules."""

@@ -1,10 +1,10 @@
-"""Detects the parts of a model's backward pass that `torch.export` discards.
+"""The detection of the parts of a model's backward pass that `torch.export` discards.
 
-An exported program holds forward ops alone, and differentiating it applies PyTorch's built-in
-formulas. Whatever the model told autograd to do instead is lost.
+An exported program contains only forward ops, and differentiating it applies PyTorch's built-in
+derivative formulas. Any customization of autograd in the model is lost.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from typing import Any
@@ -19,10 +19,18 @@ from regal_env.graph.importers.torch.effects import tensors_in
 
 # PyTorch differentiates custom ops and `cond` with Functions too, and those survive the export.
 _EXPORTED_FUNCTIONS = ("GeneratedBackwardFor", "CondAutogradOp")
+_HOOK_METHODS = (torch.Tensor.register_hook, torch.Tensor.register_post_accumulate_grad_hook)
+_HOOK_ATTRIBUTES = ("_backward_hooks", "_backward_pre_hooks", "_post_accumulate_grad_hooks")
+GRADIENT_HOOKS_WARNING = "torch.export discards gradient hooks, so the graph lacks their ops"
+
+
+def has_gradient_hooks(owners: Iterable[object]) -> bool:
+    """Return whether a backward hook is registered on any of these tensors or modules."""
+    return any(getattr(owner, name, None) for owner in owners for name in _HOOK_ATTRIBUTES)
 
 
 def new_autograd_nodes(tree: Any, seen: set[Any]) -> Iterator[Any]:
-    """The autograd nodes behind a pytree's tensors that aren't in `seen`, which gains them."""
+    """Yield the tensors' upstream autograd nodes that aren't in `seen`, and add them to it."""
     pending = [tensor.grad_fn for tensor in tensors_in(tree)]
     while pending:
         node = pending.pop()
@@ -33,7 +41,7 @@ def new_autograd_nodes(tree: Any, seen: set[Any]) -> Iterator[Any]:
 
 
 class AutogradMonitor(TorchFunctionMode):
-    """Watches a forward pass for checkpointing, custom autograd Functions and gradient hooks."""
+    """A function mode that detects checkpointing, custom autograd Functions and gradient hooks."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -43,8 +51,9 @@ class AutogradMonitor(TorchFunctionMode):
 
     @contextmanager
     def watching(self, model: torch.nn.Module) -> Iterator[None]:
-        """Enter this mode inside the model's `forward`, so as to see calls before export does."""
+        """Activate this mode inside the model's `forward`, to see calls before export does."""
         forward = model.forward
+        self._has_gradient_hooks |= has_gradient_hooks(model.modules())
 
         @wraps(forward)
         def watched(*args: Any, **kwargs: Any) -> Any:
@@ -56,7 +65,7 @@ class AutogradMonitor(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not torch.compiler.is_dynamo_compiling():  # Dynamo traces this method inside a cond.
-            self._has_gradient_hooks |= func is torch.Tensor.register_hook
+            self._has_gradient_hooks |= func in _HOOK_METHODS
             self._has_saved_tensor_hooks |= _saved_tensor_hooks_are_active()
             if func is torch._C._set_grad_enabled and _inside_custom_function():
                 # Export would record that gradients are turned off here, but not that autograd
@@ -75,7 +84,7 @@ class AutogradMonitor(TorchFunctionMode):
         )
 
     def warnings(self) -> list[str]:
-        """A message for each way in which the imported backward pass differs from the model's."""
+        """Return a message for each way in which the imported backward pass is different."""
         messages = []
         # Non-reentrant checkpointing is built on saved-tensor hooks, and reentrant on a Function.
         if self._has_saved_tensor_hooks or "CheckpointFunction" in self._functions:
@@ -84,25 +93,29 @@ class AutogradMonitor(TorchFunctionMode):
                 "graph keeps every activation and recomputes none, so it needs more memory and "
                 "less time than the model does"
             )
-        if functions := sorted(self._functions - {"CheckpointFunction"}):
+        if functions := sorted(self._functions - {"CheckpointFunction", "BackwardHookFunction"}):
             messages.append(
                 "torch.export discards the backward methods of custom autograd Functions: "
                 f"{', '.join(functions)}. The graph differentiates their forward ops instead, so "
                 "it may save other tensors or lack gradients. An op that is defined with "
                 "torch.library.custom_op and register_autograd keeps its backward pass"
             )
-        if self._has_gradient_hooks:
-            messages.append("torch.export discards gradient hooks, so the graph lacks their ops")
+        # A module's full backward hooks are also built on a Function.
+        if self._has_gradient_hooks or "BackwardHookFunction" in self._functions:
+            messages.append(GRADIENT_HOOKS_WARNING)
         return messages
 
 
 def _inside_custom_function() -> bool:
-    """Autograd turns forward-mode differentiation off while a Function's `forward` runs."""
+    """Return whether a custom Function's `forward` is running, which disables forward-mode AD."""
     return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
 
 
 def _saved_tensor_hooks_are_active() -> bool:
-    """PyTorch has no public query for this, but it refuses to disable hooks that are in use."""
+    """Return whether saved-tensor hooks are active.
+
+    PyTorch has no public query for this, but it refuses to disable hooks that are in use.
+    """
     try:
         with disable_saved_tensors_hooks("saved-tensor hooks are in use"):
             return False

@@ -1,4 +1,4 @@
-"""The side effects of ATen calls: the tensors that they overwrite, and their use of randomness."""
+"""The side effects of ATen calls: in-place writes and the use of random numbers."""
 
 from collections.abc import Hashable, Iterable
 from typing import Any
@@ -15,17 +15,17 @@ _UPDATING_STATISTICS = (
     "aten::batch_norm_gather_stats",
     "aten::batch_norm_gather_stats_with_counts",
 )
-# An op that PyTorch tags as random draws nothing if one of these arguments is zero or false.
+# An op that PyTorch tags as random uses no random numbers if one of these is zero or false.
 _ENABLING_RANDOMNESS = ("dropout", "dropout_p", "train", "training")
 
 
 def tensors_in(tree: Any) -> list[torch.Tensor]:
-    """The tensors in a pytree, in order."""
+    """Return the tensors in a pytree, in order."""
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 def named_arguments(func: Any, args: Any, kwargs: Any) -> dict[str, Any]:
-    """A call's arguments by their names in the op's schema, with the defaults filled in."""
+    """Return a call's arguments by their names in the op's schema, with the defaults filled in."""
     return {
         each.name: args[index] if index < len(args) else kwargs.get(each.name, each.default_value)
         for index, each in enumerate(func._schema.arguments)
@@ -33,7 +33,7 @@ def named_arguments(func: Any, args: Any, kwargs: Any) -> dict[str, Any]:
 
 
 def written_in_place(func: Any, arguments: dict[str, Any]) -> list[torch.Tensor]:
-    """The tensors among a call's arguments that it modifies."""
+    """Return the tensors among a call's arguments that the call modifies."""
     names = [a.name for a in func._schema.arguments if a.alias_info and a.alias_info.is_write]
     if func._schema.name in _UPDATING_STATISTICS and arguments.get("training", True):
         names += ["running_mean", "running_var"]
@@ -41,7 +41,7 @@ def written_in_place(func: Any, arguments: dict[str, Any]) -> list[torch.Tensor]
 
 
 def is_random(func: Any, arguments: dict[str, Any]) -> bool:
-    """Whether a call advances the random number generator."""
+    """Return whether a call advances the random number generator."""
     return (
         torch.Tag.nondeterministic_seeded in func.tags
         and "backward" not in func._schema.name  # It reuses the forward op's saved seed.
@@ -49,16 +49,16 @@ def is_random(func: Any, arguments: dict[str, Any]) -> bool:
     )
 
 
-class Hazards:
-    """Tracks the ops that access each storage, to find the ones that a new op must follow."""
+class HazardTracker:
+    """A record of the ops that read and write each storage, used to find data hazards."""
 
     def __init__(self) -> None:
         self._last_writer: dict[Hashable, int] = {}
         self._readers: dict[Hashable, list[int]] = {}
 
-    def copy(self) -> "Hazards":
-        """An independent tracker with the same history."""
-        other = Hazards()
+    def copy(self) -> "HazardTracker":
+        """Return an independent tracker with the same history."""
+        other = HazardTracker()
         other._last_writer = dict(self._last_writer)
         other._readers = {storage: list(ops) for storage, ops in self._readers.items()}
         return other

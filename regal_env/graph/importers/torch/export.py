@@ -1,12 +1,12 @@
-"""Exports a module whose inputs or outputs may hold objects that `torch.export` refuses.
+"""The export of a module whose inputs or outputs may include objects that `torch.export` rejects.
 
-A key-value cache is such an object. Its tensors cross the program's boundary in its place, so no
-pytree node has to be registered, and no particular library has to be known.
+A key-value cache is such an object. The exported program takes and returns the object's tensors
+instead, so no pytree node has to be registered, and no particular library has to be known.
 """
 
 import copy
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from enum import Enum
@@ -24,41 +24,50 @@ _EXPORTABLE = (torch.Tensor, torch.ScriptObject, torch.SymInt, torch.SymFloat, t
 
 
 @dataclass(frozen=True)
-class Export:
+class ExportResult:
     """An exported program, with example inputs in the form that it takes."""
 
     program: ExportedProgram
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     direct_outputs: int | None = None
-    """How many outputs the model returns directly. The rest are held by objects. None means all."""
+    """The number of leading outputs that aren't inside objects, or None if that is all of them."""
+    return_order: Sequence[int] = ()
+    """The indices of the output tensors, in the order in which the model returned them."""
     warnings: list[str] = field(default_factory=list)
-    """What the model's own backward pass does and the program's doesn't."""
+    """A message for each feature of the model's backward pass that the program lacks."""
 
 
 def export_module(
     model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], *, backward: bool
-) -> Export:
-    """Put a module through `torch.export`. Neither it nor its inputs are changed.
+) -> ExportResult:
+    """Trace a module with `torch.export`, without modifying the module or its inputs.
 
     Args:
         model: The module.
-        args, kwargs: Its example inputs.
+        args: Its positional example inputs.
+        kwargs: Its keyword example inputs.
         backward: Whether the program will be differentiated.
 
     Returns:
-        The program. Its outputs are flat, and each object among its inputs is a dict of tensors.
+        The program and its inputs. The program returns a flat tuple, and takes a dict of tensors in
+        place of each object among the module's inputs.
     """
+    if isinstance(model, torch.jit.ScriptModule):
+        raise InputError(
+            "torch.export can't export a ScriptModule. Pass the original torch.nn.Module, or "
+            "convert it to an ExportedProgram with torch._export.converter.TS2EPConverter"
+        )
     monitor = AutogradMonitor()
-    boundary = _Boundary((args, kwargs), monitor)
+    adapter = _ObjectAdapter((args, kwargs), monitor)
     args, kwargs = tree_map(
         lambda leaf: _held_tensors(leaf) if _is_object(leaf) else leaf, (args, kwargs)
     )
     try:
         # Hooks keep the names of the model's inputs and submodules, which a wrapper would change.
         with (
-            model.register_forward_pre_hook(boundary.enter, prepend=True, with_kwargs=True),
-            model.register_forward_hook(boundary.leave),
+            model.register_forward_pre_hook(adapter.before_forward, prepend=True, with_kwargs=True),
+            model.register_forward_hook(adapter.after_forward),
             model.register_forward_hook(_rnn_restorer(model)),
             torch.inference_mode(False) if backward else nullcontext(),
             torch.enable_grad() if backward else nullcontext(),
@@ -72,13 +81,15 @@ def export_module(
             f"{type(error).__name__}: {cause}"
         ) from error
     warnings = monitor.warnings() if backward else []
-    return Export(program, args, kwargs, boundary.direct_outputs, warnings)
+    return ExportResult(
+        program, args, kwargs, adapter.direct_outputs, adapter.return_order, warnings
+    )
 
 
 def _rnn_restorer(model: torch.nn.Module) -> Callable[..., None]:
-    """A forward hook that restores the lists of weights that recurrent layers cache.
+    """Return a forward hook that restores the lists of weights that recurrent layers cache.
 
-    They rebuild those lists from the traced weights, which PyTorch 2.7's export refuses.
+    The layers rebuild those lists from the traced weights, which PyTorch 2.7's export rejects.
     """
     caches = [
         (layer, {name: vars(layer)[name] for name in ("_flat_weights", "_flat_weight_refs")})
@@ -93,18 +104,19 @@ def _rnn_restorer(model: torch.nn.Module) -> Callable[..., None]:
     return restore
 
 
-class _Boundary:
-    """Forward hooks that rebuild objects from their tensors, and reduce them to tensors again."""
+class _ObjectAdapter:
+    """Forward hooks that rebuild input objects from their tensors and flatten output objects."""
 
     def __init__(self, inputs: Any, monitor: AutogradMonitor) -> None:
         self.direct_outputs: int | None = None
+        self.return_order: list[int] = []
         self._examples, self._structure = tree_flatten(inputs)
         self._monitor = monitor
         self._objects: list[Any] = []
         self._depth = 0
-        """Above 1 while a recursive model calls itself."""
+        """The depth of nested calls, which exceeds 1 while a recursive model calls itself."""
 
-    def enter(self, module: torch.nn.Module, args: Any, kwargs: Any) -> Any:
+    def before_forward(self, module: torch.nn.Module, args: Any, kwargs: Any) -> Any:
         self._depth += 1
         if self._depth > 1 or not any(map(_is_object, self._examples)):
             return None
@@ -120,7 +132,7 @@ class _Boundary:
                 leaves.append(next(traced))
         return tree_unflatten(leaves, self._structure)
 
-    def leave(self, module: torch.nn.Module, args: Any, output: Any) -> Any:
+    def after_forward(self, module: torch.nn.Module, args: Any, output: Any) -> Any:
         self._depth -= 1
         if self._depth:
             return None
@@ -130,18 +142,20 @@ class _Boundary:
         held = _held_tensors([*filter(_is_object, leaves), *self._objects])
         self.direct_outputs = len(direct)
         outputs = (*direct, *held.values())
+        indices = {id(each): index for index, each in enumerate(outputs)}
+        self.return_order = [indices[id(tensor)] for tensor in _held_tensors(leaves).values()]
         self._monitor.inspect(outputs)
         return outputs
 
 
 def _is_object(leaf: Any) -> bool:
-    """Whether a pytree's leaf is an instance of a class that `torch.export` doesn't know."""
+    """Return whether a pytree leaf is an object of a class that `torch.export` rejects."""
     has_attributes = hasattr(leaf, "__dict__") or hasattr(leaf, "__slots__")
     return has_attributes and not isinstance(leaf, (*_EXPORTABLE, type, ModuleType))
 
 
 def _held_tensors(root: Any) -> dict[str, torch.Tensor]:
-    """Each tensor that can be reached through attributes and containers, once, by its path."""
+    """Return the distinct tensors reachable through attributes and containers, keyed by path."""
     seen: dict[int, Any] = {}
 
     def visit(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, torch.Tensor]]:

@@ -1,4 +1,4 @@
-"""Graphs of PyTorch modules."""
+"""The entry point of the PyTorch importer."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -20,33 +20,57 @@ def from_torch(
     backward: bool = False,
     costs: Costs = DEFAULT_COSTS,
 ) -> Graph:
-    """The graph of one call of a model, with an op for each ATen kernel. The model isn't changed.
+    """Import a PyTorch model as the computation graph of one call, with an op per ATen kernel.
 
-    A roofline needs shapes alone, so the model and its inputs may be on the meta device.
+    The model isn't modified. A roofline estimate needs only shapes, so the model and its inputs may
+    be on the meta device. This function needs the `torch` extra.
+
+    `torch.export` discards activation checkpointing, custom autograd Functions and gradient hooks,
+    and with `backward=True` an `EstimateWarning` reports them. An `ExportedProgram` has already
+    lost all but the hooks on its parameters, so pass the module itself to get these warnings.
 
     Args:
-        model: A module, which is put through `torch.export`, or a program exported already.
-        args, kwargs: Example inputs. A program of fixed shapes needs none. A module's inputs and
-            outputs may include objects that hold tensors, such as a key-value cache.
-        backward: Also compute the gradient of each parameter and input that requires one. If the
-            first differentiable output is a single number it is the loss. If not, every output is
-            given a gradient.
-        costs: A `Roofline`, or `"timed"` to time each op on the model's device.
+        model: A module, which is traced with `torch.export`, or an already exported program.
+        args: The positional example inputs, or a single tensor. A program with static shapes needs
+            none. A module's inputs and outputs may include objects that hold tensors, such as a
+            key-value cache.
+        kwargs: The keyword example inputs.
+        backward: Whether to add the backward pass, which computes the gradient of each parameter
+            and input that requires one. If the first differentiable output has one element, it is
+            the loss. Otherwise all outputs are differentiated, but tensors inside objects only if
+            no other output is differentiable.
+        costs: A `Roofline` to estimate each op's run time, or `"timed"` to measure it on the
+            model's device.
 
     Returns:
-        The graph. Its control edges order in-place writes and random ops as the model does.
+        The graph, with costs in microseconds and sizes in bytes. Its control edges keep in-place
+        writes and random ops in the model's order.
+
+    Raises:
+        InputError: The model can't be exported, or it uses an unsupported op.
+        MissingExtraError: The `torch` extra isn't installed.
+
+    Example:
+        >>> import torch
+        >>> from regal_env import from_torch
+        >>> model = torch.nn.Sequential(torch.nn.Linear(10, 20, bias=False), torch.nn.ReLU())
+        >>> graph = from_torch(model, torch.ones(3, 10))
+        >>> [op.name for op in graph.ops]
+        ['0.weight', 'input', '0.mm', '1.relu']
+        >>> graph.ops[-1].output_sizes
+        (240,)
     """
     require_extra("from_torch", "torch", "torch")
     import torch
 
-    from regal_env.graph.importers.torch.export import Export, export_module
+    from regal_env.graph.importers.torch.export import ExportResult, export_module
     from regal_env.graph.importers.torch.program import record_program
 
     check_costs(costs)
     args = tuple(args) if isinstance(args, tuple | list) else (args,)
     kwargs = dict(kwargs or {})
     if isinstance(model, torch.export.ExportedProgram):
-        export, name = Export(model, args, kwargs), "ExportedProgram"
+        export, name = ExportResult(model, args, kwargs), "ExportedProgram"
     elif isinstance(model, torch.nn.Module):
         export, name = export_module(model, args, kwargs, backward=backward), type(model).__name__
     else:

@@ -1,4 +1,4 @@
-"""The memory traffic of ATen ops."""
+"""The memory traffic of ATen ops, for the roofline model."""
 
 import math
 import re
@@ -23,10 +23,10 @@ _ACCUMULATING = re.compile(r"(index|scatter)_(add|reduce)_|embedding_renorm_")
 def bytes_moved(
     func: Any, arguments: dict[str, Any], read: list[torch.Tensor], written: list[torch.Tensor]
 ) -> int:
-    """The bytes that a call reads and writes.
+    """Return the number of bytes that a call reads and writes.
 
-    Each input and output counts once. Only a view's own elements count, and only the selected
-    elements of a tensor that is indexed.
+    Each input and output counts once. Of a view, only the visible elements count, and of an indexed
+    tensor only the selected elements.
 
     Args:
         func: The ATen overload.
@@ -35,9 +35,11 @@ def bytes_moved(
         written: The tensors that the call creates or modifies.
     """
     name = aten_name(func)
-    total = sum(map(_touched, read + written))
-    # Each of these is a tensor that was counted whole, and how many elements are accessed.
-    partial = [(arguments[argument], count) for argument, count in _reads(name, arguments, written)]
+    total = sum(map(_distinct_bytes, read + written))
+    # Each entry is a tensor that was counted in full, and the number of elements really accessed.
+    partial = [
+        (arguments[argument], count) for argument, count in _partial_reads(name, arguments, written)
+    ]
     partial += [(arguments[each.name], 0) for each in func._schema.arguments if each.is_out]
     updated = _updated_elements(name, arguments)
     if updated is not None:
@@ -47,14 +49,14 @@ def bytes_moved(
         partial += [(arguments["self"], updated), (arguments["self"], updated * bool(accumulates))]
     for tensor, count in partial:
         if any(tensor is each for each in read):
-            total -= max(0, _touched(tensor) - count * tensor.element_size())
+            total -= max(0, _distinct_bytes(tensor) - count * tensor.element_size())
     return total
 
 
-def _reads(
+def _partial_reads(
     name: str, arguments: dict[str, Any], written: list[torch.Tensor]
 ) -> list[tuple[str, int]]:
-    """The arguments that an op reads only in part, each with the number of elements read."""
+    """Return the name of each argument that is only partly read, and the elements read from it."""
     if _LOOKING_UP.fullmatch(name):
         return [(next(iter(arguments)), written[0].numel())]
     if _OVERWRITING.fullmatch(name):
@@ -71,9 +73,9 @@ def _reads(
 
 
 def _updated_elements(name: str, arguments: dict[str, Any]) -> int | None:
-    """How many elements an indexed in-place write updates at most. None for any other op.
+    """Return how many elements an indexed in-place write updates at most, or None for other ops.
 
-    The out-of-place variants aren't among them, because they copy the whole tensor first.
+    The out-of-place variants return None too, because they copy the entire tensor first.
     """
     target: Any = arguments.get("self")
     match name:
@@ -92,12 +94,12 @@ def _updated_elements(name: str, arguments: dict[str, Any]) -> int | None:
 
 
 def _indexed_elements(shape: torch.Size, indices: list[torch.Tensor | None]) -> int:
-    """The size of `tensor[indices]`, taking every entry of a boolean mask to be true."""
-    remaining, whole = list(shape), 1
+    """Return the number of elements in `tensor[indices]`, assuming that masks are all true."""
+    remaining, sliced = list(shape), 1
     index_shapes, mask_sizes = [], []
     for index in indices:
         if index is None:
-            whole *= remaining.pop(0)
+            sliced *= remaining.pop(0)
         elif index.dtype in (torch.bool, torch.uint8):
             mask_sizes.append(index.numel())
             del remaining[: index.ndim]
@@ -106,10 +108,10 @@ def _indexed_elements(shape: torch.Size, indices: list[torch.Tensor | None]) -> 
             del remaining[0]
     # A mask's true entries are broadcast against the other indices.
     selected = max([math.prod(np.broadcast_shapes(*index_shapes)), *mask_sizes])
-    return selected * whole * math.prod(remaining)
+    return selected * sliced * math.prod(remaining)
 
 
-def _touched(tensor: torch.Tensor) -> int:
-    """A dimension that `expand` made has the stride 0, and adds no elements."""
+def _distinct_bytes(tensor: torch.Tensor) -> int:
+    """Return the bytes of a tensor's distinct elements. A broadcast axis (stride 0) adds none."""
     steps = zip(tensor.shape, tensor.stride(), strict=True)
     return math.prod(size for size, stride in steps if stride) * tensor.element_size()

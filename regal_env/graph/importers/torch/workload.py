@@ -1,4 +1,4 @@
-"""The arithmetic of ATen ops."""
+"""The FLOP counts of ATen ops, for the roofline model."""
 
 import math
 import re
@@ -12,7 +12,8 @@ aten = torch.ops.aten
 _ALLOCATING = re.compile(r"(new_)?empty(_like|_strided|_permuted)?")
 _SHAPED_LIKE = re.compile(r"(zeros|ones|full|rand|randn|randint)_like|new_(zeros|ones|full)")
 _FUSED_ATTENTION = re.compile(r"_scaled_dot_product_(flash|efficient|cudnn|fused)_attention.*")
-# Besides those that PyTorch tags as pointwise or as reductions. Their time is their traffic.
+# The run time of these ops is determined by their memory traffic alone, as is that of the ops that
+# PyTorch tags as pointwise or as reductions.
 _MEMORY_BOUND = re.compile(
     r"""_?(
         (native_)?(batch|layer|group)_norm.* | fused_rms_norm | weight_norm.* | linalg_vector_norm
@@ -32,18 +33,21 @@ _MEMORY_BOUND = re.compile(
 
 
 def only_allocates(func: Any) -> bool:
+    """Return whether an op only allocates uninitialized memory, as `torch.empty` does."""
     return bool(_ALLOCATING.fullmatch(aten_name(func)))
 
 
 def reads_shapes_only(func: Any) -> bool:
+    """Return whether an op uses only the shape and type of its input, as `zeros_like` does."""
     return bool(_SHAPED_LIKE.fullmatch(aten_name(func)))
 
 
 def flops(func: Any, args: Any, kwargs: Any, result: Any) -> int | None:
-    """Those of products, convolutions and attention. 0 for memory-bound ops, None for unknown."""
+    """Return a call's FLOP count, which is 0 for a memory-bound op and None for an unknown op."""
     packet = func.overloadpacket
     if packet is aten.convolution_backward:
-        # Each gradient costs what the convolution did. PyTorch's formula overlooks groups.
+        # Each gradient takes as many FLOPs as the forward convolution. PyTorch's formula ignores
+        # groups.
         output, image, weight = (list(tensor.shape) for tensor in args[:3])
         gradients: int = sum(args[-1][:2])
         return gradients * flop_counter.conv_flop_count(image, weight, output, args[7])
@@ -59,9 +63,10 @@ def flops(func: Any, args: Any, kwargs: Any, result: Any) -> int | None:
 
 
 def _attention_flops(args: Any, *, backward: bool) -> int:
-    """Every query head does the same work, however many of them share a key-value head.
+    """Return the FLOPs of fused attention, in which each query head costs the same.
 
-    PyTorch's own formulas refuse grouped-query attention in some of the versions that we support.
+    This also holds for grouped-query attention, which PyTorch's formulas reject in some of the
+    supported versions.
     """
     query, key, value = args[1:4] if backward else args[:3]
     scores = math.prod(query.shape[:-1]) * key.shape[-2]
@@ -71,5 +76,5 @@ def _attention_flops(args: Any, *, backward: bool) -> int:
 
 
 def aten_name(func: Any) -> str:
-    """The op's name without its overload. It is empty for an op from outside ATen."""
+    """Return an ATen op's name without its overload, or an empty string for any other op."""
     return str(func.overloadpacket.__name__) if func.namespace == "aten" else ""
