@@ -1,4 +1,4 @@
-"""What the kernels that multiply matrices share: their sizes, and how wrong a product may be."""
+"""Size checks and the error tolerance that the matrix multiplication kernels share."""
 
 from collections.abc import Sequence
 
@@ -9,15 +9,18 @@ from regal_env import InputError
 from regal_env.toolkit import whole_number
 
 MAX_ELEMENTS = 2**31 - 1
-"""Of any array, as the kernels' indices are `int`."""
+"""The most elements that an array may have, since the kernels index with 32-bit integers."""
 
 TOLERANCE = 16 * float(np.finfo(np.float32).eps)
-"""Of the sum of a dot product's terms' magnitudes. Rounding errors of either sign mostly cancel, so
-in float32 it is off by a few epsilons of that, whatever K. A missing term is about 1/K of it."""
+"""The allowed error of a dot product, as a fraction of the sum of its terms' magnitudes.
+
+Rounding errors mostly cancel, so a float32 result is off by a few epsilons of that sum for any K. A
+missing term changes the result by about 1/K of it.
+"""
 
 
 def three_sizes(size: int | Sequence[int]) -> tuple[int, int, int]:
-    """M, N and K, from themselves or from one number for all."""
+    """Return (M, N, K), given either those three or one number for all of them."""
     sizes = tuple(size) if isinstance(size, list | tuple) else (size,) * 3
     if len(sizes) != 3:
         raise InputError(f"size must be one number, or three (M, N, K), not {size!r}")
@@ -25,11 +28,12 @@ def three_sizes(size: int | Sequence[int]) -> tuple[int, int, int]:
     return m, n, k
 
 
-def check_room(factors: int, product: int = 0) -> None:
-    """Refuse so many elements that the system would kill the process while it made the answer.
+def check_host_memory(factors: int, product: int = 0) -> None:
+    """Raise `InputError` if computing the expected result would exhaust the host's memory.
 
-    A factor is held in float32, and in float64 with its magnitudes. The product and its tolerance
-    are in float64.
+    `factors` and `product` are the numbers of elements in the inputs and in the result. An input is
+    kept in float32, in float64 and as float64 magnitudes. The result and its tolerance are in
+    float64.
     """
     needed, memory = 20 * factors + 16 * product, psutil.virtual_memory().total
     if needed > memory:

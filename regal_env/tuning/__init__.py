@@ -1,1 +1,1 @@
-"""Tuning OpenCL kernels by real timings."""
+"""Tuning kernels, by timing them on a device or by replaying recorded timings."""

@@ -1,4 +1,4 @@
-"""A kernel's arguments, and what each must hold after a launch."""
+"""A kernel's arguments: its inputs, and the outputs that a launch is expected to produce."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -12,16 +12,35 @@ from regal_env.core.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Output:
-    """An array that the kernel writes. It holds wrong values before a checked launch.
+    """An array that the kernel writes, with the values that it is expected to hold afterwards.
 
-    An element is right within `tolerance + relative * abs(expected)`.
+    An element is correct if it is within `tolerance + relative * abs(expected)` of its expected
+    value. Before a checked launch the array is filled with wrong values, so that an element that
+    the kernel doesn't write can't pass.
+
+    Args:
+        expected: The correct result, which also gives the array's shape.
+        tolerance: The allowed absolute error, as one number or as an array with one for each
+            element.
+        dtype: The element type on the device. The default is float32 if `expected` is
+            floating-point, and otherwise the type of `expected`.
+        relative: The allowed error as a fraction of each expected value's magnitude.
+
+    Raises:
+        InputError: The array is empty or has an unsupported type, or a tolerance is invalid.
+
+    Example:
+        >>> import numpy as np
+        >>> output = Output(np.array([1.0, 2.0]), tolerance=0.1)
+        >>> output.mismatch(np.array([1.05, 2.0])) is None
+        True
+        >>> output.mismatch(np.array([1.0, 3.0]))
+        '1 of 2 elements are wrong: [1] is 3.0, not 2.0'
     """
 
     expected: NDArray[Any]
     tolerance: ArrayLike = 0.0
-    """The absolute error allowed, for each element or for all."""
     dtype: DTypeLike | None = None
-    """The element type on the device: by default float32 for reals, else that of `expected`."""
     relative: float = field(default=0.0, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -42,20 +61,32 @@ class Output:
                 raise InputError("a tolerance is a number, or an array of them, of 0 or more")
 
     def before(self) -> NDArray[Any]:
-        """What the array holds before a launch, so that an unwritten element can't pass."""
+        """Make the contents that the array has before a checked launch.
+
+        Returns:
+            An array in which every element is wrong.
+        """
         if np.dtype(self.dtype).kind in "fc":
             return np.where(np.isnan(self.expected), 0, np.nan).astype(self.dtype)
-        right = self.expected.astype(self.dtype)
-        # Half the type's range away, which no tolerance reaches.
-        return np.asarray(right ^ np.array(1 << (8 * right.itemsize - 1)).astype(self.dtype))
+        correct = self.expected.astype(self.dtype)
+        # Flipping the top bit moves a value by half the type's range, beyond any tolerance.
+        return np.asarray(correct ^ np.array(1 << (8 * correct.itemsize - 1)).astype(self.dtype))
 
     def mismatch(self, actual: NDArray[Any]) -> str | None:
-        """What is wrong with the array after a launch, if anything."""
+        """Compare a kernel's result with the expected values.
+
+        Args:
+            actual: The array's contents after a launch.
+
+        Returns:
+            A message with the number of wrong elements and the first of them, or None if all are
+                correct.
+        """
         expected = self.expected
         with np.errstate(all="ignore"):
             if actual.dtype.kind in "iu" and expected.dtype.kind in "iu":
                 error = np.where(actual > expected, actual - expected, expected - actual)
-                near = (error > 0) & (error <= self.allowed_error())  # Below 0 it has overflowed.
+                near = (error > 0) & (error <= self.allowed_error())  # Negative means overflow.
             else:
                 near = (np.abs(actual - expected) <= self.allowed_error()) & np.isfinite(expected)
         if near.all():
@@ -70,14 +101,36 @@ class Output:
         )
 
     def allowed_error(self) -> Any:
-        """For each element, or for all."""
+        """Combine the absolute and the relative tolerance.
+
+        Returns:
+            The allowed absolute error, as one number or as an array with one for each element.
+        """
         if not self.relative:
             return self.tolerance
         return np.asarray(self.tolerance) + self.relative * np.abs(self.expected)
 
 
 class InOut(Output):
-    """An array that the kernel reads and writes. It is set to `initial` before every launch."""
+    """An array that the kernel updates in place. It is reset to `initial` before every launch.
+
+    Args:
+        initial: The array's contents before a launch, which also give its element type.
+        expected: The correct contents after one launch.
+        tolerance: The allowed absolute error, as one number or as an array with one for each
+            element.
+        relative: The allowed error as a fraction of each expected value's magnitude.
+
+    Raises:
+        InputError: The two arrays differ in shape, or a tolerance is invalid.
+
+    Example:
+        >>> import numpy as np
+        >>> counts = np.array([1, 2], dtype=np.int32)
+        >>> incremented = InOut(counts, expected=counts + 1)
+        >>> incremented.mismatch(np.array([2, 3], dtype=np.int32)) is None
+        True
+    """
 
     initial: NDArray[Any]
 
@@ -98,22 +151,27 @@ class InOut(Output):
         object.__setattr__(self, "initial", initial)
 
     def before(self) -> NDArray[Any]:
+        """Give the contents that the array has before every launch.
+
+        Returns:
+            The `initial` array.
+        """
         return self.initial
 
 
 Argument = NDArray[Any] | np.generic | Output
-"""An input array, a NumPy scalar, an `Output` or an `InOut`."""
+"""A kernel argument: an input array, a NumPy scalar, an `Output` or an `InOut`."""
 
 
 def checked_arguments(arguments: Iterable[Any]) -> tuple[Argument, ...]:
-    """The arguments, if a device can be given each of them."""
+    """Return a kernel's arguments as a tuple, or raise `InputError` if a device can't take them."""
     if isinstance(arguments, np.ndarray) or not isinstance(arguments, Iterable):
         raise InputError(f"a kernel's arguments are a list, not a {type(arguments).__name__}")
     checked = tuple(arguments)
     for position, argument in enumerate(checked):
         if not isinstance(argument, np.ndarray | np.generic | Output):
             raise InputError(
-                f"argument {position} is a Python {type(argument).__name__}, which has no OpenCL "
+                f"argument {position} is a Python {type(argument).__name__}, which has no device "
                 "type: give a NumPy array, or a NumPy scalar such as np.int32(n) or np.float32(x)"
             )
         if not isinstance(argument, Output):
@@ -125,15 +183,21 @@ def checked_arguments(arguments: Iterable[Any]) -> tuple[Argument, ...]:
 
 def _check_array(array: NDArray[Any], what: str) -> None:
     if array.dtype.kind not in "iufcV" or array.dtype.hasobject:
-        raise InputError(f"{what} has the type {array.dtype}, which an OpenCL kernel can't take")
+        raise InputError(f"{what} has the type {array.dtype}, which a kernel can't take")
     if not array.size:
-        raise InputError(f"{what} is empty, and an OpenCL buffer can't be")
+        raise InputError(f"{what} is empty, and a device buffer can't be")
 
 
 def layout(argument: Argument) -> tuple[np.dtype[Any], tuple[int, ...]]:
-    """An argument's element type and shape on the device."""
+    """Return an argument's element type and shape on the device."""
     shape = argument.expected.shape if isinstance(argument, Output) else argument.shape
     return np.dtype(argument.dtype), shape
+
+
+def array_type(argument: Argument) -> str:
+    """Describe an argument's element type and shape, as in `float32[64, 64]`."""
+    dtype, shape = layout(argument)
+    return f"{dtype}{list(shape)}"
 
 
 def size_in_bytes(argument: Argument) -> int:

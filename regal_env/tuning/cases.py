@@ -1,4 +1,4 @@
-"""The cases of one kernel that a live environment moves among."""
+"""Choosing the problem instance (case) of a kernel that a live environment tunes next."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -13,30 +13,37 @@ if TYPE_CHECKING:
 
 
 class Cases:
-    """Sets a problem to one case after another.
+    """Switches a `KernelProblem` between cases, such as matrix sizes, at each reset.
 
     Args:
-        listed: dicts of the kernel's keywords. By default the kernel's own, unless the problem was
-            given a keyword that they set: whoever names a case wants that one.
+        problem: The problem whose kernel is re-created for each case.
+        listed: The keyword arguments of each case. The default is `Kernel.cases`, unless the
+            problem was given one of the keywords that those set, in which case it stays as it is.
     """
 
     def __init__(
         self, problem: "KernelProblem", listed: Sequence[Mapping[str, Any]] | None = None
     ) -> None:
         self._problem = problem
-        self._is_first = True
+        self._is_original = True
         if listed is None:
             listed = problem.kernel.cases
-            is_named = any(problem.options.keys() & case.keys() for case in listed)
-            listed = listed if problem.can_change_case and not is_named else ()
+            is_fixed = any(problem.options.keys() & case.keys() for case in listed)
+            listed = listed if problem.can_change_case and not is_fixed else ()
         self._listed = checked_cases(listed)
 
     def choose(self, rng: np.random.Generator, wanted: Any = None) -> None:
-        """By its keywords, by its index, or else at random. With no list, the problem's first."""
+        """Switch the problem to a case.
+
+        Args:
+            rng: Picks a case from the list if `wanted` is None. If the list is empty, the problem
+                returns to its original case.
+            wanted: The case's keyword arguments, its index in the list, or None.
+        """
         keywords = self._keywords(rng, wanted)
-        if keywords or not self._is_first:
+        if keywords or not self._is_original:
             self._problem.change_case(**keywords)
-            self._is_first = not keywords
+            self._is_original = not keywords
 
     def _keywords(self, rng: np.random.Generator, wanted: Any) -> Mapping[str, Any]:
         count = len(self._listed)

@@ -1,4 +1,4 @@
-"""Finding a kernel by its name, its module or its file."""
+"""Finding a kernel by its installed name, its module or its file."""
 
 import os
 import runpy
@@ -12,14 +12,15 @@ from regal_env.core.registry import Registry, check_options
 from regal_env.tuning.kernel import Kernel
 
 KernelLike = Kernel | Callable[..., Kernel] | str | os.PathLike[str]
-"""A `Kernel`, a function that makes one, or where to find either: an installed name,
-`"module:name"`, `"file.py:name"`, or `"file.py"` if it is called `kernel` there."""
+"""A `Kernel`, a function that creates one, or a reference to either: an installed name,
+`"module:name"`, `"file.py:name"`, or `"file.py"` if the file names it `kernel`.
+"""
 
 _KERNELS = Registry("kernel", "regal_env.kernels", also=Kernel)
 
 
 def make_kernel(kernel: KernelLike, **options: Any) -> Kernel:
-    """The kernel, made with `options` if it comes from a function."""
+    """Return the `Kernel` that `kernel` refers to, passing `options` if a function creates it."""
     found = find_kernel(os.fspath(kernel)) if isinstance(kernel, str | os.PathLike) else kernel
     name = getattr(found, "__name__", str(kernel))
     if callable(found):
@@ -35,13 +36,13 @@ def make_kernel(kernel: KernelLike, **options: Any) -> Kernel:
 
 
 def find_kernel(name: str) -> Any:
-    """The kernel, or the function that makes it."""
+    """Return the `Kernel` or kernel function that a name, `module:name` or file path refers to."""
     file, _, attribute = name.rpartition(":")
     if name.endswith(".py"):
         file, attribute = name, "kernel"
     if name.endswith(".cl"):
         raise InputError(
-            f"{name}: OpenCL source alone has no parameters or launch sizes. Name a Python file "
+            f"{name}: source code alone has no parameters or launch sizes. Name a Python file "
             "that describes it as a regal_env.Kernel"
         )
     if not file.endswith(".py"):
@@ -49,7 +50,7 @@ def find_kernel(name: str) -> Any:
     if not (path := user_path(file)).is_file():
         raise InputError(f"{file}: there is no such file")
     if (folder := str(path.resolve().parent)) not in sys.path:
-        sys.path.append(folder)  # For the modules beside it. Last, to shadow nothing.
+        sys.path.append(folder)  # Lets it import the modules beside it, and shadows nothing.
     defined = runpy.run_path(str(path))
     kernels = [key for key, value in defined.items() if isinstance(value, Kernel)]
     if attribute not in defined and name == file and len(kernels) == 1:
@@ -60,5 +61,5 @@ def find_kernel(name: str) -> Any:
 
 
 def kernel_names() -> list[str]:
-    """The names of the installed kernels."""
+    """Return the names of the installed kernels."""
     return _KERNELS.names()

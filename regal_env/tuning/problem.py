@@ -1,4 +1,4 @@
-"""Tuning one kernel on one device, as a problem for agents."""
+"""The problem of tuning one kernel by timing it on a real device."""
 
 import math
 import warnings
@@ -13,47 +13,68 @@ import numpy as np
 from regal_env._io.files import PathLike
 from regal_env.core.errors import DeviceError, InputError, RegalError, whole_number
 from regal_env.core.problem import CannotContinue, Outcome
-from regal_env.tuning.backends.opencl.devices import choose_device
+from regal_env.tuning.backends.protocol import Device
 from regal_env.tuning.base_problem import TuningProblem, comparison
 from regal_env.tuning.kernel import Kernel
 from regal_env.tuning.kernel_registry import KernelLike, make_kernel
 from regal_env.tuning.measure.measurement import Measurement, Status
-from regal_env.tuning.measure.measurer import Bench
+from regal_env.tuning.measure.measurer import Measurer
 from regal_env.tuning.measure.retiming import Finalist, hold_final
-from regal_env.tuning.measure.settings import Method
+from regal_env.tuning.measure.settings import MeasurementSettings
 from regal_env.tuning.measure.statistics import SeveralStatesWarning, find_statistic, summarize
 from regal_env.tuning.space.config_functions import Config
 from regal_env.tuning.store import Store
 from regal_env.tuning.store.writer import StoreWriter
-from regal_env.tuning.worker.messages import Device
 
 
 class KernelProblem(TuningProblem):
-    """Find a kernel's fastest configuration, by timing it.
+    """The problem of finding a kernel's fastest configuration by timing it on a device.
+
+    Each evaluation builds a configuration, checks its outputs and times it in a worker process, so
+    a crash or a hang is only a failed evaluation. At the end of a run, the best configurations are
+    re-timed, interleaved, to remove selection bias. Use `close` or a `with` block to stop the
+    workers.
 
     Args:
-        kernel: a `Kernel`, or a function, name, `"module:name"` or `"file.py"` that gives one.
-        device: an index from `regal-env devices`, `"gpu"`, `"cpu"`, or part of a name. By
-            default a GPU if one works, else a CPU.
-        repeats: samples of each configuration. A sample is one launch, unless `sample_ms` says.
-        sample_ms: the least that a sample lasts, a shorter kernel being launched many times in a
-            row. By default the kernel's own.
-        statistic: which of them is its time: `"min"`, `"mean"`, `"median"` or `"expected"`.
-        timeout: seconds allowed for one configuration's build and launches together.
-        cutoff: a configuration this many times slower than the run's best is cut short. None
-            cuts none.
-        workers: how many configurations of a batch are built at once. By default one a core, up
-            to four, as far as the device's memory allows.
-        finalists: how many of a run's best are timed again, in turns.
-        rounds: how often.
-        store: an SQLite file that gets every measurement as it is made.
-        resume: whether what the store holds is used, in place of measuring it again.
-        options: the kernel's own keywords, such as `size`.
+        kernel: A `Kernel`, or a function, installed name, `"module:name"` or `"file.py"` that gives
+            one.
+        device: An index from `regal-env devices`, `"gpu"`, `"cpu"`, or part of a device's name. The
+            default is a GPU if one works, and otherwise a CPU.
+        repeats: The number of timing samples of each configuration.
+        sample_ms: The minimum duration of a sample. A shorter kernel is launched repeatedly within
+            each sample. The default is the kernel's `sample_ms`.
+        statistic: How samples are reduced to a time: `"min"`, `"mean"`, `"median"` or `"expected"`
+            (the most likely time).
+        timeout: The seconds allowed for one configuration's build and launches together.
+        cutoff: Timing stops early for a configuration that is this many times slower than the run's
+            best so far. None disables this.
+        workers: The number of worker processes that build a batch of configurations in parallel.
+            The default is one for each core, up to four, as far as the device's memory allows.
+        finalists: The number of best configurations that are re-timed at the end of a run.
+        rounds: The number of times that each of those is re-timed.
+        store: A `Store`, or the path of one, to which every measurement is written as it is taken.
+        resume: Whether to reuse the store's measurements instead of taking them again.
+        **options: Keyword arguments for the function that creates the kernel, such as `size`.
 
     Attributes:
-        space: the kernel's space, less what the device's limits rule out.
-        reference: the kernel's reference configuration, or the nearest that the device allows.
-        options: the kernel's keywords, as they were first given.
+        kernel: The kernel, for the current case.
+        device: The device that was chosen.
+        space: The kernel's search space, without the configurations that exceed the device's
+            limits.
+        reference: The kernel's reference configuration, or the nearest one that fits the device.
+        options: The keyword arguments that the kernel was first created with.
+        store: The `Store`, or None.
+
+    Raises:
+        InputError: The kernel can't be found, or an argument is invalid.
+        DeviceError: No working device matches, or no configuration fits the device.
+
+    Example:
+        ```python
+        with KernelProblem("sgemm", size=256, device="cpu") as problem:
+            result = solve(problem, "bayes", budget=30)
+        print(result.solution, result.cost, result.details["speedup"])
+        ```
     """
 
     kernel: Kernel
@@ -76,34 +97,35 @@ class KernelProblem(TuningProblem):
         resume: bool = True,
         **options: Any,
     ) -> None:
-        self.method = Method(repeats, statistic, timeout, cutoff, workers, resume)
+        self.method = MeasurementSettings(repeats, statistic, timeout, cutoff, workers, resume)
         self.finalists = whole_number("finalists", finalists)
         self.rounds = whole_number("rounds", rounds)
         self.options, self._sample_ms = options, sample_ms
-        self._maker = None if isinstance(kernel, Kernel) else kernel
-        first = self._timed_as_asked(make_kernel(kernel, **options))
-        self.device = choose_device(device)
-        self._take(first)
+        self._factory = None if isinstance(kernel, Kernel) else kernel
+        first = self._with_sample_ms(make_kernel(kernel, **options))
+        self.device = first.backend.choose_device(device)
+        self._set_kernel(first)
         if store is not None and not isinstance(store, Store):
             store = Store(store, create=True)
         self.store = store
         writer = None if store is None else StoreWriter(store)
-        self._bench = Bench(self.kernel, self.space, self.device, self.method, writer)
+        self._measurer = Measurer(self.kernel, self.space, self.device, self.method, writer)
 
     @property
     def write_error(self) -> RegalError | None:
-        """The error, which names the file, if a write failed and the run went on; otherwise None.
+        """The error of a file write that failed without raising, or None if there was none.
 
-        Either the store lacks measurements, or a full temporary folder ended the last run early.
+        It means that the store lacks some measurements, or that a full temporary folder ended the
+        last run early.
         """
-        return self._bench.write_error
+        return self._measurer.write_error
 
-    def _timed_as_asked(self, kernel: Kernel) -> Kernel:
+    def _with_sample_ms(self, kernel: Kernel) -> Kernel:
         return kernel if self._sample_ms is None else replace(kernel, sample_ms=self._sample_ms)
 
-    def _take(self, kernel: Kernel) -> None:
+    def _set_kernel(self, kernel: Kernel) -> None:
         try:
-            self.space = kernel.space.restricted(partial(_fits, kernel, self.device))
+            self.space = kernel.space.restricted(partial(_fits_device, kernel, self.device))
         except InputError as error:
             if error.__cause__:
                 raise
@@ -116,37 +138,65 @@ class KernelProblem(TuningProblem):
 
     @property
     def can_change_case(self) -> bool:
-        """Whether the kernel was given as a name or a function, which can make it again."""
-        return self._maker is not None
+        """Whether `change_case` works: the kernel was given as a name or a function."""
+        return self._factory is not None
 
     def change_case(self, **options: Any) -> None:
-        """Between runs, make the kernel again with these keywords over the first ones.
+        """Re-create the kernel with other keyword arguments, such as another size, between runs.
 
-        The workers are kept, so a source that is the same as before isn't built again.
+        The workers are kept, so a program that they have already built isn't built again.
+
+        Args:
+            **options: Keyword arguments that override those that the problem was created with.
+
+        Raises:
+            InputError: The problem was given a finished `Kernel`, or the new kernel has different
+                parameters, values or names in its `case`.
         """
-        if self._maker is None:
+        if self._factory is None:
             raise InputError("this Kernel is already made: give the function that makes its cases")
-        kernel = self._timed_as_asked(make_kernel(self._maker, **self.options | options))
+        kernel = self._with_sample_ms(make_kernel(self._factory, **self.options | options))
         same_values = list(kernel.space.values.items()) == list(self.space.values.items())
         if not (same_values and list(kernel.case) == list(self.case)):
             raise InputError(
                 f"with {options}, {kernel.name} has other parameters, values or names in its case. "
-                "Cases share those: let constraints rule out the values that don't suit one"
+                "Every case must have the same ones: use constraints to exclude unsuitable values"
             )
-        self._take(kernel)
-        self._bench = self._bench.handed_to(self.kernel, self.space)
+        self._set_kernel(kernel)
+        self._measurer = self._measurer.for_kernel(self.kernel, self.space)
 
     def begin_run(self, rng: np.random.Generator) -> None:
-        self._bench.begin_run()
+        """Forget the previous run's best time, which `cutoff` is relative to.
+
+        Args:
+            rng: Unused, since measuring draws no random numbers.
+        """
+        self._measurer.begin_run()
 
     def preparing(self, solutions: Sequence[Config]) -> AbstractContextManager[None]:
-        return self._bench.ahead([self.space.nearest(solution) for solution in solutions])
+        """Start measuring a batch in the background, so that its builds run in parallel.
+
+        Args:
+            solutions: The configurations that are about to be evaluated.
+
+        Returns:
+            A context manager, inside which they should be evaluated.
+        """
+        return self._measurer.prefetching([self.space.nearest(solution) for solution in solutions])
 
     def evaluate_number(self, number: int) -> Outcome[Config]:
-        return self._outcome(number, self._bench.candidate(number))
+        """Evaluate a configuration for the search, using the store and the cutoff.
+
+        Args:
+            number: The configuration's index in `space`.
+
+        Returns:
+            The outcome, whose cost is the time in milliseconds, or infinity after a failure.
+        """
+        return self._outcome(number, self._measurer.measure_candidate(number))
 
     def measure(self, config: Mapping[str, Any]) -> Measurement:
-        """Build, check and time a configuration, afresh and without cutting it short.
+        """Build, check and time a configuration, without reusing the store or stopping early.
 
         Args:
             config: A value for each parameter. If it breaks the kernel's constraints or the
@@ -157,7 +207,7 @@ class KernelProblem(TuningProblem):
         """
         if rejection := self._rejection(config):
             warnings.warn(f"{rejection.message}, which is measured instead", stacklevel=2)
-        return self._bench.afresh(self.space.nearest(config))
+        return self._measurer.measure_fully(self.space.nearest(config))
 
     def check(self, config: Mapping[str, Any]) -> Measurement:
         """Build exactly this configuration and check its result, without timing it.
@@ -169,7 +219,7 @@ class KernelProblem(TuningProblem):
             A measurement without samples. Its status is `invalid` if the configuration breaks
             the kernel's constraints or the device's limits, and then nothing was run.
         """
-        return self._rejection(config) or self._bench.check(self.space.nearest(config))
+        return self._rejection(config) or self._measurer.check(self.space.nearest(config))
 
     def _rejection(self, config: Mapping[str, Any]) -> Measurement | None:
         # The kernel declares that the values of inactive parameters make no difference.
@@ -187,7 +237,14 @@ class KernelProblem(TuningProblem):
         )
 
     def evaluate_reference(self) -> Outcome[Config]:
-        """A fresh timing of the reference configuration, which has to work."""
+        """Take a new measurement of the reference configuration.
+
+        Returns:
+            The outcome, whose cost is the time in milliseconds.
+
+        Raises:
+            DeviceError: The reference configuration failed.
+        """
         outcome = self._outcome(self.space.nearest(self.reference), self.measure(self.reference))
         if not outcome.feasible:
             raise DeviceError(
@@ -197,6 +254,14 @@ class KernelProblem(TuningProblem):
         return outcome
 
     def confirm(self, ranked: Sequence[Outcome[Config]]) -> Outcome[Config]:
+        """End a run by choosing its `winner`, and warn if the winner's time is unreliable.
+
+        Args:
+            ranked: The run's outcomes, best first.
+
+        Returns:
+            The winner's outcome, or the search's best if a full disk prevents re-timing.
+        """
         try:
             outcome = self.winner(ranked)
         except CannotContinue as error:
@@ -207,31 +272,41 @@ class KernelProblem(TuningProblem):
             best = ranked[0]
             return replace(best, details={**best.details, **comparison(best.cost, math.inf)})
         finally:
-            self._bench.flush()
+            self._measurer.flush()
         if outcome.feasible and (warning := outcome.details["statistics"]["warning"]):
             warnings.warn(f"for the winner, {warning}", SeveralStatesWarning, stacklevel=3)
         return outcome
 
     def winner(self, ranked: Sequence[Outcome[Config]]) -> Outcome[Config]:
-        """Hold a final, as the first times were the luckiest. If all fail in it, the next best."""
+        """Re-time the top `finalists` configurations, interleaved, to remove selection bias.
+
+        If all of them fail when they are re-timed, the next best are tried. The winner's details
+        include the speed-up over the reference, the statistics of its samples, and any ties.
+
+        Args:
+            ranked: The run's outcomes, best first.
+
+        Returns:
+            The outcome of the configuration with the lowest median time over the rounds.
+        """
         working = list(dict.fromkeys(self.space.nearest(o.solution) for o in ranked if o.feasible))
         statistic, outcome = find_statistic(self.method.statistic), ranked[0]
         number = self.space.nearest(self.reference)
         for start in range(0, len(working), self.finalists):
-            entrants = {n: Finalist(n) for n in working[start : start + self.finalists]}
-            reference = entrants.get(number, Finalist(number))
-            guest = None if number in entrants else reference
-            final = hold_final(
-                self._bench.afresh, statistic, [*entrants.values()], self.rounds, guest
+            top = {n: Finalist(n) for n in working[start : start + self.finalists]}
+            reference = top.get(number, Finalist(number))
+            baseline = None if number in top else reference
+            retimed = hold_final(
+                self._measurer.measure_fully, statistic, [*top.values()], self.rounds, baseline
             )
-            if not final[0].failure:
-                return self._final_outcome(final, reference)
-            outcome = self._outcome(final[0].number, final[0].failure)
+            if not retimed[0].failure:
+                return self._winner_outcome(retimed, reference)
+            outcome = self._outcome(retimed[0].number, retimed[0].failure)
         details = {**outcome.details, **comparison(math.inf, math.inf)}
         return Outcome(outcome.solution, math.inf, math.inf, False, details)
 
-    def _final_outcome(self, final: Sequence[Finalist], reference: Finalist) -> Outcome[Config]:
-        first, compared = final[0], reference.failure or Measurement(Status.OK)
+    def _winner_outcome(self, retimed: Sequence[Finalist], reference: Finalist) -> Outcome[Config]:
+        first, compared = retimed[0], reference.failure or Measurement(Status.OK)
         return self._outcome(
             first.number,
             Measurement(Status.OK, tuple(first.samples)),
@@ -241,7 +316,7 @@ class KernelProblem(TuningProblem):
             reference_message=compared.message,
             statistic=self.method.statistic,
             statistics=asdict(summarize(first.samples)),
-            ties=[self.space[each.number] for each in final[1:] if each.tied],
+            ties=[self.space[each.number] for each in retimed[1:] if each.tied],
             finalists=[
                 {
                     "config": self.space[each.number],
@@ -249,9 +324,9 @@ class KernelProblem(TuningProblem):
                     "status": each.failure.status.value if each.failure else Status.OK.value,
                     "tied": each.tied,
                 }
-                for each in final
+                for each in retimed
             ],
-            resumed=self._bench.resumed,
+            resumed=self._measurer.resumed,
         )
 
     def _outcome(
@@ -269,11 +344,12 @@ class KernelProblem(TuningProblem):
         return Outcome(self.space[number], time_ms, time_ms, worked, details | more)
 
     def close(self) -> None:
-        self._bench.close()
+        """Stop the worker processes, and retry any writes to the store that failed."""
+        self._measurer.close()
 
 
-def _fits(kernel: Kernel, device: Device, config: Mapping[str, Any]) -> bool:
-    _, local_size = kernel.launch(config)
+def _fits_device(kernel: Kernel, device: Device, config: Mapping[str, Any]) -> bool:
+    _, local_size = kernel.launch(config) if kernel.launch else (1, None)
     group = np.ravel(1 if local_size is None else local_size).tolist()
     return (
         math.prod(group) <= device.max_group_size

@@ -1,4 +1,4 @@
-"""Using a tuned configuration: as a file, as OpenCL source, and as a function on NumPy arrays."""
+"""Using a tuned configuration: as a JSON file, as source text, or as a function on arrays."""
 
 import json
 import textwrap
@@ -15,49 +15,77 @@ from numpy.typing import ArrayLike
 from regal_env._io.documents import read_json
 from regal_env._io.files import PathLike, write_whole
 from regal_env.core.errors import DeviceError, InputError
-from regal_env.tuning.arguments import Argument, InOut, Output, layout
-from regal_env.tuning.backends.opencl.devices import choose_device
-from regal_env.tuning.backends.opencl.includes import (
-    build_environment,
-    unexpanded_include,
-    without_include_paths,
-)
+from regal_env.tuning.arguments import Argument, InOut, Output, array_type, layout
+from regal_env.tuning.backends.protocol import Device
 from regal_env.tuning.kernel_registry import KernelLike, make_kernel
-from regal_env.tuning.measure.runner import Failed, Runner
+from regal_env.tuning.measure.measurement import ExecutionError
+from regal_env.tuning.measure.runner import Runner
 from regal_env.tuning.space.config_functions import Config
-from regal_env.tuning.worker.messages import Device
+from regal_env.tuning.worker.messages import Call, Load
 
 FORMAT = "regal-env-winner"
 VERSION = 2
 
-# A worker's replies say nothing of whose request they answer.
-_ONE_CALL_AT_A_TIME = threading.Lock()
+# Calls are serialised, because a worker's replies don't say which request they answer.
+_CALL_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True)
-class _File:
+class _WinnerFile:
     config: dict[str, bool | int | float | str]
 
 
 def save_config(path: PathLike, config: Mapping[str, Any], **facts: Any) -> None:
-    """Write a winner file. Of all that it holds, only the configuration is read again."""
-    version = VERSION if "source" in facts else 1  # Earlier releases can then read a replay's.
+    """Write a winner file. `facts` are extra JSON fields, which `load_config` doesn't read."""
+    version = VERSION if "source" in facts else 1  # Older releases can read version 1.
     document = {"format": FORMAT, "version": version, "config": dict(config), **facts}
     write_whole(path, f"{json.dumps(document, indent=1, allow_nan=False)}\n".encode())
 
 
 def load_config(path: PathLike) -> Config:
-    """The configuration in a winner file."""
-    return read_json(path, _File, format_name=FORMAT, version=VERSION).config
+    """Read the configuration from a winner file.
+
+    Args:
+        path: A file from `Winner.save` or `regal-env tune --out`.
+
+    Returns:
+        The value of each parameter.
+
+    Raises:
+        InputError: The file is missing, damaged or of another kind.
+    """
+    return read_json(path, _WinnerFile, format_name=FORMAT, version=VERSION).config
 
 
 class Winner:
-    """A kernel in one configuration.
+    """A kernel in one configuration, usually a tuned one, which can be exported or called.
+
+    The first call starts a worker process. Use `close` or a `with` block to stop it.
 
     Args:
-        config: the configuration, or a winner file.
-        device, timeout: for calls, as in `KernelProblem`.
-        options: the kernel's own keywords, such as `size`.
+        kernel: A `Kernel`, or a function, installed name, `"module:name"` or `"file.py"` that gives
+            one.
+        config: A value for each parameter, or the path of a winner file.
+        device: The device that calls run on, chosen as in `KernelProblem`.
+        timeout: The seconds allowed for building and checking the kernel, and for each call.
+        **options: Keyword arguments for the function that creates the kernel, such as `size`.
+
+    Attributes:
+        kernel: The kernel.
+        config: The configuration.
+        program: The configuration's source text, compiler options and launch sizes.
+
+    Raises:
+        InputError: The configuration isn't in the kernel's search space.
+
+    Example:
+        ```python
+        with KernelProblem("sgemm", size=256) as problem:
+            result = solve(problem, "bayes", budget=30)
+        with Winner("sgemm", result.solution, size=256) as winner:
+            winner.save("winner.json")
+            c = winner(a, b)
+        ```
     """
 
     def __init__(
@@ -77,9 +105,9 @@ class Winner:
         self.program = self.kernel.program(self.config)
         self._device, self._timeout = device, timeout
 
-    def _facts(self) -> dict[str, Any]:
-        options = (*self.program.options, *build_environment().values())
-        if unknown := unexpanded_include(self.program.source):
+    def _metadata(self) -> dict[str, Any]:
+        """Return what another program needs to build and launch the exported source."""
+        if unknown := self.kernel.backend.unresolved_include(self.program.source):
             warnings.warn(
                 f"the winner isn't self-contained: only the compiler can resolve `{unknown}`, "
                 "so the headers have to be shipped with it",
@@ -88,29 +116,49 @@ class Winner:
         return {
             "kernel": self.program.name,
             "size": self.kernel.size,
-            "options": options if unknown else without_include_paths(options),
+            "options": self.kernel.backend.export_options(self.program),
             **self.program.launch._asdict(),
             "arguments": [_describe(argument) for argument in self._arguments],
         }
 
     @property
     def source(self) -> str:
-        """Self-contained OpenCL source. Its head comment says how to launch it."""
-        facts = "".join(f"{key}: {json.dumps(value)}\n" for key, value in self._facts().items())
-        return f"{textwrap.indent(facts, '// ')}\n{self.program.source}"
+        """The source with its headers inlined, after a comment on how to build and launch it."""
+        header = "".join(f"{key}: {json.dumps(value)}\n" for key, value in self._metadata().items())
+        return f"{textwrap.indent(header, self.kernel.backend.line_comment)}\n{self.program.source}"
 
     def save(self, path: PathLike, **facts: Any) -> None:
-        """Write the configuration, its source and its launch as JSON, with any further `facts`."""
-        save_config(path, self.config, **self._facts(), **{"source": self.program.source} | facts)
+        """Write a winner file: the configuration, its source and how to launch it, as JSON.
+
+        Args:
+            path: The file to write.
+            **facts: Extra JSON fields, such as the measured time.
+        """
+        save_config(
+            path, self.config, **self._metadata(), **{"source": self.program.source} | facts
+        )
 
     def save_source(self, path: PathLike) -> None:
+        """Write `source` to a file, which can be built without this package.
+
+        Args:
+            path: The file to write.
+        """
         write_whole(path, self.source.encode())
 
     def __call__(self, *inputs: ArrayLike) -> Any:
-        """Launch on the device, and return the output, or a tuple of several.
+        """Launch the kernel on new inputs. The first call builds it and checks its result.
 
-        `inputs` are the kernel's arguments less each `Output`, in the shapes that it was tuned for.
-        They aren't changed. The first call builds the kernel and checks it against its reference.
+        Args:
+            *inputs: The kernel's arguments in order, leaving out each `Output` but not an `InOut`.
+                They must have the shapes that the kernel was created for, and are never modified.
+
+        Returns:
+            The output array, or a tuple if the kernel has several outputs.
+
+        Raises:
+            InputError: An input is missing, or has the wrong shape or type.
+            DeviceError: The kernel failed to build or run, or failed its check.
         """
         arguments = self._arguments
         wanted = [
@@ -118,14 +166,18 @@ class Winner:
         ]
         if len(inputs) != len(wanted):
             raise InputError(f"{self.kernel.name} takes {len(wanted)} inputs, not {len(inputs)}")
-        given = {n: _like(arguments[n], each, n) for n, each in zip(wanted, inputs, strict=True)}
+        given = {
+            n: _convert_input(arguments[n], each, n) for n, each in zip(wanted, inputs, strict=True)
+        }
         try:
-            with _ONE_CALL_AT_A_TIME:
+            with _CALL_LOCK:
                 if not self._runner.is_loaded:
                     self._runner.prepare(self.program)
-                outputs = self._runner.call([given.get(n) for n in range(len(arguments))])
-        except Failed as failed:
-            raise DeviceError(f"{self.kernel.name} failed ({failed})") from None
+                outputs = self._runner.run_prepared(
+                    Call(tuple(map(given.get, range(len(arguments)))))
+                )
+        except ExecutionError as error:
+            raise DeviceError(f"{self.kernel.name} failed ({error})") from None
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     @cached_property
@@ -134,10 +186,11 @@ class Winner:
 
     @cached_property
     def _runner(self) -> Runner:
-        return Runner(self._arguments, choose_device(self._device), self._timeout)
+        device = self.kernel.backend.choose_device(self._device)
+        return Runner(Load(self.kernel.backend.load, device, self._arguments), self._timeout)
 
     def close(self) -> None:
-        """End the worker. The next call starts another."""
+        """Stop the worker process. A later call starts a new one."""
         if "_runner" in vars(self):
             self._runner.close()
 
@@ -150,23 +203,21 @@ class Winner:
 
 def _describe(argument: Argument) -> str:
     """Describe an argument as `int32 512`, `in float32[64, 64]`, `out ...` or `inout ...`."""
-    dtype, shape = layout(argument)
     if isinstance(argument, np.generic):
-        return f"{dtype} {argument}"
-    role = (
-        "inout" if isinstance(argument, InOut) else "out" if isinstance(argument, Output) else "in"
-    )
-    return f"{role} {dtype}{list(shape)}"
+        return f"{argument.dtype} {argument}"
+    role = "out" if isinstance(argument, Output) else "in"
+    return f"{'inout' if isinstance(argument, InOut) else role} {array_type(argument)}"
 
 
-def _like(argument: Argument, given: ArrayLike, position: int) -> Argument:
+def _convert_input(argument: Argument, given: ArrayLike, position: int) -> Argument:
+    """Convert an input to the type of the argument that it replaces, or raise `InputError`."""
     (dtype, shape), array = layout(argument), np.asarray(given)
     if array.shape != shape:
         raise InputError(f"argument {position} must have the shape {shape}, not {array.shape}")
-    whole_numbers = array.dtype.kind in "iu" and dtype.kind in "iu"
-    if not (whole_numbers or np.can_cast(array.dtype, dtype, "same_kind")):
+    are_integers = array.dtype.kind in "iu" and dtype.kind in "iu"
+    if not (are_integers or np.can_cast(array.dtype, dtype, "same_kind")):
         raise InputError(f"argument {position} must be {dtype}, not {array.dtype}")
     converted = array.astype(dtype, copy=False)
-    if whole_numbers and not np.array_equal(converted, array):
+    if are_integers and not np.array_equal(converted, array):
         raise InputError(f"argument {position} has values that {dtype} can't hold")
     return converted[()] if isinstance(argument, np.generic) else converted

@@ -22,12 +22,12 @@ from regal_kernels.block_sparse import (
 
 @pytest.fixture(scope="module")
 def problem(device):
-    """One worker for all cases, so that each configuration is built once for a block size."""
+    """A problem whose worker is shared, so that each configuration is built once a block size."""
     with KernelProblem(block_sparse, device=device) as problem:
         yield problem
 
 
-def assert_right(problem, *configs):
+def assert_correct(problem, *configs):
     for config in configs:
         assert config in problem.space
         found = problem.check(config)
@@ -60,8 +60,10 @@ def test_each_of_the_papers_cases_has_its_schedules_among_a_thousand_configurati
 
 def test_the_papers_schedules_launch_as_it_describes():
     kernel, schedules = block_sparse((8, 1024, 768), block=16), paper_schedules(16)
-    launches = {name: [kernel.launch_sizes(c) for c in own] for name, own in schedules.items()}
-    threads = {name: math.prod(own[0].global_size) for name, own in launches.items()}
+    launches = {
+        name: [kernel.launch_sizes(c) for c in listed] for name, listed in schedules.items()
+    }
+    threads = {name: math.prod(listed[0].global_size) for name, listed in launches.items()}
     assert (threads["PEP"], threads["PTP"]) == (8 * 1024, 8 * 1024 // 16)
     assert launches["PROB"] == [((1024 * 32, 8), (32, 1))]
     assert launches["PRWB"] == [((1024 * 8, 8), (8, 1))]
@@ -70,7 +72,7 @@ def test_the_papers_schedules_launch_as_it_describes():
 
 @pytest.mark.parametrize("block", [1, 2, 4, 8])
 def test_no_two_configurations_are_the_same_kernel(block):
-    """What the source derives from the schedule is worked out here again."""
+    """The test derives the effective parameters from the schedule, as the OpenCL source does."""
     space, kernels = block_sparse((1, 8, 8), block=block).space, set()
     for c in space:
         schedule = c.pop("SCHEDULE")
@@ -88,19 +90,19 @@ def test_a_parameter_that_a_schedule_ignores_is_repaired_to_its_first_value():
 
 @pytest.mark.slow
 def test_the_papers_schedules_match_scipy(problem):
-    """At one block size, with an all-zero W too. The benchmark script checks all 36 cases."""
+    """This covers one block size and an all-zero W. The benchmark script checks all 36 cases."""
     schedules = paper_schedules(8)
-    configs = [own[0] for own in schedules.values()] + schedules["PRWB_AT"][1:2]
+    configs = [listed[0] for listed in schedules.values()] + schedules["PRWB_AT"][1:2]
     for case in (CASES[2], CASES[27], {"size": (3, 24, 1000), "block": 8, "sparsity": 1}):
         problem.change_case(**case)
-        assert_right(problem, *configs)
+        assert_correct(problem, *configs)
 
 
 def test_empty_block_rows_give_zeros(problem):
     w = np.random.default_rng(0).normal(size=(40, 1024))
     w[:8] = w[16:24] = w[32:] = 0
     problem.change_case(size=3, weights=w, block=8)
-    assert_right(problem, *(own[0] for own in paper_schedules(8).values()))
+    assert_correct(problem, *(listed[0] for listed in paper_schedules(8).values()))
 
 
 @pytest.mark.parametrize(
@@ -118,7 +120,7 @@ def test_empty_block_rows_give_zeros(problem):
 )
 def test_tiles_may_overhang_and_blocks_be_of_any_shape(problem, block, config):
     problem.change_case(size=(7, 60, 240), block=block, sparsity=0.3)
-    assert_right(problem, config)
+    assert_correct(problem, config)
 
 
 def test_the_check_allows_float32_and_notices_one_missing_column():

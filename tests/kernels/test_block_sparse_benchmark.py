@@ -13,7 +13,7 @@ def report(monkeypatch):
 
 
 def record(case, **times_us):
-    """Eight rounds that drift alike for every contender."""
+    """Return a benchmark record of eight rounds, in which all implementations drift alike."""
     times_us = {"PEP": 9, "PTP": 30, "PROB": 7, "PRWB": 6, "PRWB_AT 8": 6, "SciPy": 5} | times_us
     drift = 1 + np.linspace(-0.1, 0.1, 8)
     rounds_ms = {name: (us / 1000 * drift).tolist() for name, us in times_us.items()}
@@ -21,7 +21,7 @@ def record(case, **times_us):
     return {"case": case, "rounds_ms": rounds_ms, **facts}
 
 
-def test_the_report_sets_the_tuned_best_against_each_contenders_fastest_form(report, capsys):
+def test_the_report_compares_the_tuned_kernel_with_each_baselines_fastest_variant(report, capsys):
     records = [
         record(0, **{"tuned": 1, "PRWB_AT 4": 4.5, "cuSPARSE BSR": 2, "cuSPARSE CSR": 8}),
         record(35, **{"tuned": 6, "PRWB_AT 4": 3, "cuSPARSE BSR": 8, "cuSPARSE CSR": 4}),

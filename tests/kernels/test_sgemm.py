@@ -76,7 +76,7 @@ def test_a_bad_size_is_refused(size):
 
 @pytest.mark.parametrize(("strm", "strn"), [(0, 1), (1, 0)])
 @pytest.mark.slow
-def test_threads_own_the_elements_that_the_parameters_say(device, strm, strn):
+def test_each_thread_computes_the_elements_that_the_parameters_assign(device, strm, strn):
     """The kernel is made to write each element's thread number in place of its sum."""
 
     def owners(tile, threads, width, interleaved):

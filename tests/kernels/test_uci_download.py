@@ -13,7 +13,7 @@ TABLE = b"A,Run1 (ms)\n1,2.5\n"
 
 @pytest.fixture
 def served(tmp_path, monkeypatch):
-    """The file that a server on loopback gives as the UCI table."""
+    """The path of the file that a local HTTP server offers as the UCI table."""
     server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     monkeypatch.setenv("REGAL_ENV_UCI_URL", f"http://127.0.0.1:{server.server_port}/table")

@@ -1,4 +1,4 @@
-"""Made-up measurements, and made-up contents for a store of them."""
+"""Fake measurements, and fake records to fill a store with."""
 
 import uuid
 
@@ -14,15 +14,15 @@ def case(device="GPU", size="64"):
 
 
 def fake_measurements(monkeypatch, time_of=lambda program: 1.0):
-    """Replace the device by a function that gives a time or a failure. Returns the programs run."""
+    """Replace measuring by `time_of(program)`, and return a list that collects the programs."""
     programs = []
 
-    def measure(runner, program, repeats, slow_ms, keep):
+    def measure(runner, program, repeats, slow_ms, record):
         programs.append(program)
         found = time_of(program)
         if not isinstance(found, Measurement):
             found = Measurement(Status.OK, (Sample(found, 0.0),) * repeats)
-        return keep(found)
+        return record(found)
 
     monkeypatch.setattr(Runner, "measure", measure)
     return programs

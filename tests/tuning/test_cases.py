@@ -1,4 +1,4 @@
-"""Kernels that have several cases."""
+"""Kernels with several cases (problem instances), which an environment switches between."""
 
 import dataclasses
 import math
@@ -45,7 +45,7 @@ def test_resets_draw_the_kernels_cases_on_one_worker_and_replay_as_they_were(dev
 
 
 @pytest.mark.slow
-def test_a_case_that_is_named_stays_and_a_list_replaces_the_kernels(device):
+def test_an_explicit_case_stays_fixed_and_a_list_overrides_the_kernels_cases(device):
     with TuningEnv(sized, size=32, device=device) as env:
         assert env.reset(options={"case": {"size": 8}})[1]["case"]["size"] == 8
         assert set(sizes(env)) == {32}

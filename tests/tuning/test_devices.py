@@ -6,13 +6,13 @@ import pytest
 
 from regal_env import DeviceError
 from regal_env.tuning.backends.opencl import devices
+from regal_env.tuning.backends.protocol import Device
 from regal_env.tuning.worker.locks import turn
-from regal_env.tuning.worker.messages import Device
 
 
 @pytest.fixture
 def machine(monkeypatch):
-    """Stands in for a machine with several devices. The set that it gives holds the broken ones."""
+    """Simulate a machine with three devices, and return the set of the broken ones' names."""
     kinds = {"Xeon": "cpu", "Old Radeon": "gpu", "GeForce": "gpu"}
     listed = [
         Device(index, name, kind, "Maker", "1.0", 256, (256,) * 3, 2**15, 2**30)
@@ -39,7 +39,7 @@ def test_a_working_gpu_is_preferred_unless_another_is_asked_for(machine, wanted,
     assert devices.choose_device(wanted).name == name
 
 
-def test_the_cpu_serves_when_no_gpu_works(machine):
+def test_the_cpu_is_chosen_when_no_gpu_works(machine):
     machine.add("GeForce")
     assert devices.choose_device().name == "Xeon"
     with pytest.raises(DeviceError, match=r"(?s)GeForce.*no linker.*apt install pocl-opencl-icd"):
@@ -58,20 +58,20 @@ def test_an_unknown_device_lists_the_known(machine):
         devices.choose_device("fpga")
 
 
-def test_threads_share_a_device_unless_one_wants_it_alone():
+def test_threads_share_a_device_lock_unless_one_holds_it_exclusively():
     gpu = Device(0, f"card of {os.getpid()}", "gpu", "Maker", "1.0", 256, (256,) * 3, 2**15, 2**30)
 
     def give_up():
         raise TimeoutError
 
-    def gets_a_turn(alone):
-        with suppress(TimeoutError), turn(gpu, alone=alone, meanwhile=give_up):
+    def acquires_lock(alone):
+        with suppress(TimeoutError), turn(gpu, alone=alone, on_wait=give_up):
             return True
         return False
 
     with ThreadPoolExecutor(1) as other:
         with turn(gpu, alone=False):
-            assert list(other.map(gets_a_turn, (True, False))) == [False, True]
+            assert list(other.map(acquires_lock, (True, False))) == [False, True]
         with turn(gpu, alone=True):
-            assert list(other.map(gets_a_turn, (True, False))) == [False, False]
-        assert list(other.map(gets_a_turn, (True, False))) == [True, True]
+            assert list(other.map(acquires_lock, (True, False))) == [False, False]
+        assert list(other.map(acquires_lock, (True, False))) == [True, True]

@@ -1,4 +1,4 @@
-"""Each fault comes from a real kernel on a real device."""
+"""Failures of real kernels on a real device, and how each is reported."""
 
 import dataclasses
 import math
@@ -31,7 +31,7 @@ def cpu(device):
 
 @pytest.fixture
 def endless_header(tmp_path):
-    """A file that a compiler waits on for ever."""
+    """A named pipe, which blocks a compiler that includes it forever."""
     if not hasattr(os, "mkfifo"):
         pytest.skip("needs a named pipe")
     os.mkfifo(tmp_path / "endless.h")
@@ -59,28 +59,28 @@ def hanging_build(header):
         ("segfault", "crashed", "Segmentation fault"),
     ],
 )
-def test_a_fault_is_a_failure_without_a_time_and_tuning_goes_on(faulty, fault, status, message):
+def test_a_fault_is_a_failure_without_a_time_and_tuning_continues(faulty, fault, status, message):
     if fault == "segfault" and faulty.device.kind != "cpu":
         pytest.skip("only on a CPU does a stray write end the process")
-    # This also leaves the right answer in the output buffer, for the faulty kernel to hide behind.
+    # This leaves the correct result in the output buffer, which must not mask the next failure.
     assert len(faulty.evaluate(config("none")).details["samples_ms"]) == 3
     outcome = faulty.evaluate(config(fault))
     assert (outcome.feasible, outcome.cost, outcome.details["status"]) == (False, math.inf, status)
     assert message in outcome.details["message"]
 
 
-LARGE = 2**20  # Elements, from which an array is checked on the device.
+LARGE = 2**20  # Arrays with at least this many elements are checked on the device.
 
 
 class RefusesExactResults(Output):
-    """Gives away whether the host was asked."""
+    """An output that rejects an exact result, which reveals whether the host checked it."""
 
     def mismatch(self, actual):
         return "the host was asked" if (actual == self.expected).all() else super().mismatch(actual)
 
 
 def large(faults, error=0.0):
-    """The kernel on large arrays, with one negative element expected to be off by `error`."""
+    """Return the kernel on large arrays, with one expected element shifted by `error`."""
     x = np.random.default_rng(0).uniform(-1, 1, LARGE).astype(np.float32)
     expected = 2 * x.astype(np.float64)
     expected[x.argmin()] += error

@@ -7,10 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from regal_env.tuning.backends.opencl import conditions, identity
 from regal_env.tuning.backends.opencl import execution as opencl
+from regal_env.tuning.backends.opencl import identity
+from regal_env.tuning.backends.protocol import Device
+from regal_env.tuning.measure.measurement import ExecutionError
+from regal_env.tuning.worker import conditions
 from regal_env.tuning.worker.locks import whole_run
-from regal_env.tuning.worker.messages import Device
 
 UUID = "00010203-0405-0607-0809-0a0b0c0d0e0f"
 
@@ -20,7 +22,7 @@ def gpu(index=0, **fields):
 
 
 def driver(monkeypatch, extensions, answers=(), **attributes):
-    """A device as pyopencl gives it, whose driver answers the queries in `answers`."""
+    """Return a fake pyopencl device, whose driver answers the queries in `answers`."""
 
     def get_device_info(device, name, size, out, size_out):
         answer = dict(answers).get(name.value)
@@ -60,7 +62,7 @@ def test_a_lock_and_a_worker_follow_the_card_and_not_its_index(field, monkeypatc
     monkeypatch.setattr(opencl, "list_devices", lambda: [first, second])
     monkeypatch.setattr(opencl, "_all_devices", lambda: ["first", "second"])
     assert opencl._locate(second_alone) == "second"
-    with pytest.raises(opencl.Failure, match="doesn't see the device at c"):
+    with pytest.raises(ExecutionError, match="doesn't see the device at c"):
         opencl._locate(gpu(**{field: "c"}))
 
 
@@ -95,4 +97,4 @@ def test_nvml_reads_the_clock_of_the_same_card(monkeypatch, fields, clock):
     monkeypatch.setattr(nvml, "nvmlDeviceGetHandleByUUID", finding(f"GPU-{UUID}", 1100))
     monkeypatch.setattr(nvml, "nvmlDeviceGetHandleByPciBusId", finding("0001:c3:00.0", 1200))
     monkeypatch.setattr(nvml, "nvmlDeviceGetClockInfo", lambda card, kind: card)
-    assert conditions.Conditions(gpu(vendor="NVIDIA Corporation", **fields)).read()[0] == clock
+    assert conditions.ConditionReader(gpu(vendor="NVIDIA Corporation", **fields)).read()[0] == clock

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from regal_env import Kernel, KernelProblem, Output, ParameterSpace, Store, Winner
-from regal_env.tuning.backends.opencl.includes import expand_includes, unexpanded_include
+from regal_env.tuning.backends.opencl.includes import expand_includes, unresolved_include
 from tests import cases
 from tests.tuning.stored import fake_measurements
 
@@ -39,7 +39,7 @@ def kernel(source=SOURCE, values=(1, 2), options=("-I lib", "-DOTHER=1")):
 
 @pytest.fixture
 def is_resumed(device, monkeypatch):
-    """Evaluates a configuration in a new problem, and says whether the store answered."""
+    """A function that evaluates a configuration in a new problem, and says if it was resumed."""
     programs = fake_measurements(monkeypatch)
 
     def evaluate(kernel, config=FIRST, on=device):
@@ -51,7 +51,7 @@ def is_resumed(device, monkeypatch):
 
 
 def random_text(rng, name, count):
-    """Code, conditionals and includes of the first `count` headers. The code shows its line."""
+    """Return random code, conditionals and includes of `count` headers. Code uses `__LINE__`."""
     lines = []
     for _ in range(rng.integers(1, 5)):
         include = f'# include /* why */ "h{rng.integers(count)}.h" // why' if count else ""
@@ -132,20 +132,25 @@ def test_a_header_that_only_one_configuration_includes_affects_only_that_one(is_
 def test_headers_that_only_the_compiler_can_resolve_are_left_to_it(is_resumed, inner):
     Path("lib/detail/inner.h").write_text(inner)
     assert SOURCE in kernel().program(FIRST).source
-    assert unexpanded_include(kernel().program(FIRST).source) == inner.splitlines()[-1]
+    assert unresolved_include(kernel().program(FIRST).source) == inner.splitlines()[-1]
     assert [is_resumed(kernel()), is_resumed(kernel())] == [False, False]
     with pytest.warns(UserWarning, match="isn't self-contained"):
         assert "-I lib" in Winner(kernel(), FIRST).source
 
 
 def test_other_changes_to_the_program_or_the_timer_are_not_resumed(is_resumed, device, monkeypatch):
-    whole, real = kernel(values=[1]), kernel(values=[1.0])
-    assert [is_resumed(each) for each in (whole, real, whole, real)] == [False, False, True, True]
-    assert not is_resumed(whole, on=dataclasses.replace(device, timer_scale=125 / 3))
-    assert is_resumed(whole, on=dataclasses.replace(device, uuid="another card of this model"))
+    integer, real = kernel(values=[1]), kernel(values=[1.0])
+    assert [is_resumed(each) for each in (integer, real, integer, real)] == [
+        False,
+        False,
+        True,
+        True,
+    ]
+    assert not is_resumed(integer, on=dataclasses.replace(device, timer_scale=125 / 3))
+    assert is_resumed(integer, on=dataclasses.replace(device, uuid="another card of this model"))
     assert "another card" not in str(Store("store.db").cases()[0].features)
     monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", "-cl-opt-disable")
-    assert not is_resumed(whole)
+    assert not is_resumed(integer)
 
 
 def test_a_store_of_the_first_release_still_resumes(is_resumed, device):

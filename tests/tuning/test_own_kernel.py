@@ -1,4 +1,4 @@
-"""A kernel as a user writes it, and using its winner."""
+"""Describing a user's kernel, and exporting and calling its tuned configuration."""
 
 import dataclasses
 import json
@@ -149,7 +149,7 @@ def test_kernel_files_winners_stores_and_exports_expand_a_tilde(tmp_path, monkey
 
 def test_measure_warns_when_it_times_a_repair(device, monkeypatch):
     monkeypatch.setattr(
-        "regal_env.tuning.measure.measurer.Bench.afresh", lambda self, number: number
+        "regal_env.tuning.measure.measurer.Measurer.measure_fully", lambda self, number: number
     )
     problem = KernelProblem(mixed(), device=device)
     with pytest.warns(UserWarning, match="breaks the constraints of mixed.*measured instead"):
@@ -194,7 +194,7 @@ def test_a_missing_argument_and_a_wrong_name_are_named(device):
     [
         ({"arguments": [3, Output(np.ones(3))]}, r"argument 0 is a Python int.*np\.int32"),
         ({"arguments": [np.ones(3)]}, "no argument is an Output"),
-        ({"launch": lambda c: (N / 3, 1)}, "whole numbers"),
+        ({"launch": lambda c: (N / 3, 1)}, "integers"),
         ({"launch": lambda c: ((N, 1), 8)}, "differ in dimensions"),
         ({"launch": lambda c: (N, c["GRUOP"])}, "Did you mean 'GROUP'"),
         ({"space": {"GROUP": [1]}}, "ParameterSpace"),
@@ -224,7 +224,7 @@ def test_a_mistake_in_the_description_is_named(changes, message):
         (Output(np.array([7]), dtype=np.int32), 7, 8),
     ],
 )
-def test_the_tolerance_is_the_outputs_own_and_an_unwritten_one_is_wrong(output, right, wrong):
+def test_an_output_applies_its_tolerance_and_rejects_unwritten_elements(output, right, wrong):
     assert output.mismatch(np.array([right], output.dtype)) is None
     assert output.mismatch(np.array([wrong], output.dtype))
     assert output.mismatch(output.before())

@@ -15,7 +15,7 @@ from regal_env.tuning.worker.locks import turn
 from tests import cases
 
 
-def test_the_result_is_from_a_final_that_is_interleaved_and_not_charged(device, tmp_path):
+def test_the_result_comes_from_interleaved_retiming_outside_the_budget(device, tmp_path):
     kernel = cases.twice(groups=(4, 8, 16))
     settings = {"device": device, "store": tmp_path / "store", "rounds": 3, "workers": 1}
     with KernelProblem(kernel, statistic="mean", **settings) as problem:
@@ -25,8 +25,10 @@ def test_the_result_is_from_a_final_that_is_interleaved_and_not_charged(device, 
     rounds = [[entry.config["GROUP"] for entry in entries[i : i + 3]] for i in (3, 6, 9)]
     assert [sorted(each) for each in rounds] == [[4, 8, 16]] * 3
     assert sorted(each[0] for each in rounds) == [4, 8, 16]
-    own = [entry.measurement.samples_ms for entry in entries[3:] if entry.config == result.solution]
-    assert result.cost == np.median(np.mean(own, axis=1))
+    retimed = [
+        entry.measurement.samples_ms for entry in entries[3:] if entry.config == result.solution
+    ]
+    assert result.cost == np.median(np.mean(retimed, axis=1))
     assert result.details["statistics"]["count"] == 15
     assert result.trace[0].cost == np.mean(entries[0].measurement.samples_ms)
 
@@ -41,21 +43,21 @@ def test_a_sample_has_its_time_of_day_and_the_load(quick_kernel):
 
 @pytest.fixture
 def requests(monkeypatch):
-    """(kind, start, end) of everything that a worker is asked to do."""
-    log, ask = [], Runner._ask
+    """A log of the type, start time and end time of every request to a worker."""
+    log, send = [], Runner._request
 
     def logged(runner, request):
         began = time.monotonic()
-        reply = ask(runner, request)
+        reply = send(runner, request)
         log.append((type(request).__name__, began, time.monotonic()))
         return reply
 
-    monkeypatch.setattr(Runner, "_ask", logged)
+    monkeypatch.setattr(Runner, "_request", logged)
     return log
 
 
 @pytest.mark.slow
-def test_builds_run_side_by_side_and_nothing_runs_beside_a_timing(device, requests):
+def test_builds_run_in_parallel_and_nothing_overlaps_a_timing(device, requests):
     if device.kind != "cpu":
         pytest.skip("builds don't disturb a GPU")
     with KernelProblem(
@@ -87,7 +89,7 @@ def test_an_interrupted_batch_records_no_false_failure(device, tmp_path):
     problem = KernelProblem(
         cases.twice(groups=(1, 2, 4, 8, 16, 32)), device=device, workers=2, store=tmp_path / "s"
     )
-    with problem, pytest.raises(KeyboardInterrupt):  # The final starts a worker anew.
+    with problem, pytest.raises(KeyboardInterrupt):  # Re-timing starts a new worker.
         solve(
             problem,
             lambda e, rng: e.evaluate_keys(problem.keys_of(range(6))),
@@ -102,14 +104,14 @@ def test_an_interrupted_batch_records_no_false_failure(device, tmp_path):
 
 def test_a_timing_waits_for_another_process_and_not_for_a_killed_one(quick_kernel):
     code = (
-        "from regal_env.tuning.worker.messages import Device\n"
+        "from regal_env.tuning.backends.protocol import Device\n"
         "from regal_env.tuning.worker.locks import turn\n"
         f"with turn({quick_kernel.device!r}, alone=True): input('held\\n')"
     )
     quick_kernel.measure(quick_kernel.reference)
     began = time.monotonic()
     quick_kernel.measure(quick_kernel.reference)
-    unhindered = time.monotonic() - began
+    uncontended = time.monotonic() - began
     other = subprocess.Popen(
         [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     )
@@ -119,7 +121,7 @@ def test_a_timing_waits_for_another_process_and_not_for_a_killed_one(quick_kerne
         target=lambda: found.append(quick_kernel.measure(quick_kernel.reference))
     )
     thread.start()
-    thread.join(10 * unhindered)
+    thread.join(10 * uncontended)
     killed = time.time()
     other.kill()
     other.communicate()
@@ -156,7 +158,7 @@ def test_a_bad_setting_is_named(name, value):
         KernelProblem(cases.twice(), **{name: value})
 
 
-def test_a_batch_that_waits_for_its_turn_can_be_interrupted(device):
+def test_a_batch_that_waits_for_the_device_lock_can_be_interrupted(device):
     problem = KernelProblem(cases.twice(), device=device, workers=2)
     before = threading.active_count()
     with turn(device, alone=True), pytest.raises(KeyboardInterrupt):  # noqa: PT012, SIM117

@@ -19,14 +19,14 @@ def test_a_sample_of_many_launches_gives_the_time_of_one(device, tmp_path):
     with KernelProblem(kernel, sample_ms=1000, **settings) as problem:
         samples = problem.measure(kernel.reference).samples
         ended = time.time()
-    # It is too short to fill a second, so each sample has the most launches that one may.
+    # It is too short to fill a second, so each sample has the maximum number of launches.
     spans_ms = 1000 * np.diff([*(sample.at for sample in samples), ended])
     assert all(0 < 1000 * s.time_ms < span for s, span in zip(samples, spans_ms, strict=True))
     with KernelProblem(kernel, **settings) as problem:
         assert regal_env.solve(problem, "random", budget=1).details["resumed"] == 0
 
 
-def test_an_inout_is_set_back_between_the_launches_of_a_sample(device):
+def test_an_inout_is_reset_between_the_launches_of_a_sample(device):
     kernel = Kernel(
         "count",
         "__kernel void count(__global int* n) { ++n[get_global_id(0)]; }",

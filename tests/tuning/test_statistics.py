@@ -3,7 +3,7 @@ import pytest
 
 from regal_env import InputError, Sample, summarize
 
-PLAIN_NOISE = {
+UNIMODAL_NOISE = {
     "normal": lambda rng, n: rng.normal(10, 0.5, n),
     "wide": lambda rng, n: rng.lognormal(2, 0.3, n),
     "a tail": lambda rng, n: 10 + rng.exponential(1, n),
@@ -44,11 +44,11 @@ def test_states_at_10_and_12_ms_are_told_apart(count, slow_share, noise):
         assert np.median([each.expected for each in split]) == pytest.approx(likeliest, abs=0.1)
 
 
-@pytest.mark.parametrize("kind", PLAIN_NOISE)
-def test_plain_noise_is_not_split(kind):
+@pytest.mark.parametrize("kind", UNIMODAL_NOISE)
+def test_unimodal_noise_is_not_split(kind):
     rng = np.random.default_rng(0)
     counts = [5, 10, 20, 50, 200] * 20
-    assert sum(bool(summarize(PLAIN_NOISE[kind](rng, n)).warning) for n in counts) <= 1
+    assert sum(bool(summarize(UNIMODAL_NOISE[kind](rng, n)).warning) for n in counts) <= 1
 
 
 def test_a_far_state_does_not_hide_two_near_ones():

@@ -143,7 +143,7 @@ def test_a_damaged_export_is_named_and_nothing_is_merged(store, tmp_path, old, n
     assert theirs.contents() == []
 
 
-def test_the_best_of_each_device_and_size_and_how_it_fares_on_the_others(store):
+def test_the_best_of_each_device_and_size_and_its_performance_on_the_others(store):
     crashed = entry(2, status=Status.CRASHED)
     store.add(
         [
@@ -167,12 +167,12 @@ def test_the_best_of_each_device_and_size_and_how_it_fares_on_the_others(store):
 def test_one_wrong_result_disqualifies_unless_the_check_has_changed_since(store):
     wrong = {"status": Status.WRONG_RESULT}
     racy = [entry(1, 1, at=1), entry(1, **wrong, at=2), entry(1, 1, at=3)]
-    mended = [entry(2, **wrong, at=1, check="mistaken"), entry(2, 2, at=2)]
-    store.add([(case(), [*racy, *mended, entry(3, 3)])])
+    corrected = [entry(2, **wrong, at=1, check="mistaken"), entry(2, 2, at=2)]
+    store.add([(case(), [*racy, *corrected, entry(3, 3)])])
     assert store.best()[0].config == {"A": 2}
 
 
-def test_a_mended_launch_or_a_retry_voids_a_failure(store):
+def test_a_corrected_launch_or_a_retry_cancels_a_failure(store):
     def wrong(a, **changes):
         return dataclasses.replace(entry(a, status=Status.WRONG_RESULT, at=1), **changes)
 
@@ -194,7 +194,7 @@ def test_a_failure_is_tried_again_if_a_header_may_have_changed(device, store, tm
     assert store.best()[0].config == config("none")
 
 
-def test_the_pareto_front_is_what_nothing_beats(store):
+def test_the_pareto_front_is_the_non_dominated_configurations(store):
     rng = np.random.default_rng(0)
     entries = [entry(a, *rng.uniform(1, 9, 2), memory=int(rng.integers(4))) for a in range(60)]
     store.add([(case(), [*entries, entry(60, status=Status.CRASHED)])])
@@ -202,9 +202,9 @@ def test_the_pareto_front_is_what_nothing_beats(store):
     costs = np.column_stack(
         (times.min(1), times.std(1) / times.mean(1), [each.local_memory for each in entries])
     )
-    unbeaten = [a for a, own in enumerate(costs) if (costs <= own).all(axis=1).sum() == 1]
-    assert sorted(each.config["A"] for each in store.pareto()) == unbeaten
-    assert len(unbeaten) > 3
+    non_dominated = [a for a, cost in enumerate(costs) if (costs <= cost).all(axis=1).sum() == 1]
+    assert sorted(each.config["A"] for each in store.pareto()) == non_dominated
+    assert len(non_dominated) > 3
 
 
 def test_a_store_replays_in_the_space_that_it_was_tuned_in(store, tmp_path):
@@ -218,7 +218,7 @@ def test_a_store_replays_in_the_space_that_it_was_tuned_in(store, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["store-v1.db", "measurements-v1.json"])
-def test_the_samples_of_version_1_open_whole(name, store, tmp_path):
+def test_the_samples_of_version_1_open_completely(name, store, tmp_path):
     assert store.merge(shutil.copy(cases.SAMPLES / name, tmp_path)) == 3
     ((_, entries),) = store.contents()
     exported = json.loads((cases.SAMPLES / "measurements-v1.json").read_text())["cases"][0]

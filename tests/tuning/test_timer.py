@@ -12,7 +12,7 @@ from tests import cases
 
 
 def simulated(rate, *, delay_ns=5e4, tick_ns=1, start_offset_ns=0, seed=0):
-    """Launches of 10 µs, on a timer that counts `rate` a nanosecond, between random delays."""
+    """Simulate 10 µs launches between random delays, with a timer of `rate` units a nanosecond."""
     rng, now = np.random.default_rng(seed), 1e12
 
     def stamp(moment):
@@ -69,7 +69,7 @@ cl.Event.profile = property(profile)
 
 @pytest.fixture
 def wrong_timer(tmp_path, monkeypatch):
-    """Makes the timer of each new worker count `ticks` in every 125 ns."""
+    """A function that makes the timer of each new worker count `ticks` in every 125 ns."""
 
     def install(ticks):
         (tmp_path / "sitecustomize.py").write_text(WRONG_TIMER.format(ticks))

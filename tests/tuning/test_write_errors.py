@@ -36,10 +36,10 @@ def stored_count(problem):
     return sum(len(entries) for _, entries in problem.store.contents())
 
 
-def test_a_search_outlives_a_full_store_which_catches_up_when_there_is_room(problem, monkeypatch):
+def test_a_search_survives_a_full_store_and_writes_later_when_there_is_space(problem, monkeypatch):
     connect = sqlite3.connect
 
-    def without_room(*arguments, **keywords):
+    def without_space(*arguments, **keywords):
         db = connect(*arguments, **keywords)
         db.execute("PRAGMA max_page_count = 1")  # SQLite then reports a full disk on any growth.
         return db
@@ -48,7 +48,7 @@ def test_a_search_outlives_a_full_store_which_catches_up_when_there_is_room(prob
     wrong = Measurement(Status.WRONG_RESULT, message="log " * 10_000)
     fake_measurements(monkeypatch, lambda p: wrong if group_size(p) == 4 else group_size(p))
     with monkeypatch.context() as full:
-        full.setattr(sqlite3, "connect", without_room)
+        full.setattr(sqlite3, "connect", without_space)
         with pytest.warns(StoreWriteWarning, match=r"my\.db.*disk is full") as caught:
             result = solve(problem, largest_first, budget=4)
     assert (len(caught), result.evaluations, result.cost) == (1, 4, 1)
@@ -56,7 +56,7 @@ def test_a_search_outlives_a_full_store_which_catches_up_when_there_is_room(prob
     assert "my.db" in str(problem.write_error)
     assert stored_count(problem) == 1
     problem.close()
-    assert (problem.write_error, stored_count(problem)) == (None, 4 + 3)  # Three were finalists.
+    assert (problem.write_error, stored_count(problem)) == (None, 4 + 3)  # Three were re-timed.
 
 
 @pytest.mark.parametrize("symptom", [Measurement(Status.BUILD_FAILED), OSError(errno.ENOSPC, "")])
@@ -81,7 +81,7 @@ def test_a_full_temporary_folder_ends_the_search_with_its_result(problem, monkey
 
 
 class ClosedPipe:
-    """The input of a process that has ended, which fails with this error number."""
+    """The standard input of a dead process, on which every write fails with one error number."""
 
     def __init__(self, number):
         self.number = number
@@ -99,5 +99,5 @@ def test_a_write_to_a_dead_worker_is_a_crash_on_posix_and_on_windows(number):
     with worker._process.stdin:
         worker._process.stdin = ClosedPipe(number)
         with pytest.raises(WorkerLost, match="the worker process ended") as lost:
-            worker.ask("anything", 60)
+            worker.request("anything", 60)
     assert (lost.value.status, worker.usable) == (Status.CRASHED, False)

@@ -1,4 +1,4 @@
-"""Block-sparse matrix multiplication, after Gu 2020 (arXiv 2007.13055)."""
+"""Block-sparse matrix multiplication, based on Gu 2020 (arXiv 2007.13055)."""
 
 from regal_kernels.block_sparse.definition import block_sparse
 from regal_kernels.block_sparse.multiply import Linear, linear

@@ -1,4 +1,4 @@
-"""The cases and the schedules of Gu 2020, arXiv 2007.13055, in the terms of our kernel."""
+"""The benchmark cases and the schedules of Gu 2020 (arXiv 2007.13055), as our configurations."""
 
 from itertools import product
 from typing import Any
@@ -16,11 +16,19 @@ CASES: tuple[dict[str, Any], ...] = tuple(
 _WARP = 32
 
 REFERENCE = configuration("PEP", GROUP_N=_WARP)
-"""It suits every shape and block size."""
+"""The baseline configuration, one thread for each output. It is valid for every shape."""
 
 
 def paper_schedules(block: int) -> dict[str, list[Config]]:
-    """Each schedule's configurations for a block size of 8 or more. Only PRWB_AT has several."""
+    """List the configurations that implement each of the paper's five schedules.
+
+    Args:
+        block: The side of a block, which must be 8 or more.
+
+    Returns:
+        The configurations of each schedule, by its name in the paper. Only the autotuned schedule,
+            PRWB_AT, has more than one.
+    """
     counts = [count for count in VALUES["COLUMN_THREADS"] if count <= block]
     return {
         "PEP": [REFERENCE],
@@ -32,5 +40,5 @@ def paper_schedules(block: int) -> dict[str, list[Config]]:
 
 
 def _prwb(threads: int) -> Config:
-    """With one thread it is PEP in work-groups of one, and the space lists it so."""
+    """Return the PRWB schedule with this many threads. With one, the space lists it as PEP."""
     return configuration("PRWB" if threads > 1 else "PEP", COLUMN_THREADS=threads)

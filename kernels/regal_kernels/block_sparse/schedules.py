@@ -1,4 +1,4 @@
-"""The space of schedules, and what a configuration means for a launch. See block_sparse.cl."""
+"""The block-sparse kernel's search space and launch sizes. block_sparse.cl has the parameters."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -23,24 +23,32 @@ VALUES: dict[str, tuple[Any, ...]] = {
 
 _MAX_THREADS = 256
 _MAX_SUMS = 128
-"""Floats that a thread adds up in. More fit the registers of no device."""
+"""The most float accumulators that a thread may have. More fit no device's registers."""
 _MAX_UNROLLED = 32
-"""Outputs times UNROLL. More only make the build slow."""
+"""The limit on a thread's outputs times UNROLL. Unrolling further only slows the build."""
 
 
 def configuration(schedule: str, **others: int) -> Config:
-    """A schedule, with every parameter that isn't given at its first value."""
+    """Make a complete configuration from a schedule and some parameter values.
+
+    Args:
+        schedule: One of `VALUES["SCHEDULE"]`.
+        **others: Values of other parameters. Those that are left out get their first value.
+
+    Returns:
+        A value for each parameter.
+    """
     return {name: values[0] for name, values in VALUES.items()} | {"SCHEDULE": schedule, **others}
 
 
 def power_of_two(number: int) -> int:
-    """The least that is at least `number`."""
+    """Return the smallest power of two that is at least `number`."""
     return 1 << (number - 1).bit_length()
 
 
 @dataclass(frozen=True)
 class Shape:
-    """The sizes of a case. Its methods are functions of a configuration."""
+    """The matrix and block sizes of one problem. Its methods take a configuration, `c`."""
 
     m: int
     n: int
@@ -50,8 +58,8 @@ class Shape:
 
     @property
     def space(self) -> ParameterSpace:
-        tallest = VALUES["GROUP_M"][-1] * VALUES["WORK_M"][-1]
-        return _space(min(power_of_two(self.m), tallest), self.block_n, self.block_k)
+        max_rows = VALUES["GROUP_M"][-1] * VALUES["WORK_M"][-1]
+        return _space(min(power_of_two(self.m), max_rows), self.block_n, self.block_k)
 
     @property
     def macros(self) -> dict[str, int]:
@@ -60,7 +68,7 @@ class Shape:
     @property
     def features(self) -> dict[str, Rule]:
         return {
-            "threads of a team": _team,
+            "threads of a team": _reduction_threads,
             "threads of a group": _threads,
             "outputs of a thread": self.outputs,
             "work-groups": self.groups,
@@ -82,18 +90,18 @@ class Shape:
         return self.groups(c) * _threads(c)
 
     def launch(self, c: Mapping[str, Any]) -> Launch:
-        (along_n, along_m), width = self._grid(c), _team(c) * c["GROUP_N"]
+        (along_n, along_m), width = self._grid(c), _reduction_threads(c) * c["GROUP_N"]
         return Launch((along_n * width, along_m * c["GROUP_M"]), (width, c["GROUP_M"]))
 
     def local_memory(self, c: Mapping[str, Any]) -> Any:
-        team = _team(c)
+        team = _reduction_threads(c)
         staged = c["STAGE_X"] * c["GROUP_M"] * c["WORK_M"] * power_of_two(self.k)
-        # A large team's sums are padded, as by PARTIALS in the source.
+        # Partial sums are padded if 16 or more threads share them: see PARTIALS in the source.
         partials = c["GROUP_N"] * c["GROUP_M"] * self.outputs(c) * (team + 4 * (team >= 16))
         return 4 * (staged + (team > 1) * partials)
 
     def divides(self, c: Mapping[str, Any]) -> Any:
-        """Tiles and vectors divide a block, and no thread is idle for want of columns or rows."""
+        """Return whether tiles and vectors divide a block, and every thread has work to do."""
         return (
             (self.block_n % c["WORK_N"] == 0)
             & (self.block_k % c["VECTOR"] == 0)
@@ -101,14 +109,19 @@ class Shape:
             & (c["GROUP_M"] * c["WORK_M"] <= power_of_two(self.m))
         )
 
-    def is_modest(self, c: Mapping[str, Any]) -> Any:
+    def is_within_limits(self, c: Mapping[str, Any]) -> Any:
+        """Return whether a thread's accumulators and unrolled code are small enough."""
         outputs = self.outputs(c)
         return (outputs * c["VECTOR"] <= _MAX_SUMS) & (
             (c["UNROLL"] <= 1) | (outputs * c["UNROLL"] <= _MAX_UNROLLED)
         )
 
-    def is_not_ptp_again(self, c: Mapping[str, Any]) -> Any:
-        """PEP with a tile a block wide is PTP. Where blocks are one row high it keeps its name."""
+    def is_not_duplicate(self, c: Mapping[str, Any]) -> Any:
+        """Return False for one of the two schedule names that give the same code.
+
+        PEP with a tile as wide as a block is the same as PTP, and is excluded. If blocks have only
+        one row, PTP is excluded instead.
+        """
         if self.block_n == 1:
             return c["SCHEDULE"] != "PTP"
         return (c["SCHEDULE"] != "PEP") | (c["WORK_N"] < self.block_n)
@@ -120,11 +133,12 @@ class Shape:
 
 @lru_cache(maxsize=16)
 def _space(m: int, block_n: int, block_k: int) -> ParameterSpace:
-    """It is the same for every N and K."""
+    """Return the search space for this M and block size. It doesn't depend on N or K."""
     shape = Shape(m, block_n, block_k, block_n, block_k)
+    shape_constraints = shape.divides, shape.is_within_limits, shape.is_not_duplicate
     return ParameterSpace(
         VALUES,
-        [shape.divides, shape.is_modest, shape.is_not_ptp_again, _shares_out, _group_is_small],
+        [*shape_constraints, _threads_match_schedule, _group_is_small],
         active={
             "BLOCK_THREADS": _splits_blocks,
             "COLUMN_THREADS": _splits_columns,
@@ -145,11 +159,11 @@ def _chooses_tile(c: Mapping[str, Any]) -> Any:
     return c["SCHEDULE"] != "PTP"
 
 
-def _shares_out(c: Mapping[str, Any]) -> Any:
-    """A schedule has several threads along exactly the dimensions that it splits.
+def _threads_match_schedule(c: Mapping[str, Any]) -> Any:
+    """Return whether there are several threads along exactly the dimensions the schedule splits.
 
-    With one thread it would duplicate another schedule. The `active` rules also exclude threads
-    along other dimensions, but doing so here spares later constraints most of their calls.
+    With one thread, a schedule would duplicate another. The `active` rules also exclude threads
+    along other dimensions, but doing so here saves most of the calls to later constraints.
     """
     has_several = (c["BLOCK_THREADS"] > 1, c["COLUMN_THREADS"] > 1)
     return has_several == (_splits_blocks(c), _splits_columns(c))
@@ -159,13 +173,13 @@ def _group_is_small(c: Mapping[str, Any]) -> Any:
     return _threads(c) <= _MAX_THREADS
 
 
-def _team(c: Mapping[str, Any]) -> Any:
-    """Where either factor is inactive it is 1, its first value."""
+def _reduction_threads(c: Mapping[str, Any]) -> Any:
+    """Return the number of threads that share one sum. An inactive factor has the value 1."""
     return c["BLOCK_THREADS"] * c["COLUMN_THREADS"]
 
 
 def _threads(c: Mapping[str, Any]) -> Any:
-    return _team(c) * c["GROUP_N"] * c["GROUP_M"]
+    return _reduction_threads(c) * c["GROUP_N"] * c["GROUP_M"]
 
 
 def _columns_at_once(c: Mapping[str, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""W as the kernel takes it: drawn at random, or converted from a user's matrix or file."""
+"""Creating the sparse matrix W in BSR format, at random or from a user's matrix or file."""
 
 import copy
 import os
@@ -12,34 +12,37 @@ from scipy import sparse
 
 from regal_env import InputError
 from regal_env.toolkit import whole_number
-from regal_kernels.products import MAX_ELEMENTS, check_room
+from regal_kernels.products import MAX_ELEMENTS, check_host_memory
 
 Block = int | Sequence[int]
-"""A block's side, or its rows and columns."""
+"""A block size: the side of a square block, or its rows and columns."""
 
 
 def random_weights(n: int, k: int, block: Block, sparsity: float, seed: int) -> sparse.bsr_array:
-    """An N×K matrix in which the share `sparsity` of the blocks, to the nearest block, is zero."""
+    """Return a random N×K matrix in which the fraction `sparsity` of the blocks is zero."""
     if isinstance(sparsity, bool) or not (isinstance(sparsity, Real) and 0 <= sparsity <= 1):
-        raise InputError(f"sparsity is the share of zero blocks, from 0 to 1, not {sparsity!r}")
+        raise InputError(f"sparsity is the fraction of zero blocks, from 0 to 1, not {sparsity!r}")
     height, width = _block_shape(block, (n, k))
     rows, columns = n // height, k // width
     count = round((1 - sparsity) * rows * columns)
     _check_stored(count, height, width)
-    check_room(count * height * width)
+    check_host_memory(count * height * width)
     rng = np.random.default_rng(whole_number("seed", seed, minimum=0))
-    places = np.sort(rng.choice(rows * columns, count, replace=False))
+    positions = np.sort(rng.choice(rows * columns, count, replace=False))
     blocks = rng.uniform(-1, 1, (count, height, width)).astype(np.float32)
-    indptr = places.searchsorted(np.arange(rows + 1) * columns)
-    return sparse.bsr_array((blocks, places % columns, indptr), (n, k), blocksize=(height, width))
+    indptr = positions.searchsorted(np.arange(rows + 1) * columns)
+    return sparse.bsr_array(
+        (blocks, positions % columns, indptr), (n, k), blocksize=(height, width)
+    )
 
 
-def own_weights(weights: Any, block: Block | None) -> sparse.bsr_array:
-    """A copy in float32, with duplicates summed, indices sorted and blocks of zeros dropped.
+def to_bsr(weights: Any, block: Block | None) -> sparse.bsr_array:
+    """Return a float32 BSR copy, with duplicates summed, indices sorted and zero blocks dropped.
 
     Args:
-        weights: a `scipy.sparse` matrix, a file from `scipy.sparse.save_npz`, or a NumPy array.
-        block: by default a BSR matrix's own.
+        weights: A `scipy.sparse` matrix, the path of a file from `scipy.sparse.save_npz`, or a
+            NumPy array, of shape `[N, K]`.
+        block: The side of a block, or its (rows, columns). It may be omitted for a BSR matrix.
     """
     if not isinstance(weights, str | os.PathLike):
         return _converted(weights, block)
@@ -50,7 +53,7 @@ def own_weights(weights: Any, block: Block | None) -> sparse.bsr_array:
 
 
 def _read(path: Path) -> Any:
-    """SciPy's reader never unpickles, so a file can't run code."""
+    """Load a sparse matrix from an `.npz` file. SciPy never unpickles, so a file can't run code."""
     try:
         file = path.open("rb")
     except OSError as error:
@@ -61,7 +64,7 @@ def _read(path: Path) -> Any:
                 raise ValueError("it isn't a zip archive")
             file.seek(0)
             return sparse.load_npz(file)
-    except Exception as error:  # zipfile, zlib, NumPy and SciPy each have their own for damage.
+    except Exception as error:  # zipfile, zlib, NumPy and SciPy each raise different types.
         cause = str(error).replace(f"The file {file}", "it")
         raise InputError(
             f"this file is damaged, or wasn't written by scipy.sparse.save_npz: {cause}"
@@ -83,7 +86,7 @@ def _converted(matrix: Any, block: Block | None) -> sparse.bsr_array:
     if block is None and not hasattr(matrix, "blocksize"):
         raise InputError("W isn't in BSR form, so it needs a block size, such as block=16")
     height, width = _block_shape(matrix.blocksize if block is None else block, matrix.shape)
-    elements = _elements(matrix)
+    elements = _to_coo(matrix)
     _check_values(elements)
     rows = sparse.csr_array(elements).astype(np.float32)
     rows.eliminate_zeros()
@@ -93,8 +96,8 @@ def _converted(matrix: Any, block: Block | None) -> sparse.bsr_array:
     return converted
 
 
-def _elements(matrix: Any) -> sparse.coo_array:
-    """In float64. SciPy's conversions trust the indices, and crash on those out of range."""
+def _to_coo(matrix: Any) -> sparse.coo_array:
+    """Convert to float64 COO format, validating the indices first, since bad ones crash SciPy."""
     if isinstance(matrix, np.ndarray):
         return sparse.coo_array(np.asarray(matrix, dtype=np.float64))
     try:

@@ -1,4 +1,4 @@
-"""Single-precision matrix multiplication, in the UCI SGEMM table's space or in a wider one."""
+"""Single-precision matrix multiplication, in the UCI SGEMM table's search space or a wider one."""
 
 from regal_kernels.sgemm.definition import SPACES, sgemm
 from regal_kernels.sgemm.multiply import matmul

@@ -1,4 +1,4 @@
-"""The kernel in any of its spaces: sizes, arguments and the NumPy reference."""
+"""The description of the SGEMM kernel, with its arguments and NumPy's expected result."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,18 +9,31 @@ import numpy as np
 from regal_env import InputError, Kernel, Output, ParameterSpace
 from regal_env.toolkit import unknown_name
 from regal_env.toolkit.tuning import Argument
-from regal_kernels.products import MAX_ELEMENTS, TOLERANCE, check_room, three_sizes
+from regal_kernels.products import MAX_ELEMENTS, TOLERANCE, check_host_memory, three_sizes
 from regal_kernels.sgemm.standard import STANDARD
 from regal_kernels.sgemm.wide import WIDE
 
 SPACES = {"standard": STANDARD, "wide": WIDE}
+"""SGEMM's search spaces by name, each with its source file, parameter values and constraints."""
 
 
 def sgemm(size: int | Sequence[int] = 512, space: str = "standard") -> Kernel:
-    """Matrix multiplication in float32, of any size: one number, or (M, N, K).
+    """Dense matrix multiplication in float32, at any size.
 
     Args:
-        space: `"standard"`, the UCI table's, or `"wide"`, which is sized for GPUs.
+        size: (M, N, K), or one number for all three.
+        space: `"standard"` for the parameters of the UCI SGEMM table, or `"wide"` for a second
+            kernel with larger tiles, which is designed for GPUs.
+
+    Returns:
+        The kernel, for `KernelProblem` or `Winner`.
+
+    Raises:
+        InputError: The size is invalid or too large, or the space is unknown.
+
+    Example:
+        >>> len(sgemm(256).space)
+        241600
     """
     if space not in SPACES:
         raise unknown_name("space", space, SPACES)
@@ -44,7 +57,7 @@ def sgemm(size: int | Sequence[int] = 512, space: str = "standard") -> Kernel:
 
 
 def _arguments(m: int, n: int, k: int, rng: np.random.Generator) -> Sequence[Argument]:
-    check_room(k * (m + n), m * n)
+    check_host_memory(k * (m + n), m * n)
     a = rng.uniform(-1, 1, (k, m)).astype(np.float32)
     b = rng.uniform(-1, 1, (k, n)).astype(np.float32)
     a64, b64 = a.astype(np.float64), b.astype(np.float64)

@@ -1,4 +1,4 @@
-"""Multiplying NumPy arrays with a tuned configuration."""
+"""Multiplying NumPy arrays with a tuned SGEMM configuration."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -19,10 +19,30 @@ def matmul(
     *,
     device: int | str | None = None,
 ) -> NDArray[np.float32]:
-    """`a @ b` in float32, on an OpenCL device, with a configuration or a winner file.
+    """Compute `a @ b` in float32 on an OpenCL device, with a tuned configuration.
 
-    The configuration may be of any of SGEMM's spaces. The first call at a shape builds the kernel
-    and checks it. The last four builds are kept.
+    The first call with a given shape builds the kernel and checks its result. The four most
+    recently used builds are cached.
+
+    Args:
+        a: An array of shape `[M, K]`.
+        b: An array of shape `[K, N]`.
+        config: A value for each parameter of either SGEMM space, or the path of a winner file.
+        device: The OpenCL device, chosen as in `KernelProblem`.
+
+    Returns:
+        The product, of shape `[M, N]`.
+
+    Raises:
+        InputError: The shapes don't match, or the configuration is invalid.
+        DeviceError: No device works, or the kernel failed on it.
+
+    Example:
+        ```python
+        # After: regal-env tune sgemm --out winner.json
+        a, b = np.ones((300, 200)), np.ones((200, 100))
+        c = matmul(a, b, "winner.json")
+        ```
     """
     from regal_env.toolkit.tuning import load_config
 
@@ -45,6 +65,6 @@ def _winner(
     size: tuple[int, int, int], config: tuple[tuple[str, Any], ...], device: int | str | None
 ) -> "regal_env.Winner":
     values = dict(config)
-    # The nearest, so that a misspelt or missing parameter is reported against the space meant.
+    # Take the space with the most similar parameter names, so that a typo gets the right error.
     space = min(SPACES, key=lambda name: len(SPACES[name].values.keys() ^ values.keys()))
     return regal_env.Winner(sgemm(size, space), values, device=device)

@@ -1,4 +1,4 @@
-"""The standard space: the 14 parameters of the UCI SGEMM table."""
+"""SGEMM's standard search space: the 14 parameters of the UCI SGEMM table."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -7,7 +7,7 @@ from typing import Any
 from regal_env import Launch
 from regal_kernels.sgemm.variant import Variant
 
-# sgemm.cl says what each does. The order is the table's.
+# sgemm.cl explains each parameter. They are in the order of the table's columns.
 VALUES = {
     "MWG": (16, 32, 64, 128),
     "NWG": (16, 32, 64, 128),
@@ -34,7 +34,7 @@ def _threads(c: Mapping[str, Any]) -> Any:
 
 
 def _tile_divides(tile: str, threads: str, vector: str, c: Mapping[str, Any]) -> Any:
-    """Each tile must share out evenly among the threads, both to compute it and to load it."""
+    """Return whether a tile divides evenly into vectors for the threads that compute or load it."""
     return c[tile] % (c[threads] * c[vector]) == 0
 
 
@@ -66,7 +66,7 @@ def _launch(m: int, n: int, c: Mapping[str, Any]) -> Launch:
 STANDARD = Variant(
     file="sgemm.cl",
     values=VALUES,
-    # A constraint is called for each combination of what it reads, so small ones are fastest.
+    # A constraint is called for each combination of what it reads, so each reads few parameters.
     constraints=(
         partial(_tile_divides, "MWG", "MDIMC", "VWM"),
         partial(_tile_divides, "NWG", "NDIMC", "VWN"),

@@ -1,4 +1,4 @@
-"""What sets one of SGEMM's spaces apart from another."""
+"""The parts in which SGEMM's search spaces differ."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,13 +10,22 @@ from regal_env.toolkit.tuning import Rule
 
 @dataclass(frozen=True, kw_only=True)
 class Variant:
-    """A source and its parameters. All variants have the same arguments and size macros."""
+    """One SGEMM implementation with its search space. All take the same arguments and size macros.
+
+    Attributes:
+        file: The name of the OpenCL source file.
+        values: The possible values of each parameter.
+        constraints: The predicates that a valid configuration satisfies.
+        reference: The configuration that speed-ups are measured against.
+        launch: A function from M, N and a configuration to the launch sizes.
+        local_memory: A function from a configuration to the bytes of local memory that it uses.
+        features: Named functions of a configuration that help to predict its time.
+    """
 
     file: str
     values: Mapping[str, tuple[int, ...]]
     constraints: tuple[Rule, ...]
     reference: Mapping[str, int]
     launch: Callable[[int, int, Mapping[str, Any]], Launch]
-    """Of M, N and a configuration."""
     local_memory: Rule
     features: Mapping[str, Rule]

@@ -1,4 +1,4 @@
-"""The wide space: larger tiles, and reads that overlap the arithmetic. It is made for GPUs."""
+"""SGEMM's wide search space, for GPUs: larger tiles, and loads that overlap the arithmetic."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from regal_env import Launch
 from regal_kernels.sgemm.variant import Variant
 
-# sgemm_wide.cl says what each does.
+# sgemm_wide.cl explains each parameter.
 _VALUES = {
     "MWG": (32, 64, 128, 256),
     "NWG": (32, 64, 128, 256),
@@ -24,9 +24,10 @@ _VALUES = {
 }
 
 _VECTOR = 4
-_FEWEST_THREADS, _MOST_THREADS = 64, 512
-# Floats of a thread. More would spill from a GPU's registers, and take long to build.
-_MOST_SUMS, _MOST_FETCHED = 128, 32
+_MIN_THREADS, _MAX_THREADS = 64, 512
+# Limits on a thread's accumulators and prefetched floats. More would spill from a GPU's registers,
+# and take long to build.
+_MAX_SUMS, _MAX_FETCHED = 128, 32
 
 
 def _threads(c: Mapping[str, Any]) -> Any:
@@ -41,8 +42,8 @@ def _fetched(c: Mapping[str, Any]) -> Any:
     return c["KWG"] * (c["MWG"] + c["NWG"]) // _threads(c)
 
 
-def _shares_out(c: Mapping[str, Any]) -> Any:
-    """Every thread loads a whole number of vectors from each tile."""
+def _loads_divide(c: Mapping[str, Any]) -> Any:
+    """Return whether every thread loads the same integer number of vectors from each tile."""
     loaded = _VECTOR * _threads(c)
     return (c["KWG"] * c["MWG"] % loaded == 0) & (c["KWG"] * c["NWG"] % loaded == 0)
 
@@ -57,10 +58,10 @@ def _unrolling_divides(c: Mapping[str, Any]) -> Any:
 
 def _suits_a_gpu(c: Mapping[str, Any]) -> Any:
     return (
-        (_threads(c) >= _FEWEST_THREADS)
-        & (_threads(c) <= _MOST_THREADS)
-        & (_work(c) <= _MOST_SUMS)
-        & (_fetched(c) <= _MOST_FETCHED)
+        (_threads(c) >= _MIN_THREADS)
+        & (_threads(c) <= _MAX_THREADS)
+        & (_work(c) <= _MAX_SUMS)
+        & (_fetched(c) <= _MAX_FETCHED)
     )
 
 
@@ -76,7 +77,7 @@ def _launch(m: int, n: int, c: Mapping[str, Any]) -> Launch:
 WIDE = Variant(
     file="sgemm_wide.cl",
     values=_VALUES,
-    constraints=(_shares_out, _strips_divide, _unrolling_divides, _suits_a_gpu),
+    constraints=(_loads_divide, _strips_divide, _unrolling_divides, _suits_a_gpu),
     reference={name: values[0] for name, values in _VALUES.items()},
     launch=_launch,
     local_memory=_local_memory,

@@ -1,4 +1,4 @@
-"""What measuring a configuration finds."""
+"""The result of measuring a configuration: its status and its timing samples."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,21 @@ from typing import NamedTuple
 
 
 class Status(StrEnum):
-    """How a measurement ended. Only `ok` has a time."""
+    """How the measurement of a configuration ended. Only `OK` comes with a time.
+
+    Attributes:
+        OK: The result was correct, and the kernel was timed.
+        BUILD_FAILED: The compiler rejected the source.
+        LAUNCH_FAILED: The driver refused the launch or its arguments.
+        WRONG_RESULT: An output was wrong, or the kernel wrote to an input or out of bounds.
+        ZERO_TIME: A launch was shorter than the resolution of the device's timer.
+        CRASHED: The worker process died.
+        TIMED_OUT: The build and the launches together exceeded the problem's `timeout`.
+        TOO_SLOW: The first launch was stopped for being far slower than the best configuration.
+        FAILED: A recording says that the configuration failed, but not why.
+        INVALID: The configuration isn't in the search space, so `KernelProblem.check` didn't run
+            it.
+    """
 
     OK = "ok"
     BUILD_FAILED = "build_failed"
@@ -18,44 +32,77 @@ class Status(StrEnum):
     TIMED_OUT = "timed_out"
     TOO_SLOW = "too_slow"
     FAILED = "failed"
-    """In a recording that doesn't say why."""
     INVALID = "invalid"
-    """From `check` and `measure`, for a configuration that isn't in the space and wasn't run."""
 
 
 def verdict(statuses: Sequence[Status]) -> Status:
-    """Of one configuration's several measurements, oldest first.
+    """Return the overall status of a configuration, given its measurements' statuses, oldest first.
 
-    One wrong result outweighs any number of right ones. Other failures can be the machine's doing.
+    One wrong result outweighs any number of correct ones. A success outweighs the other failures,
+    which the machine may have caused. Otherwise the latest status counts.
     """
     return next((s for s in (Status.WRONG_RESULT, Status.OK) if s in statuses), statuses[-1])
 
 
 class Sample(NamedTuple):
-    """One timed launch, and the machine's state just before it. None is what can't be read."""
+    """One timing of a kernel, and the machine's state just before it. Unknown readings are None.
+
+    Attributes:
+        time_ms: The duration of one launch.
+        at: When the sample was taken, as a Unix timestamp.
+        clock_mhz: The device's clock frequency.
+        load: The host's load average over the last minute.
+        running: The number of other tasks on the host that were running or ready to run.
+    """
 
     time_ms: float
     at: float
-    """Seconds since 1970, in UTC."""
     clock_mhz: float | None = None
-    """The device's clock."""
     load: float | None = None
-    """The host's load average over the last minute."""
     running: int | None = None
-    """Other tasks on the host that were running or waiting to."""
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """The timings of one configuration, or why there are none."""
+    """The timings of one configuration, or the reason why there are none.
+
+    Attributes:
+        status: Whether the configuration worked, and if not, how it failed.
+        samples: The timings. There are none after a failure or from `KernelProblem.check`.
+        message: The compiler's log or another explanation of a failure.
+        cut_short: Whether timing stopped early because the configuration was far slower than the
+            best.
+        local_memory: The bytes of local (shared) memory that the configuration uses, if known.
+    """
 
     status: Status
     samples: tuple[Sample, ...] = ()
     message: str = ""
     cut_short: bool = False
-    """Whether it was stopped for being far slower than the best."""
     local_memory: int | None = None
 
     @property
     def samples_ms(self) -> tuple[float, ...]:
+        """The launch time of each sample, in milliseconds."""
         return tuple(sample.time_ms for sample in self.samples)
+
+
+class ExecutionError(Exception):
+    """A configuration failed to build, to launch or to give the correct result.
+
+    Args:
+        status: The kind of failure.
+        message: An explanation for the user, such as the compiler's log.
+    """
+
+    def __init__(self, status: Status, message: str) -> None:
+        super().__init__(status, message)  # These are what pickling passes to the constructor.
+        self.status, self.message = status, message
+
+    def __str__(self) -> str:
+        return f"{self.status}: {self.message}"
+
+    @property
+    def measurement(self) -> Measurement:
+        """The failure, as a measurement without samples."""
+        return Measurement(self.status, (), self.message, self.status is Status.TOO_SLOW)

@@ -1,4 +1,4 @@
-"""Measuring a batch on several workers, so that their builds overlap."""
+"""Measuring a batch of configurations on several workers, so that their builds overlap."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,12 +10,13 @@ from regal_env.tuning.measure.runner import Runner
 
 
 @contextmanager
-def measuring_ahead(
+def measure_in_background(
     runners: Sequence[Runner], measure: Callable[[Runner, int], Measurement], numbers: Iterable[int]
 ) -> Iterator[dict[int, Future[Measurement]]]:
-    """Start measuring configurations, in order. The workers take turns to time, as any do.
+    """Start measuring configurations in order, and yield a future for each configuration number.
 
-    After an exception, work under way is dropped, and the runners are of no more use.
+    Builds run in parallel, while the device lock lets only one worker time at once. If the `with`
+    block raises, unfinished work is cancelled and the runners can't be used again.
     """
     idle: SimpleQueue[Runner] = SimpleQueue()
     for runner in runners:

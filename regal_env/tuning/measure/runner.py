@@ -1,167 +1,153 @@
-"""Measuring one kernel's configurations through one worker."""
+"""Measuring one kernel's configurations through one worker process."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager
 from typing import Any
 
 from regal_env.core.errors import DeviceError
-from regal_env.tuning.arguments import Argument, size_in_bytes
-from regal_env.tuning.kernel import Program
-from regal_env.tuning.measure.measurement import Measurement, Status
+from regal_env.tuning.arguments import size_in_bytes
+from regal_env.tuning.backends.protocol import Device, Program
+from regal_env.tuning.measure.measurement import ExecutionError, Measurement, Status
 from regal_env.tuning.worker.locks import turn
-from regal_env.tuning.worker.messages import Build, Call, Check, CheckTimer, Device, Load, Time
+from regal_env.tuning.worker.messages import Build, Call, CheckOutputs, CheckTimer, Load, Time
 from regal_env.tuning.worker.process import Worker, WorkerLost
 
 START_TIMEOUT = 120.0
-"""Seconds for a worker to start and load its driver, which no configuration is to blame for."""
+"""The seconds that a worker may take to start and load its driver, outside any `timeout`."""
 
-# Under these, cutting a configuration short saves less than it risks: fewer samples, or for a
-# launch that is stopped, no time at all and a new worker.
-_SHORTEST_CUT_MS = 20.0
-_SHORTEST_STOP_MS = 1000.0
+# Below these launch times, stopping early saves less than it costs. Skipping samples makes the time
+# noisier, and aborting a launch loses both the time and the worker.
+_MIN_MS_TO_SKIP_SAMPLES = 20.0
+_MIN_MS_TO_ABORT = 1000.0
 
 _STAGES = {
     Build: "the build",
-    Check: "the first launch",
+    CheckOutputs: "the first launch",
     CheckTimer: "the check of the timer",
     Time: "timing",
     Call: "the launch",
 }
 
 
-class Failed(Exception):
-    """A request failed, and the worker is gone."""
-
-    def __init__(self, measurement: Measurement) -> None:
-        super().__init__(f"{measurement.status}: {measurement.message}")
-        self.measurement = measurement
-
-
 class Runner:
-    """Keeps a worker with the kernel's arguments loaded, and starts another after any failure.
+    """Keeps a worker process with a kernel's arguments loaded, and replaces it after a failure.
 
     Args:
-        timeout: seconds for a configuration's build and launches together, less waiting for turns.
+        load: The request that loads the arguments on the device.
+        timeout: The seconds allowed for a configuration's build and launches together, excluding
+            time spent waiting for the device lock.
     """
 
-    def __init__(self, arguments: Sequence[Argument], device: Device, timeout: float) -> None:
-        self._device = device
+    def __init__(self, load: Load, timeout: float) -> None:
+        self._device = load.device
         self._timeout = self._seconds_left = timeout
         self._worker: Worker | None = None
         self._aborted = False
-        self.load(arguments)
+        self.load(load)
 
-    def load(self, arguments: Sequence[Argument]) -> None:
-        """Use these arguments from now on. A running worker is kept, with its builds."""
-        largest = max(map(size_in_bytes, arguments))
+    def load(self, load: Load) -> None:
+        """Switch to other arguments on the same device, keeping the worker and its builds."""
+        largest = max(map(size_in_bytes, load.arguments))
         if largest > self._device.max_buffer:
             raise DeviceError(
                 f"the kernel needs a buffer of {largest:,} bytes, and {self._device} allows "
                 f"{self._device.max_buffer:,}"
             )
-        self._load = Load(self._device, tuple(arguments))
+        self._load = load
         if self.is_loaded:
-            with self._turn(self._device, alone=False):
+            with self._lock(self._device):
                 self._send_arguments()
 
     def measure(
         self,
         program: Program,
         repeats: int,
-        slow_ms: Callable[[], float] = lambda: math.inf,
-        keep: Callable[[Measurement], Measurement] = lambda measurement: measurement,
+        slow_ms: Callable[[], float],
+        record: Callable[[Measurement], Measurement],
     ) -> Measurement:
-        """Build, check and time a program. Its failure is a status, not an exception.
+        """Build, check and time a program. A failure is returned as a status, not raised.
 
         Args:
-            slow_ms: gives the time over which a launch is far slower than the best so far.
-            keep: takes the measurement before any other timing can start, and gives the result.
+            program: The configuration to measure.
+            repeats: The number of timing samples.
+            slow_ms: Returns the launch time above which timing stops early. It is a function
+                because other workers may find a better configuration meanwhile.
+            record: Receives the measurement before any other timing can start, and returns the
+                result of this method.
         """
         try:
             self._build(program)
-            # A GPU's first launch needs a turn alone too, and one turn costs less than two.
+            # A GPU's first launch needs the exclusive lock too, so it is taken only once.
             if on_cpu := self._device.kind == "cpu":
-                with self._turn(self._device, alone=False):
-                    self._check(slow_ms())
-            with self._turn(self._device, alone=True):
+                with self._lock(self._device):
+                    checked_ms = self._check(slow_ms())
+            with self._lock(self._device, exclusive=True):
                 if not on_cpu:
-                    self._check(slow_ms())
-                return keep(self._ask(Time(repeats, max(slow_ms(), _SHORTEST_CUT_MS))))
-        except Failed as failed:
-            return keep(failed.measurement)
+                    checked_ms = self._check(slow_ms())
+                limit_ms = max(slow_ms(), _MIN_MS_TO_SKIP_SAMPLES)
+                return record(self._request(Time(repeats, program.sample_ms, checked_ms, limit_ms)))
+        except ExecutionError as error:
+            return record(error.measurement)
 
     def prepare(self, program: Program) -> None:
-        """Build a program and check its result, or raise `Failed`."""
+        """Build a program and check its result, or raise `ExecutionError`."""
         self._build(program)
-        # On a CPU the first launch is mostly more compiling.
-        with self._turn(self._device, alone=self._device.kind != "cpu"):
+        # On a CPU the first launch is mostly more compiling, which may run in parallel.
+        with self._lock(self._device, exclusive=self._device.kind != "cpu"):
             self._check(math.inf)
 
-    def check_timer(self) -> float:
-        """Return the device's `timer_scale`, using the prepared program, or raise `Failed`."""
+    def run_prepared(self, request: Call | CheckTimer) -> Any:
+        """Return the reply to a request about the prepared program, or raise `ExecutionError`."""
         self._seconds_left = self._timeout
-        with self._turn(self._device, alone=False):
-            return float(self._ask(CheckTimer()))
+        with self._lock(self._device):
+            return self._request(request)
 
     def _build(self, program: Program) -> None:
         if not self.is_loaded:
-            with self._turn(self._device, alone=False):
-                self._start_worker()
+            with self._lock(self._device):
+                self._raise_if_aborted()
+                self._worker = Worker()
+                self._send_arguments()
         self._seconds_left = self._timeout
-        with self._turn(None, alone=False):
-            self._ask(Build(program))
+        with self._lock(None):
+            self._request(Build(program))
 
-    def _check(self, slow_ms: float) -> None:
-        self._ask(Check(max(slow_ms, _SHORTEST_STOP_MS)))
-
-    def call(self, inputs: Sequence[Argument | None]) -> Any:
-        """The prepared program's outputs for other inputs, or raise `Failed`."""
-        self._seconds_left = self._timeout
-        with self._turn(self._device, alone=False):
-            return self._ask(Call(tuple(inputs)))
+    def _check(self, slow_ms: float) -> float:
+        return float(self._request(CheckOutputs(max(slow_ms, _MIN_MS_TO_ABORT))))
 
     @property
     def is_loaded(self) -> bool:
+        """Whether a worker is running, with the arguments on the device."""
         return bool(self._worker and self._worker.usable)
 
-    def _turn(self, device: Device | None, *, alone: bool) -> AbstractContextManager[None]:
-        return turn(device, alone=alone, meanwhile=self._raise_if_aborted)
-
-    def _start_worker(self) -> None:
-        self._raise_if_aborted()
-        self._worker = Worker()
-        self._send_arguments()
+    def _lock(self, device: Device | None, exclusive: bool = False) -> AbstractContextManager[None]:
+        return turn(device, alone=exclusive, on_wait=self._raise_if_aborted)
 
     def _send_arguments(self) -> None:
         assert self._worker
         try:
-            failure = self._worker.ask(self._load, START_TIMEOUT)
-        except WorkerLost as loss:
-            failure = Measurement(loss.status, message=str(loss))
-        if failure:
-            self.close()
-            raise DeviceError(f"can't load the arguments on {self._device}: {failure.message}")
+            self._worker.request(self._load, START_TIMEOUT)
+        except ExecutionError as error:
+            message = f"can't load the arguments on {self._device}: {error.message}"
+            raise DeviceError(message) from None
 
-    def _ask(self, request: Build | Check | CheckTimer | Time | Call) -> Any:
+    def _request(self, request: Build | CheckOutputs | CheckTimer | Time | Call) -> Any:
         assert self._worker
         self._raise_if_aborted()
         try:
-            reply = self._worker.ask(request, max(self._seconds_left, 0))
+            reply = self._worker.request(request, max(self._seconds_left, 0))
         except WorkerLost as loss:
             self._raise_if_aborted()
             late = loss.status is Status.TIMED_OUT
-            cause = f"the limit of {self._timeout:g} s passed" if late else loss
-            reply = Measurement(loss.status, message=f"during {_STAGES[type(request)]}, {cause}")
+            cause = f"the limit of {self._timeout:g} s passed" if late else loss.message
+            raise ExecutionError(loss.status, f"during {_STAGES[type(request)]}, {cause}") from None
         self._seconds_left -= self._worker.waited
-        if isinstance(reply, Measurement) and reply.status is not Status.OK:
-            self.close()  # A kernel that failed may have damaged the driver's state or the inputs.
-            raise Failed(reply)
         return reply
 
     def abort(self) -> None:
-        """From another thread: end the work at hand, and all later, with `CancelledError`."""
+        """Make the current request and all later ones raise `CancelledError`, from any thread."""
         self._aborted = True
         if self._worker:
             self._worker.kill()

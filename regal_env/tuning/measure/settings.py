@@ -1,4 +1,4 @@
-"""The settings by which configurations are measured."""
+"""The settings that control how configurations are measured."""
 
 import math
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ from regal_env.tuning.measure.statistics import find_statistic
 
 
 @dataclass(frozen=True)
-class Method:
-    """How configurations are measured. `KernelProblem` describes each field."""
+class MeasurementSettings:
+    """The validated measurement arguments of a `KernelProblem`, which documents each of them."""
 
     repeats: int
     statistic: str
@@ -31,6 +31,7 @@ class Method:
             whole_number("workers", self.workers)
 
     def time_ms(self, measurement: Measurement) -> float:
+        """Return the chosen statistic of a measurement's samples, or infinity for a failure."""
         if measurement.status is not Status.OK:
             return math.inf
         return float(find_statistic(self.statistic)(measurement.samples_ms))

@@ -1,6 +1,6 @@
-"""Finding the states of a noisy timing: the peaks of its density that chance doesn't explain.
+"""Finding the modes ("states") of noisy timings: significant peaks of a kernel density estimate.
 
-Everything here works on sorted logarithms of times, since noise grows with the time.
+Every function here takes sorted logarithms of times, since noise grows with the time.
 """
 
 import itertools
@@ -11,88 +11,94 @@ import numpy as np
 from regal_env._jit.arrays import Floats
 
 MIN_SEPARATION = math.log(1.03)
-"""Peaks within 3% of each other are one state."""
+"""Peaks within 3% of each other count as one state."""
 MIN_SHARE = 0.05
-"""Fewer samples than this share are outliers, not a state."""
+"""A group with a smaller fraction of the samples counts as outliers, not as a state."""
 
-# Peaks and windows are chosen by looking at the samples, so this is stricter than it seems:
-# under 1% of samples of plain noise are split (scripts/checks/timing_states.py).
+# Peaks and windows are chosen after seeing the samples, so the level has to be this strict.
+# With it, under 1% of unimodal data sets are split (scripts/checks/timing_states.py).
 _SIGNIFICANCE = 0.002
-_NARROWEST = 1e-4
+_MIN_BANDWIDTH = 1e-4
 _MAX_POINTS = 512
 
 
 def split_states(logs: Floats) -> list[Floats]:
-    """The samples of each state, fastest first."""
-    cuts = _find_cuts(_spread_over_ticks(logs), max(3, MIN_SHARE * len(logs)), 0)
+    """Split the samples into one group for each state, fastest first."""
+    cuts = _find_cuts(_dequantize(logs), max(3, MIN_SHARE * len(logs)), 0)
     # Equal samples stay together.
     return np.split(logs, logs.searchsorted(logs[cuts])) if cuts else [logs]
 
 
 def peaks(states: list[Floats]) -> tuple[Floats, Floats]:
-    """Where each state's peak of the samples' density lies, and its height.
+    """Return the position and the height of each state's peak in a Gaussian density estimate.
 
-    The kernel is Gaussian. Its width comes from the spread within states, which the distance
-    between them would inflate.
+    The bandwidth comes from the spread within the states, since the distances between states would
+    inflate it.
     """
     logs = np.concatenate(states)
     width = _bandwidth(np.concatenate([state - np.median(state) for state in states]))
-    places = np.array([_thinned(s)[_density(_thinned(s), logs, width).argmax()] for s in states])
-    for _ in range(50):  # Mean shift: from the densest sample, up to the peak itself.
-        weights = _weights(places, logs, width)
-        places = weights @ logs / weights.sum(axis=1)
-    return places, _density(places, logs, width)
+    positions = np.array(
+        [_subsample(s)[_density(_subsample(s), logs, width).argmax()] for s in states]
+    )
+    for _ in range(50):  # Mean shift: climb from the densest sample to the peak.
+        weights = _weights(positions, logs, width)
+        positions = weights @ logs / weights.sum(axis=1)
+    return positions, _density(positions, logs, width)
 
 
-def _find_cuts(logs: Floats, fewest: float, offset: int) -> list[int]:
-    """Cut at the surest valley, and look again on each side, where the scale may be finer."""
-    if len(logs) < 2 * fewest:
+def _find_cuts(logs: Floats, min_count: float, offset: int) -> list[int]:
+    """Return the indices between states, by splitting recursively at the clearest valley."""
+    if len(logs) < 2 * min_count:
         return []
-    points = _thinned(logs)
+    points = _subsample(logs)
     points = np.unique(np.concatenate((points, (points[1:] + points[:-1]) / 2)))
     density = _density(points, logs, _bandwidth(logs) / 2)
     rises = np.diff(density, prepend=0, append=0) > 0
-    tops = np.flatnonzero(rises[:-1] & ~rises[1:])
-    tops = np.sort(tops[np.argsort(-density[tops])[:8]])
+    maxima = np.flatnonzero(rises[:-1] & ~rises[1:])
+    maxima = np.sort(maxima[np.argsort(-density[maxima])[:8]])
     valleys = []
-    for left, right in itertools.combinations(tops, 2):
+    for left, right in itertools.combinations(maxima, 2):
         cut = int(logs.searchsorted(points[left + density[left:right].argmin()], side="right"))
-        if points[right] - points[left] >= MIN_SEPARATION and min(cut, len(logs) - cut) >= fewest:
-            valleys.append((_chance_of_valley(logs, points[left], points[right]), cut))
-    chance, cut = min(valleys, default=(1.0, 0))
-    if chance > _SIGNIFICANCE:
+        if (
+            points[right] - points[left] >= MIN_SEPARATION
+            and min(cut, len(logs) - cut) >= min_count
+        ):
+            valleys.append((_valley_p_value(logs, points[left], points[right]), cut))
+    p_value, cut = min(valleys, default=(1.0, 0))
+    if p_value > _SIGNIFICANCE:
         return []
     return [
-        *_find_cuts(logs[:cut], fewest, offset),
+        *_find_cuts(logs[:cut], min_count, offset),
         offset + cut,
-        *_find_cuts(logs[cut:], fewest, offset + cut),
+        *_find_cuts(logs[cut:], min_count, offset + cut),
     ]
 
 
-def _chance_of_valley(logs: Floats, left: float, right: float) -> float:
-    """How likely so few samples are between two peaks, if the density has no dip there.
+def _valley_p_value(logs: Floats, left: float, right: float) -> float:
+    """Return the p-value of having so few samples between two peaks, if there is really no valley.
 
-    Without a dip, the middle is at least as dense as the lower peak. A sample in one of the two
-    windows then falls in the peak's no more often than its width says: a binomial test.
+    Without a valley, the middle is at least as dense as the lower peak. This is a binomial test of
+    the number of samples in a window around that peak against the number in a window around the
+    middle.
     """
     from scipy.special import bdtrc
 
-    def count(centre: float, reach: float) -> int:
-        return int(logs.searchsorted(centre + reach, "right") - logs.searchsorted(centre - reach))
+    def count(centre: float, radius: float) -> int:
+        return int(logs.searchsorted(centre + radius, "right") - logs.searchsorted(centre - radius))
 
-    distance, chances = right - left, []
+    distance, p_values = right - left, []
     for share in (1 / 4, 1 / 8, 1 / 16):
-        reach, middle_reach = share * distance, max(1 / 4, 1 / 2 - 2 * share) * distance
-        on_peak = min(count(left, reach), count(right, reach))
-        between = count((left + right) / 2, middle_reach)
-        chances.append(bdtrc(on_peak - 1, on_peak + between, reach / (reach + middle_reach)))
-    return float(min(chances))
+        radius, middle_radius = share * distance, max(1 / 4, 1 / 2 - 2 * share) * distance
+        on_peak = min(count(left, radius), count(right, radius))
+        between = count((left + right) / 2, middle_radius)
+        p_values.append(bdtrc(on_peak - 1, on_peak + between, radius / (radius + middle_radius)))
+    return float(min(p_values))
 
 
-def _spread_over_ticks(logs: Floats) -> Floats:
-    """Undo a coarse timer's rounding, whose every tick would look like a peak.
+def _dequantize(logs: Floats) -> Floats:
+    """Spread equal samples evenly over one timer tick, since each tick would look like a peak.
 
-    Two distinct times say nothing of the tick, and stay as they are.
+    Samples with under three distinct values don't reveal the tick, and are returned unchanged.
     """
     times, starts, counts = np.unique(np.exp(logs), return_index=True, return_counts=True)
     if not 3 <= len(times) < len(logs):
@@ -104,13 +110,13 @@ def _spread_over_ticks(logs: Floats) -> Floats:
 
 
 def _bandwidth(logs: Floats) -> float:
-    """Silverman's rule."""
+    """Return the bandwidth for a density estimate, by Silverman's rule of thumb."""
     low, high = np.quantile(logs, (0.25, 0.75))
     spread = min(logs.std(), (high - low) / 1.34)
-    return float(max(0.9 * spread * len(logs) ** -0.2, _NARROWEST))
+    return float(max(0.9 * spread * len(logs) ** -0.2, _MIN_BANDWIDTH))
 
 
-def _thinned(logs: Floats) -> Floats:
+def _subsample(logs: Floats) -> Floats:
     return logs[:: -(-len(logs) // _MAX_POINTS)]
 
 

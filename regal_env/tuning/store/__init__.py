@@ -1,4 +1,4 @@
-"""Measurements kept in SQLite: to resume from, to share, and to ask questions of."""
+"""An SQLite store of measurements, for resuming runs, sharing results and querying them."""
 
 from typing import Any
 
@@ -10,34 +10,109 @@ from regal_env.tuning.store.selection import Selection
 
 
 class Store(Database):
-    """The measurements that `KernelProblem(store=...)` keeps.
+    """An SQLite file of measurements, as written by `KernelProblem(store=...)`.
 
-    A query pools all the samples of a configuration, and takes their `statistic` as its time. Its
-    `selection` is a `kernel`, a `size`, part of a `device`'s name, or the start of a `case`'s id.
+    Measurements are grouped into cases. A case is one kernel source at one problem size, on one
+    device with one driver. Queries combine all the samples of a configuration within a case.
+    Several processes may write to one store at once.
 
     Args:
-        create: make the file if there is none.
+        path: The SQLite file.
+        create: Whether to create the file if it doesn't exist.
+
+    Raises:
+        InputError: The file is missing, isn't a store, or has a newer format.
+
+    Example:
+        ```python
+        with KernelProblem("sgemm", size=256, store="sgemm.db") as problem:
+            solve(problem, "random", budget=20)
+        store = Store("sgemm.db")
+        for best in store.best(kernel="sgemm"):
+            print(best.case.device, best.config, best.time_ms)
+        store.export("sgemm.json.gz")
+        ```
     """
 
     def best(self, *, statistic: str = "min", **selection: Any) -> list[Standing]:
-        """The fastest configuration of each kernel, size and device."""
+        """Find the fastest configuration of each kernel, problem size and device.
+
+        Args:
+            statistic: How the samples of a configuration are reduced to a time: `"min"`, `"mean"`,
+                `"median"` or `"expected"`.
+            **selection: Filters: a `kernel` name, a problem `size`, part of a `device` name, or the
+                start of a `case` id.
+
+        Returns:
+            A summary, with `case`, `config` and `time_ms`, for each case in which a configuration
+                worked.
+
+        Raises:
+            InputError: No case matches the filters.
+        """
         return [ranking[0] for ranking in self._rankings(statistic, selection)]
 
     def transfer(self, *, statistic: str = "min", **selection: Any) -> list[Transfer]:
-        """How each device's best fares on the others that have the same kernel and size."""
+        """Look up how each device's best configuration performs on the other devices.
+
+        Args:
+            statistic: How the samples of a configuration are reduced to a time: `"min"`, `"mean"`,
+                `"median"` or `"expected"`.
+            **selection: Filters: a `kernel` name, a problem `size`, part of a `device` name, or the
+                start of a `case` id.
+
+        Returns:
+            A comparison for each ordered pair of devices that ran the same kernel at the same size.
+
+        Raises:
+            InputError: No case matches the filters.
+        """
         return queries.transfers(self._rankings(statistic, selection))
 
     def pareto(self, *, statistic: str = "min", **selection: Any) -> list[Standing]:
-        """Each case's configurations that no other beats in time, spread and local memory."""
+        """Find the Pareto-optimal configurations in time, timing spread and local memory.
+
+        Args:
+            statistic: How the samples of a configuration are reduced to a time: `"min"`, `"mean"`,
+                `"median"` or `"expected"`.
+            **selection: Filters: a `kernel` name, a problem `size`, part of a `device` name, or the
+                start of a `case` id.
+
+        Returns:
+            A summary of each configuration on each case's Pareto front, fastest first within a
+                case.
+
+        Raises:
+            InputError: No case matches the filters.
+        """
         rankings = self._rankings(statistic, selection)
-        return [standing for ranking in rankings for standing in queries.pareto_front(ranking)]
+        return [summary for ranking in rankings for summary in queries.pareto_front(ranking)]
 
     def export(self, path: PathLike, **selection: Any) -> int:
-        """Write measurements for others to merge, without logs or source. Returns how many."""
+        """Write measurements as JSON for others to merge, without compiler logs or source code.
+
+        Args:
+            path: The `.json` or `.json.gz` file to write.
+            **selection: Filters: a `kernel` name, a problem `size`, part of a `device` name, or the
+                start of a `case` id.
+
+        Returns:
+            The number of measurements written.
+        """
         return exchange.write_export(path, self.contents(Selection.of(**selection)))
 
     def merge(self, *paths: PathLike) -> int:
-        """Add other exports or stores, all or none. Returns how many measurements were new."""
+        """Add the measurements of exports or other stores, in one transaction, skipping duplicates.
+
+        Args:
+            *paths: The exports or stores to read.
+
+        Returns:
+            The number of measurements that were new.
+
+        Raises:
+            InputError: A file is missing or damaged. Nothing is added then.
+        """
         loaded = [
             Database(p).contents() if is_sqlite(p) else exchange.load_export(p) for p in paths
         ]

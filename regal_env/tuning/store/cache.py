@@ -1,4 +1,4 @@
-"""A live problem's part of a store: what it writes there, and what it may use again."""
+"""Using a store as a cache of measurements during a live tuning run."""
 
 import math
 import os
@@ -11,28 +11,23 @@ from dataclasses import asdict, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from regal_env.tuning.arguments import Argument, Output, layout
-from regal_env.tuning.backends.opencl.includes import (
-    build_environment,
-    has_includes,
-    unexpanded_include,
-)
-from regal_env.tuning.kernel import Kernel, Program
+from regal_env.tuning.arguments import Argument, Output, array_type, layout
+from regal_env.tuning.backends.protocol import Device, Program
+from regal_env.tuning.kernel import Kernel
 from regal_env.tuning.measure.measurement import Measurement, Status
-from regal_env.tuning.measure.settings import Method
+from regal_env.tuning.measure.settings import MeasurementSettings
 from regal_env.tuning.space.config_functions import Config
 from regal_env.tuning.store.database import config_key
-from regal_env.tuning.store.records import Case, Entry, digest, still_valid
+from regal_env.tuning.store.records import Case, Entry, applicable_measurements, digest
 from regal_env.tuning.store.writer import StoreWriter
-from regal_env.tuning.worker.messages import Device
 
-_STORED = " (from the store; --fresh, or resume=False, tries again)"
-# These tell one card or process from another, and mustn't reach an export.
+_FROM_STORE_NOTE = " (from the store; --fresh, or resume=False, tries again)"
+# These identify an individual card or process, so they must not appear in an export.
 _PRIVATE_FIELDS = ("index", "uuid", "pci_address")
 
 
-class Ledger:
-    """The entries of one case, for a run that measures by `method`."""
+class MeasurementCache:
+    """Writes and looks up the measurements of one kernel, problem size and device in a store."""
 
     def __init__(
         self,
@@ -40,18 +35,18 @@ class Ledger:
         kernel: Kernel,
         arguments: Sequence[Argument],
         device: Device,
-        method: Method,
+        settings: MeasurementSettings,
     ) -> None:
         self._store = store
-        self._case = _apart_from_retyped(_case(kernel, arguments, device), store.cases())
+        self._case = _separate_if_retyped(_case(kernel, arguments, device), store.cases())
         self._check = _check_digest(arguments)
-        self._method = method
-        self._has_includes = has_includes(kernel.source)
+        self._kernel, self._settings = kernel, settings
         self._run_id = uuid.uuid4().hex
         self._measured: set[str] = set()
         store.describe(self._case)
 
     def add(self, config: Config, program: Program, measurement: Measurement) -> None:
+        """Write a new measurement of a configuration to the store."""
         entry = Entry(
             id=uuid.uuid4().hex,
             config=config,
@@ -60,73 +55,76 @@ class Ledger:
             samples=measurement.samples,
             cut_short=measurement.cut_short,
             local_memory=measurement.local_memory,
-            program=self._program_digest(program),
+            program=self._program_digest(config, program),
             check=self._check,
-            timeout=self._method.timeout,
-            cutoff=self._method.cutoff,
+            timeout=self._settings.timeout,
+            cutoff=self._settings.cutoff,
             message=measurement.message,
             retry=self._is_retry(config),
         )
         self._store.add(self._case, entry)
 
     def _is_retry(self, config: Config) -> bool:
+        """Return whether this is a configuration's first measurement in a `resume=False` run."""
         is_first = config_key(config) not in self._measured
         self._measured.add(config_key(config))
-        return is_first and not self._method.resume
+        return is_first and not self._settings.resume
 
-    def _program_digest(self, program: Program) -> str:
-        # Each further fact is added only where it applies, so that older stores still resume.
-        facts: list[object] = [program.launch, program.options]
-        if program.sample_ms:  # Launches in a row take another time than one alone.
-            facts.append(program.sample_ms)
-        if self._has_includes:  # The case covers only the headers of the reference.
-            facts.append(program.source.partition("#line 1\n")[2])
-            if unexpanded_include(program.source):  # No other run is known to have this header.
-                facts.append(self._run_id)
-        return digest(*facts)
+    def _program_digest(self, config: Config, program: Program) -> str:
+        # Optional parts are only added where they apply, so that older stores still resume.
+        parts: list[object] = [program.launch, program.options]
+        if program.sample_ms:  # Back-to-back launches time differently from a single one.
+            parts.append(program.sample_ms)
+        source = self._kernel.expanded_source(config)
+        if source != self._kernel.source:  # The case's digest covers only the reference's headers.
+            parts.append(source)
+            if self._kernel.backend.unresolved_include(source):  # Other runs' headers may differ.
+                parts.append(self._run_id)
+        return digest(*parts)
 
     def find(self, config: Config, program: Program) -> Measurement | None:
-        """A stored measurement that this run could have made.
+        """Return a stored measurement that this run's settings could have produced, or None.
 
-        It is the oldest, so that a rerun sees the same times and takes the same path. But one
-        wrong result outweighs any number of right ones.
+        The oldest is chosen, so that a repeated run sees the same times and makes the same choices.
+        However, one wrong result outweighs any number of correct ones.
         """
         entries = self._store.entries(self._case, config)
-        valid = still_valid(entries, self._program_digest(program), self._check)
-        usable = [entry for entry in valid if self._holds(entry)]
+        valid = applicable_measurements(entries, self._program_digest(config, program), self._check)
+        usable = [entry for entry in valid if self._is_reusable(entry)]
         usable.sort(key=lambda entry: entry.status is not Status.WRONG_RESULT)
         if not usable:
             return None
         found = usable[0].measurement
-        return found if found.samples else replace(found, message=found.message + _STORED)
+        return found if found.samples else replace(found, message=found.message + _FROM_STORE_NOTE)
 
-    def _holds(self, entry: Entry) -> bool:
+    def _is_reusable(self, entry: Entry) -> bool:
+        """Return whether a measurement has enough samples, or failed under limits no stricter."""
         if entry.cut_short:
-            return (self._method.cutoff or math.inf) <= (entry.cutoff or 0)
+            return (self._settings.cutoff or math.inf) <= (entry.cutoff or 0)
         match entry.status:
             case Status.OK:
-                return len(entry.samples) >= self._method.repeats
+                return len(entry.samples) >= self._settings.repeats
             case Status.TIMED_OUT:
-                return self._method.timeout <= entry.timeout
+                return self._settings.timeout <= entry.timeout
         return True
 
 
 def _case(kernel: Kernel, arguments: Sequence[Argument], device: Device) -> Case:
     described = [
-        f"{each.dtype}({each})" if isinstance(each, np.generic) else _array_type(each)
+        f"{each.dtype}({each})" if isinstance(each, np.generic) else array_type(each)
         for each in arguments
     ]
     shapes = ("x".join(map(str, layout(each)[1])) for each in arguments)
     features = {key: value for key, value in asdict(device).items() if key not in _PRIVATE_FIELDS}
     host = {"system": platform.system(), "machine": platform.machine(), "cores": os.cpu_count()}
-    settings = [environment] if (environment := build_environment()) else []
+    variables = [environment] if (environment := kernel.backend.build_environment()) else []
     # Earlier releases stored this device's times without the correction.
     corrected = "" if device.timer_scale in (None, 1) else f", timer × {device.timer_scale:.4g}"
     return Case(
         kernel=kernel.name,
         source=kernel.digest,
         size=str(kernel.size or ",".join(dict.fromkeys(filter(None, shapes)))),
-        arguments=digest(sorted(kernel.space.values), dict(kernel.macros), described, *settings),
+        arguments=digest(sorted(kernel.space.values), dict(kernel.macros), described, *variables),
         device=device.name,
         driver=f"{device.platform} {device.driver}{corrected}",
         compute_units=device.compute_units,
@@ -136,10 +134,11 @@ def _case(kernel: Kernel, arguments: Sequence[Argument], device: Device) -> Case
     )
 
 
-def _apart_from_retyped(case: Case, stored: Sequence[Case]) -> Case:
-    """Start another case if a value was 2 and is now 2.0, or the reverse.
+def _separate_if_retyped(case: Case, stored: Sequence[Case]) -> Case:
+    """Return a distinct case if a parameter value changed between integer and float, as 2 to 2.0.
 
-    A store takes the two for the same configuration, but they are different programs: consider 1/X.
+    A store treats the two as the same configuration, but they are different programs: consider `1 /
+    X`.
     """
     before = next((each.values for each in stored if each.id == case.id), {})
     retyped = [
@@ -151,26 +150,24 @@ def _apart_from_retyped(case: Case, stored: Sequence[Case]) -> Case:
     ]
     if not retyped:
         return case
-    return _apart_from_retyped(replace(case, arguments=digest(case.arguments, retyped)), stored)
-
-
-def _array_type(argument: Argument) -> str:
-    dtype, shape = layout(argument)
-    return f"{dtype}{list(shape)}"
+    return _separate_if_retyped(replace(case, arguments=digest(case.arguments, retyped)), stored)
 
 
 def _check_digest(arguments: Sequence[Argument]) -> str:
-    facts: list[str] = []
+    """Return a digest of the inputs, the expected outputs and their tolerances."""
+    parts: list[str] = []
     for each in arguments:
         if isinstance(each, Output):
-            facts += map(_outline, (each.expected, each.tolerance, each.relative, each.before()))
+            parts += map(
+                _fingerprint, (each.expected, each.tolerance, each.relative, each.before())
+            )
         else:
-            facts.append(_outline(each))
-    return digest(facts)
+            parts.append(_fingerprint(each))
+    return digest(parts)
 
 
-def _outline(array: ArrayLike) -> str:
-    """Sums to six digits, as the last bits of a reference vary with the library that made it."""
+def _fingerprint(array: ArrayLike) -> str:
+    """Summarise an array by three six-digit sums, since its last bits vary between libraries."""
     flat = np.ravel(array)
     flat = flat.view(np.uint8) if flat.dtype.kind == "V" else flat
     sizes = np.nan_to_num(np.abs(flat).astype(np.float64), posinf=0)

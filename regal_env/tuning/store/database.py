@@ -1,4 +1,4 @@
-"""The store's SQLite file."""
+"""Reading and writing the SQLite file of a measurement store."""
 
 import json
 import sqlite3
@@ -23,11 +23,12 @@ Contents = list[tuple[Case, list[Entry]]]
 class Database:
     """Measurements in an SQLite file, which several processes can write to at once.
 
-    Each call is one transaction on a connection of its own. So a store can be pickled and forked,
-    and a process that is killed leaves it whole.
+    Each transaction opens its own connection, so a store can be pickled and forked, and a killed
+    process can't leave it inconsistent.
 
     Args:
-        create: make the file if there is none.
+        path: The SQLite file.
+        create: Whether to create the file if it doesn't exist.
     """
 
     def __init__(self, path: PathLike, *, create: bool = False) -> None:
@@ -37,12 +38,19 @@ class Database:
     @contextmanager
     def _transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
         with FORMAT.connect(self.path) as db, db:
-            # A writer that began as a reader could fail at once, where this waits.
+            # Upgrading a read transaction can fail at once, whereas BEGIN IMMEDIATE waits.
             db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield db
 
     def add(self, contents: Iterable[tuple[Case, Iterable[Entry]]]) -> int:
-        """Add the entries that the store lacks, all or none. Returns how many there were."""
+        """Add measurements in one transaction, skipping those that the store already has.
+
+        Args:
+            contents: Pairs of a case and its measurements, as `contents` returns them.
+
+        Returns:
+            The number of measurements that were new.
+        """
         added = 0
         with self._transaction(write=True) as db:
             for case, entries in contents:
@@ -51,12 +59,20 @@ class Database:
         return added
 
     def describe(self, case: Case) -> None:
-        """Add a case, or bring its features, parameter values and reference up to date."""
+        """Add a case, or update its device features, parameter values and reference configuration.
+
+        Args:
+            case: The case to add or update.
+        """
         with self._transaction(write=True) as db:
             _insert_case(db, case, "REPLACE")
 
     def cases(self) -> list[Case]:
-        """The cases that have measurements."""
+        """List the combinations of kernel, problem size and device that have measurements.
+
+        Returns:
+            The cases, sorted by kernel and size.
+        """
         with self._transaction() as db:
             rows = db.execute(
                 "SELECT * FROM cases WHERE EXISTS "
@@ -66,7 +82,15 @@ class Database:
         return [Case(*row[1:-3], *map(json.loads, row[-3:])) for row in rows]
 
     def entries(self, case: Case, config: Mapping[str, Any] | None = None) -> list[Entry]:
-        """A case's measurements, or one configuration's, oldest first."""
+        """Read the measurements of one case.
+
+        Args:
+            case: One of the results of `cases`.
+            config: If given, only this configuration's measurements are read.
+
+        Returns:
+            The measurements, oldest first.
+        """
         where, values = "case_id = ?", [case.id]
         if config is not None:
             where, values = f"{where} AND config = ?", [*values, config_key(config)]
@@ -85,7 +109,17 @@ class Database:
         return [_entry(row, tuple(samples[number])) for number, _, *row in rows]
 
     def contents(self, selection: Selection | None = None) -> Contents:
-        """Every case with its measurements, or the selected ones, of which there must be one."""
+        """Read the cases together with their measurements.
+
+        Args:
+            selection: A filter on the cases. The default is to read all of them.
+
+        Returns:
+            A pair of a case and its measurements, oldest first, for each case.
+
+        Raises:
+            InputError: A selection is given, and no case matches it.
+        """
         cases = selection.choose(str(self), self.cases()) if selection else self.cases()
         return [(case, self.entries(case)) for case in cases]
 
@@ -94,9 +128,11 @@ class Database:
 
 
 def config_key(config: Mapping[str, Any]) -> str:
-    """The same text for equal configurations, though one has 2.0 where another has 2."""
-    whole = {name: int(v) for name, v in config.items() if isinstance(v, float) and v.is_integer()}
-    return json.dumps({**config, **whole}, sort_keys=True)
+    """Return a configuration's canonical JSON text, in which 2.0 and 2 are the same value."""
+    integers = {
+        name: int(v) for name, v in config.items() if isinstance(v, float) and v.is_integer()
+    }
+    return json.dumps({**config, **integers}, sort_keys=True)
 
 
 def _entry(row: list[Any], samples: tuple[Sample, ...]) -> Entry:

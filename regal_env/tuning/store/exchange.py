@@ -1,6 +1,6 @@
-"""Exports: a store's measurements as JSON, to send to other people.
+"""Exporting a store's measurements as JSON, to send to other people, and reading such exports.
 
-They hold no logs and no source, where the names of users, hosts and folders would be.
+An export has no compiler logs or source code, which could reveal user, host or folder names.
 """
 
 import json
@@ -17,7 +17,7 @@ VERSION = 1
 
 
 @dataclass(frozen=True)
-class _Part:
+class _ExportedCase:
     case: Case
     measurements: list[Entry]
 
@@ -31,21 +31,21 @@ class _Part:
 
 @dataclass(frozen=True)
 class _Export:
-    cases: list[_Part]
+    cases: list[_ExportedCase]
 
 
 def write_export(path: PathLike, contents: Contents) -> int:
-    """Returns the number of measurements. A name that ends in `.gz` is gzipped."""
+    """Write an export, gzipped if its name ends in `.gz`, and return the number of measurements."""
     check_json_name(path)
     cases = [
-        {"case": asdict(case), "measurements": [_public(entry) for entry in entries]}
+        {"case": asdict(case), "measurements": [_without_log(entry) for entry in entries]}
         for case, entries in contents
     ]
     write_packed(path, json.dumps({"format": FORMAT, "version": VERSION, "cases": cases}).encode())
     return sum(len(entries) for _, entries in contents)
 
 
-def _public(entry: Entry) -> dict[str, Any]:
+def _without_log(entry: Entry) -> dict[str, Any]:
     return {name: value for name, value in vars(entry).items() if name != "message"}
 
 

@@ -1,4 +1,4 @@
-"""What a case's measurements add up to."""
+"""Queries over stored measurements: rankings, comparisons between devices and Pareto fronts."""
 
 import math
 from collections import defaultdict
@@ -11,77 +11,88 @@ from regal_env.tuning.measure.measurement import Measurement, Sample, Status, ve
 from regal_env.tuning.measure.statistics import Summary, find_statistic, spread, summarize
 from regal_env.tuning.space.config_functions import Config
 from regal_env.tuning.store.database import config_key
-from regal_env.tuning.store.records import Case, Entry, still_valid
+from regal_env.tuning.store.records import Case, Entry, applicable_measurements
 
 
 @dataclass(frozen=True)
 class Standing:
-    """How a configuration has fared in one case, over all its measurements."""
+    """The combined result of all the measurements of one configuration in one case.
+
+    Attributes:
+        case: The kernel, problem size and device.
+        config: The configuration.
+        status: Whether it works. One wrong result outweighs any number of correct ones.
+        time_ms: The chosen statistic of its samples, or infinity if it failed.
+        spread: The samples' coefficient of variation, or None if there are fewer than two.
+        local_memory: The bytes of local memory that it uses, if known.
+        samples: The samples of all its measurements.
+    """
 
     case: Case
     config: Config
     status: Status
     time_ms: float
-    """Inf for a failure."""
     spread: float | None
     local_memory: int | None
     samples: tuple[Sample, ...] = field(repr=False)
 
     @property
     def statistics(self) -> Summary:
+        """The full statistics of its samples."""
         return summarize(self.samples)
 
 
 @dataclass(frozen=True)
 class Transfer:
-    """One device's best configuration, on another."""
+    """How one device's best configuration performs on another device.
+
+    Attributes:
+        best: The best configuration of the first device.
+        on: The case of the second device.
+        there: That configuration's result on the second device, or None if it wasn't measured
+            there.
+        slowdown: Its time on the second device divided by the best time there, or None if it has no
+            time there.
+    """
 
     best: Standing
     on: Case
     there: Standing | None
-    """None if it hasn't been measured there."""
     slowdown: float | None
-    """Its time there, over that device's own best."""
 
 
 def pooled(entries: Iterable[Entry]) -> Iterator[tuple[Config, Measurement]]:
-    """Each configuration, with the samples of all its measurements.
+    """Yield each configuration with one measurement that combines all its stored samples.
 
-    Its latest launch sizes, build options and check are taken to be the right ones.
+    Only measurements with the same launch sizes and build options as the latest one are used.
     """
     by_config = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: entry.at):
         by_config[config_key(entry.config)].append(entry)
     for history in by_config.values():
-        own = still_valid(history, history[-1].program, history[-1].check)
-        status = verdict([entry.status for entry in own])
-        samples = tuple(s for entry in own for s in entry.samples) if status is Status.OK else ()
-        memory = next((e.local_memory for e in own if e.local_memory is not None), None)
-        yield own[0].config, Measurement(status, samples, local_memory=memory)
+        applicable = applicable_measurements(history, history[-1].program, history[-1].check)
+        status = verdict([entry.status for entry in applicable])
+        samples = (
+            tuple(s for entry in applicable for s in entry.samples) if status is Status.OK else ()
+        )
+        memory = next((e.local_memory for e in applicable if e.local_memory is not None), None)
+        yield applicable[0].config, Measurement(status, samples, local_memory=memory)
 
 
 def rank(case: Case, entries: Iterable[Entry], statistic: str) -> list[Standing]:
-    """A case's configurations, fastest first."""
-    time_of, standings = find_statistic(statistic), []
+    """Return a summary of each configuration that was measured in a case, fastest first."""
+    time_of, summaries = find_statistic(statistic), []
     for config, found in pooled(entries):
         times = found.samples_ms
         time_ms = float(time_of(times)) if times else math.inf
         ordered = {name: config[name] for name in case.values}
-        standings.append(
-            Standing(
-                case,
-                ordered,
-                found.status,
-                time_ms,
-                spread(times),
-                found.local_memory,
-                found.samples,
-            )
-        )
-    return sorted(standings, key=lambda standing: standing.time_ms)
+        details = spread(times), found.local_memory, found.samples
+        summaries.append(Standing(case, ordered, found.status, time_ms, *details))
+    return sorted(summaries, key=lambda summary: summary.time_ms)
 
 
 def transfers(rankings: Sequence[Sequence[Standing]]) -> list[Transfer]:
+    """Compare each ranking's best configuration with the rankings of the same work elsewhere."""
     found = []
     for (best, *_), others in permutations(rankings, 2):
         if best.case.task == others[0].case.task:
@@ -92,18 +103,18 @@ def transfers(rankings: Sequence[Sequence[Standing]]) -> list[Transfer]:
 
 
 def pareto_front(ranking: Sequence[Standing]) -> list[Standing]:
-    """Fastest first. A spread or a memory that isn't known counts as the worst."""
+    """Return the non-dominated configurations, fastest first. Unknown values count as the worst."""
 
-    def costs(standing: Standing) -> tuple[float, ...]:
-        facts = (standing.time_ms, standing.spread, standing.local_memory)
-        return tuple(math.inf if fact is None else fact for fact in facts)
+    def costs(summary: Standing) -> tuple[float, ...]:
+        values = (summary.time_ms, summary.spread, summary.local_memory)
+        return tuple(math.inf if value is None else value for value in values)
 
-    def beats(one: tuple[float, ...], other: tuple[float, ...]) -> bool:
+    def dominates(one: tuple[float, ...], other: tuple[float, ...]) -> bool:
         return one != other and all(map(le, one, other))
 
     front: list[Standing] = []
-    # In this order none can beat an earlier one.
-    for standing in sorted((each for each in ranking if each.samples), key=costs):
-        if not any(beats(costs(kept), costs(standing)) for kept in front):
-            front.append(standing)
+    # In lexicographic order, no configuration can dominate an earlier one.
+    for summary in sorted((each for each in ranking if each.samples), key=costs):
+        if not any(dominates(costs(member), costs(summary)) for member in front):
+            front.append(summary)
     return front

@@ -1,4 +1,4 @@
-"""What a store holds. Exports hold the same, so reading one checks it against these types."""
+"""The records of a store. An export has the same fields, and is validated against these types."""
 
 import hashlib
 import json
@@ -10,46 +10,61 @@ from typing import Any
 from regal_env.tuning.measure.measurement import Measurement, Sample, Status
 
 Value = bool | int | float | str
-"""A parameter's value."""
+"""The type of a parameter's value."""
 
 _LARGEST = 1e11
 
 
-def digest(*facts: Any) -> str:
-    text = json.dumps(facts, sort_keys=True, default=str)
+def digest(*parts: Any) -> str:
+    """Return a 128-bit hash of the JSON text of some values."""
+    text = json.dumps(parts, sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)
 class Case:
-    """One kernel source at one problem size, on one device under one driver."""
+    """One kernel source at one problem size, on one device with one driver.
+
+    The last three fields only describe the case, and aren't part of its `id`.
+
+    Attributes:
+        kernel: The kernel's name.
+        source: The digest of the source and its headers.
+        size: The label of the problem size.
+        arguments: The digest of the parameters' names, the fixed macros, the scalar arguments, and
+            the arrays' types and shapes.
+        device: The device's name.
+        driver: The platform's name and the driver's version.
+        compute_units: The device's number of cores or multiprocessors.
+        features: Other properties of the device, the host and the problem instance.
+        values: The possible values of each parameter, as of the latest run.
+        reference: The reference configuration, as of the latest run.
+    """
 
     kernel: str
     source: str
-    """The digest of the source and its headers."""
     size: str
     arguments: str
-    """The digest of the parameters' names, the fixed macros, the scalars, and the arrays' types."""
     device: str
     driver: str
     compute_units: int
     features: dict[str, Any] = field(compare=False, repr=False)
-    """What else is known of the device, the host and the kernel's case. It isn't in the key."""
     values: dict[str, list[Value]] = field(compare=False, repr=False)
-    """The kernel's parameters, as they were when it was last tuned here. Nor is this."""
     reference: dict[str, Value] = field(compare=False, repr=False)
 
     @property
     def id(self) -> str:
+        """The digest that identifies this case in every store."""
         return digest(self.task, self.device, self.driver, self.compute_units)
 
     @property
     def task(self) -> str:
-        """What the same work on other devices has in common."""
+        """A digest of the kernel and its problem size, which is the same on every device."""
         return digest(self.kernel, self.source, self.size, self.arguments)
 
     @property
     def where(self) -> str:
+        """A description of the device and its driver, for display."""
         return f"{self.device} ({self.compute_units} units, {self.driver})"
 
     def __str__(self) -> str:
@@ -58,10 +73,28 @@ class Case:
 
 @dataclass(frozen=True)
 class Entry:
-    """One measurement of one configuration."""
+    """One stored measurement of one configuration.
+
+    Attributes:
+        id: A random identifier, by which merging recognises duplicates.
+        config: The configuration.
+        at: When it was measured, as a Unix timestamp.
+        status: Whether it worked, and if not, how it failed.
+        samples: The timings. There are none after a failure.
+        cut_short: Whether it was stopped early for being far slower than the best.
+        local_memory: The bytes of local memory that it uses, if known.
+        program: The digest of the launch sizes, the compiler's options, `sample_ms` and the
+            headers.
+        check: The digest of the inputs, the expected outputs and their tolerances.
+        timeout: The `timeout` of the run that measured it.
+        cutoff: The `cutoff` of the run that measured it.
+        message: The compiler's log or the cause of a failure. It may contain paths, so it is never
+            exported.
+        retry: Whether it was measured with `resume=False`, which cancels the configuration's
+            earlier failures.
+    """
 
     id: str
-    """Random, so that the same measurement is known again in any store."""
     config: dict[str, Value]
     at: float
     status: Status
@@ -69,15 +102,11 @@ class Entry:
     cut_short: bool
     local_memory: int | None
     program: str
-    """The digest of the launch sizes, the compiler's options, any `sample_ms` and any headers."""
     check: str
-    """The digest of the inputs, the expected outputs and their tolerances."""
     timeout: float
     cutoff: float | None
     message: str = ""
-    """The compiler's log, or why it failed. It can hold paths, so it is never exported."""
     retry: bool = False
-    """Made on purpose in spite of the store, so the configuration's earlier failures are void."""
 
     def __post_init__(self) -> None:
         if bool(self.samples) != (self.status is Status.OK):
@@ -99,13 +128,13 @@ class Entry:
         )
 
 
-def still_valid(entries: Sequence[Entry], program: str, check: str) -> list[Entry]:
-    """Of one configuration's entries, oldest first, those that speak of it as it now is."""
+def applicable_measurements(entries: Sequence[Entry], program: str, check: str) -> list[Entry]:
+    """Filter one configuration's measurements, oldest first, to those valid for these digests."""
     valid: list[Entry] = []
     for entry in (each for each in entries if each.program == program):
         if entry.retry:
             valid = [each for each in valid if each.status is Status.OK]
-        # A time outlives a change of the check, which a finalist will meet anyway.
+        # A time stays valid when the check changes, since the top k are checked again anyway.
         if entry.check == check or entry.status not in (Status.WRONG_RESULT, Status.CRASHED):
             valid.append(entry)
     return valid

@@ -1,4 +1,4 @@
--- Format version 1. `records.py` says what each field is. Mappings are JSON.
+-- Format version 1. `records.py` documents each field. Mappings are stored as JSON.
 CREATE TABLE cases (
   id TEXT PRIMARY KEY,
   kernel TEXT NOT NULL,

@@ -1,4 +1,4 @@
-"""Choosing among a store's cases."""
+"""Filtering a store's cases by kernel, problem size, device or id."""
 
 import re
 from collections.abc import Sequence
@@ -11,24 +11,32 @@ from regal_env.tuning.store.records import Case
 
 @dataclass(frozen=True)
 class Selection:
-    """What a case must match, in lower case. An empty field matches all."""
+    """A filter on a store's cases. Fields are in lower case, and an empty one matches every case.
+
+    Attributes:
+        kernel: The kernel's name.
+        size: The size label, or its start up to a slash. One number also matches a size that has
+            this number in every dimension.
+        device: Part of the name of the device or its driver.
+        case: The start of the case's id.
+    """
 
     kernel: str = ""
     size: str = ""
-    """All of it, or all before a slash. One number also stands for that in every dimension."""
     device: str = ""
-    """Part of its name or its driver's."""
     case: str = ""
-    """The start of its id."""
 
     @classmethod
     def of(cls, **wanted: Any) -> Self:
+        """Create a filter from a user's keywords, ignoring those that are None."""
         for name in wanted.keys() - asdict(cls()).keys():
             raise unknown_name("selection", name, asdict(cls()))
-        return cls(**{name: _text(value) for name, value in wanted.items() if value is not None})
+        return cls(
+            **{name: _normalize(value) for name, value in wanted.items() if value is not None}
+        )
 
     def choose(self, source: str, cases: Sequence[Case]) -> list[Case]:
-        """The cases that match, of which there must be one."""
+        """Return the matching cases, or raise an `InputError` that names `source` if none match."""
         chosen = [case for case in cases if self._matches(case)]
         if not cases:
             raise InputError(f"{source}: there are no measurements in it")
@@ -39,19 +47,19 @@ class Selection:
         return chosen
 
     def _matches(self, case: Case) -> bool:
-        size = _text(case.size)
+        size = _normalize(case.size)
         return (
-            self.kernel in ("", _text(case.kernel))
+            self.kernel in ("", _normalize(case.kernel))
             and (
                 not self.size
                 or f"{size}/".startswith(f"{self.size}/")
                 or set(size.partition("/")[0].split("x")) == {self.size}
             )
-            and self.device in _text(f"{case.device} {case.driver}")
+            and self.device in _normalize(f"{case.device} {case.driver}")
             and case.id.startswith(self.case)
         )
 
 
-def _text(value: Any) -> str:
+def _normalize(value: Any) -> str:
     text = "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
     return re.sub(r"(?<=\d)\s*[x×]\s*(?=\d)", "x", text.strip().casefold())

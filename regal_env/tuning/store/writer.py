@@ -1,4 +1,4 @@
-"""Using a store during a search, which has to survive a full disk."""
+"""Accessing a store during a search, so that a failure such as a full disk doesn't end it."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -29,25 +29,25 @@ class StoreWriter:
 
     def cases(self) -> list[Case]:
         """Return the store's cases, or none if it can't be read."""
-        with self._noting_failure():
+        with self._catching_failure():
             return self._store.cases()
         return []
 
     def entries(self, case: Case, config: Mapping[str, Any]) -> list[Entry]:
         """Return a configuration's stored measurements, or none if the store can't be read."""
-        with self._noting_failure():
+        with self._catching_failure():
             return self._store.entries(case, config)
         return []
 
     def describe(self, case: Case) -> None:
         """Add a case, or update its description."""
-        with self._noting_failure():
+        with self._catching_failure():
             self._store.describe(case)
 
     def add(self, case: Case, entry: Entry) -> None:
         """Write a measurement, or keep it for `flush`."""
         if self.error is None:
-            with self._noting_failure():
+            with self._catching_failure():
                 self._store.add([(case, [entry])])
                 return
         self._unsaved.append((case, [entry]))
@@ -55,12 +55,12 @@ class StoreWriter:
     def flush(self) -> None:
         """Try again to write the measurements that were kept. Success clears `error`."""
         if self._unsaved:
-            with self._noting_failure():
+            with self._catching_failure():
                 self._store.add(self._unsaved)
                 self._unsaved, self.error = [], None
 
     @contextmanager
-    def _noting_failure(self) -> Iterator[None]:
+    def _catching_failure(self) -> Iterator[None]:
         try:
             yield
         except (RegalError, OSError) as error:

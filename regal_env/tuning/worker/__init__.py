@@ -1,1 +1,1 @@
-"""The worker process that isolates a kernel from the search."""
+"""The worker process, which keeps a crashing or hanging kernel from harming the search."""

@@ -1,7 +1,8 @@
-"""Taking turns on a device, among all the threads and processes of one user on one machine.
+"""Device locks, which are shared by all the threads and processes of one user on one machine.
 
-Work that isn't timed shares a device, and a timing has it alone. The CPU is one device however
-many drivers offer it, and every build runs there. The system releases a killed process's locks.
+Each device has a readers-writer lock: untimed work holds it shared, and a timing holds it
+exclusively. The CPU has one lock however many drivers offer it, and every build takes that lock.
+The operating system releases the locks of a killed process.
 """
 
 import hashlib
@@ -16,54 +17,56 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, ReadWriteLock, Timeout
 
-from regal_env.tuning.worker.messages import Device
+from regal_env.tuning.backends.protocol import Device
 
 _TRY_SECONDS = 0.2
 _TRIES_BEFORE_WARNING = 300
-# A GPU's turns take milliseconds. On the CPU, those who poll often would disturb the timing.
+# A GPU is locked for milliseconds at a time. On the CPU, frequent polling would disturb timings.
 _POLL_SECONDS, _CPU_POLL_SECONDS = 0.005, 0.05
 
-# File locks are polled, and a device idles between polls. So one process's threads first line up at
-# one of these, which wakes the next at once. They go by process id as well as by device, since a
-# fork may inherit one that is held.
-_LINES: dict[tuple[int, str], threading.Lock] = {}
+# File locks are polled, and a device idles between polls. So the threads of one process first queue
+# on one of these, which wakes the next thread at once. The key includes the process id, since a
+# fork may inherit a lock that is held.
+_THREAD_LOCKS: dict[tuple[int, str], threading.Lock] = {}
 
 
 @contextmanager
 def turn(
-    device: Device | None, *, alone: bool, meanwhile: Callable[[], None] = lambda: None
+    device: Device | None, *, alone: bool, on_wait: Callable[[], None] = lambda: None
 ) -> Iterator[None]:
-    """Wait for a turn on a device, or with None on the host's CPU.
+    """Acquire a device's lock for the duration of a `with` block.
 
     Args:
-        meanwhile: called now and then during the wait, which it can end by raising.
+        device: The device to lock, or None for the host's CPU.
+        alone: Whether the lock is exclusive, as a timing needs, or shared.
+        on_wait: A function that is called periodically while waiting, and may raise to give up.
     """
-    name = _name(device)
-    stem = _stem(name)
+    name = _lock_name(device)
+    stem = _lock_path(name)
     poll = _CPU_POLL_SECONDS if name == "cpu" else _POLL_SECONDS
     gate = FileLock(stem.with_suffix(".gate"))
-    line = _LINES.setdefault((os.getpid(), name), threading.Lock())
-    with ExitStack() as first_in_line:
-        _wait(lambda seconds: line.acquire(timeout=seconds), meanwhile)
-        first_in_line.callback(line.release)
+    thread_lock = _THREAD_LOCKS.setdefault((os.getpid(), name), threading.Lock())
+    with ExitStack() as thread_queue:
+        _wait(lambda seconds: thread_lock.acquire(timeout=seconds), on_wait)
+        thread_queue.callback(thread_lock.release)
         with closing(ReadWriteLock(stem.with_suffix(".db"), is_singleton=False)) as lock:
-            # Whoever waits holds the gate, so that overlapping builds can't keep a timing out.
-            _wait(lambda seconds: gate.acquire(seconds, poll), meanwhile)
+            # A waiter holds the gate, so that overlapping builds can't starve a timing.
+            _wait(lambda seconds: gate.acquire(seconds, poll), on_wait)
             try:
-                _wait(lock.acquire_write if alone else lock.acquire_read, meanwhile)
+                _wait(lock.acquire_write if alone else lock.acquire_read, on_wait)
             finally:
                 gate.release()
             if not alone:
-                first_in_line.close()
+                thread_queue.close()
             yield
 
 
 def whole_run(device: Device) -> BaseFileLock:
-    """A lock for runs whose wall times are compared, and which mustn't wait for others' turns."""
-    return FileLock(_stem(_name(device)).with_suffix(".run"))
+    """Return a lock that serialises entire runs on a device, so that wall times are comparable."""
+    return FileLock(_lock_path(_lock_name(device)).with_suffix(".run"))
 
 
-def _name(device: Device | None) -> str:
+def _lock_name(device: Device | None) -> str:
     """Name a device in the same way in every process, whichever devices each of them sees.
 
     The PCI address comes first, since two drivers for one GPU may report different UUIDs. GPUs of
@@ -74,23 +77,24 @@ def _name(device: Device | None) -> str:
     return device.pci_address or device.uuid or f"model {device.name}"
 
 
-def _stem(name: str) -> Path:
-    """Of a device's lock files."""
+def _lock_path(name: str) -> Path:
+    """Return the path of a device's lock files, without a suffix."""
     user = os.getuid() if hasattr(os, "getuid") else "user"
+    # Every release must use this folder's name, or their runs wouldn't exclude each other.
     folder = Path(tempfile.gettempdir(), f"regal-env-turns-{user}")
     folder.mkdir(mode=0o700, exist_ok=True)
     return folder / hashlib.sha256(name.encode()).hexdigest()[:16]
 
 
-def _wait(acquire: Callable[[float], object], meanwhile: Callable[[], None]) -> None:
+def _wait(acquire: Callable[[float], object], on_wait: Callable[[], None]) -> None:
     for tries in itertools.count():
         with suppress(Timeout):
             if acquire(_TRY_SECONDS) is not False:
                 return
-        meanwhile()
+        on_wait()
         if tries == _TRIES_BEFORE_WARNING:
             warnings.warn(
-                "still waiting for a turn on the device: another tuning run is in a long build or "
+                "still waiting for the device lock: another tuning run is in a long build or "
                 "launch, or has been suspended in one",
                 stacklevel=1,
             )

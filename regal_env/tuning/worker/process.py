@@ -1,8 +1,8 @@
-"""A worker process, seen from its parent.
+"""Starting, querying and stopping a worker process, from its parent.
 
-A driver may abort or hang, so OpenCL is never loaded in the user's process. The worker is started
-with `subprocess`, not `multiprocessing`: vector environments run in daemon processes, which may
-have no `multiprocessing` children, and OpenCL doesn't survive a fork.
+A driver may abort or hang, so it is never loaded in the user's process. The worker is started with
+`subprocess`, not `multiprocessing`: vector environments run in daemon processes, which can't have
+`multiprocessing` children, and device drivers don't survive a fork.
 """
 
 import contextlib
@@ -20,28 +20,24 @@ import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import IO, Any, Self
+from typing import IO, Any
 
-from regal_env.tuning.measure.measurement import Status
+from regal_env.tuning.measure.measurement import ExecutionError, Status
 
 _MAIN = "regal_env.tuning.worker.main"
-_GONE = object()
-_TICK_SECONDS = 0.25
+_PIPE_CLOSED = object()
+_POLL_SECONDS = 0.25
 
 
-class WorkerLost(Exception):
-    """The worker crashed or ran out of time, and is now closed."""
-
-    def __init__(self, status: Status, message: str) -> None:
-        super().__init__(message)
-        self.status = status
+class WorkerLost(ExecutionError):
+    """The worker process crashed or exceeded its time limit, and has been closed."""
 
 
 class Worker:
-    """One process, which answers the requests of `messages`, one at a time.
+    """A child process that answers the requests of `messages`, one at a time.
 
     Attributes:
-        waited: the seconds that the last reply took.
+        waited: The number of seconds that the last reply took.
     """
 
     def __init__(self) -> None:
@@ -49,11 +45,8 @@ class Worker:
         self._log = Path(folder, "stderr")
         environment = os.environ | {
             "PYTHONPATH": os.pathsep.join(entry or "." for entry in sys.path),
-            # Processes that share a kernel cache can break each other's builds.
-            "POCL_CACHE_DIR": folder,
-            "PYOPENCL_NO_CACHE": "1",
             "TMPDIR": folder,
-            "OPENBLAS_NUM_THREADS": "1",  # Its idle threads would spin beside a timing.
+            "OPENBLAS_NUM_THREADS": "1",  # Its idle threads would spin during timings.
         }
         with self._log.open("ab") as log:
             self._process = subprocess.Popen(
@@ -62,7 +55,7 @@ class Worker:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 env=environment,
-                start_new_session=True,  # Ctrl-C is the parent's to handle.
+                start_new_session=True,  # Only the parent handles Ctrl-C.
             )
         self.waited = 0.0
         self._owner = os.getpid()
@@ -73,59 +66,61 @@ class Worker:
 
     @property
     def usable(self) -> bool:
-        """False once closed, and in a forked child, which must start a worker of its own."""
+        """Whether it can take requests: False once it is closed, and in a fork of its owner."""
         return self._stop.alive and self._owner == os.getpid()
 
-    def ask(self, request: object, timeout: float) -> Any:
-        """The worker's reply, within `timeout` seconds."""
+    def request(self, request: object, timeout: float) -> Any:
+        """Send a request, and return the worker's reply.
+
+        Raises:
+            ExecutionError: The request failed, or there was no reply within `timeout` seconds. The
+                worker is then closed.
+        """
         assert self._process.stdin
         try:
-            with _ignoring_closed_pipe():  # The reply will say that it is gone.
+            with _ignoring_closed_pipe():  # The missing reply reveals a dead worker.
                 pickle.dump(request, self._process.stdin)
                 self._process.stdin.flush()
             reply = self._await_reply(timeout)
-            if reply is _GONE:
-                raise WorkerLost(Status.CRASHED, self._last_words())
+            if reply is _PIPE_CLOSED:
+                raise WorkerLost(Status.CRASHED, self._describe_crash())
+            if isinstance(reply, ExecutionError):
+                raise reply
         except Empty:
             self.close()
             raise WorkerLost(Status.TIMED_OUT, f"no answer within {timeout:g} s") from None
         except BaseException:
-            # After an interrupt too: a late reply would be taken for the next request's.
+            # A failed kernel may have damaged the driver's state or the inputs. After an
+            # interrupt, a late reply would be mistaken for the answer to the next request.
             self.close()
             raise
         return reply
 
     def _await_reply(self, timeout: float) -> Any:
-        """Counts in ticks, so that time that this process spends suspended is no one's fault."""
+        """Wait in short steps, so that time for which this process is suspended doesn't count."""
         self.waited = 0.0
         while self.waited < timeout:
             began = time.monotonic()
             try:
                 with contextlib.suppress(Empty):
-                    return self._replies.get(timeout=min(_TICK_SECONDS, timeout - self.waited))
+                    return self._replies.get(timeout=min(_POLL_SECONDS, timeout - self.waited))
             finally:
-                self.waited += min(time.monotonic() - began, 2 * _TICK_SECONDS)
+                self.waited += min(time.monotonic() - began, 2 * _POLL_SECONDS)
         raise Empty
 
-    def _last_words(self) -> str:
+    def _describe_crash(self) -> str:
         code = self._process.wait()
         cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
         output = self._log.read_text(errors="replace").strip()[-1000:]
         return f"the worker process ended ({cause}){': ' if output else ''}{output}"
 
     def kill(self) -> None:
-        """End the process, from any thread. Whoever is waiting for its reply cleans up."""
+        """Kill the process, from any thread. The thread that awaits its reply cleans up."""
         if self.usable:
             _kill(self._process)
 
     def close(self) -> None:
         self._stop()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
 
 @contextlib.contextmanager
@@ -142,14 +137,14 @@ def _read_replies(pipe: IO[bytes], replies: SimpleQueue[Any]) -> None:
     with pipe, contextlib.suppress(EOFError, pickle.UnpicklingError):
         while True:
             replies.put(pickle.load(pipe))
-    replies.put(_GONE)
+    replies.put(_PIPE_CLOSED)
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
-    """With its whole group: a driver may have started a compiler."""
+    """Kill the worker's process group, which includes any compiler that a driver started."""
     if sys.platform == "win32":
         process.kill()
-    elif process.returncode is None:  # Once it is reaped, its id may be another's.
+    elif process.returncode is None:  # Once it is reaped, its id may be reused.
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
 

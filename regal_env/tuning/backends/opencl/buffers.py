@@ -1,4 +1,4 @@
-"""A kernel's arrays on the device, between guard zones. Only the worker process imports this."""
+"""Device buffers with guard zones that reveal out-of-bounds writes. Only workers import this."""
 
 from typing import Any
 
@@ -7,13 +7,13 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from regal_env.tuning.arguments import InOut, Output, layout, size_in_bytes
-from regal_env.tuning.backends.opencl.device_check import make_screen
+from regal_env.tuning.backends.opencl.device_check import make_device_check
 
 GUARD_BYTES = 16384
 
 
 class GuardedBuffer:
-    """An array argument, as a sub-buffer with a zone of known bytes on either side."""
+    """An array argument on the device, as a sub-buffer with known bytes on either side."""
 
     def __init__(
         self, queue: cl.CommandQueue, argument: NDArray[Any] | Output, position: int
@@ -27,17 +27,17 @@ class GuardedBuffer:
         )
         size = size_in_bytes(argument)
         start = max(GUARD_BYTES, queue.device.mem_base_addr_align // 8)
-        self._whole = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, start + size + GUARD_BYTES)
-        self.buffer = self._whole.get_sub_region(start, size)
+        self._padded = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, start + size + GUARD_BYTES)
+        self.buffer = self._padded.get_sub_region(start, size)
         rng = np.random.default_rng(position)
         self._guards = {
             offset: _guard_values(rng, self._dtype)
             for offset in (start - GUARD_BYTES, start + size)
         }
         for offset, guard in self._guards.items():
-            cl.enqueue_copy(queue, self._whole, guard, dst_offset=offset)
+            cl.enqueue_copy(queue, self._padded, guard, dst_offset=offset)
         self.write(self._before)
-        self._screen = make_screen(queue, self._whole, start, argument)
+        self._device_check = make_device_check(queue, self._padded, start, argument)
 
     def write(self, array: NDArray[Any]) -> None:
         cl.enqueue_copy(self._queue, self.buffer, np.ascontiguousarray(array))
@@ -48,19 +48,19 @@ class GuardedBuffer:
         return array
 
     def restore(self, *, outputs_too: bool) -> None:
-        """Undo a launch. Without `outputs_too`, only where that changes the next launch's work."""
+        """Reset the array before a launch if it is an `InOut`, or with `outputs_too` any output."""
         if not isinstance(self.argument, Output if outputs_too else InOut):
             return
-        if self._screen:
-            self._screen.restore()
+        if self._device_check:
+            self._device_check.restore()
         else:
             self.write(self._before)
 
-    def fault(self) -> str | None:
-        """What a launch did wrong to this argument, if anything."""
-        if self._screen and self._screen.passes():
+    def find_error(self) -> str | None:
+        """Describe any wrong output, changed input or out-of-bounds write, or return None."""
+        if self._device_check and self._device_check.passes():
             return None
-        if overrun := self.overrun():
+        if overrun := self.find_overrun():
             return overrun
         if isinstance(self.argument, Output):
             mismatch = self.argument.mismatch(self.read())
@@ -69,19 +69,23 @@ class GuardedBuffer:
             return f"the kernel changed argument {self._position}, which isn't an InOut"
         return None
 
-    def overrun(self) -> str | None:
+    def find_overrun(self) -> str | None:
+        """Describe a write to either guard zone, or return None if both are intact."""
         sides = ("before the start", "past the end")
         for side, (offset, guard) in zip(sides, self._guards.items(), strict=True):
             found = np.empty_like(guard)
-            cl.enqueue_copy(self._queue, found, self._whole, src_offset=offset)
+            cl.enqueue_copy(self._queue, found, self._padded, src_offset=offset)
             if not np.array_equal(found, guard):
                 return f"the kernel wrote out of bounds, {side} of argument {self._position}"
         return None
 
 
 def _guard_values(rng: np.random.Generator, dtype: np.dtype[Any]) -> NDArray[np.uint8]:
-    """Ordinary numbers, different for each argument. A stray `y[i] = x[i]` or `y[i] += x[i]` would
-    leave a common pattern, or NaN, as it was."""
+    """Return random finite numbers to fill a guard zone with.
+
+    They differ for each argument, because an out-of-bounds `y[i] = x[i]` would leave a shared
+    pattern unchanged, and `y[i] += x[i]` would leave NaN unchanged.
+    """
     if dtype.kind == "V":
         return rng.integers(256, size=GUARD_BYTES, dtype=np.uint8)
     return _bytes(rng.uniform(2, 120, GUARD_BYTES // dtype.itemsize).astype(dtype))

@@ -1,4 +1,4 @@
-"""Finding an OpenCL device that really works."""
+"""Finding an OpenCL device that can build, run and time a test kernel."""
 
 import warnings
 from contextlib import closing
@@ -10,14 +10,15 @@ import numpy as np
 
 from regal_env.core.errors import DeviceError
 from regal_env.tuning.arguments import Output
-from regal_env.tuning.kernel import Launch, Program
-from regal_env.tuning.measure.measurement import Measurement
-from regal_env.tuning.measure.runner import START_TIMEOUT, Failed, Runner
-from regal_env.tuning.worker.messages import Device, ListDevices
-from regal_env.tuning.worker.process import Worker, WorkerLost
+from regal_env.tuning.backends.opencl import worker_functions
+from regal_env.tuning.backends.protocol import Device, Launch, Program
+from regal_env.tuning.measure.measurement import ExecutionError
+from regal_env.tuning.measure.runner import START_TIMEOUT, Runner
+from regal_env.tuning.worker.messages import CheckTimer, Invoke, Load
+from regal_env.tuning.worker.process import Worker
 
 INSTALL_ADVICE = """\
-For a GPU, install its maker's OpenCL driver. For the CPU, install PoCL:
+For a GPU, install its vendor's OpenCL driver. For the CPU, install PoCL:
   Debian, Ubuntu:  sudo apt install pocl-opencl-icd
   conda:           conda install -c conda-forge pocl
   Linux x86-64:    pip install 'pyopencl[pocl]', which needs a linker and the C library's
@@ -29,19 +30,16 @@ _PROBE_ITEMS = 4096
 
 @cache
 def list_devices() -> tuple[Device, ...]:
-    """The devices that the installed drivers offer, working or not."""
+    """Return the devices that the installed drivers offer, whether or not they work."""
     try:
-        with Worker() as worker:
-            reply = worker.ask(ListDevices(), START_TIMEOUT)
-    except WorkerLost as loss:
-        reply = Measurement(loss.status, message=str(loss))
-    if isinstance(reply, Measurement):
-        raise DeviceError(f"can't list OpenCL devices: {reply.message}\n{INSTALL_ADVICE}")
-    return tuple(reply)
+        with closing(Worker()) as worker:
+            return tuple(worker.request(Invoke(worker_functions.list_devices), START_TIMEOUT))
+    except ExecutionError as error:
+        raise DeviceError(f"can't list OpenCL devices: {error.message}\n{INSTALL_ADVICE}") from None
 
 
 def find_fault(device: Device) -> str | None:
-    """Why a device can't run or time a test kernel, or None if it can."""
+    """Return the reason why a device can't run or time a test kernel, or None if it can."""
     found = _probe(device)
     return found if isinstance(found, str) else None
 
@@ -51,12 +49,13 @@ def _probe(device: Device) -> float | str:
     """Run a test kernel, and return the device's `timer_scale` or the reason for a failure."""
     source = files(__package__).joinpath("probe.cl").read_text()
     x = np.random.default_rng(0).random(_PROBE_ITEMS, dtype=np.float32)
-    arguments = x, Output(2 * x.astype(np.float64) + 1, 1e-6)
+    expected = Output(2 * x.astype(np.float64) + 1, 1e-6)
+    load = Load(worker_functions.load_executor, device, (x, expected))
     try:
-        with closing(Runner(arguments, device, START_TIMEOUT)) as runner:
+        with closing(Runner(load, START_TIMEOUT)) as runner:
             runner.prepare(Program("probe", source, (), Launch((_PROBE_ITEMS,), (1,))))
-            return runner.check_timer()
-    except (DeviceError, Failed) as error:
+            return float(runner.run_prepared(CheckTimer()))
+    except (DeviceError, ExecutionError) as error:
         return str(error)
 
 
@@ -68,17 +67,17 @@ def _with_checked_timer(device: Device) -> Device:
         warnings.warn(
             f"the profiling timer of {device} runs {scale:.4g} times slower than the host's clock, "
             "so its times are multiplied by that factor",
-            stacklevel=3,
+            stacklevel=4,
         )
     return replace(device, timer_scale=scale)
 
 
 def choose_device(wanted: Device | int | str | None = None) -> Device:
-    """The first working device that matches, GPUs before CPUs, with its timer checked.
+    """Return the first working device that matches, preferring GPUs, with its timer checked.
 
     Args:
-        wanted: an index from `regal-env devices`, `"gpu"`, `"cpu"`, part of a device's or a
-            platform's name, or None for any.
+        wanted: An index from `regal-env devices`, `"gpu"`, `"cpu"`, part of a device's or a
+            platform's name, or None for any device.
     """
     if isinstance(wanted, Device):
         return wanted if wanted.timer_scale else _with_checked_timer(wanted)

@@ -1,6 +1,6 @@
-"""Launches without an event, which pyopencl can't make.
+"""Enqueuing launches without creating events, which pyopencl can't do.
 
-NVIDIA's driver takes longer over an event's timestamps than over a short kernel's launch.
+NVIDIA's driver spends longer on an event's timestamps than on launching a short kernel.
 """
 
 import ctypes
@@ -12,7 +12,7 @@ from typing import Any
 import pyopencl as cl
 from pyopencl import _cl
 
-from regal_env.tuning.kernel import Launch
+from regal_env.tuning.backends.protocol import Launch
 
 
 def enqueue_untimed(queue: cl.CommandQueue, kernel: cl.Kernel, launch: Launch, count: int) -> None:

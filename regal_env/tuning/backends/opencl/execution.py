@@ -1,7 +1,9 @@
-"""Building, checking and timing on an OpenCL device. Only the worker process imports this."""
+"""Building, checking, timing and calling OpenCL kernels. Only the worker process imports this."""
 
 import math
 import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -10,29 +12,29 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from regal_env.core.errors import DeviceError
-from regal_env.tuning.arguments import InOut, Output
+from regal_env.tuning.arguments import Argument, InOut, Output
 from regal_env.tuning.backends.opencl.buffers import GuardedBuffer
-from regal_env.tuning.backends.opencl.conditions import Conditions
 from regal_env.tuning.backends.opencl.eventless_launch import enqueue_untimed
 from regal_env.tuning.backends.opencl.identity import read_pci_address, read_uuid
 from regal_env.tuning.backends.opencl.timer import LaunchStamps, find_timer_scale
-from regal_env.tuning.kernel import Launch, Program
-from regal_env.tuning.measure.measurement import Measurement, Sample, Status
-from regal_env.tuning.worker.messages import Call, Device, Load, Time
+from regal_env.tuning.backends.protocol import Device, Executor, Launch, Program
+from regal_env.tuning.measure.measurement import ExecutionError, Status
 
-_KEPT_BUILDS = 256
-_MOST_LAUNCHES = 1000
-"""In a sample. A driver's queue holds about as many."""
+_CACHED_BUILDS = 256
 
 
-class Failure(Exception):
-    """A configuration's fault. Its arguments are a `Status` and a message."""
+@contextmanager
+def _reporting_driver_errors() -> Iterator[None]:
+    try:
+        yield
+    except cl.Error as error:
+        raise ExecutionError(Status.LAUNCH_FAILED, str(error)) from None
 
 
 def _all_devices() -> list[cl.Device]:
     try:
         platforms = cl.get_platforms()
-    except cl.Error:  # How the loader says that no driver is installed.
+    except cl.Error:  # This is how the loader reports that no driver is installed.
         return []
     return [device for platform in platforms for device in platform.get_devices()]
 
@@ -43,6 +45,7 @@ def _kind(device: cl.Device) -> str:
     return "cpu" if device.type & cl.device_type.CPU else "other"
 
 
+@_reporting_driver_errors()
 def list_devices() -> list[Device]:
     return [
         Device(
@@ -70,7 +73,7 @@ def list_devices() -> list[Device]:
 
 
 def _locate(device: Device) -> cl.Device:
-    """Find a device that may have been listed by a process that sees other devices."""
+    """Find a device that another process listed, although the two may see different devices."""
     if not (device.uuid or device.pci_address):
         return _all_devices()[device.index]
     same = [
@@ -81,51 +84,52 @@ def _locate(device: Device) -> cl.Device:
     ]
     if not same:
         place = device.pci_address or device.uuid
-        raise Failure(Status.LAUNCH_FAILED, f"this process doesn't see the device at {place}")
+        raise ExecutionError(
+            Status.LAUNCH_FAILED, f"this process doesn't see the device at {place}"
+        )
     return _all_devices()[device.index if device.index in same else same[0]]
 
 
 @cache
-def _open(device: Device) -> tuple[cl.CommandQueue, Conditions]:
-    """Once, so that builds outlive a change of arguments."""
+def _open_queue(device: Device) -> cl.CommandQueue:
+    """Create a device's context and queue once, so that builds outlive a change of arguments."""
     profiling = cl.command_queue_properties.PROFILING_ENABLE
-    return cl.CommandQueue(cl.Context([_locate(device)]), properties=profiling), Conditions(device)
+    return cl.CommandQueue(cl.Context([_locate(device)]), properties=profiling)
 
 
-@lru_cache(_KEPT_BUILDS)
-def _compiled(context: cl.Context, name: str, source: str, options: tuple[str, ...]) -> cl.Kernel:
+@lru_cache(_CACHED_BUILDS)
+def _compile(context: cl.Context, name: str, source: str, options: tuple[str, ...]) -> cl.Kernel:
     try:
         return cl.Kernel(cl.Program(context, source).build(list(options)), name)
     except cl.Error as error:
-        # The copy of the source that pyopencl points to goes when the worker does.
+        # Drop the note about pyopencl's copy of the source, which is deleted with the worker.
         log = str(error).partition("\n(source saved as")[0]
         if "INVALID_KERNEL_NAME" in log:
             log = f"the source has no __kernel function named {name}"
-        raise Failure(Status.BUILD_FAILED, log) from None
+        raise ExecutionError(Status.BUILD_FAILED, log) from None
 
 
-class LoadedKernel:
-    """A kernel's arguments on a device, and the program that was last built for them."""
+class OpenCLExecutor(Executor):
+    """Keeps a kernel's arguments in guarded device buffers, and launches programs on them."""
 
     _kernel: cl.Kernel
     _launch: Launch
-    _sample_ms: float
 
-    def __init__(self, load: Load) -> None:
-        self._device = load.device
-        self._queue, self._conditions = _open(load.device)
+    @_reporting_driver_errors()
+    def __init__(self, device: Device, arguments: Sequence[Argument]) -> None:
+        self._device, self._queue = device, _open_queue(device)
         self._values = [
             each if isinstance(each, np.generic) else GuardedBuffer(self._queue, each, position)
-            for position, each in enumerate(load.arguments)
+            for position, each in enumerate(arguments)
         ]
         self._buffers = [value for value in self._values if isinstance(value, GuardedBuffer)]
-        self._checked_ms = math.inf
 
+    @_reporting_driver_errors()
     def build(self, program: Program) -> None:
-        self._kernel = _compiled(self._queue.context, program.name, program.source, program.options)
-        self._launch, self._sample_ms = program.launch, program.sample_ms
+        self._kernel = _compile(self._queue.context, program.name, program.source, program.options)
+        self._launch = program.launch
         if self._kernel.num_args != len(self._values):
-            raise Failure(
+            raise ExecutionError(
                 Status.LAUNCH_FAILED,
                 f"{program.name} takes {self._kernel.num_args} arguments, "
                 f"and is given {len(self._values)}",
@@ -140,23 +144,29 @@ class LoadedKernel:
             self._kernel.set_arg(position, value)
         except cl.Error as error:
             given = value.dtype if isinstance(value, np.generic) else "an array"
-            raise Failure(
+            raise ExecutionError(
                 Status.LAUNCH_FAILED, f"argument {position} can't be {given}: {error}"
             ) from None
 
-    def check(self, limit_ms: float) -> None:
-        event = self._start(outputs_too=True)
+    @_reporting_driver_errors()
+    def run(self, limit_ms: float) -> float:
+        event = self._reset_and_launch(outputs_too=True)
         if math.isfinite(limit_ms):
-            self._watch(event, limit_ms)
-        self._checked_ms = self._elapsed_ms(event, event)
-        self._verify()
+            self._enforce_limit(event, limit_ms)
+        return self._elapsed_ms(event, event)
 
+    @_reporting_driver_errors()
+    def check(self) -> None:
+        for buffer in self._buffers:
+            if error := buffer.find_error():
+                raise ExecutionError(Status.WRONG_RESULT, error)
+
+    @_reporting_driver_errors()
     def check_timer(self) -> float:
-        """Return the device's `timer_scale`, from launches of the program that was last built."""
 
         def launch() -> LaunchStamps:
             before = time.perf_counter_ns()
-            event = self._start()
+            event = self._reset_and_launch()
             event.wait()
             after = time.perf_counter_ns()
             return LaunchStamps(before, after, event.profile.start, event.profile.end)
@@ -164,13 +174,14 @@ class LoadedKernel:
         try:
             return find_timer_scale(launch, self._device.timer_tick_ns)
         except DeviceError as error:
-            raise Failure(Status.FAILED, str(error)) from None
+            raise ExecutionError(Status.FAILED, str(error)) from None
 
-    def _watch(self, event: cl.Event, limit_ms: float) -> None:
-        """Fail once the launch has surely run for longer than the limit.
+    def _enforce_limit(self, event: cl.Event, limit_ms: float) -> None:
+        """Wait for a launch, and raise as soon as it has certainly run for longer than the limit.
 
-        The count starts when the driver says that it is running: PoCL compiles before that. On a
-        CPU it is of this process's own work, so that other builds can't make a launch seem slow.
+        The count starts when the driver reports that the kernel is running, since PoCL compiles
+        before that. On a CPU it counts this process's CPU time, so that other workers' builds can't
+        make a launch seem slow.
         """
         states = cl.command_execution_status
         on_cpu = self._device.kind == "cpu"
@@ -183,55 +194,29 @@ class LoadedKernel:
             if state != states.RUNNING:
                 began = clock()
             elif (clock() - began) / units * 1000 > limit_ms:
-                raise Failure(Status.TOO_SLOW, f"a launch was stopped after {limit_ms:,.0f} ms")
+                raise ExecutionError(
+                    Status.TOO_SLOW, f"a launch was stopped after {limit_ms:,.0f} ms"
+                )
             time.sleep(pause)
             pause = min(2 * pause, 0.01)
 
-    def time(self, request: Time) -> Measurement:
-        # It takes two slow launches to be cut short, since one may be the machine's doing.
-        slow = self._checked_ms > request.slow_ms
-        if not slow:
-            self._start(outputs_too=True).wait()  # The wait for a turn has cooled the device.
-        samples: list[Sample] = []
-        launches, tick_ms = 1, max(self._device.timer_tick_ns, 1) * 1e-6
-        shortest_ms = math.inf
-        while len(samples) < request.repeats and not (slow and samples):
-            conditions, at = self._conditions.read(), time.time()
-            took_ms = self._launches_ms(launches)
-            if took_ms < self._sample_ms and launches < _MOST_LAUNCHES:
-                # With a margin, so that a faster moment doesn't lose another sample.
-                wanted = 1.25 * launches * self._sample_ms / max(took_ms, tick_ms)
-                launches = min(max(math.ceil(wanted), launches + 1), _MOST_LAUNCHES)
-                continue
-            shortest_ms = min(shortest_ms, took_ms)
-            samples.append(Sample(took_ms / launches, at, *conditions))
-            slow = slow and samples[-1].time_ms > request.slow_ms
-        self._verify()  # Again, as a race needn't show at the first launch.
-        if shortest_ms < tick_ms:
-            raise Failure(Status.ZERO_TIME, "a launch took less than a tick of the device's timer")
-        cut_short = len(samples) < request.repeats
-        return Measurement(
-            Status.OK,
-            tuple(samples),
-            "cut short, as far slower than the best" if cut_short else "",
-            cut_short,
-            self._kernel.get_work_group_info(
-                cl.kernel_work_group_info.LOCAL_MEM_SIZE, self._queue.device
-            ),
-        )
+    @_reporting_driver_errors()
+    def local_memory(self) -> int:
+        query = cl.kernel_work_group_info.LOCAL_MEM_SIZE
+        return int(self._kernel.get_work_group_info(query, self._queue.device))
 
-    def _launches_ms(self, count: int) -> float:
-        """From the start of the first launch to the end of the last, by the device's clock."""
-        if count == 1 or any(isinstance(buffer.argument, InOut) for buffer in self._buffers):
-            # An InOut is set back between launches, and that is no part of their time.
-            events = (self._start() for _ in range(count))
+    @_reporting_driver_errors()
+    def time(self, launches: int) -> float:
+        if launches == 1 or any(isinstance(buffer.argument, InOut) for buffer in self._buffers):
+            # Each launch is timed separately, to exclude the resets of InOut arguments.
+            events = (self._reset_and_launch() for _ in range(launches))
             return sum(self._elapsed_ms(event, event) for event in events)
-        # None starts until all are queued, so that Python's speed doesn't decide.
+        # No launch starts until all are queued, so that Python's overhead isn't timed.
         gate = cl.UserEvent(self._queue.context)
         launch = partial(cl.enqueue_nd_range_kernel, self._queue, self._kernel, *self._launch)
         try:
             first = launch(wait_for=[gate])
-            enqueue_untimed(self._queue, self._kernel, self._launch, count - 2)
+            enqueue_untimed(self._queue, self._kernel, self._launch, launches - 2)
             last = launch()
         finally:
             gate.set_status(cl.command_execution_status.COMPLETE)
@@ -242,24 +227,20 @@ class LoadedKernel:
         last.wait()
         return (last.profile.end - first.profile.start) * 1e-6 * (self._device.timer_scale or 1.0)
 
-    def call(self, request: Call) -> list[NDArray[Any]]:
-        for position, (value, given) in enumerate(zip(self._values, request.inputs, strict=True)):
+    @_reporting_driver_errors()
+    def call(self, inputs: Sequence[Argument | None]) -> list[NDArray[Any]]:
+        for position, (value, given) in enumerate(zip(self._values, inputs, strict=True)):
             if not isinstance(value, GuardedBuffer):
                 self._set_argument(position, given)
             elif isinstance(given, np.ndarray):
                 value.write(given)
         cl.enqueue_nd_range_kernel(self._queue, self._kernel, *self._launch).wait()
         for buffer in self._buffers:
-            if overrun := buffer.overrun():
-                raise Failure(Status.WRONG_RESULT, overrun)
+            if overrun := buffer.find_overrun():
+                raise ExecutionError(Status.WRONG_RESULT, overrun)
         return [buffer.read() for buffer in self._buffers if isinstance(buffer.argument, Output)]
 
-    def _start(self, *, outputs_too: bool = False) -> cl.Event:
+    def _reset_and_launch(self, *, outputs_too: bool = False) -> cl.Event:
         for buffer in self._buffers:
             buffer.restore(outputs_too=outputs_too)
         return cl.enqueue_nd_range_kernel(self._queue, self._kernel, *self._launch)
-
-    def _verify(self) -> None:
-        for buffer in self._buffers:
-            if fault := buffer.fault():
-                raise Failure(Status.WRONG_RESULT, fault)

@@ -11,12 +11,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from regal_env._io.files import user_path
+from regal_env.tuning.backends.protocol import HeaderCache
 
-HeaderCache = dict[Path, str | None]
-"""The text at each path that has been looked at, or None where there was no file."""
+BYTE_ORDER_MARK = chr(0xFEFF)
 
 _OPTION_VARIABLES = (
     "PYOPENCL_BUILD_OPTIONS",
@@ -38,9 +38,11 @@ _ALTERNATIVE = ("elif", "else")
 
 
 class _Line(NamedTuple):
+    """One logical line of source, after joining continuation lines."""
+
     text: str
     directive: str | None
-    """Such as `"include"`. It is empty for code, and None for a line with only comments."""
+    """The preprocessor directive, such as `"include"`. It is "" for code and None for comments."""
     operand: str
 
 
@@ -49,16 +51,21 @@ def build_environment() -> dict[str, str]:
     return {name: os.environ[name] for name in _OPTION_VARIABLES if os.environ.get(name)}
 
 
-def has_includes(source: str) -> bool:
+def macro_texts(values: Mapping[str, Any]) -> dict[str, str]:
+    """Return the text that each value has as a macro. Booleans become 0 and 1."""
+    return {name: f"{int(v) if isinstance(v, bool) else v}" for name, v in values.items()}
+
+
+def _has_includes(source: str) -> bool:
     """Return whether the source includes a header, or tests for one, outside comments."""
     return "include" in source and any(
         line.directive == "include" or _searches_include_path(line) for line in _lines(source)
     )
 
 
-def unexpanded_include(expanded: str) -> str | None:
+def unresolved_include(source: str) -> str | None:
     """Return the directive that kept `expand_includes` from expanding a source, if one did."""
-    last_line = expanded.rpartition("\n")[2]
+    last_line = source.rpartition("\n")[2]
     return last_line.removeprefix(_UNEXPANDED) if last_line.startswith(_UNEXPANDED) else None
 
 
@@ -69,7 +76,7 @@ def without_include_paths(options: Sequence[str]) -> tuple[str, ...]:
 
 
 def expand_includes(
-    name: str, source: str, options: Sequence[str], macros: Mapping[str, str], headers: HeaderCache
+    name: str, source: str, options: Sequence[str], values: Mapping[str, Any], headers: HeaderCache
 ) -> str:
     """Insert the text of the headers that a source includes, recursively.
 
@@ -81,20 +88,21 @@ def expand_includes(
         name: What the compiler's messages call the source.
         source: The OpenCL text.
         options: The compiler's options.
-        macros: The text of each macro that is defined before the source.
+        values: The value of each macro that is defined before the source.
         headers: The files that were read earlier. Files that are read now are added.
 
     Returns:
         The expanded text, or `source` itself if it includes nothing. If the source computes a
         header's name, uses `__has_include` or `#include_next`, or has an unguarded header that
         includes itself, all directives are left to the compiler, and a final comment says so for
-        `unexpanded_include`.
+        `unresolved_include`.
     """
-    if not has_includes(source):
+    if not _has_includes(source):
         return source
+    source = source.removeprefix(BYTE_ORDER_MARK)
     flags = " ".join((*options, *build_environment().values()))
     folders = [user_path(folder.strip('"')) for folder in _INCLUDE_OPTION.findall(flags)]
-    defined = {**dict(_DEFINE_OPTION.findall(flags)), **macros}
+    defined = {**dict(_DEFINE_OPTION.findall(flags)), **macro_texts(values)}
     expander = _Expander([Path(), *folders, *_pyopencl_folders()], defined, headers)
     expanded = "".join(expander.expand(name, _lines(source), ()))
     if expander.unresolved is None:
@@ -104,7 +112,7 @@ def expand_includes(
 
 
 class _Expander:
-    """The state of one expansion."""
+    """The state of the preprocessor while the includes of one source are expanded."""
 
     def __init__(self, folders: list[Path], macros: dict[str, str], headers: HeaderCache) -> None:
         self._folders, self._macros, self._headers = folders, macros, headers
@@ -208,7 +216,7 @@ def _read(path: Path) -> str | None:
 
 
 def _lines(source: str) -> list[_Line]:
-    lines, plain = [], re.sub(r"\r\n?", "\n", source.removeprefix(chr(0xFEFF)))
+    lines, plain = [], re.sub(r"\r\n?", "\n", source.removeprefix(BYTE_ORDER_MARK))
     for text in _LOGICAL_LINE.findall(plain.rstrip("\n") + "\n\n"):
         code = _STRING_OR_COMMENT.sub(lambda m: m[1] or " ", text.replace("\\\n", "")).strip()
         if match := _DIRECTIVE.match(code):

@@ -16,14 +16,14 @@ APPLE_SCALE = 125 / 3
 """Nanoseconds in a tick of Apple silicon's 24 MHz clock. Its driver reportedly gives the ticks."""
 
 _TOLERANCE = 1.05
-_PRECISION = 1.04  # The ratio of the two bounds at which they decide.
+_PRECISION = 1.04  # The two bounds must be within this ratio before a decision is made.
 _FIRST_LAUNCHES = 8
-# A disagreement has to last, since a timer may be coarser than its driver says.
+# A mismatch must persist before it counts, since a timer may be coarser than its driver reports.
 _NS_TO_ACCEPT, _NS_TO_REJECT, _NS_TO_GIVE_UP = 2e7, 1e9, 3e10
 
 
 class LaunchStamps(NamedTuple):
-    """The host's clock around one launch and the device's stamps of it, nominally nanoseconds."""
+    """The host's clock before and after a launch, and the device's start and end stamps, in ns."""
 
     host_before: int
     host_after: int

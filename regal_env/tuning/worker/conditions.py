@@ -1,26 +1,27 @@
-"""Reading the clock and the load that a launch runs under. Only the worker process imports this."""
+"""Reading the device's clock frequency and the host's load, inside the worker process."""
 
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import psutil
 import pynvml
 
-from regal_env.tuning.worker.messages import Device
+from regal_env.tuning.backends.protocol import Device
 
 # A reading can take milliseconds on a host with many cores, and short launches shouldn't wait.
-_FRESH_SECONDS = 0.01
+_CACHE_SECONDS = 0.01
 _RUN_QUEUE = Path("/proc/loadavg")
 
 Reading = tuple[float | None, float | None, int | None]
-"""A `Sample`'s `clock_mhz`, `load` and `running`."""
+"""The `clock_mhz`, `load` and `running` fields of a `Sample`."""
 
 
-class Conditions:
-    """The state of one device and its host. Of GPUs' clocks, only NVIDIA's are read."""
+class ConditionReader:
+    """Reads the conditions that a launch runs under. Among GPUs, only NVIDIA's report a clock."""
 
     def __init__(self, device: Device) -> None:
         self._clock: Callable[[], float | None] = lambda: None
@@ -34,20 +35,23 @@ class Conditions:
     def read(self) -> Reading:
         if time.monotonic() >= self._stale_at:
             self._reading = self._clock(), psutil.getloadavg()[0], _other_running_tasks()
-            self._stale_at = time.monotonic() + _FRESH_SECONDS
+            self._stale_at = time.monotonic() + _CACHE_SECONDS
         return self._reading
+
+
+condition_reader = cache(ConditionReader)
 
 
 def _cpu_clock() -> float | None:
     try:
         clock = psutil.cpu_freq()
-    except (AttributeError, OSError, RuntimeError):  # Each is some system's way not to tell.
+    except (AttributeError, OSError, RuntimeError):  # Systems without a reading raise these.
         return None
     return clock.current if clock and clock.current else None
 
 
 def _nvml_handle(device: Device) -> Any:
-    """Find the same GPU in NVML, whose indices differ from OpenCL's. Return None if it can't be."""
+    """Return NVML's handle of the same GPU, or None. NVML numbers devices in its own way."""
     with suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
         if device.uuid:

@@ -6,8 +6,8 @@ from regal_env.tuning.measure.retiming import Finalist, hold_final
 from regal_env.tuning.measure.statistics import STATISTICS
 
 
-def final_of(true_times, rng, statistic="min"):
-    """Under noise of 3%, and a drift that doubles every time within the final."""
+def retime(true_times, rng, statistic="min"):
+    """Re-time simulated configurations, with 3% noise and a drift that doubles their times."""
     calls = []
 
     def measure(number):
@@ -26,13 +26,13 @@ def final_of(true_times, rng, statistic="min"):
 
 
 @pytest.mark.parametrize("statistic", STATISTICS)
-def test_a_final_reports_equals_as_ties_and_the_slower_as_slower(statistic):
+def test_retiming_reports_equals_as_ties_and_the_slower_as_slower(statistic):
     rng = np.random.default_rng(0)
-    finals = [final_of([13, 10, 10, 20], rng, statistic) for _ in range(10)]
-    tied = [sorted(each.number for each in final if each.tied) for final in finals]
+    rankings = [retime([13, 10, 10, 20], rng, statistic) for _ in range(10)]
+    tied = [sorted(each.number for each in ranking if each.tied) for ranking in rankings]
     assert tied.count([1, 2]) >= 9
 
 
-def test_a_finalist_that_fails_is_last_and_ties_with_nothing():
-    final = final_of([None, 10], np.random.default_rng(0))
-    assert [(each.number, each.tied) for each in final] == [(1, True), (0, False)]
+def test_a_configuration_that_fails_is_last_and_ties_with_nothing():
+    ranking = retime([None, 10], np.random.default_rng(0))
+    assert [(each.number, each.tied) for each in ranking] == [(1, True), (0, False)]
