@@ -1,7 +1,7 @@
-"""The cost model in plain Python, written from its rules and sharing no code with the product.
+"""A reference simulator in plain Python, written from the cost model's specification.
 
-Where the product counts uses down, this works out each copy's lifetime first and then adds up what
-is alive at each step. Steps are ("op", id, device) or ("send", (producer id, port), device).
+It shares no code with the library. It first works out each copy's lifetime, and then adds up what
+is live at each moment. A step is ("op", id, device) or ("send", (producer id, port), device).
 """
 
 import heapq
@@ -17,29 +17,31 @@ def steps_of(plan):
 
 
 def cost(graph, steps, **hardware):
-    """(runtime, peak memory) of a valid plan."""
+    """Return a valid plan's runtime and peak memory."""
     runtime, peaks = cost_by_device(graph, steps, **hardware)
     return runtime, max(peaks.values())
 
 
 def cost_by_device(graph, steps, *, bandwidth=None, latency=0, transfers="blocking", speeds=None):
-    """(runtime, {device: peak memory}) of a valid plan."""
+    """Return a valid plan's runtime, and a mapping from devices to their peak memory."""
     ops = {op.id: op for op in graph.ops}
-    where = {what: device for kind, what, device in steps if kind == "op"}
+    device_of = {subject: device for kind, subject, device in steps if kind == "op"}
 
-    def duration(kind, what, device):
+    def duration(kind, subject, device):
         if kind == "send":
-            return latency + (_copy_size(ops, what) / bandwidth if bandwidth else 0)
-        own = ops[what].cost[device] if isinstance(ops[what].cost, tuple) else ops[what].cost
+            return latency + (_copy_size(ops, subject) / bandwidth if bandwidth else 0)
+        own = (
+            ops[subject].cost[device] if isinstance(ops[subject].cost, tuple) else ops[subject].cost
+        )
         return own / speeds[device] if speeds else own
 
     if transfers == "blocking":
-        spans = _blocking_spans(ops, where, steps, duration)
+        spans = _blocking_spans(ops, device_of, steps, duration)
         moments = [((index, 0), (index, 1)) for index in range(len(steps))]
     else:
         spans = _overlapped_spans(ops, steps, duration)
-        moments = _moments_by_the_clock(steps, spans)
-    return max(end for _, end in spans), _peaks(ops, where, steps, moments)
+        moments = _moments_in_time_order(steps, spans)
+    return max(end for _, end in spans), _peaks(ops, device_of, steps, moments)
 
 
 def _copy_size(ops, tensor):
@@ -50,79 +52,91 @@ def _copy_size(ops, tensor):
     return size
 
 
-def _blocking_spans(ops, where, steps, duration):
+def _blocking_spans(ops, device_of, steps, duration):
     free, ended, spans = defaultdict(float), {}, []
-    for kind, what, device in steps:
+    for kind, subject, device in steps:
         if kind == "op":
-            start = max([free[device], *(ended[other] for other in ops[what].control_inputs)])
-            free[device] = ended[what] = start + duration(kind, what, device)
+            start = max([free[device], *(ended[other] for other in ops[subject].control_inputs)])
+            free[device] = ended[subject] = start + duration(kind, subject, device)
         else:
-            source = where[what[0]]
+            source = device_of[subject[0]]
             start = max(free[source], free[device])
-            free[source] = free[device] = start + duration(kind, what, device)
+            free[source] = free[device] = start + duration(kind, subject, device)
         spans.append((start, free[device]))
     return spans
 
 
 def _overlapped_spans(ops, steps, duration):
     free, ended, arrived, spans = defaultdict(float), {}, {}, []
-    for kind, what, device in steps:
+    for kind, subject, device in steps:
         if kind == "op":
-            waits = [ended[other] for other in ops[what].control_inputs]
-            waits += [arrived.get((tensor, device), 0) for tensor in ops[what].inputs]
+            waits = [ended[other] for other in ops[subject].control_inputs]
+            waits += [arrived.get((tensor, device), 0) for tensor in ops[subject].inputs]
             start = max([free[device], *waits])
-            end = free[device] = ended[what] = start + duration(kind, what, device)
+            end = free[device] = ended[subject] = start + duration(kind, subject, device)
         else:
-            start = ended[what[0]]
-            end = arrived[what, device] = start + duration(kind, what, device)
+            start = ended[subject[0]]
+            end = arrived[subject, device] = start + duration(kind, subject, device)
         spans.append((start, end))
     return spans
 
 
-def _moments_by_the_clock(steps, spans):
-    """At one time: ends, then steps of no length with each send after its producer, then starts."""
-    position = {what: index for index, (kind, what, _) in enumerate(steps) if kind == "op"}
+def _moments_in_time_order(steps, spans):
+    """Return sort keys for each step's start and end.
+
+    At equal times, ends come first, then zero-duration steps (each send after its producer), and
+    then starts.
+    """
+    position = {subject: index for index, (kind, subject, _) in enumerate(steps) if kind == "op"}
     moments = []
-    for index, ((kind, what, _), (start, end)) in enumerate(zip(steps, spans, strict=True)):
-        instant = (start, 1, position[what if kind == "op" else what[0]], index)
+    for index, ((kind, subject, _), (start, end)) in enumerate(zip(steps, spans, strict=True)):
+        instant = (start, 1, position[subject if kind == "op" else subject[0]], index)
         moments.append(((start, 2), (end, 0)) if end > start else ((*instant, 0), (*instant, 1)))
     return moments
 
 
-def _peaks(ops, where, steps, moments):
+def _peaks(ops, device_of, steps, moments):
     always, never = (-1,), (float("inf"),)
-    lives = {}  # (what, device): [born, freed, bytes]
-    for (kind, what, device), (begins, ends) in zip(steps, moments, strict=True):
+    lifetimes = {}  # (subject, device): [allocated, freed, bytes]
+    for (kind, subject, device), (begins, ends) in zip(steps, moments, strict=True):
         if kind == "send":
-            lives[what, device] = [begins, ends, _copy_size(ops, what)]
-            used = [(what, where[what[0]])]
+            lifetimes[subject, device] = [begins, ends, _copy_size(ops, subject)]
+            used = [(subject, device_of[subject[0]])]
         else:
-            op = ops[what]
-            lives[("persistent", what), device] = [always, never, max(op.persistent_memory, 0)]
-            lives[("temporary", what), device] = [begins, ends, max(op.temporary_memory, 0)]
+            op = ops[subject]
+            lifetimes[("persistent", subject), device] = [
+                always,
+                never,
+                max(op.persistent_memory, 0),
+            ]
+            lifetimes[("temporary", subject), device] = [begins, ends, max(op.temporary_memory, 0)]
             for port, size in enumerate(op.output_sizes):
-                lives[(what, port), device] = [begins, never if op.is_final else ends, max(size, 0)]
+                lifetimes[(subject, port), device] = [
+                    begins,
+                    never if op.is_final else ends,
+                    max(size, 0),
+                ]
             used = [(tensor, device) for tensor in op.inputs]
         for copy in used:
-            lives[copy][1] = max(lives[copy][1], ends)
+            lifetimes[copy][1] = max(lifetimes[copy][1], ends)
 
     changes = defaultdict(list)
-    for (_, device), (born, freed, size) in lives.items():
-        changes[device] += [(born, size), (freed, -size)]
+    for (_, device), (allocated, freed, size) in lifetimes.items():
+        changes[device] += [(allocated, size), (freed, -size)]
     return {
-        device: max(accumulate(change for _, change in sorted(its_changes)))
-        for device, its_changes in changes.items()
+        device: max(accumulate(change for _, change in sorted(device_changes)))
+        for device, device_changes in changes.items()
     }
 
 
 def decode(graph, keys, devices):
-    """The steps that a row of random keys stands for."""
+    """Return the steps that a vector of random keys decodes to."""
     keys = iter(keys)
-    where = {}
+    device_of = {}
     for op in graph.ops:
         own = [next(keys) for _ in range(devices)]
-        where[op.id] = own.index(max(own))
-    every_step = [("op", op.id, where[op.id]) for op in graph.ops] + [
+        device_of[op.id] = own.index(max(own))
+    every_step = [("op", op.id, device_of[op.id]) for op in graph.ops] + [
         ("send", (op.id, port), device)
         for op in graph.ops
         for port in range(len(op.output_sizes))
@@ -132,13 +146,13 @@ def decode(graph, keys, devices):
 
     needs = {}
     for op in graph.ops:
-        here = where[op.id]
+        here = device_of[op.id]
         needs["op", op.id, here] = own = {
-            ("op", other, where[other]) for other in op.control_inputs
+            ("op", other, device_of[other]) for other in op.control_inputs
         }
         for producer, port in op.inputs:
-            made = ("op", producer, where[producer])
-            if where[producer] == here:
+            made = ("op", producer, device_of[producer])
+            if device_of[producer] == here:
                 own.add(made)
             else:
                 own.add(("send", (producer, port), here))

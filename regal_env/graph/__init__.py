@@ -1,1 +1,1 @@
-"""Placing and scheduling computation graphs."""
+"""Device placement and scheduling of computation graphs."""

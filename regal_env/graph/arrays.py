@@ -1,23 +1,21 @@
-"""A graph as flat arrays, whatever the hardware."""
+"""The array form of a graph, which doesn't depend on the hardware."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from regal_env._jit.arrays import Bools, Floats, Ints
 from regal_env._jit.csr import starts_of
-
-if TYPE_CHECKING:
-    from regal_env.graph.graph import Graph, Op
+from regal_env.graph.op import Op, Tensor
 
 
 class GraphArrays(NamedTuple):
-    """What the ops state. `Tables` describes the fields that it shares."""
+    """The ops' attributes as arrays. `Tables` documents the fields that have the same names."""
 
-    cost: Floats  # [op, the most costs that any op lists]
-    cost_counts: frozenset[int]  # how many the ops list
+    cost: Floats  # [op, 1], or [op, device] if any op has a cost per device
+    cost_counts: frozenset[int]  # the distinct lengths of `Op.costs`
     temporary: Ints
     persistent: Ints
     is_final: Bools
@@ -30,15 +28,17 @@ class GraphArrays(NamedTuple):
     sent_size: Ints
 
 
-def arrays_of(graph: "Graph") -> GraphArrays:
-    ops, index_of, tensor_index_of = graph.ops, graph.index_of, graph.tensor_index_of
+def build_arrays(
+    ops: Sequence[Op], index_of: Mapping[int, int], tensor_index_of: Mapping[Tensor, int]
+) -> GraphArrays:
+    """Convert ops to arrays, given the index of each op id and of each tensor."""
     costs = [op.costs for op in ops]
     counts = frozenset(map(len, costs))
-    most = max(counts)
-    input_start, inputs = _flatten([[tensor_index_of[t] for t in op.inputs] for op in ops])
-    control_start, controls = _flatten([[index_of[c] for c in op.control_inputs] for op in ops])
+    width = max(counts)
+    input_start, inputs = _to_csr([[tensor_index_of[t] for t in op.inputs] for op in ops])
+    control_start, controls = _to_csr([[index_of[c] for c in op.control_inputs] for op in ops])
     return GraphArrays(
-        cost=np.array([(own * most)[:most] for own in costs], dtype=np.float64),
+        cost=np.array([(listed * width)[:width] for listed in costs], dtype=np.float64),
         cost_counts=counts,
         temporary=_sizes(op.temporary_memory for op in ops),
         persistent=_sizes(op.persistent_memory for op in ops),
@@ -53,8 +53,12 @@ def arrays_of(graph: "Graph") -> GraphArrays:
     )
 
 
-def _sent_sizes(op: "Op") -> tuple[int, ...]:
-    """TensorFlow records a weight as persistent memory with an empty output. It travels whole."""
+def _sent_sizes(op: Op) -> tuple[int, ...]:
+    """Return the size of each output when it is sent to another device.
+
+    TensorFlow records a weight as persistent memory with an empty output, but sending the weight
+    transfers all of it.
+    """
     is_weight = not op.inputs and len(op.output_sizes) == 1 and op.output_sizes[0] <= 0
     return (op.persistent_memory,) if is_weight else op.output_sizes
 
@@ -63,7 +67,7 @@ def _sizes(sizes: Iterable[int]) -> Ints:
     return np.maximum(np.fromiter(sizes, dtype=np.int64), 0)
 
 
-def _flatten(lists: Sequence[Sequence[int]]) -> tuple[Ints, Ints]:
+def _to_csr(lists: Sequence[Sequence[int]]) -> tuple[Ints, Ints]:
     distinct = [dict.fromkeys(entries) for entries in lists]
     entries = np.fromiter(chain.from_iterable(distinct), dtype=np.int64)
     return starts_of(_sizes(map(len, distinct))), entries

@@ -1,4 +1,4 @@
-"""Where users say that ops must run: on a given device, or together."""
+"""Placement constraints: ops that are pinned to a device, and groups that must be colocated."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
@@ -17,38 +17,41 @@ Pins = Mapping[Selector, int] | None
 Groups = Iterable[str | Iterable[Selector]] | None
 
 
-class Ties(NamedTuple):
-    """Every op is in one group, most of them alone. Groups that share an op are one."""
+class PlacementConstraints(NamedTuple):
+    """Pins and colocation groups as arrays.
 
-    leader: Ints  # [op] the first op of its group
-    next_member: Ints  # [op] round its group, as a ring
-    pinned: Ints  # [op] the device of its whole group, or -1
+    Every op is in exactly one group, usually by itself. Groups that share an op are merged.
+    """
+
+    leader: Ints  # [op] the first op of the op's group
+    next_member: Ints  # [op] the next op of that group, as a circular linked list
+    pinned: Ints  # [op] the device that the whole group must run on, or -1 for any
 
 
-def resolve_ties(graph: Graph, devices: int, pins: Pins = None, groups: Groups = None) -> Ties:
+def resolve_constraints(
+    graph: Graph, devices: int, pins: Pins = None, groups: Groups = None
+) -> PlacementConstraints:
+    """Look up the ops that pins and groups name, and raise an `InputError` if they conflict."""
     count = len(graph.arrays.cost)
     leader, next_member = np.arange(count, dtype=np.int64), np.arange(count, dtype=np.int64)
     if not isinstance(pins, Mapping | None):
         raise InputError(f"pins maps ops to devices, as in {{'embedding': 0}}; it isn't {pins!r}")
     if isinstance(groups, str) or not isinstance(groups, Iterable | None):
         raise InputError(f"groups is a list of groups, as in [['a', 'b']]; it isn't {groups!r}")
-    selection = _Selection(graph)
-    for members in _merged([selection.group(group) for group in groups or ()]):
+    finder = _OpFinder(graph)
+    for members in _merge_overlapping([finder.group(group) for group in groups or ()]):
         leader[members], next_member[members] = members[0], np.roll(members, -1)
 
     pinned = np.full(count, -1, dtype=np.int64)
     pinned_by: dict[int, int] = {}
     for selector, device in (pins or {}).items():
-        if (
-            isinstance(device, bool)
-            or not isinstance(device, Integral)
-            or not 0 <= device < devices
-        ):
+        is_integer = isinstance(device, Integral) and not isinstance(device, bool)
+        if not (is_integer and 0 <= device < devices):
             raise InputError(
                 f"{selector!r} is pinned to device {device!r}, but the devices are 0 to "
                 f"{devices - 1}"
             )
-        for op in selection.ops(selector):
+        for op in finder.ops(selector):
             group = int(leader[op])
             earlier = pinned_by.setdefault(group, op)
             if pinned[group] not in (-1, device):
@@ -57,17 +60,17 @@ def resolve_ties(graph: Graph, devices: int, pins: Pins = None, groups: Groups =
                     f"{graph.ops[earlier]}{both} is pinned to devices {pinned[group]} and {device}"
                 )
             pinned[group] = device
-    return Ties(leader, next_member, pinned[leader])
+    return PlacementConstraints(leader, next_member, pinned[leader])
 
 
 def reusable(groups: Groups) -> Groups:
-    """Groups that can be read again, though they were given as iterators."""
+    """Convert any iterators in `groups` to lists, so that the groups can be read more than once."""
     if isinstance(groups, str) or not isinstance(groups, Iterable):
         return groups
     return [list(group) if isinstance(group, Iterator) else group for group in groups]
 
 
-def _merged(groups: list[list[int]]) -> list[list[int]]:
+def _merge_overlapping(groups: list[list[int]]) -> list[list[int]]:
     if not groups:
         return []
     from networkx.utils import UnionFind
@@ -78,8 +81,8 @@ def _merged(groups: list[list[int]]) -> list[list[int]]:
     return [sorted(members) for members in sets.to_sets()]
 
 
-class _Selection:
-    """Finds the positions of the ops that users name."""
+class _OpFinder:
+    """A lookup from the ids, names and glob patterns that users give to indices in `Graph.ops`."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -95,7 +98,7 @@ class _Selection:
         return ops
 
     def ops(self, selector: Selector) -> list[int]:
-        """Text is a name before it is a pattern, and a pattern before it is an id."""
+        """Return the matching ops, trying a string as a name, then a pattern, then an id."""
         graph = self._graph
         if isinstance(selector, str):
             if not self._by_name:

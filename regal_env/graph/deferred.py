@@ -1,20 +1,29 @@
-"""Values whose fields are built when they are first read."""
+"""Lazy initialisation of a dataclass's fields."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 
 class Deferrable:
-    """For frozen dataclasses that take far longer to build than the arrays that they come from.
+    """A mixin for frozen dataclasses whose fields can be built lazily, on first access.
 
-    A field that can be deferred has no plain default, as the class's would be found in its place.
+    It suits objects that take much longer to build than the arrays that they are derived from. A
+    lazy field must not have a plain default, since attribute lookup would find that on the class.
     """
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     @classmethod
     def deferred(cls, make: Callable[[], Self], **known: Any) -> Self:
-        """A value with the `known` attributes, which takes any other field from `make()`."""
+        """Create an instance whose fields are built when one of them is first read.
+
+        Args:
+            make: A function that builds the complete instance. It is called only when needed.
+            **known: The attributes that are available without calling `make`.
+
+        Returns:
+            The lazy instance.
+        """
         value = object.__new__(cls)
         vars(value).update(known, _make=make)
         return value
@@ -29,7 +38,7 @@ class Deferrable:
     def __getstate__(self) -> dict[str, Any]:
         return self._build()
 
-    if not TYPE_CHECKING:  # Hidden from type checkers, so that they still catch a misspelt name.
+    if not TYPE_CHECKING:  # Without this, type checkers would accept a misspelt attribute.
 
         def __getattr__(self, name: str) -> Any:
             if name in self.__dataclass_fields__ and "_make" in vars(self):

@@ -1,4 +1,4 @@
-"""A computation graph: ops, the tensors between them, and their costs."""
+"""A computation graph: ops, the tensors that flow between them, and their costs."""
 
 import hashlib
 import math
@@ -7,88 +7,56 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from itertools import islice
-from typing import NamedTuple
 
 from regal_env.core.errors import InputError, counted
-from regal_env.graph.arrays import GraphArrays, arrays_of
+from regal_env.graph.arrays import GraphArrays, build_arrays
 from regal_env.graph.deferred import Deferrable
+from regal_env.graph.op import Op as Op
+from regal_env.graph.op import Tensor as Tensor
 
 MAX_OPS = 2_000_000
-# Leaves room in an int64 for every size to be held and copied at once.
+# This leaves room in an int64 for every tensor to be allocated and copied at the same time.
 _MAX_TOTAL_BYTES = 2**61
 
 
 def check_op_count(count: int) -> None:
+    """Raise an `InputError` if a graph would have more than `MAX_OPS` ops."""
     if count > MAX_OPS:
         raise InputError(f"the graph has more than {MAX_OPS:,} ops, which is the limit")
 
 
 def check_ops_in(ops: Iterable[object]) -> None:
-    """Count what stands for each op of a file, and go no further than the limit."""
+    """Apply `check_op_count` to a file's op records, without iterating beyond the limit."""
     check_op_count(sum(1 for _ in islice(ops, MAX_OPS + 1)))
-
-
-class Tensor(NamedTuple):
-    """An op's output."""
-
-    producer: int
-    """The op's id."""
-    port: int = 0
-
-    def __str__(self) -> str:
-        return f"[{self.producer}, {self.port}]"
-
-
-@dataclass(frozen=True, slots=True)
-class Op:
-    """A node of a graph. Sizes are bytes; a negative one is unknown, and counts as zero."""
-
-    id: int
-    name: str = ""
-    cost: float | tuple[float, ...] = 0
-    """Its time on a device of speed 1, or one such time for each device."""
-    inputs: tuple[Tensor, ...] = ()
-    control_inputs: tuple[int, ...] = ()
-    """Ids of ops that must finish first, wherever they run."""
-    output_sizes: tuple[int, ...] = ()
-    temporary_memory: int = 0
-    persistent_memory: int = 0
-    is_final: bool = False
-    """Whether the outputs stay on the op's device to the end."""
-    unmodelled: bytes = field(default=b"", repr=False, compare=False)
-    """The CostGraphDef node that this was read from, so that saving keeps its other fields."""
-
-    def __str__(self) -> str:
-        return f"op {self.id} ({self.name!r})" if self.name else f"op {self.id}"
-
-    @property
-    def costs(self) -> tuple[float, ...]:
-        """Its one cost, or its cost on each device."""
-        return tuple(self.cost) if isinstance(self.cost, Iterable) else (self.cost,)
-
-    @property
-    def sizes(self) -> tuple[int, ...]:
-        """Every size that the op states."""
-        return (*self.output_sizes, self.temporary_memory, self.persistent_memory)
-
-    @property
-    def predecessors(self) -> list[int]:
-        """Ids of the ops that this one waits for."""
-        return [*(producer for producer, _ in self.inputs), *self.control_inputs]
 
 
 @dataclass(frozen=True)
 class Graph(Deferrable):
-    """An acyclic graph of ops, checked when it is made.
+    """An immutable directed acyclic graph of ops, which is validated when it is created.
 
-    Arrays over ops follow the order of `ops`, which needn't be topological. Arrays over tensors
-    follow `tensors`.
+    Arrays indexed by op follow the order of `ops`, and arrays indexed by tensor follow `tensors`.
+    Two graphs are equal if their ops are.
+
+    Attributes:
+        ops: The ops, in any order. The order needn't be topological.
+        name: A label for plots and messages.
+        unmodelled: The serialised CostGraphDef that the graph was read from, without its nodes. It
+            lets `save_graph` preserve the fields that the cost model ignores.
+
+    Raises:
+        InputError: If the graph is empty or has a cycle, a repeated id, an input that doesn't
+            exist, or an invalid cost or size.
+
+    Example:
+        >>> load = Op(0, "load", cost=5, output_sizes=(1024,))
+        >>> graph = Graph([load, Op(1, "sum", cost=2, inputs=(Tensor(0),))])
+        >>> len(graph.ops), graph.num_edges
+        (2, 1)
     """
 
     ops: tuple[Op, ...] = field(repr=False)
     name: str = field(default="", compare=False)
     unmodelled: bytes = field(default=b"", repr=False, compare=False)
-    """The CostGraphDef that this was read from, without its nodes."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ops", tuple(self.ops))
@@ -122,37 +90,44 @@ class Graph(Deferrable):
                 )
 
     def op(self, op_id: int) -> Op:
-        """The op of an id."""
+        """Look up an op by its id.
+
+        Args:
+            op_id: The op's `id`, which may differ from its index in `ops`.
+
+        Returns:
+            The op.
+        """
         return self.ops[self.index_of[op_id]]
 
     @cached_property
     def arrays(self) -> GraphArrays:
-        """What problems are built from. A generated graph has these before it has `ops`."""
-        return arrays_of(self)
+        """The graph as NumPy arrays. A generated graph has these before its `ops` are built."""
+        return build_arrays(self.ops, self.index_of, self.tensor_index_of)
 
     @cached_property
     def index_of(self) -> dict[int, int]:
-        """Each op id's position in `ops`."""
+        """A mapping from each op's id to its index in `ops`."""
         return {op.id: index for index, op in enumerate(self.ops)}
 
     @cached_property
     def tensors(self) -> tuple[Tensor, ...]:
-        """Every output, by producer and then by port."""
+        """All output tensors, in the order of their producers in `ops` and then by port."""
         return tuple(Tensor(op.id, port) for op in self.ops for port in range(len(op.output_sizes)))
 
     @cached_property
     def tensor_index_of(self) -> dict[Tensor, int]:
-        """Each tensor's position in `tensors`."""
+        """A mapping from each tensor to its index in `tensors`."""
         return {tensor: index for index, tensor in enumerate(self.tensors)}
 
     @cached_property
     def num_edges(self) -> int:
-        """Data and control edges, a repeated one counted once."""
+        """The number of distinct data and control edges."""
         return sum(len(set(op.inputs)) + len(set(op.control_inputs)) for op in self.ops)
 
     @cached_property
     def topological_order(self) -> tuple[int, ...]:
-        """Positions in `ops`, each after those of its predecessors."""
+        """The indices of `ops`, ordered so that every op comes after its predecessors."""
         sorter = TopologicalSorter({op.id: op.predecessors for op in self.ops})
         try:
             return tuple(self.index_of[op_id] for op_id in sorter.static_order())
@@ -164,7 +139,7 @@ class Graph(Deferrable):
 
     @cached_property
     def digest(self) -> str:
-        """A SHA-256 of what the cost model reads. Names and the order of ops don't enter it."""
+        """A SHA-256 hash of everything that affects costs. Names and the order of ops don't."""
         lines = (
             f"{op.id} {','.join(repr(float(cost)) for cost in op.costs)} {int(op.is_final)}"
             f"|{' '.join(f'{producer}:{port}' for producer, port in sorted(set(op.inputs)))}"

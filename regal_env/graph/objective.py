@@ -1,62 +1,207 @@
-"""From runtimes and peaks to the scores that agents minimise."""
+"""The objectives of a graph problem, and the scores that agents minimise."""
 
-from collections.abc import Sequence
-from operator import le
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from operator import attrgetter, le
+from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
 from regal_env._jit.arrays import Floats, Ints
+from regal_env.core.errors import InputError, unknown_name
 from regal_env.core.problem import Batch
 from regal_env.graph.hardware import Hardware
 from regal_env.graph.sim import bounds
 from regal_env.graph.sim.tables import Tables
 
-OBJECTIVES = ("runtime", "peak_memory")
 
-
-class Scoring:
-    """A score is the cost over its bound. An infeasible plan's is above every feasible plan's.
+class PlanMetrics(NamedTuple):
+    """What the simulator measured, for either one plan or a batch of plans.
 
     Attributes:
-        limits: [device] bytes, infinite for no limit.
+        runtime: A number for one plan, or a `[plan]` array.
+        device_peaks: Each device's peak memory in bytes: a list for one plan, or a `[plan, device]`
+            array.
     """
 
-    def __init__(self, tables: Tables, hardware: Hardware, objective: str, bound: float) -> None:
-        self._for_runtime, self._bound = objective == "runtime", bound
-        self.limits: Floats = np.array([limit or np.inf for limit in hardware.limits], np.float64)
-        self._exact_limits = np.array([limit or 2**63 - 1 for limit in hardware.limits])
-        self._has_limit = hardware.memory_limit is not None
-        # What no feasible plan's cost exceeds. Under one limit, peaks rank themselves rightly.
-        self._ceiling: float | None = None
-        if self._for_runtime:
-            self._ceiling = bounds.worst_runtime(tables)
-        elif isinstance(hardware.memory_limit, tuple):
-            self._ceiling = min(self.limits.max(), bounds.worst_memory(tables))
+    runtime: Any
+    device_peaks: Any
 
-    def __call__(self, runtimes: Floats, peaks: Ints) -> Batch:
-        """Of plans' runtimes [plan] and peak memories [plan, device]."""
+    @property
+    def peak_memory(self) -> Any:
+        """The highest peak of any device, in bytes."""
+        peaks = self.device_peaks
+        return peaks.max(axis=-1) if isinstance(peaks, np.ndarray) else max(peaks)
+
+
+class ObjectiveContext(NamedTuple):
+    """The facts about a problem from which an objective computes its bounds.
+
+    Attributes:
+        tables: The problem's arrays.
+        hardware: The devices, with memory limits in bytes.
+        runtime_bound: A lower bound on any plan's runtime.
+        memory_bound: A lower bound on any plan's peak memory.
+    """
+
+    tables: Tables
+    hardware: Hardware
+    runtime_bound: float
+    memory_bound: int
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A quantity to minimise over the plans of a graph. Pass one as `GraphProblem(objective=...)`.
+
+    Black-box agents can optimise any objective. Agents that read the cost model list those that
+    they support in `Agent.objectives`. A problem can be pickled only if these functions can.
+
+    Attributes:
+        name: The name that becomes `problem.objective`. It may not be that of a built-in objective.
+        cost: Computes the cost from `PlanMetrics`. It must work on one plan and on a batch.
+        lower_bound: Computes a cost that no plan can beat. A score is the cost divided by this.
+        ceiling: Computes a cost that no feasible plan exceeds. A plan over a memory limit scores as
+            if it cost this, multiplied by the ratio of its peak to the limit. It may return None if
+            the cost alone already ranks every infeasible plan last.
+        needs_time: Whether `cost` reads the runtime. If not, batches may skip the timing pass.
+        needs_memory: Whether `cost` reads memory. If not, batches may skip the memory pass.
+        greedy_planner: The planner that gives the baseline plan: `"runtime"` or `"peak_memory"`.
+        description: What reports call the cost, such as `"peak memory"`.
+        unit: The cost's unit, such as `"bytes"`. It is empty for the graph's own unit of time.
+
+    Example:
+        >>> from regal_env import Graph, GraphProblem, Op
+        >>> byte_seconds = Objective(
+        ...     "byte_seconds",
+        ...     cost=lambda metrics: metrics.runtime * metrics.peak_memory,
+        ...     lower_bound=lambda context: context.runtime_bound * context.memory_bound,
+        ...     ceiling=lambda context: (
+        ...         bounds.worst_runtime(context.tables) * bounds.worst_memory(context.tables)
+        ...     ),
+        ... )
+        >>> graph = Graph([Op(0, cost=3, output_sizes=(10,))])
+        >>> problem = GraphProblem(graph, objective=byte_seconds)
+        >>> problem.evaluate(problem.greedy_plan()).cost
+        30.0
+    """
+
+    name: str
+    cost: Callable[[PlanMetrics], Any]
+    lower_bound: Callable[[ObjectiveContext], float]
+    ceiling: Callable[[ObjectiveContext], float | None]
+    needs_time: bool = True
+    needs_memory: bool = True
+    greedy_planner: str = "runtime"
+    description: str = ""
+    unit: str = ""
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """Pickle and copy a built-in objective by name, so that it stays the same object."""
+        is_built_in = OBJECTIVES.get(self.name) is self
+        return (find_objective, (self.name,)) if is_built_in else super().__reduce_ex__(protocol)
+
+
+def _runtime_ceiling(context: ObjectiveContext) -> float:
+    return bounds.worst_runtime(context.tables)
+
+
+def _memory_ceiling(context: ObjectiveContext) -> float | None:
+    if not isinstance(limits := context.hardware.memory_limit, tuple):
+        return None  # Under one common limit, every infeasible peak is above every feasible one.
+    return min(float(max(limit or np.inf for limit in limits)), bounds.worst_memory(context.tables))
+
+
+RUNTIME = Objective(
+    "runtime",
+    attrgetter("runtime"),
+    attrgetter("runtime_bound"),
+    _runtime_ceiling,
+    needs_memory=False,
+    description="runtime",
+)
+PEAK_MEMORY = Objective(
+    "peak_memory",
+    attrgetter("peak_memory"),
+    attrgetter("memory_bound"),
+    _memory_ceiling,
+    needs_time=False,
+    greedy_planner="peak_memory",
+    description="peak memory",
+    unit="bytes",
+)
+OBJECTIVES = {objective.name: objective for objective in (RUNTIME, PEAK_MEMORY)}
+"""The built-in objectives by name."""
+GREEDY_PLANNERS = ("runtime", "peak_memory")
+
+
+def find_objective(objective: str | Objective) -> Objective:
+    """Look up a built-in objective by name, or validate a custom one.
+
+    Args:
+        objective: `"runtime"`, `"peak_memory"` or an `Objective`.
+
+    Returns:
+        The objective.
+
+    Raises:
+        InputError: If a name is unknown, or a custom objective uses a built-in name.
+    """
+    if not isinstance(objective, Objective):
+        if not (isinstance(objective, str) and objective in OBJECTIVES):
+            raise unknown_name("objective", objective, OBJECTIVES)
+        return OBJECTIVES[objective]
+    if OBJECTIVES.get(objective.name, objective) is not objective:  # Agents go by the name.
+        raise InputError(f"{objective.name!r} is a built-in objective; give yours another name")
+    if objective.greedy_planner not in GREEDY_PLANNERS:
+        raise unknown_name("greedy planner", objective.greedy_planner, GREEDY_PLANNERS)
+    return objective
+
+
+class Scorer:
+    """The conversion of one problem's simulation results to costs and scores.
+
+    A feasible plan's score is its cost divided by the objective's lower bound. A plan that exceeds
+    a memory limit scores higher than every feasible plan.
+
+    Attributes:
+        bound: The objective's lower bound.
+        limits: `[device]` The memory limits in bytes, infinite for no limit.
+    """
+
+    def __init__(self, objective: Objective, context: ObjectiveContext) -> None:
+        self._cost, self.bound = objective.cost, objective.lower_bound(context)
+        limits = context.hardware.limits
+        self.limits: Floats = np.array([limit or np.inf for limit in limits], np.float64)
+        self._exact_limits = np.array([limit or 2**63 - 1 for limit in limits])
+        self._has_limit = context.hardware.memory_limit is not None
+        self._ceiling = objective.ceiling(context) if self._has_limit else None
+
+    def score_batch(self, runtimes: Floats, peaks: Ints) -> Batch:
+        """Score plans from their runtimes, `[plan]`, and peak memories, `[plan, device]`."""
         feasible = self.fits(peaks) if self._has_limit else np.ones(len(peaks), dtype=np.bool_)
-        costs = runtimes if self._for_runtime else peaks.max(axis=1).astype(np.float64)
-        scores = self._over_bound(costs)
-        if self._has_limit and self._ceiling is not None and not feasible.all():
+        costs = np.asarray(self._cost(PlanMetrics(runtimes, peaks)), dtype=np.float64)
+        scores = self._normalise(costs)
+        if self._ceiling is not None and not feasible.all():
             scores = np.where(feasible, scores, self._penalty(peaks, self.limits).max(axis=1))
         return Batch(scores, costs, feasible)
 
-    def of_one(self, runtime: float, peaks: Sequence[int]) -> tuple[float, bool]:
-        """A plan's score and whether it is feasible, in a tenth of the time of a batch of one."""
-        feasible = all(map(le, peaks, self._exact_limits.tolist()))
+    def score_plan(self, runtime: float, peaks: Sequence[int]) -> tuple[float, float, bool]:
+        """Return one plan's score, cost and feasibility, ten times faster than a batch of one."""
+        cost = self._cost(PlanMetrics(runtime, peaks))
+        cost = cost.item() if isinstance(cost, np.generic) else cost
+        feasible = not self._has_limit or all(map(le, peaks, self._exact_limits.tolist()))
         if feasible or self._ceiling is None:
-            return self._over_bound(runtime if self._for_runtime else float(max(peaks))), feasible
-        return float(max(map(self._penalty, peaks, self.limits.tolist()))), False
-
-    def _penalty(self, peak: Any, limit: Any) -> Any:
-        return self._over_bound(self._ceiling) * peak / limit
+            return self._normalise(float(cost)), cost, feasible
+        return float(max(map(self._penalty, peaks, self.limits.tolist()))), cost, False
 
     def fits(self, peaks: Ints) -> Any:
-        """Whether peaks [..., device] are within the limits."""
+        """Return whether peak memories, `[..., device]`, are within every device's limit."""
         return (peaks <= self._exact_limits).all(axis=-1)
 
-    def _over_bound(self, cost: Any) -> Any:
-        """Where the bound is zero, 1 + cost keeps 1 the best."""
-        return cost / self._bound if self._bound else 1.0 + cost
+    def _penalty(self, peak: Any, limit: Any) -> Any:
+        return self._normalise(self._ceiling) * peak / limit
+
+    def _normalise(self, cost: Any) -> Any:
+        """Divide by the lower bound or, if that is zero, add 1, so that 1 is always the best."""
+        return cost / self.bound if self.bound else 1.0 + cost

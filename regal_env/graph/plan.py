@@ -1,18 +1,30 @@
-"""A plan: where each op runs and when each tensor is sent, as steps in order."""
+"""A plan: an ordered list of steps that says where each op runs and when each tensor is sent."""
 
 import json
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from regal_env._io.files import PathLike, write_whole
 from regal_env.graph.deferred import Deferrable
 from regal_env.graph.graph import Tensor
 from regal_env.graph.hardware import Hardware
 
+FORMAT = "regal-env-plan"
+VERSION = 2
+"""Version 2 adds overlapped transfers and heterogeneous devices. Other plans are saved as 1."""
+
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    """Run the op of id `op` on a device."""
+    """A plan step that runs an op on a device.
+
+    Attributes:
+        op: The op's id.
+        device: The device's index.
+        name: The op's name, which evaluation fills in. It doesn't affect equality or cost.
+        start: The start time, which evaluation fills in. It doesn't affect equality or cost.
+    """
 
     op: int
     device: int
@@ -22,7 +34,13 @@ class Run:
 
 @dataclass(frozen=True, slots=True)
 class Send:
-    """Send a tensor from its producer's device to the device `to`."""
+    """A plan step that sends a tensor from its producer's device to another device.
+
+    Attributes:
+        tensor: A `Tensor`, or a pair of the producer's id and the output's index.
+        to: The receiving device's index.
+        start: The start time, which evaluation fills in. It doesn't affect equality or cost.
+    """
 
     tensor: Tensor
     to: int
@@ -34,10 +52,20 @@ class Send:
 
 @dataclass(frozen=True)
 class Plan(Deferrable):
-    """Steps in order. Plans are equal when their steps are.
+    """A placement and schedule for a graph, as an ordered sequence of steps.
 
-    A plan that was costed also carries op names, start times, the hardware and the graph's
-    digest. They describe it, and have no effect on what it costs.
+    Two plans are equal if their steps are. A plan that has been evaluated also records op names,
+    start times, the hardware and the graph's digest, none of which affects its cost.
+
+    Attributes:
+        steps: The `Run` and `Send` steps, in execution order.
+        hardware: The hardware on which the plan was evaluated, if known.
+        graph_digest: The `Graph.digest` of the graph on which it was evaluated, if known.
+
+    Example:
+        >>> plan = Plan([Run(0, 0, "load"), Send((0, 0), 1), Run(1, 1, "sum")])
+        >>> plan.device_map()
+        {'load': 0, 'sum': 1}
     """
 
     steps: tuple[Run | Send, ...] = field(repr=False)
@@ -48,13 +76,37 @@ class Plan(Deferrable):
         object.__setattr__(self, "steps", tuple(self.steps))
 
     def save(self, path: PathLike) -> None:
-        """Write the plan as JSON, which `load_plan` reads."""
-        from regal_env.graph.io.plan_file import save_plan
+        """Write the plan to a JSON file, which `load_plan` reads.
 
-        save_plan(self, path)
+        Args:
+            path: The file to write.
+        """
+        write_whole(path, self.to_json().encode())
+
+    def to_json(self) -> str:
+        """Serialise the plan in the plan file format.
+
+        Returns:
+            The JSON text that `save` writes, with one step per line.
+        """
+        hardware = self.hardware or Hardware()
+        is_uniform = not hardware.speeds and len(set(hardware.limits)) == 1
+        settings = {key: value for key, value in vars(hardware).items() if key != "speeds" or value}
+        head = {
+            "format": FORMAT,
+            "version": 1 if is_uniform and hardware.transfers == "blocking" else VERSION,
+            "graph_digest": self.graph_digest,
+            "hardware": settings if self.hardware else None,
+        }
+        steps = ",\n  ".join(_dump(_record(step)) for step in self.steps)
+        return f'{_dump(head)[:-1]},\n "steps": [\n  {steps}\n]}}\n'
 
     def device_map(self) -> dict[str, int]:
-        """Each op's device, by the op's name. One that is empty or repeats becomes `name#id`."""
+        """Return the device of each op.
+
+        Returns:
+            A mapping from op names to device indices. An empty or repeated name becomes `name#id`.
+        """
         runs = [step for step in self.steps if isinstance(step, Run)]
         uses = Counter(run.name for run in runs)
 
@@ -64,6 +116,22 @@ class Plan(Deferrable):
         return {key(run): int(run.device) for run in runs}
 
     def save_device_map(self, path: PathLike) -> None:
-        """Write `device_map()` as a JSON object."""
+        """Write `device_map()` to a file, as a JSON object.
+
+        Args:
+            path: The file to write.
+        """
         text = json.dumps(self.device_map(), ensure_ascii=False, indent=1)
         write_whole(path, f"{text}\n".encode())
+
+
+def _record(step: Run | Send) -> dict[str, Any]:
+    if isinstance(step, Run):
+        return asdict(step)
+    return {"send": step.tensor, "to": step.to, "start": step.start}
+
+
+def _dump(record: dict[str, Any]) -> str:
+    given = {key: value for key, value in record.items() if value is not None}
+    # `default` converts NumPy integers, which users' plans often contain.
+    return json.dumps(given, ensure_ascii=False, default=int)

@@ -1,12 +1,10 @@
-"""Placing and scheduling one graph, as a problem for agents."""
+"""The problem of placing and scheduling one graph on a set of devices."""
 
 import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,29 +12,31 @@ from numpy.typing import ArrayLike
 from regal_env._io.files import PathLike
 from regal_env._jit.arrays import Floats, Ints
 from regal_env._jit.threads import run_in_parts
-from regal_env.core.errors import InputError, unknown_name, whole_number
+from regal_env.core.errors import InputError, whole_number
 from regal_env.core.problem import Batch, Outcome, Parameter, Problem
 from regal_env.graph.builders.greedy import plan_for_memory, plan_for_runtime
 from regal_env.graph.constraints import Groups, Pins
 from regal_env.graph.decoding.adjacency import Wiring, wire
-from regal_env.graph.decoding.keys import (
-    KeyCoster,
-    count_keys,
-    decode_keys,
-    encode_steps,
-    new_decoder,
-)
+from regal_env.graph.decoding.keys import KeyCoster, decode_keys, encode_steps, new_decoder
+from regal_env.graph.decoding.layout import KeyLayout, key_layout
 from regal_env.graph.graph import Graph
-from regal_env.graph.hardware import Hardware, Limits, Speeds
-from regal_env.graph.io.graph_file import load_graph
-from regal_env.graph.objective import OBJECTIVES, Scoring
+from regal_env.graph.hardware import (
+    Hardware,
+    HardwareKeywords,
+    HardwareLike,
+    merge_hardware,
+    shows_hardware_keywords,
+)
+from regal_env.graph.loading import as_graph
+from regal_env.graph.objective import Objective, ObjectiveContext, Scorer, find_objective
 from regal_env.graph.plan import Plan
 from regal_env.graph.sim import bounds
 from regal_env.graph.sim.plan_steps import to_plan, to_steps
 from regal_env.graph.sim.profile import Peak, Profile
-from regal_env.graph.sim.simulator import Steps, simulate
-from regal_env.graph.sim.tables import build_tables, protect_indices, same_structure
-from regal_env.graph.suites import SUITES
+from regal_env.graph.sim.simulator import simulate
+from regal_env.graph.sim.steps import Steps, is_run
+from regal_env.graph.sim.tables import Tables, build_tables, protect_indices, same_structure
+from regal_env.graph.suite_hardware import hardware_of_suite, warn_of_other_hardware
 from regal_env.graph.viz.chrome_trace import save_trace
 
 
@@ -44,7 +44,7 @@ def _same_shape(one: Floats, other: Floats) -> bool:
     return np.shape(one) == np.shape(other)
 
 
-# Compiled code relies on the sizes of these attributes, so a new value must match the old one.
+# Compiled code relies on the shapes of these attributes, so a replacement must match the old value.
 _MAY_REPLACE: dict[str, Callable[[Any, Any], bool]] = {
     "hardware": lambda one, other: one.devices == other.devices,
     "tables": same_structure,
@@ -53,78 +53,114 @@ _MAY_REPLACE: dict[str, Callable[[Any, Any], bool]] = {
 }
 
 
-class _Greedy(NamedTuple):
+_GREEDY_PLANNERS: dict[str, Callable[[Tables, Floats], Steps]] = {
+    "runtime": plan_for_runtime,
+    "peak_memory": lambda tables, path_after: plan_for_memory(tables),
+}
+
+
+class _GreedyPlan(NamedTuple):
     steps: Steps
     peaks: Ints
 
 
 class GraphProblem(Problem[Plan]):
-    """Find the plan of least runtime or peak memory for a graph.
+    """The problem of finding the plan with the lowest runtime or peak memory for a graph.
 
     Args:
-        graph: a `Graph`, or a file of one.
-        devices: by default as many as there are speeds, limits or costs of an op, or else 2.
-        objective: `"runtime"` or `"peak_memory"`.
-        memory_limit: per device. Bytes, text with a unit (`"16GiB"`), None, a list of those with
-            one for each device, or `"auto"`: the smaller peak of the two greedy plans, which can
-            therefore always be met.
-        bandwidth: bytes per unit of the graph's time, or text such as `"16GB/s"`. By default a
-            send's size takes no time.
-        latency: the time that every send takes besides, or text such as `"5us"`.
-        transfers: `"blocking"` or `"overlapped"`.
-        speeds: what each device divides an op's cost by.
-        pins: the devices that ops must run on. An op is an id, a name or a pattern for names.
-        groups: lists of ops that must run on one device. A pattern alone is a group too.
-        threads: how many cost a batch of keys. Results are the same for any number.
+        graph: A `Graph`, or the path of a graph file.
+        objective: What to minimise: `"runtime"`, `"peak_memory"` or an `Objective`.
+        hardware: A `Hardware`, or a mapping of the hardware keywords below. Keywords that are
+            passed individually override it.
+        pins: A mapping from ops to the devices that they must run on. An op is given as an id, a
+            name or a glob pattern for names.
+        groups: Lists of ops that must run on the same device. A single pattern is also a group.
+        threads: The number of threads that evaluate a batch of keys. It doesn't affect results.
+        **keywords: Any of the following hardware keywords.
+
+    Keyword Args:
+        devices (int | None): The number of devices. By default it is the number of speeds, memory
+            limits or op costs if those are listed per device, and otherwise 2.
+        memory_limit (Limits): Each device's memory: bytes, a string such as `"16GiB"`, None for no
+            limit (the default), or a list of those with one entry per device. `"auto"` is the lower
+            peak of the two greedy plans, which is a limit that can always be met.
+        bandwidth (float | str | None): Bytes per unit of the graph's time, or a string such as
+            `"16GB/s"`. By default a send's size doesn't affect its duration.
+        latency (float | str): The fixed time that every send takes, such as `"5us"`. By default 0.
+        transfers (str): `"blocking"` (the default) if a send occupies both devices, or
+            `"overlapped"` if it runs concurrently with their computation.
+        speeds (Speeds): Each device's relative speed. An op's time is its cost divided by this.
 
     Attributes:
-        hardware: the devices, with the limit in bytes.
-        tables: the arrays that the compiled rules read. Those that hold indices are read-only.
-        runtime_bound, memory_bound: what no plan can beat.
+        graph: The graph.
+        objective: The objective's name.
+        objective_definition: The `Objective` of that name.
+        hardware: The devices, with any `"auto"` limit resolved to bytes.
+        tables: The arrays that compiled code reads. Those that hold indices are read-only.
+        runtime_bound: A lower bound on any plan's runtime.
+        memory_bound: A lower bound on any plan's peak memory, in bytes.
+        critical_path: The length of the graph's longest path, ignoring transfers.
+        path_before: `[op]` The longest path that leads to each op, without the op's own cost.
+        path_after: `[op]` The longest path that starts with each op, including its cost.
+
+    Raises:
+        InputError: If an argument is invalid, or the graph can't be loaded.
+
+    Warns:
+        SuiteHardwareWarning: If the graph comes from a suite that has its own bandwidth and
+            latency, and none of `bandwidth`, `latency` and `hardware` is given. `Suite.problem`
+            applies the suite's hardware.
+
+    Example:
+        >>> from regal_env import Graph, Op
+        >>> graph = Graph([Op(0, cost=6), Op(1, cost=6), Op(2, cost=6)])
+        >>> problem = GraphProblem(graph, hardware={"speeds": (1, 2)}, memory_limit="1GiB")
+        >>> problem.lower_bound, problem.evaluate(problem.greedy_plan()).cost
+        (6.0, 6.0)
     """
 
     family = "graph"
 
+    @shows_hardware_keywords
     def __init__(
         self,
         graph: Graph | PathLike,
         *,
-        devices: int | None = None,
-        objective: str = "runtime",
-        memory_limit: Limits = None,
-        bandwidth: float | str | None = None,
-        latency: float | str = 0.0,
-        transfers: str = "blocking",
-        speeds: Speeds = None,
+        objective: str | Objective = "runtime",
+        hardware: HardwareLike = None,
         pins: Pins = None,
         groups: Groups = None,
         threads: int = 1,
+        **keywords: Unpack[HardwareKeywords],
     ) -> None:
-        if objective not in OBJECTIVES:
-            raise unknown_name("objective", objective, OBJECTIVES)
-        self.graph = graph if isinstance(graph, Graph) else _load(graph)
-        self.objective = objective
+        settings = merge_hardware(hardware, keywords)
+        self.objective_definition = find_objective(objective)
+        self.objective = self.objective_definition.name
+        self.graph = as_graph(graph)
         self.threads = whole_number("threads", threads)
-        if devices is None and (listed := max(self.graph.arrays.cost_counts)) > 1:
-            devices = listed
-        is_auto = isinstance(memory_limit, str) and memory_limit.strip().lower() == "auto"
-        limit = None if is_auto else memory_limit
-        self.hardware = Hardware(devices, limit, bandwidth, latency, transfers, speeds)
-        self.tables = build_tables(self.graph, self.hardware, pins, groups)
-        self.path_before, self.path_after = bounds.longest_paths(self.tables)
+        has_links = hardware is not None or "bandwidth" in keywords or "latency" in keywords
+        if not has_links and (intended := hardware_of_suite(self.graph)):
+            warn_of_other_hardware([(self.graph.name, intended)], {}, ["memory_limit"])
+        if settings.get("devices") is None and (listed := max(self.graph.arrays.cost_counts)) > 1:
+            settings["devices"] = listed
+        limit = settings.get("memory_limit")
+        if is_auto := isinstance(limit, str) and limit.strip().lower() == "auto":
+            del settings["memory_limit"]
+        self.hardware = Hardware(**settings)
+        self.tables = tables = build_tables(self.graph, self.hardware, pins, groups)
+        self.path_before, self.path_after = bounds.longest_paths(tables)
         self.critical_path = float(self.path_after.max())
-        self.runtime_bound = bounds.runtime_bound(
-            self.tables, self.critical_path, self.hardware.speeds
-        )
-        if objective == "runtime" and not math.isfinite(self.runtime_bound):
+        self.runtime_bound = bounds.runtime_bound(tables, self.critical_path, self.hardware.speeds)
+        if self.objective_definition.needs_time and not math.isfinite(self.runtime_bound):
             raise InputError("the costs over the devices' speeds add up to more than a float holds")
-        self.memory_bound = bounds.memory_bound(self.tables)
-        self._idle_costers: list[KeyCoster] = []
-        self._greedy_plans: dict[str, _Greedy] = {}
+        self.memory_bound = bounds.memory_bound(tables)
+        self._idle_evaluators: list[KeyCoster] = []
+        self._greedy_plans: dict[str, _GreedyPlan] = {}
         if is_auto:
-            least = min(int(self._greedy(aim).peaks.max()) for aim in OBJECTIVES)
+            least = min(int(self._greedy(planner).peaks.max()) for planner in _GREEDY_PLANNERS)
             self.hardware = replace(self.hardware, memory_limit=max(1, least))
-        self._scoring = Scoring(self.tables, self.hardware, objective, self.lower_bound)
+        context = ObjectiveContext(tables, self.hardware, self.runtime_bound, self.memory_bound)
+        self._scorer = Scorer(self.objective_definition, context)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _MAY_REPLACE and hasattr(self, name):
@@ -138,68 +174,82 @@ class GraphProblem(Problem[Plan]):
         object.__setattr__(self, name, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Copying an array can change whether it is writable, so working arrays are made anew."""
-        vars(self).update(state, _idle_costers=[])
+        """Drop working arrays and protect indices again, as copying can change writability."""
+        vars(self).update(state, _idle_evaluators=[])
         protect_indices(self.tables)
 
     @property
     def memory_limit(self) -> int | tuple[int | None, ...] | None:
-        """Bytes per device: a tuple only where the devices differ."""
+        """The bytes per device, or None for no limit. It is a tuple only if the limits differ."""
         return self.hardware.memory_limit
 
     @property
     def limits(self) -> Floats:
-        """Each device's limit, infinite for none."""
-        return self._scoring.limits
+        """Each device's memory limit in bytes, infinite for a device without one."""
+        return self._scorer.limits
 
     @property
     def lower_bound(self) -> float:
-        """The objective's bound."""
-        return self.runtime_bound if self.objective == "runtime" else self.memory_bound
+        """A cost that no plan can beat. Scores are costs divided by this."""
+        return self._scorer.bound
 
-    def greedy_plan(self, objective: str | None = None) -> Plan:
-        """The frozen greedy planner's plan for an objective, by default the problem's."""
-        if objective not in (None, *OBJECTIVES):
-            raise unknown_name("objective", objective, OBJECTIVES)
-        return self.evaluate_steps(self._greedy(objective or self.objective).steps).solution
+    def greedy_plan(self, objective: str | Objective | None = None) -> Plan:
+        """Return the plan of a greedy list scheduler, which is the same in every release.
+
+        Args:
+            objective: The objective to plan for. By default it is the problem's.
+
+        Returns:
+            The plan, with start times. It may exceed the memory limit.
+        """
+        chosen = self.objective_definition if objective is None else find_objective(objective)
+        return self.evaluate_steps(self._greedy(chosen.greedy_planner).steps).solution
 
     def greedy_steps(self) -> Steps:
-        """The objective's greedy plan or, if that is over the limit, the one that comes nearer."""
-        chosen = self._greedy(self.objective)
-        if not self._scoring.fits(chosen.peaks):
-            plans = (chosen, *map(self._greedy, OBJECTIVES))
-            fitting = [plan for plan in plans if self._scoring.fits(plan.peaks)]
+        """Return the greedy plan that best suits both the objective and the memory limit.
+
+        Returns:
+            The objective's greedy plan if it meets the limit, and otherwise the greedy plan whose
+            ratio of peak memory to limit is lowest.
+        """
+        chosen = self._greedy(self.objective_definition.greedy_planner)
+        if not self._scorer.fits(chosen.peaks):
+            plans = (chosen, *map(self._greedy, _GREEDY_PLANNERS))
+            fitting = [plan for plan in plans if self._scorer.fits(plan.peaks)]
             chosen = min(fitting or plans, key=lambda plan: (plan.peaks / self.limits).max())
         return Steps(chosen.steps.item.copy(), chosen.steps.device.copy())
 
     @cached_property
     def greedy_order(self) -> Ints:
-        """Positions in `graph.ops`, in the order of `greedy_steps`."""
+        """The indices of `graph.ops`, in the order in which `greedy_steps` runs them."""
         items = self.greedy_steps().item
-        return items[items < len(self.tables.cost)]
+        return items.compress(is_run(self.tables, items))
 
-    def _greedy(self, objective: str) -> _Greedy:
-        if objective not in self._greedy_plans:
-            if objective == "runtime":
-                steps = plan_for_runtime(self.tables, self.path_after)
-            else:
-                steps = plan_for_memory(self.tables)
-            self._greedy_plans[objective] = _Greedy(steps, simulate(self.tables, steps)[1])
-        return self._greedy_plans[objective]
+    def _greedy(self, planner: str) -> _GreedyPlan:
+        if planner not in self._greedy_plans:
+            steps = _GREEDY_PLANNERS[planner](self.tables, self.path_after)
+            self._greedy_plans[planner] = _GreedyPlan(steps, simulate(self.tables, steps)[1])
+        return self._greedy_plans[planner]
 
     @property
     def num_keys(self) -> int:
-        return count_keys(self.tables)
+        """The length of a random-key vector: device choices, op priorities and send priorities."""
+        return self.key_layout.size
+
+    @cached_property
+    def key_layout(self) -> KeyLayout:
+        """The positions of the device choices and priorities within a random-key vector."""
+        return key_layout(self.tables)
 
     @cached_property
     def free_ops(self) -> Ints:
-        """Positions of the ops whose device is an agent's to choose, each for its whole group."""
+        """The indices of the ops whose device an agent chooses, one for each unpinned group."""
         tables = self.tables
         return np.flatnonzero((tables.pinned < 0) & (tables.leader == np.arange(len(tables.cost))))
 
     @cached_property
     def parameters(self) -> Sequence[Parameter]:
-        """Each free op's device, then the priorities in the order of the keys."""
+        """The search space: a device for each of `free_ops`, then a priority per op and send."""
         ops, devices = self.graph.ops, tuple(range(self.hardware.devices))
         return (
             *(Parameter(f"device {ops[op].id}", devices, ordered=False) for op in self.free_ops),
@@ -212,49 +262,121 @@ class GraphProblem(Problem[Plan]):
         return wire(self.tables)
 
     def steps_of_keys(self, keys: ArrayLike) -> Steps:
-        """`decode`, as arrays."""
+        """Decode random keys to the array form of a plan, which is faster than `decode`.
+
+        Args:
+            keys: A vector of `num_keys` numbers between 0 and 1.
+
+        Returns:
+            The plan's steps.
+        """
         (row,) = self.check_keys(np.asarray(keys)[None])
         return decode_keys(self.tables, new_decoder(self.tables, self._wiring), row)
 
     def decode(self, keys: ArrayLike) -> Plan:
+        """Decode random keys to a valid plan, without evaluating it.
+
+        Args:
+            keys: A vector of `num_keys` numbers between 0 and 1.
+
+        Returns:
+            The plan.
+        """
         return to_plan(self.graph, self.hardware, self.steps_of_keys(keys))
 
     def evaluate_row(self, keys: ArrayLike) -> Outcome[Plan]:
+        """Decode one vector of random keys, and evaluate its plan.
+
+        Args:
+            keys: A vector of `num_keys` numbers between 0 and 1.
+
+        Returns:
+            The plan with its cost, score and feasibility.
+        """
         return self.evaluate_steps(self.steps_of_keys(keys))
 
     def encode(self, solution: Plan) -> Floats:
-        """Keys that decode to a plan, less any send that no consumer needs."""
+        """Encode a plan as random keys.
+
+        Args:
+            solution: A valid plan.
+
+        Returns:
+            Keys that decode to the same plan, except for any send that no op needs.
+        """
         return self.encode_steps(self.steps_of(solution))
 
     def encode_steps(self, steps: Steps) -> Floats:
-        """`encode`, for steps that are known to be a valid plan."""
+        """Encode the array form of a plan as random keys, without checking its dependencies.
+
+        Args:
+            steps: The steps of a valid plan.
+
+        Returns:
+            The keys that `encode` gives for that plan.
+        """
         row = np.empty(self.num_keys)
         encode_steps(self.tables, steps, row)
         return row
 
     def from_parameters(self, values: Mapping[str, Any]) -> Plan:
+        """Build the plan that a point in the search space stands for.
+
+        Args:
+            values: A value for each of `parameters`, by name.
+
+        Returns:
+            The plan.
+        """
         for parameter in self.parameters:
             if parameter.name not in values:
                 raise InputError(f"the parameter {parameter.name!r} has no value")
             if parameter.values and values[parameter.name] not in parameter.values:
                 raise InputError(f"{parameter.name!r} must be one of {parameter.values}")
-        row = np.array([values[parameter.name] for parameter in self.parameters])
-        placement, priorities = np.split(row, [len(self.free_ops)])
-        device_keys = np.zeros(self.tables.cost.shape)
-        device_keys[self.free_ops, placement.astype(np.int64)] = 1
-        return self.decode(np.concatenate((device_keys.ravel(), priorities)))
+        given = np.array([values[parameter.name] for parameter in self.parameters])
+        placement, priorities = np.split(given, [len(self.free_ops)])
+        row = np.concatenate((np.zeros(self.key_layout.priority_start), priorities))
+        self.key_layout.split(row)[0][self.free_ops, placement.astype(np.int64)] = 1
+        return self.decode(row)
 
     def to_parameters(self, solution: Plan) -> dict[str, Any]:
-        device_keys, priorities = np.split(self.encode(solution), [self.tables.cost.size])
-        placement = device_keys.reshape(self.tables.cost.shape)[self.free_ops].argmax(axis=1)
+        """Express a plan as a point in the search space. This is the inverse of `from_parameters`.
+
+        Args:
+            solution: A valid plan.
+
+        Returns:
+            A value for each of `parameters`, by name.
+        """
+        row, layout = self.encode(solution), self.key_layout
+        placement = layout.split(row)[0][self.free_ops].argmax(axis=1)
+        priorities = row[layout.priority_start :]
         names = [parameter.name for parameter in self.parameters]
         return dict(zip(names, placement.tolist() + priorities.tolist(), strict=True))
 
     def steps_of(self, plan: Plan) -> Steps:
-        """A plan as arrays. One that breaks a rule, a pin or a group is refused."""
+        """Validate a plan, and convert it to the arrays that the simulator reads.
+
+        Args:
+            plan: The plan.
+
+        Returns:
+            The plan's steps.
+
+        Raises:
+            InputError: If the plan violates a dependency, a pin or a colocation group.
+        """
         return to_steps(self.graph, self.tables, plan)
 
     def is_valid(self, solution: Plan) -> bool:
+        """Check a plan's dependencies, pins and groups. Memory limits don't affect validity.
+
+        Args:
+            solution: The plan.
+
+        Returns:
+            Whether `evaluate` would accept the plan.
+        """
         try:
             self.steps_of(solution)
         except InputError:
@@ -262,100 +384,149 @@ class GraphProblem(Problem[Plan]):
         return True
 
     def evaluate(self, solution: Plan) -> Outcome[Plan]:
-        """Cost a plan. The outcome's own plan has its start times filled in."""
+        """Validate and simulate a plan.
+
+        Args:
+            solution: The plan.
+
+        Returns:
+            The plan's cost, score and feasibility, and a copy of it with start times filled in.
+
+        Raises:
+            InputError: If the plan is invalid. The message names the first invalid step.
+        """
         return self.evaluate_steps(self.steps_of(solution))
 
     def evaluate_steps(self, steps: Steps) -> Outcome[Plan]:
-        """Cost steps that are known to be a valid plan."""
+        """Simulate the array form of a plan, without checking its dependencies.
+
+        Args:
+            steps: The steps of a valid plan.
+
+        Returns:
+            The outcome that `evaluate` gives for that plan.
+        """
         runtime, peaks, simulation = simulate(self.tables, steps)
         plan = to_plan(self.graph, self.hardware, steps, simulation.times[::2])
         return self.outcome(plan, runtime, peaks.tolist())
 
     def outcome(self, plan: Plan, runtime: float, peaks: Sequence[int]) -> Outcome[Plan]:
-        """Of a plan that the simulator has costed, with each device's peak."""
-        (score, feasible), peak = self._scoring.of_one(runtime, peaks), max(peaks)
-        return Outcome(
-            solution=plan,
-            score=score,
-            cost=runtime if self.objective == "runtime" else peak,
-            feasible=feasible,
-            details={
-                "runtime": runtime,
-                "peak_memory": peak,
-                "memory_limit": self.memory_limit,
-                "lower_bound": self.lower_bound,
-            },
-        )
+        """Score a plan that has already been simulated.
+
+        Args:
+            plan: The plan.
+            runtime: Its runtime.
+            peaks: Each device's peak memory in bytes.
+
+        Returns:
+            The plan with its cost, score and feasibility.
+        """
+        details = {
+            "runtime": runtime,
+            "peak_memory": max(peaks),
+            "memory_limit": self.hardware.memory_limit,
+            "lower_bound": self._scorer.bound,
+        }
+        return Outcome(plan, *self._scorer.score_plan(runtime, peaks), details)
 
     def evaluate_keys(self, keys: ArrayLike) -> Batch:
-        time = self.objective == "runtime"
-        memory = not time or self.memory_limit is not None
+        """Decode and simulate a batch of random-key vectors, without building `Plan` objects.
+
+        Args:
+            keys: `[row, num_keys]` Numbers between 0 and 1.
+
+        Returns:
+            Each row's score, cost and feasibility.
+        """
+        time = self.objective_definition.needs_time
+        memory = self.objective_definition.needs_memory or self.memory_limit is not None
         rows = self.key_rows(keys)
         runtimes = np.zeros(len(rows))
         peaks = np.zeros((len(rows), self.hardware.devices), dtype=np.int64)
 
-        def cost_part(first: int, end: int) -> None:
-            own = self.check_keys(rows[first:end])
+        def evaluate_part(first: int, end: int) -> None:
+            part = self.check_keys(rows[first:end])
             try:
-                coster = self._idle_costers.pop()
+                evaluator = self._idle_evaluators.pop()
             except IndexError:
-                coster = KeyCoster(self.tables, self._wiring)
-            coster.cost(own, runtimes[first:end], peaks[first:end], time=time, memory=memory)
-            self._idle_costers.append(coster)
+                evaluator = KeyCoster(self.tables, self._wiring)
+            evaluator.cost(part, runtimes[first:end], peaks[first:end], time=time, memory=memory)
+            self._idle_evaluators.append(evaluator)
 
-        run_in_parts(cost_part, len(rows), self.threads)
-        return self._scoring(runtimes, peaks)
+        run_in_parts(evaluate_part, len(rows), self.threads)
+        return self._scorer.score_batch(runtimes, peaks)
 
     def profile(self, plan: Plan) -> Profile:
-        """A plan's times, and its memory over time."""
+        """Simulate a plan in detail.
+
+        Args:
+            plan: A valid plan.
+
+        Returns:
+            Each step's start and end times, and each device's memory over time.
+        """
         return Profile(self.graph, self.tables, self.steps_of(plan), self.limits)
 
     def peak(self, plan: Plan, device: int | None = None) -> Peak:
-        """What is alive at a device's peak of memory, by default the fullest device's."""
-        if device is not None and device not in range(self.hardware.devices):
-            raise InputError(f"the devices are 0 to {self.hardware.devices - 1}, not {device!r}")
+        """Find what is in a device's memory when its usage peaks.
+
+        Args:
+            plan: A valid plan.
+            device: The device's index. By default it is the device nearest its memory limit or,
+                without limits, the one with the highest peak.
+
+        Returns:
+            The peak's time, size and live allocations.
+        """
         return self.profile(plan).peak(device)
 
     def save_plot(self, plan: Plan, path: PathLike) -> None:
-        """Draw a plan to a .png, .svg or .pdf file."""
-        from regal_env.graph.viz.plot import save_plot
+        """Write a Gantt chart of a plan, with each device's memory over time.
 
-        save_plot(self, plan, path)
+        Args:
+            plan: A valid plan.
+            path: The image file to write, ending in `.png`, `.svg` or `.pdf`.
+        """
+        from regal_env.graph.viz.plot import save_plot  # Importing matplotlib is slow.
+
+        save_plot(self, self.steps_of(plan), path)
 
     def save_trace(self, plan: Plan, path: PathLike) -> None:
-        """Write a plan as a Chrome trace, which Perfetto opens."""
-        save_trace(self, plan, path)
+        """Write a plan in the Chrome trace format, which Perfetto opens.
+
+        Args:
+            plan: A valid plan.
+            path: The JSON file to write.
+        """
+        save_trace(self.profile(plan), path)
 
     def confirm(self, ranked: Sequence[Outcome[Plan]]) -> Outcome[Plan]:
-        """The best outcome, with each device's peak, and what is alive at the fullest's."""
-        profile = self.profile(ranked[0].solution)
-        peak = profile.peak()
-        memory = {
-            "device_peaks": profile.peaks.tolist(),
-            "peak_device": peak.device,
-            "peak_time": peak.time,
-            "peak_tensors": [dict(vars(holding)) for holding in peak.holdings],
-        }
+        """Choose the outcome that `solve` reports, and add details of its memory use.
+
+        Args:
+            ranked: A run's outcomes, best first.
+
+        Returns:
+            The best outcome, with each device's peak and the allocations that `peak` lists.
+        """
+        memory = self.profile(ranked[0].solution).memory_details()
         return replace(ranked[0], details={**ranked[0].details, **memory})
 
     def explain_infeasible(self, best: Outcome[Plan]) -> str:
+        """Describe how far a run was from meeting the memory limit.
+
+        Args:
+            best: The best outcome of a run that found no feasible plan.
+
+        Returns:
+            A message for the user.
+        """
         peaks = self.profile(best.solution).peaks
         device = (peaks / self.limits).argmax()
         where = f" on device {device}" * isinstance(self.memory_limit, tuple)
-        hopeless = self.memory_bound > self.limits.max()
+        is_impossible = self.memory_bound > self.limits.max()
         return (
             f"no feasible plan was found: the smallest peak memory reached is {peaks[device]} "
             f"bytes{where}, over the limit of {self.hardware.limits[device]}"
-            + (f". No plan can fit in less than {self.memory_bound}" if hopeless else "")
+            + (f". No plan can fit in less than {self.memory_bound}" if is_impossible else "")
         )
-
-
-def _load(path: object) -> Graph:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(
-            f"a problem takes a Graph or a file, not a {type(path).__name__}. "
-            "from_networkx, from_torch and from_onnx make a Graph"
-        )
-    if str(path).partition("/")[0] in SUITES and not Path(path).exists():
-        raise InputError(f"{path}: no such file. For a suite's graph, use load_suite(...).problem")
-    return load_graph(path)

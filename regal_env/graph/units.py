@@ -1,6 +1,7 @@
-"""Reading sizes, bandwidths and times that may have units.
+"""Parsing of sizes, bandwidths and times that may have units.
 
-A unit of time takes the graph's costs to be microseconds, as TensorFlow's and our importers' are.
+Units of time assume that the graph's costs are in microseconds, as they are in TensorFlow's cost
+graphs and in the graphs that our importers produce.
 """
 
 import math
@@ -17,19 +18,19 @@ _BYTES = {"B": 1} | {
 _BYTES_BY_LOWER_CASE = {"": 1} | {unit.lower(): factor for unit, factor in _BYTES.items()}
 _POWERS_OF_MICROSECONDS = {"": 0, "ns": -3, "us": 0, "μs": 0, "ms": 3, "s": 6}
 _AMOUNT = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?)\s*([a-zµμ/]*)\s*", re.IGNORECASE)
-# "Gb/s" is left out: it means bits to some, and is how others type bytes.
+# "Gb/s" isn't accepted, because some people mean bits by it and others mean bytes.
 _RATE = re.compile(r"((?i:[kmgt]i?)?)(?:(B/s|Bps)|bit/s|bps)")
 _MAX_BYTES = 2**63 - 1
 
 
 def split_amount(amount: object) -> tuple[Decimal, str] | None:
-    """A number that isn't negative and the unit after it, if that is what `amount` reads as."""
+    """Split an amount into a non-negative number and its unit, or return None if it isn't one."""
     match = _AMOUNT.fullmatch(str(amount))
     return (Decimal(match[1]), match[2]) if match else None
 
 
 def parse_bytes(amount: object) -> int:
-    """A memory limit in whole bytes, from a number or from text such as `"16GiB"` or `"1.5 GB"`."""
+    """Parse a number of bytes from a number or a string such as `"16GiB"` or `"1.5 GB"`."""
     parts = split_amount(amount)
     if not parts or parts[1].lower() not in _BYTES_BY_LOWER_CASE:
         raise InputError(
@@ -47,7 +48,7 @@ def is_unlimited(amount: object) -> bool:
 
 
 def parse_bandwidth(amount: object) -> float | None:
-    """Bytes per unit of time, from a number or from text such as `"16GB/s"`. None is unlimited."""
+    """Parse a number or a string such as `"16GB/s"` to bytes per unit time. None is infinite."""
     if is_unlimited(amount):
         return None
     number, unit = split_amount(amount) or (Decimal(0), "")
@@ -63,9 +64,9 @@ def parse_bandwidth(amount: object) -> float | None:
 
 
 def parse_latency(amount: object) -> float:
-    """A time in the graph's unit, from a number or from text such as `"5us"`."""
+    """Parse a number or a string such as `"5us"` to a time in the graph's unit."""
     number, unit = split_amount(amount) or (Decimal("inf"), "")
-    power = _POWERS_OF_MICROSECONDS.get(unit.casefold())  # Folding turns micro into mu.
+    power = _POWERS_OF_MICROSECONDS.get(unit.casefold())  # The micro sign folds to Greek mu.
     if power is None or float(number.scaleb(power)) == math.inf:
         raise InputError(
             f"can't read the latency {amount!r}: give a finite number, 0 or more, in the graph's "

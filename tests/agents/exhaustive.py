@@ -1,4 +1,4 @@
-"""Tiny graphs with every one of their plans, costed by the oracle."""
+"""Exhaustive enumeration of the plans of tiny graphs, evaluated by the reference simulator."""
 
 from dataclasses import replace
 from functools import cache
@@ -11,42 +11,42 @@ from tests import cases, oracle
 
 
 def every_plan(graph, devices, pins, groups):
-    """Every placement, with every order of its ops and sends that some device can tell apart."""
+    """Yield every placement, with every order of its steps that differs on some device."""
     ids = [op.id for op in graph.ops]
     for placement in product(range(devices), repeat=len(ids)):
-        where = dict(zip(ids, placement, strict=True))
-        if any(where[op] != device for op, device in pins.items()):
+        device_of = dict(zip(ids, placement, strict=True))
+        if any(device_of[op] != device for op, device in pins.items()):
             continue
-        if any(len({where[op] for op in group}) > 1 for group in groups):
+        if any(len({device_of[op] for op in group}) > 1 for group in groups):
             continue
-        needs, holds = {}, {}
+        needs, occupies = {}, {}
         for op in graph.ops:
-            run = ("op", op.id, where[op.id])
-            needs[run] = {("op", other, where[other]) for other in op.predecessors}
-            holds[run] = {where[op.id]}
+            run = ("op", op.id, device_of[op.id])
+            needs[run] = {("op", other, device_of[other]) for other in op.predecessors}
+            occupies[run] = {device_of[op.id]}
             for tensor in op.inputs:
-                if (home := where[tensor.producer]) != where[op.id]:
-                    send = ("send", tensor, where[op.id])
-                    needs[send] = {("op", tensor.producer, home)}
-                    holds[send] = {home, where[op.id]}
+                if (source := device_of[tensor.producer]) != device_of[op.id]:
+                    send = ("send", tensor, device_of[op.id])
+                    needs[send] = {("op", tensor.producer, source)}
+                    occupies[send] = {source, device_of[op.id]}
                     needs[run].add(send)
-        yield from every_order([], needs, holds)
+        yield from every_order([], needs, occupies)
 
 
-def every_order(done, needs, holds):
-    """Of two neighbours that share no device and no edge, the lesser comes first."""
+def every_order(done, needs, occupies):
+    """Yield topological orders, keeping one order of any two adjacent independent steps."""
     if len(done) == len(needs):
         yield done
     for step in needs:
         if step in done or not needs[step] <= set(done):
             continue
         last = done[-1] if done else step
-        if step >= last or holds[step] & holds[last] or last in needs[step]:
-            yield from every_order([*done, step], needs, holds)
+        if step >= last or occupies[step] & occupies[last] or last in needs[step]:
+            yield from every_order([*done, step], needs, occupies)
 
 
 def enlarged(graph, rng, factor):
-    """Sizes with no common divisor."""
+    """Scale a graph's sizes by `factor`, with noise so that they have no common divisor."""
 
     def grow(size):
         return size * factor + int(rng.integers(factor)) if size > 0 else size
@@ -63,26 +63,26 @@ def enlarged(graph, rng, factor):
 
 
 def with_huge_and_tiny_sizes(graph, rng):
-    """Sizes of a few bytes, beside multiples of a terabyte or so that differ by a few bytes."""
+    """Mix sizes of a few bytes with sizes of about a terabyte that differ by a few bytes."""
     huge = 2 ** int(rng.integers(36, 46))
 
-    def draw(size):
+    def sample_size(size):
         return int(rng.integers(3) * huge + rng.integers(1, 4)) if size > 0 else size
 
     return Graph(
         replace(
             op,
-            output_sizes=tuple(map(draw, op.output_sizes)),
-            temporary_memory=draw(op.temporary_memory),
-            persistent_memory=draw(op.persistent_memory),
+            output_sizes=tuple(map(sample_size, op.output_sizes)),
+            temporary_memory=sample_size(op.temporary_memory),
+            persistent_memory=sample_size(op.persistent_memory),
         )
         for op in graph.ops
     )
 
 
 @cache
-def tiny_case(seed, transfers="blocking", whole_times=False, extreme_sizes=False):
-    """A graph, its problem's keywords, and the (runtime, device peaks) of all its plans."""
+def tiny_case(seed, transfers="blocking", integer_times=False, extreme_sizes=False):
+    """Return a graph, its problem's keywords, and the runtime and device peaks of every plan."""
     rng = np.random.default_rng(seed)
     devices = (1, 2, 2, 2, 3, 3)[seed % 6]
     num_ops = (6, 5, 4)[devices - 1]
@@ -103,7 +103,7 @@ def tiny_case(seed, transfers="blocking", whole_times=False, extreme_sizes=False
         links["speeds"] = rng.integers(1, 4, devices).tolist()
     if extreme_sizes:
         graph = with_huge_and_tiny_sizes(graph, rng)
-    if whole_times:
+    if integer_times:
         links = {"latency": seed % 2}
     links["transfers"], plans = transfers, set()
     for steps in every_plan(graph, devices, pins, groups):
@@ -113,10 +113,19 @@ def tiny_case(seed, transfers="blocking", whole_times=False, extreme_sizes=False
 
 
 def limits_to_try(seed, plans):
-    """None; the tightest; too tight; just under the fastest plan's; and ones that differ."""
+    """Return memory limits that cover the interesting cases.
+
+    They are: no limit, the tightest feasible limit, one byte less, one byte less than the fastest
+    plan needs, and limits that differ by device.
+    """
     rng = np.random.default_rng(seed)
     devices, least = len(plans[0][1]), min(max(peaks) for _, peaks in plans)
-    own = [max(1, peak) for peak in plans[rng.integers(len(plans))][1]]
+    some_peaks = [max(1, peak) for peak in plans[rng.integers(len(plans))][1]]
     fastest = min(max(peaks) for runtime, peaks in plans if runtime == plans[0][0])
     common = {least, max(1, least - 1), max(1, fastest - 1)}
-    return [[None] * devices, *([limit] * devices for limit in common), own, [*own[1:], None]]
+    return [
+        [None] * devices,
+        *([limit] * devices for limit in common),
+        some_peaks,
+        [*some_peaks[1:], None],
+    ]

@@ -37,7 +37,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::regal_env.InfeasibleWarning")
 SCRIPT = cases.ROOT / "scripts" / "checks" / "optima.py"
 
 
-def exact(problem, budget=10, **options):
+def solve_exactly(problem, budget=10, **options):
     return solve(problem, "cp-sat", budget=budget, **{"workers": 1, "time_limit": 20, **options})
 
 
@@ -51,7 +51,7 @@ def solve_under_each_limit(seed, objective, gap=1e-12, **case):
             if all(peak <= (limit or np.inf) for peak, limit in zip(peaks, limits, strict=True))
         ]
         problem = GraphProblem(graph, objective=objective, memory_limit=limits, **keywords)
-        result = exact(problem)
+        result = solve_exactly(problem)
         notes = result.notes
         assert (result.feasible, notes["infeasible"]) == (bool(costs), not costs)
         assert notes["bound"] >= problem.lower_bound
@@ -76,20 +76,20 @@ def test_it_matches_exhaustive_search_under_blocking_transfers(seed, objective):
             assert notes["optimal"]
 
 
-@pytest.mark.parametrize("form", ["runtime in pairs", "runtime cumulative", "peak_memory"])
+@pytest.mark.parametrize("form", ["runtime pairwise", "runtime cumulative", "peak_memory"])
 @pytest.mark.parametrize(
     "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 30))]
 )
 def test_it_matches_exhaustive_search_on_huge_and_tiny_sizes(seed, form, monkeypatch):
     if form == "runtime cumulative":
-        monkeypatch.setattr("regal_agents.schedulers.cp_sat.rounds._MAX_IN_PAIRS", (0, 0))
+        monkeypatch.setattr("regal_agents.schedulers.cp_sat.alternating_search._PAIRWISE_THRESHOLDS", (0, 0))
     objective = form.split()[0]
-    for notes in solve_under_each_limit(seed, objective, whole_times=True, extreme_sizes=True):
+    for notes in solve_under_each_limit(seed, objective, integer_times=True, extreme_sizes=True):
         assert notes["optimal"]
 
 
 @pytest.mark.parametrize("seed", [155, 159, 163])
-def test_a_plan_that_rounded_times_cannot_tell_from_the_best_is_not_called_optimal(seed):
+def test_a_plan_within_rounding_error_of_the_best_is_not_called_optimal(seed):
     """Sends of a terabyte set the unit of time, and the best plan gains less than that."""
     runs = list(solve_under_each_limit(seed, "runtime", gap=1e-7, extreme_sizes=True))
     assert any(notes["status"] == "FEASIBLE" for notes in runs)
@@ -98,7 +98,7 @@ def test_a_plan_that_rounded_times_cannot_tell_from_the_best_is_not_called_optim
 def test_one_byte_does_not_fit_beside_a_weight_that_fills_its_device():
     weight = Op(0, "weight", 1, output_sizes=(0,), persistent_memory=80 * 2**30)
     graph = Graph([Op(2, "work", 11), Op(1, "flag", 10, persistent_memory=1), weight])
-    result = exact(GraphProblem(graph, memory_limit=["80GiB", "1GiB"], pins={"work": 1}))
+    result = solve_exactly(GraphProblem(graph, memory_limit=["80GiB", "1GiB"], pins={"work": 1}))
     assert (result.cost, result.feasible, result.notes["status"]) == (11 + 10, True, "OPTIMAL")
 
 
@@ -108,7 +108,7 @@ def test_times_are_rounded_again_once_a_far_better_plan_is_known(monkeypatch):
     graph = Graph(Op(op, cost=cost, persistent_memory=1) for op, cost in enumerate(costs))
     problem = GraphProblem(graph, memory_limit=4)
     monkeypatch.setattr(problem, "greedy_plan", lambda _: Plan([Run(op, 0) for op in range(5)]))
-    result = exact(problem)
+    result = solve_exactly(problem)
     assert (result.cost, result.notes["status"]) == (3 + 3, "OPTIMAL")
 
 
@@ -117,7 +117,7 @@ def test_sizes_near_the_limit_of_int64_give_no_false_claim(objective):
     graph = enlarged(cases.diamond(), np.random.default_rng(0), 10**16)
     least = min(oracle.cost(graph, steps)[1] for steps in every_plan(graph, 2, {}, []))
     for limit in (least - 1, least):
-        result = exact(GraphProblem(graph, objective=objective, memory_limit=limit))
+        result = solve_exactly(GraphProblem(graph, objective=objective, memory_limit=limit))
         assert result.feasible or result.notes["status"] in ("UNKNOWN", "INFEASIBLE")
         assert limit < least or not result.notes["infeasible"]
         assert objective == "runtime" or limit < least or result.notes["bound"] <= least
@@ -126,23 +126,23 @@ def test_sizes_near_the_limit_of_int64_give_no_false_claim(objective):
 @pytest.mark.parametrize("seed", range(12))
 def test_it_matches_exhaustive_search_under_overlapped_transfers(seed):
     graph, keywords, plans = tiny_case(seed, "overlapped")
-    result = exact(GraphProblem(graph, **keywords))
+    result = solve_exactly(GraphProblem(graph, **keywords))
     assert result.cost == pytest.approx(plans[0][0])
     assert result.notes["bound"] == pytest.approx(plans[0][0], rel=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(30, 42))
-def test_the_form_of_limit_for_large_graphs_gives_the_same_optima(seed, monkeypatch):
-    """That form can't finish a proof over very many ticks, so times here are whole."""
-    monkeypatch.setattr("regal_agents.schedulers.cp_sat.rounds._MAX_IN_PAIRS", (0, 0))
-    graph, keywords, plans = tiny_case(seed, whole_times=True)
+def test_cumulative_memory_constraints_give_the_same_optima(seed, monkeypatch):
+    """They can't finish a proof over a very long horizon, so the times here are integers."""
+    monkeypatch.setattr("regal_agents.schedulers.cp_sat.alternating_search._PAIRWISE_THRESHOLDS", (0, 0))
+    graph, keywords, plans = tiny_case(seed, integer_times=True)
     least = max(1, min(max(peaks) for _, peaks in plans))
-    result = exact(GraphProblem(graph, memory_limit=least, **keywords))
+    result = solve_exactly(GraphProblem(graph, memory_limit=least, **keywords))
     best = min(runtime for runtime, peaks in plans if max(peaks) <= least)
     assert (result.cost, result.notes["optimal"]) == (best, True)
 
 
-def test_a_send_of_no_length_makes_two_devices_meet():
+def test_a_zero_duration_send_synchronises_two_devices():
     """`long` waits for the send, or the send for `long`. A send during it would give 10."""
     graph = Graph(
         [
@@ -152,12 +152,12 @@ def test_a_send_of_no_length_makes_two_devices_meet():
             Op(3, "long", 10),
         ]
     )
-    result = exact(GraphProblem(graph, pins={"make": 0, "after": 0, "use": 1, "long": 1}))
+    result = solve_exactly(GraphProblem(graph, pins={"make": 0, "after": 0, "use": 1, "long": 1}))
     assert (result.cost, result.notes["bound"]) == (3 + 10, 3 + 10)
 
 
 @pytest.mark.parametrize("transfers", ["blocking", "overlapped"])
-def test_an_op_of_no_cost_has_a_place_in_its_devices_order(transfers):
+def test_a_zero_cost_op_cannot_run_during_another_op(transfers):
     graph = Graph(
         [
             Op(0, "before", 3),
@@ -167,36 +167,39 @@ def test_an_op_of_no_cost_has_a_place_in_its_devices_order(transfers):
         ]
     )
     pins = {"before": 0, "after": 0, "instant": 1, "long": 1}
-    result = exact(GraphProblem(graph, pins=pins, transfers=transfers))
+    result = solve_exactly(GraphProblem(graph, pins=pins, transfers=transfers))
     assert (result.cost, result.notes["bound"]) == (3 + 10, 3 + 10)
 
 
 def test_memory_follows_the_order_of_steps_that_take_no_time():
     """Each chain must end before the next begins, although all of it happens at time 0."""
     graph = Graph(replace(op, cost=0) for op in cases.chains(3, 2).ops)
-    assert exact(GraphProblem(graph, devices=1, memory_limit=20)).feasible
-    assert exact(GraphProblem(graph, devices=1, memory_limit=19)).notes["status"] == "INFEASIBLE"
+    assert solve_exactly(GraphProblem(graph, devices=1, memory_limit=20)).feasible
+    assert (
+        solve_exactly(GraphProblem(graph, devices=1, memory_limit=19)).notes["status"]
+        == "INFEASIBLE"
+    )
 
 
 @pytest.mark.parametrize("transfers", ["blocking", "overlapped"])
 @pytest.mark.parametrize("seed", range(4))
-def test_it_shares_out_independent_ops_among_unlike_devices(seed, transfers):
+def test_it_balances_independent_ops_across_heterogeneous_devices(seed, transfers):
     costs, speeds = np.random.default_rng(seed).integers(1, 30, (6, 3)).tolist(), (1, 3, 1)
     best = min(
         max(
-            sum(Fraction(costs[op][d], speeds[d]) for op in range(6) if where[op] == d)
+            sum(Fraction(costs[op][d], speeds[d]) for op in range(6) if placement[op] == d)
             for d in range(3)
         )
-        for where in product(range(3), repeat=6)
+        for placement in product(range(3), repeat=6)
     )
     graph = Graph(Op(op, cost=tuple(row)) for op, row in enumerate(costs))
-    result = exact(GraphProblem(graph, speeds=speeds, transfers=transfers))
+    result = solve_exactly(GraphProblem(graph, speeds=speeds, transfers=transfers))
     assert (result.cost, result.notes["optimal"]) == (pytest.approx(best), True)
 
 
 def test_rounded_times_give_a_true_bound_and_no_proof():
     graph = Graph(Op(op, cost=cost) for op, cost in enumerate((np.pi, np.e, 2**0.5)))
-    result = exact(GraphProblem(graph))
+    result = solve_exactly(GraphProblem(graph))
     assert result.cost == np.e + 2**0.5
     assert result.cost - 1e-6 < result.notes["bound"] < result.cost
     assert (result.notes["status"], result.notes["optimal"]) == ("FEASIBLE", False)
@@ -204,17 +207,17 @@ def test_rounded_times_give_a_true_bound_and_no_proof():
 
 def test_a_cost_that_rules_a_device_out_leaves_the_others_exact():
     graph = Graph(Op(op, cost=cost) for op, cost in enumerate([(3, 1e30), (3, 3), (3, 3)]))
-    result = exact(GraphProblem(graph))
+    result = solve_exactly(GraphProblem(graph))
     assert (result.cost, result.notes["optimal"]) == (6, True)
 
 
 def test_rounded_sizes_give_a_true_bound():
     graph = enlarged(cases.diamond(), np.random.default_rng(0), 10**14)
     least = min(oracle.cost(graph, steps)[1] for steps in every_plan(graph, 1, {}, []))
-    result = exact(GraphProblem(graph, devices=1, objective="peak_memory"))
+    result = solve_exactly(GraphProblem(graph, devices=1, objective="peak_memory"))
     assert least * (1 - 1e-9) < result.notes["bound"] <= least == result.cost
     assert result.notes["optimal"] == (result.notes["bound"] == least)
-    result = exact(GraphProblem(graph, devices=1, memory_limit=least - 1))
+    result = solve_exactly(GraphProblem(graph, devices=1, memory_limit=least - 1))
     assert (result.feasible, result.notes["optimal"]) == (False, False)
 
 
@@ -226,34 +229,34 @@ def test_it_reaches_published_optima(data):
             problem = GraphProblem(
                 from_networkx(digraph), devices=int(devices), transfers="overlapped", bandwidth=1
             )
-            result = exact(problem)
+            result = solve_exactly(problem)
             assert (result.cost, result.notes["optimal"]) == (optimum, True)
 
 
 def test_it_beats_heft_on_its_papers_example(data):
     graph = load_graph(data / "task-graphs" / "heft_paper.json")
-    result = exact(GraphProblem(graph, transfers="overlapped", bandwidth=1))
+    result = solve_exactly(GraphProblem(graph, transfers="overlapped", bandwidth=1))
     assert (result.cost, result.notes["optimal"]) == (73, True)
 
 
-def uneven():
-    """Longest first gives 7, and 3 + 3 beside 2 + 2 + 2 gives 6."""
+def uneven_ops():
+    """Return ops for which longest-first scheduling gives 7, and the optimal split gives 6."""
     return Graph(Op(op, cost=cost) for op, cost in enumerate((3, 3, 2, 2, 2)))
 
 
 @pytest.mark.parametrize(("budget", "costs"), [(1, [6]), (2, [7, 6]), (100, [7, 6])])
 def test_the_last_evaluation_is_kept_for_the_best_plan(budget, costs):
-    result = exact(GraphProblem(uneven()), budget)
+    result = solve_exactly(GraphProblem(uneven_ops()), budget)
     assert [point.cost for point in result.trace] == costs
     assert result.evaluations == len(costs)
 
 
 @pytest.mark.parametrize("objective", ["runtime", "peak_memory"])
 @pytest.mark.parametrize("seed", range(10))
-def test_any_plan_is_a_whole_solution_of_the_model(seed, objective):
-    """Whatever its devices are called, and whatever it sends. The solver drops a lesser hint."""
+def test_any_plan_gives_a_complete_and_valid_hint(seed, objective):
+    """The solver drops an incomplete hint. Plans here use any device order and unneeded sends."""
     from regal_agents.schedulers.cp_sat.model import PlanModel
-    from regal_agents.schedulers.cp_sat.scaling import scale
+    from regal_agents.schedulers.cp_sat.scaling import to_integers
     from regal_agents.schedulers.cp_sat.solver import run_solver, tree_search
 
     rng = np.random.default_rng(seed)
@@ -261,8 +264,8 @@ def test_any_plan_is_a_whole_solution_of_the_model(seed, objective):
     plan = cases.random_plan(rng, graph, 3, needless=0.2)
     limit = max(1, oracle.cost(graph, oracle.steps_of(plan))[1])
     problem = GraphProblem(graph, devices=3, objective=objective, memory_limit=limit, **links)
-    scaled = scale(problem, problem.evaluate(plan))
-    built = PlanModel(scaled, problem.steps_of(plan), np.inf, max_in_pairs=100 * (seed % 2))
+    scaled = to_integers(problem, problem.evaluate(plan))
+    built = PlanModel(scaled, problem.steps_of(plan), np.inf, max_pairwise=100 * (seed % 2))
     proto, solver = built.model.proto, tree_search(0, 1)
     assert len(proto.solution_hint.vars) == len(proto.variables)
     solver.parameters.fix_variables_to_their_hinted_value = True
@@ -271,15 +274,15 @@ def test_any_plan_is_a_whole_solution_of_the_model(seed, objective):
 
 def test_it_starts_from_a_given_plan():
     start = Plan([Run(0, 1), Run(1, 1), Run(4, 0), Run(3, 0), Run(2, 0)])
-    result = exact(GraphProblem(uneven()), start=start)
+    result = solve_exactly(GraphProblem(uneven_ops()), start=start)
     assert (result.solution, result.evaluations, result.notes["optimal"]) == (start, 1, True)
 
 
 def test_a_finished_search_is_the_same_on_any_number_of_threads():
-    """This graph is large enough to need the search that runs on several."""
+    """This graph is large enough to need the multithreaded neighbourhood search."""
     graph = cases.random_graph(np.random.default_rng(5), 30)
     problem = GraphProblem(graph, devices=3, latency=1)
-    results = [exact(problem, 100, workers=workers, seed=3) for workers in (1, 8)]
+    results = [solve_exactly(problem, 100, workers=workers, seed=3) for workers in (1, 8)]
     assert results[0].notes["optimal"]
     assert results[0] == results[1]
 
@@ -287,22 +290,22 @@ def test_a_finished_search_is_the_same_on_any_number_of_threads():
 @pytest.mark.slow
 def test_it_improves_on_a_graph_too_large_for_a_proof():
     problem = GraphProblem(generate_graph(1))
-    result = exact(problem, time_limit=5)
+    result = solve_exactly(problem, time_limit=5)
     assert result.cost < problem.evaluate(problem.greedy_plan()).cost
     assert (result.notes["status"], result.notes["optimal"]) == ("FEASIBLE", False)
     assert problem.lower_bound <= result.notes["bound"] < result.cost
 
 
 def test_without_time_it_returns_a_greedy_plan():
-    problem = GraphProblem(uneven())
-    result = exact(problem, time_limit=1e-9)
+    problem = GraphProblem(uneven_ops())
+    result = solve_exactly(problem, time_limit=1e-9)
     assert result.solution == problem.greedy_plan()
     assert result.notes == {"status": "UNKNOWN", "bound": 6, "optimal": False, "infeasible": False}
 
 
 def test_a_time_limit_leaves_a_feasible_plan_on_thousands_of_ops():
     problem = GraphProblem(cases.chains(7, 400), memory_limit="auto", latency=1)
-    result = exact(problem, time_limit=1.5)
+    result = solve_exactly(problem, time_limit=1.5)
     assert result.feasible
     assert not result.notes["optimal"]
 
@@ -315,7 +318,7 @@ def test_ctrl_c_stops_the_solver():
     try:
         timer.start()
         with pytest.raises(KeyboardInterrupt):
-            exact(problem, time_limit=3600)  # It could prove nothing in that time.
+            solve_exactly(problem, time_limit=3600)  # It could prove nothing in that time.
     finally:
         timer.cancel()
         timer.join()
@@ -336,18 +339,18 @@ def test_ctrl_c_stops_the_solver():
 )
 def test_it_refuses_what_it_cannot_do(keywords, options, message):
     with pytest.raises(InputError, match=message):
-        exact(GraphProblem(cases.diamond(), **keywords), **options)
+        solve_exactly(GraphProblem(cases.diamond(), **keywords), **options)
 
 
 def test_a_limit_that_cannot_bind_is_accepted_under_overlapped_transfers():
-    result = exact(GraphProblem(cases.diamond(), transfers="overlapped", memory_limit=168))
+    result = solve_exactly(GraphProblem(cases.diamond(), transfers="overlapped", memory_limit=168))
     assert (result.cost, result.feasible) == (10 + 30 + 5, True)
 
 
 def test_without_the_extra_it_names_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "ortools", None)
     with pytest.raises(MissingExtraError, match=r"pip install '\.\[exact\]'"):
-        exact(GraphProblem(cases.diamond()))
+        solve_exactly(GraphProblem(cases.diamond()))
 
 
 def test_importing_the_agent_loads_no_solver():
@@ -362,7 +365,7 @@ def test_importing_the_agent_loads_no_solver():
 def test_the_script_fails_on_a_result_below_an_optimum(
     tmp_path, monkeypatch, capsys, stated, status, row
 ):
-    digraph = to_networkx(uneven())
+    digraph = to_networkx(uneven_ops())
     digraph.graph["optimum_by_devices"] = {"2": stated}
     (tmp_path / "optima.jsonl").write_text(json.dumps(nx.node_link_data(digraph, edges="edges")))
     monkeypatch.setattr(sys, "argv", [str(SCRIPT), str(tmp_path / "optima.jsonl")])

@@ -12,9 +12,9 @@ import pytest
 from regal_env import Graph, GraphProblem, Hardware, InputError, Op, Tensor, generate_graph
 from regal_env.graph.decoding import keys, ready_queue
 from regal_env.graph.sim import episode, rules
-from regal_env.graph.sim.simulator import Steps
+from regal_env.graph.sim.steps import Steps
 
-FAR = 10**12
+HUGE_INDEX = 10**12
 # Op 0 makes tensors 0 and 1, which ops 1 and 2 read.
 GRAPH = Graph(
     [
@@ -32,7 +32,8 @@ def arguments_for(problem):
     episode.run_op(tables, state, 0, 0)
     return {
         **{"tables": tables, "episode": state, "machine": state.machine},
-        **{"op": 1, "tensor": 0, "device": 1, "incoming": np.zeros(devices, dtype=np.int64)},
+        **{"op": 1, "tensor": 0, "device": 1, "source": 0, "target": 1},
+        **{"incoming": np.zeros(devices, dtype=np.int64)},
         **{"clock": np.zeros(devices), "finish": np.zeros(devices)},
     }
 
@@ -40,21 +41,30 @@ def arguments_for(problem):
 def rules_and_episode_steps():
     problem, small = GraphProblem(GRAPH), arguments_for(GraphProblem(Graph([Op(0)])))
     wide = arguments_for(GraphProblem(GRAPH, devices=3))
-    invalid = {"op": (-1, 3, FAR), "tensor": (-1, 2, FAR), "device": (-1, 2, FAR)}
+    invalid = {
+        "op": (-1, 3, HUGE_INDEX),
+        "tensor": (-1, 2, HUGE_INDEX),
+        "device": (-1, 2, HUGE_INDEX),
+    }
+    invalid["source"] = invalid["target"] = invalid["device"]
     invalid |= {name: (small[name], wide[name]) for name in ("machine", "episode")}
     invalid |= {name: (wide[name], wide[name][:1]) for name in ("clock", "finish", "incoming")}
     invalid["tables"] = (GraphProblem(generate_graph(0)).tables, wide["tables"])
     functions = {
         name: function
         for name, function in (vars(rules) | vars(episode)).items()
-        if hasattr(function, "py_func") and not name.startswith("_")
+        if hasattr(function, "py_func")
+        and not name.startswith("_")
+        and name not in ("is_final_output", "send_item")  # These also accept arrays.
     }
-    assert len(functions) == 16
+    assert len(functions) == 17
     for function in functions.values():
         names = inspect.signature(function.py_func).parameters
         valid = {name: value for name, value in arguments_for(problem).items() if name in names}
         function(**valid)
         for name in names if "tables" in names else ():
+            if name == "tables" and not {"machine", "episode"} & set(names):
+                continue  # It takes no state that other tables could fail to match.
             for value in invalid[name]:
                 changed = valid | {name: value}
                 with pytest.raises(InputError):
@@ -82,9 +92,9 @@ def steps():
     problem = GraphProblem(GRAPH)
     for items, devices, cause in [
         ([0, 5], [0, 0], "neither an op nor a tensor"),
-        ([0, -FAR], [0, 0], "neither an op nor a tensor"),
+        ([0, -HUGE_INDEX], [0, 0], "neither an op nor a tensor"),
         ([0, 1], [0, 2], "device is out of range"),
-        ([0, 1], [0, -FAR], "device is out of range"),
+        ([0, 1], [0, -HUGE_INDEX], "device is out of range"),
         ([0, 1], [0], "differ in length"),
         ([0] * 6, [0] * 6, "more than any plan"),
     ]:
@@ -105,11 +115,11 @@ def rows_of_keys():
     with pytest.raises(InputError):
         keys.KeyCoster(tables).cost(np.zeros((3, 1)), runtimes, peaks, time=True, memory=True)
     # Another thread can overwrite keys after they were checked. Any plan takes 1 + 2 + 3.
-    rows = np.array([[np.nan], [-1e5], [np.inf]]).repeat(keys.count_keys(tables), axis=1)
+    rows = np.array([[np.nan], [-1e5], [np.inf]]).repeat(GraphProblem(GRAPH).num_keys, axis=1)
     keys.KeyCoster(tables).cost(rows, runtimes, peaks, time=True, memory=True)
     assert runtimes.tolist() == [6, 6, 6]
     with pytest.raises(IndexError):
-        ready_queue.push(ready_queue.new_queue(2), np.zeros(2), FAR)
+        ready_queue.push(ready_queue.new_queue(2), np.zeros(2), HUGE_INDEX)
 
 
 def overwritten_arrays():
@@ -121,8 +131,8 @@ def overwritten_arrays():
     for problem in (original, copy.deepcopy(original), pickle.loads(pickle.dumps(original))):
         for name in set(problem.tables._fields) - values:
             with pytest.raises(ValueError, match="read-only"):
-                getattr(problem.tables, name)[:] = FAR
-        problem.greedy_steps().item[:] = FAR
+                getattr(problem.tables, name)[:] = HUGE_INDEX
+        problem.greedy_steps().item[:] = HUGE_INDEX
         assert problem.greedy_order.tolist() == [0, 1, 2]
         assert problem.evaluate(problem.greedy_plan()).cost == 6
         assert problem.evaluate_keys(row).costs.tolist() == [6]
@@ -132,7 +142,7 @@ def replaced_attributes():
     problem, other = GraphProblem(GRAPH), GraphProblem(generate_graph(0))
     for name, value in [
         ("tables", other.tables),
-        ("tables", problem.tables._replace(pinned=np.full(3, FAR))),
+        ("tables", problem.tables._replace(pinned=np.full(3, HUGE_INDEX))),
         ("path_after", other.path_after),
         ("hardware", Hardware(3)),
     ]:
@@ -147,7 +157,10 @@ def inconsistent_graph_arrays():
         if name in ("cost", "cost_counts"):
             continue
         is_index = name.endswith(("start", "inputs", "controls"))
-        for changed in (value[:-1], *((value + FAR, value - FAR) if is_index else ())):
+        for changed in (
+            value[:-1],
+            *((value + HUGE_INDEX, value - HUGE_INDEX) if is_index else ()),
+        ):
             arrays = GRAPH.arrays._replace(**{name: changed})
             with pytest.raises(InputError, match="inconsistent"):
                 GraphProblem(Graph.deferred(lambda: GRAPH, arrays=arrays))

@@ -30,22 +30,24 @@ def environment(name, observation=None):
         options["budget"] = 25
     env = gymnasium.make(f"regal/{name}-v0", **options)
     env.action_space.seed(0)
-    seen, ended = env.reset(seed=0)[0], False
+    observed, ended = env.reset(seed=0)[0], False
     while not ended:
-        seen, reward, terminated, truncated, _ = env.step(env.action_space.sample())
+        observed, reward, terminated, truncated, _ = env.step(env.action_space.sample())
         ended = terminated or truncated
-        yield from (seen.values() if isinstance(seen, dict) else [seen])
+        yield from (observed.values() if isinstance(observed, dict) else [observed])
         yield reward
 
 
 def policy_features(name):
-    """They are computed from float32, which NumPy and numba promote differently."""
+    """Yield the policy's features. They use float32, which NumPy and numba promote differently."""
     env = gymnasium.make(f"regal/{name}-v0", graphs=GRAPH, **HARDWARE)
     env.action_space.seed(0)
     env.reset(seed=0)
     for _ in range(40):
-        seen = {key: value[None] for key, value in env.step(env.action_space.sample())[0].items()}
-        yield from ChoiceFinder(seen)(seen, np.array([True]))
+        observed = {
+            key: value[None] for key, value in env.step(env.action_space.sample())[0].items()
+        }
+        yield from ChoiceFinder(observed)(observed, np.array([True]))
 
 
 def agent(name, objective, budget):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from regal_env import Graph, GraphProblem, InputError, Op, Plan, Run, Send, Tensor, load_graph
+from regal_env.graph import builders
 from tests import cases, oracle
 
 
@@ -29,14 +30,14 @@ def test_regals_example_costs_what_was_published(data, tail, links, runtime):
     assert cost(graph, [Run(0, 0), Run(1, 0), Run(2, 0), *tail], **links) == (runtime, 125)
 
 
-def test_a_send_holds_both_devices():
+def test_a_blocking_send_occupies_both_devices():
     steps = cases.diamond_plan().steps
     assert cost(cases.diamond(), steps) == (10 + 30 + 5, 100 + 40)
     first, second = 2 + 100 / 10, 2 + 40 / 10
     assert cost(cases.diamond(), steps, bandwidth=10, latency=2)[0] == 45 + first + second
 
 
-def test_a_free_send_still_waits_for_the_busier_device():
+def test_a_zero_duration_send_still_waits_for_the_busier_device():
     late = [Run(1, 0), Run(2, 0), Send((1, 0), 1), Run(3, 1), Send((3, 0), 0), Run(4, 0)]
     assert cost(cases.diamond(), late)[0] == 10 + 30 + 25 + 5
 
@@ -62,14 +63,14 @@ def test_persistent_memory_is_held_before_its_op_runs():
     assert cost(graph, [Run(0, 0), Run(1, 0)])[1] == 58
 
 
-def test_a_weight_travels_at_its_persistent_size():
+def test_a_weight_is_sent_at_its_persistent_size():
     weight = Op(0, output_sizes=(0,), persistent_memory=100)
     graph = Graph([weight, Op(1, inputs=(Tensor(0),), output_sizes=(7,))])
     assert cost(graph, [Run(0, 0), Send((0, 0), 1), Run(1, 1)], bandwidth=4) == (25, 107)
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_random_plans_cost_what_the_oracle_says_and_no_less_than_the_bounds(seed):
+def test_random_plans_match_the_reference_simulator_and_respect_the_bounds(seed):
     rng = np.random.default_rng(seed)
     for _ in range(30):
         devices = rng.integers(1, 5)
@@ -83,7 +84,7 @@ def test_random_plans_cost_what_the_oracle_says_and_no_less_than_the_bounds(seed
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_keys_decode_and_cost_as_the_oracle_says(seed):
+def test_keys_decode_and_evaluate_as_in_the_reference_simulator(seed):
     rng = np.random.default_rng(seed)
     for _ in range(10):
         graph, devices = cases.random_graph(rng), rng.integers(1, 5)
@@ -101,7 +102,7 @@ def test_keys_decode_and_cost_as_the_oracle_says(seed):
         assert list(found) == [oracle.cost(graph, steps, **links) for steps in plans]
 
 
-def test_keys_can_stand_for_any_plan_without_a_needless_send():
+def test_keys_can_encode_any_plan_without_an_unneeded_send():
     rng = np.random.default_rng(0)
     for _ in range(50):
         graph, devices = cases.random_graph(rng), int(rng.integers(1, 5))
@@ -110,13 +111,13 @@ def test_keys_can_stand_for_any_plan_without_a_needless_send():
         assert problem.from_parameters(problem.to_parameters(plan)) == plan
 
 
-def test_an_overlapped_send_leaves_as_its_producer_ends_and_holds_no_device():
+def test_an_overlapped_send_starts_when_its_producer_ends_and_occupies_no_device():
     late = [Run(1, 0), Run(2, 0), Send((1, 0), 1), Run(3, 1), Send((3, 0), 0), Run(4, 0)]
     links = {"transfers": "overlapped", "bandwidth": 10, "latency": 2}
     assert cost(cases.diamond(), late, **links)[0] == 10 + (2 + 10) + 25 + (2 + 4) + 5
 
 
-def test_under_overlapped_transfers_memory_follows_the_clock():
+def test_under_overlapped_transfers_memory_is_tracked_in_time_order():
     graph = Graph(
         [
             Op(0, cost=10, output_sizes=(100,)),
@@ -211,3 +212,16 @@ def test_keys_outside_the_unit_range_are_refused(bad):
 def test_keys_of_the_wrong_shape_are_refused():
     with pytest.raises(InputError, match=r"\(rows, 20\)"):
         GraphProblem(cases.diamond()).evaluate_keys(np.zeros((3, 19)))
+
+
+def test_the_toolkit_tells_runs_from_sends_and_gives_transfer_times():
+    problem = GraphProblem(cases.diamond(), bandwidth=10, latency=2)
+    plan, tables = cases.diamond_plan(), problem.tables
+    items = problem.steps_of(plan).item
+    runs = builders.is_run(tables, items)
+    assert runs.tolist() == [isinstance(step, Run) for step in plan.steps]
+    sent = builders.sent_tensor(tables, items[~runs])
+    assert [problem.graph.tensors[tensor] for tensor in sent] == [(1, 0), (3, 0)]
+    expected = [2 + 100 / 10, 2 + 40 / 10]
+    assert [builders.transfer_time(tables, tensor, 0, 1) for tensor in sent] == expected
+    assert builders.mean_transfer_times(tables)[sent].tolist() == expected

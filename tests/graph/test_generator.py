@@ -17,7 +17,7 @@ def test_a_seed_gives_one_graph():
     assert generate_graph(3) == generate_graph(3) != generate_graph(4)
 
 
-def test_edges_go_upwards_and_the_source_precedes_ops_without_other_inputs(graphs):
+def test_edges_go_to_higher_ids_and_the_source_precedes_ops_without_other_inputs(graphs):
     for graph in graphs:
         source, *ops = graph.ops
         assert (source.name, source.id, source.cost) == ("_SOURCE", 0, 0)
@@ -50,7 +50,7 @@ def test_ops_follow_the_recipes_distributions(graphs):
     assert (np.mean(ratios), np.std(ratios)) == pytest.approx((1, 0.1), abs=0.005)
 
 
-def test_the_default_spaces_hold_every_graph_with_room_to_spare(graphs):
+def test_every_graph_fits_the_default_spaces(graphs):
     needed = Size.of(graphs)
     assert np.less_equal(needed, synthetic.SIZE).all()
     assert 1400 < needed.edges < 1800

@@ -1,9 +1,13 @@
+import inspect
 import math
+from dataclasses import fields
 
 import numpy as np
 import pytest
 
-from regal_env import Graph, GraphProblem, Hardware, InputError, Op
+from regal_env import Graph, GraphProblem, Hardware, InputError, Op, load_suite
+from regal_env.graph.hardware import HardwareKeywords
+from regal_env.graph.suite_hardware import SuiteHardwareWarning
 from tests import cases
 
 
@@ -91,3 +95,47 @@ def test_lists_say_how_many_devices_there_are():
 def test_bad_settings_are_refused_by_name(name, value, cause):
     with pytest.raises(InputError, match=cause):
         GraphProblem(cases.diamond(), **{name: value})
+
+
+def test_individual_keywords_override_the_hardware_argument():
+    hardware = Hardware(3, "1KiB", latency=2, speeds=(1, 2, 3))
+    assert GraphProblem(cases.diamond(), hardware=hardware).hardware == hardware
+    problem = GraphProblem(cases.diamond(), hardware=hardware, memory_limit=None, latency=0)
+    assert problem.hardware == Hardware(3, speeds=(1, 2, 3))
+
+
+def test_a_hardware_mapping_may_have_an_auto_limit_and_is_not_modified():
+    hardware = {"memory_limit": "auto", "devices": 1}
+    assert GraphProblem(Graph([Op(0, output_sizes=(9,))]), hardware=hardware).memory_limit == 9
+    assert hardware == {"memory_limit": "auto", "devices": 1}
+
+
+def test_hardware_keywords_are_in_the_signature_and_misspellings_are_refused():
+    names = [field.name for field in fields(Hardware)]
+    assert list(HardwareKeywords.__annotations__) == names
+    assert set(names) < set(inspect.signature(GraphProblem).parameters)
+    with pytest.raises(TypeError, match=r"unexpected keyword argument 'latancy'.*'latency'"):
+        GraphProblem(cases.diamond(), latancy=1)
+    with pytest.raises(InputError, match="Did you mean 'latency'"):
+        GraphProblem(cases.diamond(), hardware={"latancy": 1})
+    with pytest.raises(InputError, match="a Hardware or a mapping"):
+        GraphProblem(cases.diamond(), hardware=4)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_suites_hardware_is_overridden_by_the_hardware_argument_and_then_by_keywords():
+    suite, name = load_suite("models-v1"), "squeezenet-infer"
+    problem = suite.problem(name, hardware={"latency": 1, "memory_limit": 7}, memory_limit=None)
+    assert problem.hardware == Hardware(bandwidth="150GB/s", latency=1)
+    assert suite.problem(name, hardware=Hardware(3)).hardware == Hardware(3)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_suites_graph_warns_if_it_gets_no_links():
+    graph = load_suite("models-v1")["squeezenet-infer"]
+    with pytest.warns(SuiteHardwareWarning, match="Set bandwidth and latency to") as caught:
+        assert GraphProblem(graph).hardware == Hardware()
+    assert caught[0].filename == __file__
+    for explicit in ({"bandwidth": None}, {"latency": 0}, {"hardware": {}}):
+        GraphProblem(graph, **explicit)
+    GraphProblem(load_suite("synthetic-v1")[0])

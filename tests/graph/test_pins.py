@@ -18,12 +18,12 @@ def placements(problem):
     }
 
 
-def test_ops_go_by_id_name_or_pattern():
+def test_ops_are_selected_by_id_name_or_pattern():
     problem = GraphProblem(NAMED, pins={0: 0, "layer.0.*": 1, "3": 0, "head[0]": 1, "0": 1})
     assert placements(problem) == {(0, 1, 1, 0, 1, 1)}
 
 
-def test_groups_that_share_an_op_are_one_and_a_pin_holds_them_all():
+def test_groups_that_share_an_op_are_merged_and_a_pin_applies_to_all_members():
     groups = ["layer.0.*", ["layer.0.b", "embed"], [3, 4]]
     assert placements(GraphProblem(NAMED, groups=groups, pins={2: 1, 5: 0})) == {
         (1, 1, 1, 0, 0, 0),
@@ -48,7 +48,7 @@ def test_the_bound_counts_a_pinned_op_at_its_devices_cost():
 
 
 @pytest.mark.parametrize(
-    ("ties", "cause"),
+    ("constraints", "cause"),
     [
         ({"pins": {"embde": 0}}, "Did you mean 'embed'"),
         ({"pins": {99: 0}}, "id or name 99"),
@@ -62,6 +62,6 @@ def test_the_bound_counts_a_pinned_op_at_its_devices_cost():
         ({"groups": "layer.*"}, "list of groups"),
     ],
 )
-def test_mistakes_are_refused_by_name(ties, cause):
+def test_mistakes_are_refused_by_name(constraints, cause):
     with pytest.raises(InputError, match=cause):
-        GraphProblem(NAMED, **ties)
+        GraphProblem(NAMED, **constraints)

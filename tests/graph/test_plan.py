@@ -24,7 +24,7 @@ def test_a_saved_plan_has_names_times_hardware_and_digest(tmp_path):
     assert plan.graph_digest == cases.diamond().digest
 
 
-def test_a_version_1_file_opens_whole():
+def test_a_version_1_file_loads_completely():
     plan = load_plan(cases.SAMPLES / "plan-v1.json")
     assert plan == cases.diamond_plan()
     assert plan.hardware == Hardware(2, 1024, 10, 2)
@@ -33,7 +33,7 @@ def test_a_version_1_file_opens_whole():
     assert plan.steps[-1].name == "join"
 
 
-def test_a_version_2_file_opens_whole_and_is_written_only_where_it_is_needed(tmp_path):
+def test_a_version_2_file_loads_completely_and_is_written_only_when_needed(tmp_path):
     plan = load_plan(cases.SAMPLES / "plan-v2.json")
     assert plan == cases.diamond_plan()
     assert plan.hardware == Hardware(2, (1024, None), 10, 2, "overlapped", (1, 2.5))
@@ -46,7 +46,7 @@ def test_a_version_2_file_opens_whole_and_is_written_only_where_it_is_needed(tmp
         assert saved == sample
 
 
-def test_a_typed_plan_needs_only_its_steps(tmp_path):
+def test_a_handwritten_plan_needs_only_its_steps(tmp_path):
     text = (
         HEAD + '"note": "mine",\r\n"steps": [{"op": 0, "device": 1.0}, {"send": [0, 2], "to": 0}]}'
     )
@@ -74,7 +74,7 @@ def test_a_plan_of_numpy_integers_saves(tmp_path):
         (HEAD + '"steps": [], "hardware": {"latancy": 1}}', "Did you mean 'latency'"),
     ],
 )
-def test_a_bad_plan_file_is_refused_with_the_place(tmp_path, text, cause):
+def test_a_bad_plan_file_is_refused_with_the_location(tmp_path, text, cause):
     (tmp_path / "plan.json").write_text(text)
     with pytest.raises(InputError, match=cause):
         load_plan(tmp_path / "plan.json")

@@ -65,8 +65,8 @@ def test_the_suites_sizes_are_like_those_of_regals_own(data):
 
 
 @pytest.mark.slow
-def test_the_filter_keeps_a_graph_if_ten_times_the_search_takes_a_fifth_off():
-    verdicts = []
+def test_the_filter_keeps_a_graph_if_ten_times_the_budget_cuts_runtime_by_a_fifth():
+    results = []
     for number in range(8):
         seed = synthetic.candidate_seed(1, "train", number)
         problem, costs = GraphProblem(generate_graph(seed)), []
@@ -75,9 +75,9 @@ def test_the_filter_keeps_a_graph_if_ten_times_the_search_takes_a_fifth_off():
             with pytest.raises(SearchOver):
                 find_agent("brkga")(evaluator, np.random.default_rng((*seed, 1)))
             costs.append(evaluator.best.cost)
-        verdicts.append(selection.passes_filter(seed))
-        assert verdicts[-1] == (costs[1] <= 0.8 * costs[0])
-    assert set(verdicts) == {True, False}
+        results.append(selection.passes_filter(seed))
+        assert results[-1] == (costs[1] <= 0.8 * costs[0])
+    assert set(results) == {True, False}
 
 
 def test_selection_skips_what_fails_and_any_topology_that_is_taken(monkeypatch):
@@ -90,7 +90,7 @@ def test_selection_skips_what_fails_and_any_topology_that_is_taken(monkeypatch):
     ]
 
 
-def test_a_topology_is_the_edges_whatever_the_ids_sizes_and_costs():
+def test_the_topology_hash_ignores_ids_sizes_and_costs():
     def graph(*edges):
         ids = dict.fromkeys(op for edge in edges for op in edge)
         return Graph(Op(op, control_inputs=tuple(a for a, b in edges if b == op)) for op in ids)
@@ -139,13 +139,13 @@ def test_a_split_chooses_among_the_data_sets_folders(data_set):
 
 
 @pytest.mark.parametrize("name", ["graph_9876543210.pbtxt", "graph_1.pb.gz"])
-def test_the_spaces_hold_the_largest_graph_of_a_folder(data_set, name):
+def test_the_largest_graph_of_a_folder_fits_the_spaces(data_set, name):
     large = cases.chains(1, 999)
     save_graph(large, data_set / "test" / name)
     assert gym.make("regal/GraphSchedule-v0", graphs=data_set, split="test").max_ops == 999
 
 
-def test_a_suites_parts_go_by_name():
+def test_a_suites_splits_and_graphs_can_be_named():
     assert sources.resolve_graphs("synthetic-v1/test").name == "synthetic-v1/test"
     assert sources.resolve_graph("synthetic-v1/test/3")[0] == load_suite("synthetic-v1", "test")[3]
     pair = sources.resolve_graphs(["models-v1/unet-train", "models-v1/squeezenet-infer"])

@@ -1,4 +1,4 @@
-"""What is told of a plan: its peak, its device map, its trace and its picture."""
+"""Reports on a plan: its memory peak, device map, trace and plot."""
 
 import itertools
 import json
@@ -22,7 +22,7 @@ def random_cases(count):
         yield GraphProblem(graph, devices=devices, **hardware), plan, *truth
 
 
-def test_the_peak_lists_what_is_alive():
+def test_the_peak_lists_the_live_allocations():
     graph = Graph(
         [
             Op(0, "w", output_sizes=(0,), persistent_memory=100),
@@ -56,7 +56,7 @@ def test_where_limits_differ_the_peak_is_that_of_the_device_nearest_its_own():
     ]
 
 
-def test_what_is_alive_adds_up_to_the_oracles_peak_on_each_device():
+def test_live_allocations_add_up_to_the_reference_peak_on_each_device():
     for problem, plan, _, peaks in random_cases(150):
         for device in range(problem.hardware.devices):
             peak = problem.peak(plan, device)
@@ -101,7 +101,7 @@ def test_a_traces_tracks_never_overlap_and_its_counters_reach_the_peaks(tmp_path
             assert all(one[1] <= other[0] + 1e-9 for one, other in itertools.pairwise(spans))
 
 
-def test_a_picture_shows_ops_sends_memory_and_limits():
+def test_a_plot_shows_ops_sends_memory_and_limits():
     problem = GraphProblem(cases.diamond(), latency=2, memory_limit=[150, 200])
     timeline, memory = plot_steps(problem, problem.steps_of(cases.diamond_plan())).axes
     assert {text.get_text(): text.get_position() for text in timeline.texts} == {

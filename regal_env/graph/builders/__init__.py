@@ -1,11 +1,32 @@
 """The public toolkit for schedule builders."""
 
 from regal_env.graph.decoding.keys import Decoder, decode_row, new_decoder
+from regal_env.graph.decoding.layout import (
+    KeyLayout,
+    device_key,
+    key_layout,
+    priority_key,
+    send_key,
+)
 from regal_env.graph.decoding.ready_queue import ReadyQueue, is_empty, new_queue, pop, push
-from regal_env.graph.objective import OBJECTIVES
+from regal_env.graph.objective import (
+    OBJECTIVES,
+    PEAK_MEMORY,
+    RUNTIME,
+    Objective,
+    ObjectiveContext,
+    PlanMetrics,
+    find_objective,
+)
 from regal_env.graph.sim import bounds
 from regal_env.graph.sim.bounds import worst_memory
 from regal_env.graph.sim.profile import Profile
+from regal_env.graph.sim.rules import (
+    is_final_output,
+    max_transfer_times,
+    mean_transfer_times,
+    transfer_time,
+)
 from regal_env.graph.sim.simulator import (
     Simulation,
     Steps,
@@ -15,4 +36,5 @@ from regal_env.graph.sim.simulator import (
     simulate_memory,
     simulate_time,
 )
+from regal_env.graph.sim.steps import is_run, num_items, send_item, sent_tensor
 from regal_env.graph.sim.tables import Tables

@@ -1,28 +1,28 @@
-"""What the functions of `rules` and `episode` check when they are called from Python."""
+"""Argument validation for the functions of `rules` and `episode`, when Python calls them."""
 
 from collections.abc import Mapping
 from operator import index
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from regal_env._jit.decorators import F, building_block
 from regal_env.core.errors import InputError, counted
 
-if TYPE_CHECKING:
-    from regal_env.graph.sim.episode import Episode
-    from regal_env.graph.sim.rules import Machine
-
 _PER_DEVICE = ("clock", "finish", "incoming")
+_INDEX_KINDS = {"op": "op", "tensor": "tensor"} | dict.fromkeys(
+    ("device", "source", "target"), "device"
+)
 
 
 def checked(function: F) -> F:
-    """Make a building block whose arguments are validated, by name, in a call from Python.
+    """Compile a function, and validate its arguments by name whenever it is called from Python.
 
     Args:
-        function: its arguments `op`, `tensor` and `device` must be in range for its `tables`, and
-            its `machine`, `episode`, `clock`, `finish` and `incoming` must fit them.
+        function: A function whose `op`, `tensor`, `device`, `source` and `target` arguments must be
+            in range for its `tables`, and whose `machine`, `episode`, `clock`, `finish` and
+            `incoming` arguments must have matching shapes.
 
     Returns:
-        The building block.
+        A function that numba code calls without checks, and Python calls with them.
     """
     return building_block(function, _check)
 
@@ -30,47 +30,19 @@ def checked(function: F) -> F:
 def _check(arguments: Mapping[str, Any]) -> None:
     if "tables" not in arguments:
         if machine := arguments.get("machine"):
-            _check_machine(machine, len(machine.placement), len(machine.clock))
+            machine.check_shapes(len(machine.placement), len(machine.clock))
         return
     (ops, devices), tensors = arguments["tables"].cost.shape, len(arguments["tables"].size)
     counts = {"op": ops, "tensor": tensors, "device": devices}
     for name, value in arguments.items():
-        if name in counts and not 0 <= index(value) < counts[name]:
+        if (kind := _INDEX_KINDS.get(name)) and not 0 <= index(value) < counts[kind]:
             raise InputError(
-                f"{name} {value} is out of range: the problem has {counted(counts[name], name)}, "
+                f"{name} {value} is out of range: the problem has {counted(counts[kind], kind)}, "
                 "numbered from 0"
             )
         if name == "machine":
-            _check_machine(value, ops, devices)
+            value.check_shapes(ops, devices)
         elif name == "episode":
-            _check_episode(value, ops, tensors, devices)
+            value.check_shapes(ops, tensors, devices)
         elif name in _PER_DEVICE and value.shape != (devices,):
             raise InputError(f"{name} must have the shape ({devices},), not {value.shape}")
-
-
-def _check_machine(machine: "Machine", ops: int, devices: int) -> None:
-    placement, finish, clock, held, most_held, persistent = machine
-    if not (
-        min(len(placement), len(finish)) >= ops
-        and clock.shape == held.shape == most_held.shape == persistent.shape == (devices,)
-    ):
-        raise InputError(
-            f"the machine's arrays don't fit {counted(ops, 'op')} on "
-            f"{counted(devices, 'device')}; make it with new_machine(tables)"
-        )
-
-
-def _check_episode(episode: "Episode", ops: int, tensors: int, devices: int) -> None:
-    """An episode may have room for more ops and tensors, but not for other devices."""
-    lacking, can_run = episode.lacking, episode.can_run
-    holds, can_send = episode.holds, episode.can_send
-    if not (
-        min(len(episode.waiting), len(episode.required), len(lacking), len(can_run)) >= ops
-        and min(len(episode.unread), len(holds), len(can_send)) >= tensors
-        and lacking.shape[1] == can_run.shape[1] == holds.shape[1] == can_send.shape[1] == devices
-    ):
-        raise InputError(
-            f"the episode's arrays don't fit {counted(ops, 'op')} and {counted(tensors, 'tensor')} "
-            f"on {counted(devices, 'device')}; make it with new_episode(tables)"
-        )
-    _check_machine(episode.machine, ops, devices)

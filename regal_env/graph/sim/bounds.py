@@ -1,4 +1,4 @@
-"""What no plan can beat, and what none can exceed."""
+"""Lower and upper bounds on the runtime and peak memory of any plan."""
 
 from collections.abc import Sequence
 
@@ -8,22 +8,31 @@ from regal_env._jit.arrays import Floats, Ints
 from regal_env._jit.csr import sum_lists
 from regal_env._jit.decorators import compiled
 from regal_env.core.errors import InputError
+from regal_env.graph.sim.rules import max_transfer_times
 from regal_env.graph.sim.tables import Tables
 
 
 def longest_paths(tables: Tables) -> tuple[Floats, Floats]:
-    """For each op, the costliest path that leads to it and the costliest that starts with it.
+    """Compute the longest paths into and out of each op, at the op's cheapest cost.
 
-    The first leaves the op's own cost out, and the second counts it. Sends count nothing.
+    Args:
+        tables: The problem's arrays. Transfer times are ignored.
+
+    Returns:
+        Two `[op]` arrays: the top level (the longest path that leads to the op, without the op's
+        own cost) and the bottom level (the longest path that starts with the op, including its
+        cost).
     """
-    cost, waiting = _least_costs(tables, tables.cost), tables.num_predecessors.copy()
+    cost, waiting = _cheapest_costs(tables, tables.cost), tables.num_predecessors.copy()
     before, after, order = np.zeros(len(cost)), cost.copy(), np.empty_like(waiting)
-    _walk(tables.successor_start, tables.successors, cost, waiting, order, before, after)
+    _fill_longest_paths(
+        tables.successor_start, tables.successors, cost, waiting, order, before, after
+    )
     return before, after
 
 
 @compiled
-def _walk(
+def _fill_longest_paths(
     start: Ints,
     successors: Ints,
     cost: Floats,
@@ -32,58 +41,96 @@ def _walk(
     before: Floats,
     after: Floats,
 ) -> None:
+    """Sort the ops with Kahn's algorithm while filling `before`, then fill `after` in reverse."""
     count = 0
     for op in range(len(cost)):
         if waiting[op] == 0:
             order[count], count = op, count + 1
-    for place in range(len(cost)):
-        if place == count:
+    for position in range(len(cost)):
+        if position == count:
             raise InputError("the graph has a cycle")
-        op = order[place]
+        op = order[position]
         for edge in range(start[op], start[op + 1]):
             successor = successors[edge]
             before[successor] = max(before[successor], before[op] + cost[op])
             waiting[successor] -= 1
             if waiting[successor] == 0:
                 order[count], count = successor, count + 1
-    for place in range(len(cost) - 1, -1, -1):
-        op = order[place]
+    for position in range(len(cost) - 1, -1, -1):
+        op = order[position]
         for edge in range(start[op], start[op + 1]):
             after[op] = max(after[op], cost[op] + after[successors[edge]])
 
 
 def runtime_bound(tables: Tables, critical_path: float, speeds: Sequence[float] | None) -> float:
-    """The larger of the critical path and the work shared among the devices by their speeds."""
-    work = _least_costs(tables, tables.cost * speeds if speeds else tables.cost).sum()
+    """Return a lower bound on the runtime of any plan.
+
+    Args:
+        tables: The problem's arrays.
+        critical_path: The length of the graph's longest path.
+        speeds: Each device's speed, or None if all are 1.
+
+    Returns:
+        The larger of the critical path and the total work divided by the devices' total speed.
+    """
+    work = _cheapest_costs(tables, tables.cost * speeds if speeds else tables.cost).sum()
     return max(critical_path, float(work / (np.sum(speeds) if speeds else tables.cost.shape[1])))
 
 
-def _least_costs(tables: Tables, cost: Floats) -> Floats:
-    """Each op's least of [op, device], or that on the device that it is pinned to."""
-    least: Floats = np.minimum.reduce(cost.T.copy())  # Along short rows it takes far longer.
+def _cheapest_costs(tables: Tables, cost: Floats) -> Floats:
+    """Return each op's cost on its cheapest device or, if it is pinned, on its pinned device."""
+    least: Floats = np.minimum.reduce(cost.T.copy())  # Reducing along short rows is far slower.
     if len(pinned := (tables.pinned >= 0).nonzero()[0]):
         least[pinned] = cost[pinned, tables.pinned[pinned]]
     return least
 
 
 def input_sizes(tables: Tables) -> Ints:
-    """The bytes that each op reads. A weight counts in full, on its own device or as a copy."""
+    """Return the total size of each op's inputs.
+
+    Args:
+        tables: The problem's arrays.
+
+    Returns:
+        Bytes, `[op]`. A weight counts in full, whether it is local or a copy that was sent.
+    """
     return sum_lists(tables.input_start, tables.sent_size[tables.inputs])
 
 
 def memory_bound(tables: Tables) -> int:
-    """The larger of the biggest op's needs and the persistent memory shared evenly."""
+    """Return a lower bound on the peak memory of any plan.
+
+    Args:
+        tables: The problem's arrays.
+
+    Returns:
+        The larger of the most bytes that one op needs and an even share of the persistent memory.
+    """
     needs = input_sizes(tables) + tables.output_size + tables.temporary + tables.persistent
     return max(int(needs.max()), int(-(-tables.persistent.sum() // tables.cost.shape[1])))
 
 
 def worst_memory(tables: Tables) -> int:
-    """Everything on one device at once."""
-    own = tables.output_size.sum() + tables.temporary.sum() + tables.persistent.sum()
-    return int(own + (tables.sent_size - tables.size).sum())
+    """Return an upper bound on the peak memory of any plan.
+
+    Args:
+        tables: The problem's arrays.
+
+    Returns:
+        The bytes in use if everything were allocated on one device at the same time.
+    """
+    total = tables.output_size.sum() + tables.temporary.sum() + tables.persistent.sum()
+    return int(total + (tables.sent_size - tables.size).sum())
 
 
 def worst_runtime(tables: Tables) -> float:
-    """Every op and every possible send, in series."""
-    sends = tables.send_time.sum() * (tables.cost.shape[1] - 1)
+    """Return an upper bound on the runtime of any plan.
+
+    Args:
+        tables: The problem's arrays.
+
+    Returns:
+        The time to run every op on its slowest device and make every possible send, one at a time.
+    """
+    sends = max_transfer_times(tables).sum() * (tables.cost.shape[1] - 1)
     return float(tables.cost.max(axis=1).sum() + sends)

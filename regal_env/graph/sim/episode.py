@@ -1,11 +1,12 @@
-"""Building a plan one legal step at a time.
+"""Incremental construction of a plan, one legal step at a time.
 
-Time is exact at every step. Memory is an estimate, because a copy's last use on a device lies in
-the future: here every copy of a tensor is held until its last consumer has run, and persistent
-memory counts once its op is placed. Under blocking transfers, a finished plan's estimated peak is
-never below its true one. Under overlapped ones it can be, as it ignores the clock.
+Times are exact at every step. Memory is an estimate, because a copy's last use on a device isn't
+known yet: every copy of a tensor is kept until the tensor's last consumer has run, and persistent
+memory counts from when its op is placed. Under blocking transfers, a finished plan's estimated peak
+is never below its true peak. Under overlapped transfers it can be, since the estimate follows the
+order of steps rather than their times.
 
-As in `rules`, indices and array sizes are checked in a call from Python, and not from numba code.
+As in `rules`, indices and array sizes are checked in a call from Python, but not from numba code.
 """
 
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 from regal_env._jit.arrays import Bools, Floats, Ints
 from regal_env._jit.decorators import inner
 from regal_env._jit.intrinsics import clear
-from regal_env.core.errors import InputError
+from regal_env.core.errors import InputError, counted
 from regal_env.graph.sim.argument_checks import checked
 from regal_env.graph.sim.rules import (
     Machine,
@@ -28,28 +29,81 @@ from regal_env.graph.sim.rules import (
     time_op,
     time_send,
 )
-from regal_env.graph.sim.simulator import Steps, new_steps
+from regal_env.graph.sim.steps import Steps, new_steps, send_item
 from regal_env.graph.sim.tables import Tables
 
 
 class Episode(NamedTuple):
-    """A partial plan."""
+    """A partial plan, with the state that determines which steps are legal next.
+
+    Attributes:
+        machine: The state of the devices.
+        steps: A buffer whose first `num_steps[0]` entries are the steps taken so far.
+        num_steps: `[1]` The number of steps taken.
+        num_run: `[1]` The number of ops that have run.
+        waiting: `[op]` The number of the op's data and control inputs whose producer hasn't run.
+        lacking: `[op, device]` The number of the op's data inputs that aren't on the device, plus
+            its control inputs that haven't run.
+        unread: `[tensor]` The number of the tensor's consumers that haven't run.
+        required: `[op]` The device that the op's pin or colocation group requires, or -1 for any.
+        holds: `[tensor, device]` Whether the device has a copy of the tensor.
+        can_run: `[op, device]` Whether running the op on the device is legal now.
+        can_send: `[tensor, device]` Whether sending the tensor to the device is legal now.
+    """
 
     machine: Machine
     steps: Steps
-    num_steps: Ints  # [1]
-    num_run: Ints  # [1] ops
-    waiting: Ints  # [op] inputs not yet made, and control inputs that haven't run
-    lacking: Ints  # [op, device] inputs that aren't there, and control inputs that haven't run
-    unread: Ints  # [tensor] consumers that haven't run
-    required: Ints  # [op] the device that its pin or its group gives it, or -1
-    holds: Bools  # [tensor, device]
-    can_run: Bools  # [op, device]
-    can_send: Bools  # [tensor, device]
+    num_steps: Ints
+    num_run: Ints
+    waiting: Ints
+    lacking: Ints
+    unread: Ints
+    required: Ints
+    holds: Bools
+    can_run: Bools
+    can_send: Bools
+
+    def check_shapes(self, ops: int, tensors: int, devices: int) -> None:
+        """Raise an `InputError` unless the arrays fit a problem of the given size.
+
+        Args:
+            ops: The number of ops. The arrays may have room for more.
+            tensors: The number of tensors. The arrays may have room for more.
+            devices: The number of devices, which must match exactly.
+        """
+        lacking, can_run, holds, can_send = self.lacking, self.can_run, self.holds, self.can_send
+        if not (
+            min(len(self.waiting), len(self.required), len(lacking), len(can_run)) >= ops
+            and min(len(self.unread), len(holds), len(can_send)) >= tensors
+            and {each.shape[1] for each in (lacking, can_run, holds, can_send)} == {devices}
+        ):
+            raise InputError(
+                f"the episode's arrays don't fit {counted(ops, 'op')} and "
+                f"{counted(tensors, 'tensor')} on {counted(devices, 'device')}; "
+                "make it with new_episode(tables)"
+            )
+        self.machine.check_shapes(ops, devices)
 
 
 def new_episode(tables: Tables) -> Episode:
-    """Room for an episode of these tables, or of smaller ones, which `restart` then begins."""
+    """Allocate an episode's arrays. Call `restart` before taking the first step.
+
+    Args:
+        tables: The problem's arrays.
+
+    Returns:
+        An episode that is large enough for this problem, or a smaller one with as many devices.
+
+    Example:
+        >>> from regal_env import Graph, GraphProblem, Op
+        >>> tables = GraphProblem(Graph([Op(0, cost=3), Op(1, cost=5)])).tables
+        >>> episode = new_episode(tables)
+        >>> restart(tables, episode)
+        >>> place_op(tables, episode, 0, 0)
+        >>> place_op(tables, episode, 1, 1)
+        >>> episode.machine.clock.tolist()
+        [3.0, 5.0]
+    """
     (ops, devices), tensors = tables.cost.shape, len(tables.size)
     return Episode(
         machine=new_machine(tables),
@@ -67,11 +121,17 @@ def new_episode(tables: Tables) -> Episode:
 
 
 def copy_episode(source: Episode, target: Episode) -> None:
-    """Each has room for the episode, and one may have more."""
+    """Overwrite one episode's state with another's.
+
+    Args:
+        source: The episode to copy.
+        target: The episode to overwrite. It needs the same number of devices and room for the
+            problem, but its arrays may be larger or smaller than the source's.
+    """
     if len(source.machine.clock) != len(target.machine.clock):
         raise InputError("an episode can't be copied to one with another number of devices")
-    for own, other in zip(_arrays(source), _arrays(target), strict=True):
-        other[: len(own)] = own[: len(other)]
+    for original, copy in zip(_arrays(source), _arrays(target), strict=True):
+        copy[: len(original)] = original[: len(copy)]
 
 
 def _arrays(episode: Episode) -> list[NDArray[Any]]:
@@ -80,7 +140,12 @@ def _arrays(episode: Episode) -> list[NDArray[Any]]:
 
 @checked
 def restart(tables: Tables, episode: Episode) -> None:
-    """Make it an empty plan."""
+    """Reset an episode to the empty plan.
+
+    Args:
+        tables: The problem's arrays.
+        episode: The episode to reset.
+    """
     machine = episode.machine
     episode.num_steps[0] = episode.num_run[0] = 0
     for device in range(len(machine.clock)):
@@ -100,13 +165,28 @@ def restart(tables: Tables, episode: Episode) -> None:
 
 
 def steps_taken(episode: Episode) -> Steps:
+    """Return the steps that an episode has taken so far.
+
+    Args:
+        episode: The episode.
+
+    Returns:
+        Views of the episode's buffer, which later episodes overwrite.
+    """
     count = episode.num_steps[0]
     return Steps(episode.steps.item[:count], episode.steps.device[:count])
 
 
 @checked
 def run_op(tables: Tables, episode: Episode, op: int, device: int) -> None:
-    """Take a step that `episode.can_run` allows."""
+    """Append a step that runs an op. `episode.can_run[op, device]` must be true.
+
+    Args:
+        tables: The problem's arrays.
+        episode: The partial plan, which is updated.
+        op: The op's index.
+        device: The device on which the op runs.
+    """
     machine, num_devices = episode.machine, tables.cost.shape[1]
     _append(episode, op, device)
     episode.num_run[0] += 1
@@ -114,35 +194,49 @@ def run_op(tables: Tables, episode: Episode, op: int, device: int) -> None:
     time_op(tables, machine, op, device)
     allocate_op(tables, machine, op, device)
     free_temporary(tables, machine, op, device)
-    _bind_group(tables, episode, op, device)
+    _assign_group(tables, episode, op, device)
     episode.can_run[op, device] = False
     for edge in range(tables.successor_start[op], tables.successor_start[op + 1]):
         episode.waiting[tables.successors[edge]] -= 1
         if tables.carried[edge] < 0:
             for other in range(num_devices):
-                _satisfy(episode, tables.successors[edge], other)
+                _satisfy_dependency(episode, tables.successors[edge], other)
     for edge in range(tables.input_start[op], tables.input_start[op + 1]):
         episode.unread[tables.inputs[edge]] -= 1
-        _free_if_read(tables, episode, tables.inputs[edge])
+        _free_if_dead(tables, episode, tables.inputs[edge])
     for tensor in range(tables.output_start[op], tables.output_start[op + 1]):
         for other in range(num_devices):
             episode.can_send[tensor, other] = True
-        _arrive(tables, episode, tensor, device)
-        _free_if_read(tables, episode, tensor)
+        _mark_available(tables, episode, tensor, device)
+        _free_if_dead(tables, episode, tensor)
 
 
 @checked
 def send_tensor(tables: Tables, episode: Episode, tensor: int, device: int) -> None:
-    """Take a step that `episode.can_send` allows."""
-    _append(episode, len(tables.cost) + tensor, device)
+    """Append a step that sends a tensor. `episode.can_send[tensor, device]` must be true.
+
+    Args:
+        tables: The problem's arrays.
+        episode: The partial plan, which is updated.
+        tensor: The tensor's index.
+        device: The receiving device.
+    """
+    _append(episode, send_item(tables, tensor), device)
     time_send(tables, episode.machine, tensor, device)
     allocate_copy(tables, episode.machine, tensor, device)
-    _arrive(tables, episode, tensor, device)
+    _mark_available(tables, episode, tensor, device)
 
 
 @checked
 def place_op(tables: Tables, episode: Episode, op: int, device: int) -> None:
-    """Send the inputs that a device lacks, in the op's order, and run the op there."""
+    """Send the inputs that a device doesn't have yet, in input order, and then run the op there.
+
+    Args:
+        tables: The problem's arrays.
+        episode: The partial plan, which is updated.
+        op: The index of an op whose predecessors have all run.
+        device: The device on which the op runs.
+    """
     for edge in range(tables.input_start[op], tables.input_start[op + 1]):
         if not episode.holds[tables.inputs[edge], device]:
             send_tensor(tables, episode, tables.inputs[edge], device)
@@ -153,15 +247,28 @@ def place_op(tables: Tables, episode: Episode, op: int, device: int) -> None:
 def preview_placement(
     tables: Tables, episode: Episode, op: int, clock: Floats, finish: Floats, incoming: Ints
 ) -> None:
-    """For each device, when `place_op` would end the op there and how many bytes it would send.
+    """Compute what `place_op` would cost on each device, without changing the episode.
 
-    The episode is left as it was. `clock` is working space; all three arrays are [device].
+    Args:
+        tables: The problem's arrays.
+        episode: The partial plan.
+        op: The index of an op whose predecessors have all run.
+        clock: `[device]` Working space.
+        finish: `[device]` Receives the time at which the op would finish on each device.
+        incoming: `[device]` Receives the bytes that would have to be sent to each device.
     """
-    now = episode.machine
-    trial = Machine(now.placement, now.finish, clock, now.held, now.most_held, now.persistent)
+    current = episode.machine
+    trial = Machine(
+        current.placement,
+        current.finish,
+        clock,
+        current.held,
+        current.most_held,
+        current.persistent,
+    )
     for device in range(len(clock)):
         for other in range(len(clock)):
-            clock[other] = now.clock[other]
+            clock[other] = current.clock[other]
         incoming[device] = 0
         for edge in range(tables.input_start[op], tables.input_start[op + 1]):
             tensor = tables.inputs[edge]
@@ -170,7 +277,7 @@ def preview_placement(
                 incoming[device] += tables.sent_size[tensor]
         time_op(tables, trial, op, device)
         finish[device] = clock[device]
-    now.finish[op] = 0.0
+    current.finish[op] = 0.0
 
 
 @inner
@@ -181,8 +288,8 @@ def _append(episode: Episode, item: int, device: int) -> None:
 
 
 @inner
-def _bind_group(tables: Tables, episode: Episode, op: int, device: int) -> None:
-    """The first op of a group to run decides for them all."""
+def _assign_group(tables: Tables, episode: Episode, op: int, device: int) -> None:
+    """Restrict every op of a colocation group to the device of the first one that runs."""
     while episode.required[op] < 0:
         episode.required[op] = device
         for other in range(tables.cost.shape[1]):
@@ -191,22 +298,22 @@ def _bind_group(tables: Tables, episode: Episode, op: int, device: int) -> None:
 
 
 @inner
-def _satisfy(episode: Episode, op: int, device: int) -> None:
+def _satisfy_dependency(episode: Episode, op: int, device: int) -> None:
     episode.lacking[op, device] -= 1
     if episode.lacking[op, device] == 0 and episode.machine.placement[op] < 0:
         episode.can_run[op, device] = episode.required[op] in (-1, device)
 
 
 @inner
-def _arrive(tables: Tables, episode: Episode, tensor: int, device: int) -> None:
+def _mark_available(tables: Tables, episode: Episode, tensor: int, device: int) -> None:
     episode.holds[tensor, device] = True
     episode.can_send[tensor, device] = False
     for edge in range(tables.consumer_start[tensor], tables.consumer_start[tensor + 1]):
-        _satisfy(episode, tables.consumers[edge], device)
+        _satisfy_dependency(episode, tables.consumers[edge], device)
 
 
 @inner
-def _free_if_read(tables: Tables, episode: Episode, tensor: int) -> None:
+def _free_if_dead(tables: Tables, episode: Episode, tensor: int) -> None:
     if episode.unread[tensor] > 0:
         return
     for device in range(tables.cost.shape[1]):

@@ -1,4 +1,4 @@
-"""Between a `Plan`, which names ops by id, and the simulator's arrays. Plans are checked here."""
+"""Conversion between a `Plan`, which names ops by id, and the simulator's `Steps` arrays."""
 
 from functools import partial
 from numbers import Integral
@@ -7,30 +7,31 @@ import numpy as np
 
 from regal_env._jit.arrays import Floats
 from regal_env.core.errors import InputError
-from regal_env.graph.graph import Graph, Tensor
+from regal_env.graph.graph import Graph, Op, Tensor
 from regal_env.graph.hardware import Hardware
 from regal_env.graph.plan import Plan, Run, Send
-from regal_env.graph.sim.simulator import Steps
+from regal_env.graph.sim.steps import Steps, send_item
 from regal_env.graph.sim.tables import Tables
 
 
 def to_plan(graph: Graph, hardware: Hardware, steps: Steps, starts: Floats | None = None) -> Plan:
-    """The plan of valid steps, with their start times if they are known.
+    """Convert valid steps to a `Plan`, with their start times if those are given.
 
-    It is built when it is first read, as most episodes' plans never are.
+    The plan's `steps` are built on first access, because most episodes' plans are never read.
     """
-    own = Steps(steps.item.copy(), steps.device.copy())
+    copied = Steps(steps.item.copy(), steps.device.copy())
     times = None if starts is None else starts[: len(steps.item)].copy()
-    return Plan.deferred(partial(_build_plan, graph, hardware, own, times), hardware=hardware)
+    return Plan.deferred(partial(_build_plan, graph, hardware, copied, times), hardware=hardware)
 
 
 def _build_plan(graph: Graph, hardware: Hardware, steps: Steps, starts: Floats | None) -> Plan:
-    ops, tensors = graph.ops, graph.tensors
+    """Build the `Run` and `Send` values. Items number the ops first, and then the tensors."""
+    subjects: tuple[Op | Tensor, ...] = (*graph.ops, *graph.tensors)
     times = [None] * len(steps.item) if starts is None else starts.tolist()
     plan_steps = tuple(
-        Run(ops[item].id, device, ops[item].name, start)
-        if item < len(ops)
-        else Send(tensors[item - len(ops)], device, start)
+        Send(subject, device, start)
+        if isinstance(subject := subjects[item], Tensor)
+        else Run(subject.id, device, subject.name, start)
         for item, device, start in zip(
             steps.item.tolist(), steps.device.tolist(), times, strict=True
         )
@@ -39,28 +40,31 @@ def _build_plan(graph: Graph, hardware: Hardware, steps: Steps, starts: Floats |
 
 
 def to_steps(graph: Graph, tables: Tables, plan: Plan) -> Steps:
-    """A plan as arrays. One that breaks a rule is refused, naming its first bad step."""
+    """Validate a plan and convert it to arrays. An `InputError` names the first invalid step."""
     if not isinstance(plan, Plan):
         raise InputError(f"a graph's solution is a Plan, not a {type(plan).__name__}")
-    checker = _Checker(graph, tables)
-    items, devices = [], []
+    validator = _PlanValidator(graph, tables)
+    indices, devices = [], []
     for index, step in enumerate(plan.steps):
         if not isinstance(step, Run | Send):
             raise InputError(f"invalid plan: steps[{index}] is neither a Run nor a Send")
         try:
-            items.append(checker.run(step) if isinstance(step, Run) else checker.send(step))
+            indices.append(validator.run(step) if isinstance(step, Run) else validator.send(step))
         except InputError as error:
             raise InputError(f"invalid plan: steps[{index}] {error}") from None
         devices.append(step.device if isinstance(step, Run) else step.to)
-    missing = [op for op in graph.ops if op.id not in checker.placement]
+    missing = [op for op in graph.ops if op.id not in validator.placement]
     if missing:
         others = f", nor do {len(missing) - 1} more" if len(missing) > 1 else ""
         raise InputError(f"invalid plan: {missing[0]} never runs{others}")
-    return Steps(np.array(items, dtype=np.int64), np.array(devices, dtype=np.int64))
+    items = np.array(indices, dtype=np.int64)
+    is_send = np.array([isinstance(step, Send) for step in plan.steps])
+    items[is_send] = send_item(tables, items[is_send])
+    return Steps(items, np.array(devices, dtype=np.int64))
 
 
-class _Checker:
-    """Follows a plan. Each method checks a step and returns its `Steps.item`."""
+class _PlanValidator:
+    """A validator of a plan's steps, in order. Each method returns its op's or tensor's index."""
 
     def __init__(self, graph: Graph, tables: Tables) -> None:
         self.graph = graph
@@ -112,7 +116,7 @@ class _Checker:
         if (tensor, step.to) in self.sent:
             raise InputError(f"sends tensor {tensor} to device {step.to} a second time")
         self.sent.add((tensor, step.to))
-        return len(self.graph.ops) + self.graph.tensor_index_of[tensor]
+        return self.graph.tensor_index_of[tensor]
 
     def _check_device(self, device: int) -> None:
         if not (isinstance(device, Integral) and 0 <= int(device) < self.devices):

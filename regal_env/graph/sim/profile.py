@@ -1,119 +1,156 @@
-"""A plan's memory over time, and what is alive at its peak."""
+"""A simulated plan's step times, its memory over time, and what is live at its peak."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from regal_env._jit.arrays import Floats, Ints
+from regal_env.core.errors import InputError
 from regal_env.graph.graph import Graph
-from regal_env.graph.sim.simulator import Steps, simulate
+from regal_env.graph.sim.rules import is_final_output
+from regal_env.graph.sim.simulator import simulate
+from regal_env.graph.sim.steps import Steps, is_run, sent_tensor
 from regal_env.graph.sim.tables import Tables
 
 
 @dataclass(frozen=True)
-class Holding:
-    """Something in a device's memory."""
+class LiveAllocation:
+    """A block of memory that is in use on a device.
+
+    Attributes:
+        op: The id of the op that allocated it.
+        name: That op's name.
+        kind: `"output"`, `"copy"` (an output sent from another device), `"temporary"` or
+            `"persistent"`.
+        port: The index among the op's outputs for an output or a copy, and otherwise None.
+        size: Its size in bytes.
+    """
 
     op: int
-    """The id of the op that made it."""
     name: str
     kind: str
-    """`"output"`, a sent `"copy"` of one, `"temporary"` or `"persistent"`."""
     port: int | None
-    """Which of the op's outputs, for the first two kinds."""
     size: int
 
 
 @dataclass(frozen=True)
 class Peak:
-    """The first moment at which a device is at its fullest."""
+    """The first moment at which a device reaches its peak memory.
+
+    Attributes:
+        device: The device's index.
+        time: The time of the peak.
+        size: The bytes in use.
+        holdings: The live allocations, largest first. Their sizes add up to `size`.
+    """
 
     device: int
     time: float
     size: int
-    holdings: tuple[Holding, ...]
-    """Largest first. Their sizes add up to `size`."""
+    holdings: tuple[LiveAllocation, ...]
 
 
 class Profile:
-    """A simulated plan, or the beginning of one as if it ended there.
+    """The timeline and memory usage of a simulated plan.
+
+    Args:
+        graph: The graph.
+        tables: The problem's arrays.
+        steps: A valid plan, or a prefix of one, which is simulated as if the plan ended there.
+        limits: `[device]` The memory limits in bytes, infinite for no limit.
 
     Attributes:
-        starts, ends: [step] times.
-        peaks: [device] bytes.
+        runtime: The plan's runtime.
+        starts: `[step]` Each step's start time.
+        ends: `[step]` Each step's end time.
+        peaks: `[device]` Each device's peak memory in bytes.
+        placement: `[op]` Each op's device, or -1 if it hasn't run.
     """
 
     def __init__(self, graph: Graph, tables: Tables, steps: Steps, limits: Floats) -> None:
-        self._graph, self._limits = graph, limits
+        self.graph, self.tables, self.steps, self._limits = graph, tables, steps, limits
         self.runtime, self.peaks, simulation = simulate(tables, steps)
-        self.placement, count = simulation.machine.placement, len(steps.item)
-        times = simulation.times[: 2 * count]
-        self.starts, self.ends = times[::2], times[1::2]
-        events = simulation.events[: 2 * count] if tables.overlapped else np.arange(2 * count)
-        # A moment is a place in the order of events. Persistent memory spans the two added ones.
-        self._time_at = np.concatenate(([0.0], times[events], [self.runtime]))
-        moment_of, forever = np.argsort(events) + 1, 2 * count + 1
-
-        is_op = steps.item < len(tables.cost)
-        ran, sends = np.flatnonzero(is_op), np.flatnonzero(~is_op)
-        ops, sent = steps.item[ran], steps.item[sends] - len(tables.cost)
-        step_of = np.zeros(len(tables.cost), dtype=np.int64)
-        step_of[ops] = ran
-        made = np.flatnonzero(self.placement[tables.producer] >= 0)
-        producers, receivers = tables.producer[made], steps.device[sends]
-        homes = self.placement[producers]
-        kept_until = np.where(
-            tables.is_final[producers], forever, moment_of[2 * simulation.last_use[made, homes] + 1]
-        )
-        copied_until = moment_of[2 * simulation.last_use[sent, receivers] + 1]
-        # For each kind: the tensor or op, its device, its size, and its first and last moments.
-        kinds = {
-            "output": (
-                made,
-                homes,
-                tables.size[made],
-                moment_of[2 * step_of[producers]],
-                kept_until,
-            ),
-            "copy": (sent, receivers, tables.sent_size[sent], moment_of[2 * sends], copied_until),
-            "temporary": (
-                ops,
-                steps.device[ran],
-                tables.temporary[ops],
-                *moment_of[[2 * ran, 2 * ran + 1]],
-            ),
-            "persistent": (ops, steps.device[ran], tables.persistent[ops], 0, forever),
-        }
-        blocks = [np.column_stack(np.broadcast_arrays(*columns)) for columns in kinds.values()]
-        self._kind = np.repeat(list(kinds), [len(block) for block in blocks])
-        self._item, self._device, self._size, self._born, self._freed = np.concatenate(blocks).T
+        self.placement, count = simulation.machine.placement, 2 * len(steps.item)
+        times = simulation.times[:count]
+        self.starts, self.ends, self._simulation = times[::2], times[1::2], simulation
+        self._events = simulation.events[:count] if tables.overlapped else np.arange(count)
+        # Moment `k` is the state after the first `k` events.
+        self._time_at = np.append(0.0, times[self._events])
 
     def memory(self, device: int) -> tuple[Floats, Ints]:
-        """The times at which a device's memory changes, and its bytes from then on."""
-        levels = self._levels(device)
-        changes = np.flatnonzero(np.diff(levels, prepend=-1))
-        return self._time_at[changes], levels[changes]
+        """Return a device's memory usage over time, as a step function.
+
+        Args:
+            device: The device's index.
+
+        Returns:
+            The times at which the usage changes, and the bytes in use from each of those times on.
+        """
+        usage = self._usage(device)
+        changes = np.flatnonzero(np.diff(usage, prepend=-1))
+        return self._time_at[changes], usage[changes]
 
     def peak(self, device: int | None = None) -> Peak:
-        """A device's peak, by default the fullest's: for its limit first, and then in bytes."""
+        """Find a device's peak memory and what is live at that moment.
+
+        Args:
+            device: The device's index. By default it is the device that uses the largest fraction
+                of its limit, with ties going to the one that uses the most bytes.
+
+        Returns:
+            The peak's time, size and live allocations.
+        """
         if device is None:
             device = int(np.lexsort((-self.peaks, -self.peaks / self._limits))[0])
-        levels = self._levels(device)
-        moment = levels.argmax()
-        is_alive = (self._device == device) & (self._born <= moment) & (moment < self._freed)
-        alive = np.flatnonzero(is_alive & (self._size > 0))
-        holdings = sorted(map(self._holding, alive.tolist()), key=lambda holding: -holding.size)
-        return Peak(device, float(self._time_at[moment]), int(levels[moment]), tuple(holdings))
+        elif device not in range(len(self.peaks)):
+            raise InputError(f"the devices are 0 to {len(self.peaks) - 1}, not {device!r}")
+        usage = self._usage(device)
+        moment = int(usage.argmax())
+        live = sorted(self._live_allocations(device, moment), key=lambda each: -each.size)
+        return Peak(device, float(self._time_at[moment]), int(usage[moment]), tuple(live))
 
-    def _levels(self, device: int) -> Ints:
-        changes, here = np.zeros(len(self._time_at), dtype=np.int64), self._device == device
-        np.add.at(changes, self._born[here], self._size[here])
-        np.subtract.at(changes, self._freed[here], self._size[here])
-        return changes.cumsum()[:-1]
+    def memory_details(self) -> dict[str, Any]:
+        """Summarise the plan's memory for `Result.details`.
 
-    def _holding(self, row: int) -> Holding:
-        graph, kind, item = self._graph, str(self._kind[row]), self._item[row]
-        is_tensor = kind in ("output", "copy")
-        op = graph.op(graph.tensors[item].producer) if is_tensor else graph.ops[item]
-        port = graph.tensors[item].port if is_tensor else None
-        return Holding(op.id, op.name, kind, port, int(self._size[row]))
+        Returns:
+            Each device's peak, and the device, time and live allocations of `peak()`.
+        """
+        peak = self.peak()
+        return {
+            "device_peaks": self.peaks.tolist(),
+            "peak_device": peak.device,
+            "peak_time": peak.time,
+            "peak_tensors": [dict(vars(allocation)) for allocation in peak.holdings],
+        }
+
+    def _usage(self, device: int) -> Ints:
+        """Return the bytes in use at each moment, from what the simulator recorded per step."""
+        simulation, (step, is_end) = self._simulation, np.divmod(self._events, 2)
+        freed = (simulation.freed[step, device] * is_end).cumsum()
+        starts_here = (is_end == 0) & (self.steps.device[step] == device)
+        allocated = np.maximum.accumulate((simulation.in_use[step] + freed) * starts_here)
+        usage: Ints = np.append(0, allocated - freed) + simulation.machine.persistent[device]
+        return usage
+
+    def _live_allocations(self, device: int, moment: int) -> Iterator[LiveAllocation]:
+        graph, tables, items = self.graph, self.tables, self.steps.item
+        has_happened = np.argsort(self._events) < moment
+        started, ended = has_happened[::2], has_happened[1::2]
+        runs, is_here = is_run(tables, items), self.steps.device == device
+        outputs = np.flatnonzero(np.isin(tables.producer, items[runs & is_here & started]))
+        copies = sent_tensor(tables, items[~runs & is_here & started])
+        last_use = self._simulation.last_use[:, device]
+        outputs = outputs[~ended[last_use[outputs]] | is_final_output(tables, outputs)]
+        for kind, indices, sizes in (
+            ("output", outputs, tables.size),
+            ("copy", copies[~ended[last_use[copies]]], tables.sent_size),
+            ("temporary", items[runs & is_here & started & ~ended], tables.temporary),
+            ("persistent", items[runs & is_here], tables.persistent),
+        ):
+            is_tensor = kind in ("output", "copy")
+            for index in indices[sizes[indices] > 0].tolist():
+                op = graph.ops[tables.producer[index] if is_tensor else index]
+                port = graph.tensors[index].port if is_tensor else None
+                yield LiveAllocation(op.id, op.name, kind, port, int(sizes[index]))

@@ -1,4 +1,4 @@
-"""Costing a whole plan: a pass for time, and then one for memory."""
+"""The simulator, which evaluates a whole plan in two passes: timing, and then memory."""
 
 from typing import NamedTuple
 
@@ -19,50 +19,60 @@ from regal_env.graph.sim.rules import (
     peak_of,
     time_op,
     time_send,
+    transfer_time,
 )
+from regal_env.graph.sim.steps import Steps as Steps
+from regal_env.graph.sim.steps import check_steps as check_steps
+from regal_env.graph.sim.steps import is_run, sent_tensor
+from regal_env.graph.sim.steps import max_steps as max_steps
+from regal_env.graph.sim.steps import new_steps as new_steps
 from regal_env.graph.sim.tables import Tables
 
 
-class Steps(NamedTuple):
-    """A valid plan as arrays."""
-
-    item: Ints  # [step] an op, or the number of ops plus a tensor
-    device: Ints  # [step] where the op runs or the tensor goes
-
-
 class Simulation(NamedTuple):
-    """The simulator's working arrays, and what it finds out about each step.
+    """The simulator's working arrays, which also hold its per-step results.
 
-    Event `2 * step` is a step's beginning, and event `2 * step + 1` its end. Memory follows them
-    in that order under blocking transfers, and in the order of `events` under overlapped ones.
+    Event `2 * step` is the start of a step, and event `2 * step + 1` is its end. The memory pass
+    processes events in that order under blocking transfers, and in time order under overlapped
+    ones.
+
+    Attributes:
+        machine: The placement, the device clocks and the memory counters.
+        last_use: `[tensor, device]` The step at whose end that copy of the tensor is released. It
+            is meaningful only for the copies that the plan creates.
+        ended: `[op]` The position of the op's end in the event order.
+        freed: `[step + 1, device]` The bytes released when the step ends.
+        times: `[event]` The time of each event.
+        in_use: `[step]` The bytes in use on the step's device just after the step starts, not
+            counting persistent memory.
+        events: `[event]` The events in time order. It is empty under blocking transfers.
+        rank: `[event]` The tie-breaker among simultaneous events and, after sorting, each event's
+            position in `events`.
+        scratch: `[event]` Working space for the sort.
     """
 
     machine: Machine
-    last_use: Ints  # [tensor, device] the step whose end released a copy that the plan made
-    ended: Ints  # [op] the place of its end in the order of events
-    freed: Ints  # [step + 1, device] the bytes of the copies that its end releases
-    times: Floats  # [event]
-    in_use: Ints  # [step] bytes on the step's device once it has begun, persistent aside
-    events: Ints  # [event]
-    rank: Ints  # [event] among those of equal time, and once they are sorted, its place
-    spare: Ints  # [event]
-
-
-def max_steps(tables: Tables) -> int:
-    """The length of a plan that sends every tensor everywhere."""
-    ops, devices = tables.cost.shape
-    return int(ops + len(tables.size) * (devices - 1))
-
-
-def new_steps(tables: Tables) -> Steps:
-    """Room for the longest plan."""
-    count = max_steps(tables)
-    return Steps(np.zeros(count, dtype=np.int64), np.zeros(count, dtype=np.int64))
+    last_use: Ints
+    ended: Ints
+    freed: Ints
+    times: Floats
+    in_use: Ints
+    events: Ints
+    rank: Ints
+    scratch: Ints
 
 
 def new_simulation(tables: Tables) -> Simulation:
+    """Allocate the simulator's working arrays, which can be reused for any number of plans.
+
+    Args:
+        tables: The problem's arrays.
+
+    Returns:
+        A simulation that is large enough for the problem's longest plan.
+    """
     steps, copies = max_steps(tables), (len(tables.size), tables.cost.shape[1])
-    events, rank, spare = np.empty((3, 2 * steps * tables.overlapped), dtype=np.int64)
+    events, rank, scratch = np.empty((3, 2 * steps * tables.overlapped), dtype=np.int64)
     return Simulation(
         machine=new_machine(tables),
         last_use=np.zeros(copies, dtype=np.int64),
@@ -72,46 +82,35 @@ def new_simulation(tables: Tables) -> Simulation:
         in_use=np.zeros(steps, dtype=np.int64),
         events=events,
         rank=rank,
-        spare=spare,
+        scratch=scratch,
     )
 
 
 def simulate(tables: Tables, steps: Steps) -> tuple[float, Ints, Simulation]:
-    """A plan's runtime, each device's peak memory, and the simulation that found them."""
+    """Simulate a plan, or a prefix of one, in newly allocated arrays.
+
+    Args:
+        tables: The problem's arrays.
+        steps: The plan. Its indices are checked, but its dependencies are assumed to be met.
+
+    Returns:
+        The runtime, each device's peak memory in bytes, and the `Simulation` with per-step results.
+    """
     simulation = new_simulation(tables)
     runtime = _simulate_plan(tables, steps, simulation)
     return runtime, simulation.machine.most_held + simulation.machine.persistent, simulation
 
 
-@inner
-def check_steps(tables: Tables, steps: Steps) -> None:
-    """Raise an `InputError` unless every step is in range, and a plan could have so many."""
-    (num_ops, num_devices), num_tensors = tables.cost.shape, len(tables.size)
-    if len(steps.item) != len(steps.device):
-        raise InputError("invalid steps: item and device differ in length")
-    if len(steps.item) > num_ops + num_tensors * (num_devices - 1):
-        raise InputError("invalid steps: there are more than any plan of this problem has")
-    valid_items = valid_devices = True
-    for step in range(len(steps.item)):
-        item, device = steps.item[step], steps.device[step]
-        valid_items &= (item >= 0) & (item < num_ops + num_tensors)
-        valid_devices &= (device >= 0) & (device < num_devices)
-    if not valid_items:
-        raise InputError("invalid steps: an item is neither an op nor a tensor of this problem")
-    if not valid_devices:
-        raise InputError("invalid steps: a device is out of range")
-
-
 @building_block
 def simulate_plan(tables: Tables, steps: Steps, simulation: Simulation) -> float:
-    """Both passes, in a simulation with room enough. It returns the runtime."""
+    """Run both passes in a preallocated simulation that is large enough, and return the runtime."""
     check_steps(tables, steps)
-    placement, num_ops = simulation.machine.placement, len(tables.cost)
+    placement = simulation.machine.placement
     for step in range(len(steps.item)):
         item = natural(steps.item[step])
-        if item < num_ops:
+        if is_run(tables, item):
             placement[item] = steps.device[step]
-        elif home_of(tables, simulation.machine, item - num_ops) < 0:
+        elif home_of(tables, simulation.machine, sent_tensor(tables, item)) < 0:
             raise InputError("invalid steps: a tensor is sent before its producer runs")
     runtime = simulate_time(tables, steps, simulation)
     simulate_memory(tables, steps, simulation)
@@ -123,18 +122,28 @@ _simulate_plan = unchecked(simulate_plan)
 
 @building_block
 def simulate_time(tables: Tables, steps: Steps, simulation: Simulation) -> float:
-    """The runtime of steps whose placement is in the simulation's machine."""
-    machine, num_ops, runtime = simulation.machine, len(tables.cost), 0.0
+    """Run the timing pass, which fills `simulation.times`.
+
+    Args:
+        tables: The problem's arrays.
+        steps: A valid plan.
+        simulation: The working arrays. `machine.placement` must already hold the plan's placement.
+
+    Returns:
+        The plan's runtime.
+    """
+    machine, runtime = simulation.machine, 0.0
     for device in range(len(machine.clock)):
         machine.clock[device] = 0.0
     for step in range(len(steps.item)):
         item, device = natural(steps.item[step]), natural(steps.device[step])
-        if item < num_ops:
+        if is_run(tables, item):
             start = time_op(tables, machine, item, device)
             end = machine.finish[item]
         else:
-            start = time_send(tables, machine, item - num_ops, device)
-            end = start + tables.send_time[item - num_ops]
+            tensor = sent_tensor(tables, item)
+            start = time_send(tables, machine, tensor, device)
+            end = start + transfer_time(tables, tensor, home_of(tables, machine, tensor), device)
         simulation.times[2 * step], simulation.times[2 * step + 1] = start, end
         runtime = max(runtime, end)
     return runtime
@@ -142,93 +151,102 @@ def simulate_time(tables: Tables, steps: Steps, simulation: Simulation) -> float
 
 @building_block
 def simulate_memory(tables: Tables, steps: Steps, simulation: Simulation) -> int:
-    """The peak memory of steps whose placement is in the simulation's machine.
+    """Run the memory pass. Under overlapped transfers, `simulate_time` must run first.
 
-    Under overlapped transfers, `simulate_time` must have run on them.
+    Args:
+        tables: The problem's arrays.
+        steps: A valid plan.
+        simulation: The working arrays. `machine.placement` must already hold the plan's placement.
+
+    Returns:
+        The highest peak memory of any device, in bytes.
     """
     machine = simulation.machine
     for device in range(len(machine.clock)):
         machine.held[device] = machine.most_held[device] = machine.persistent[device] = 0
     if tables.overlapped:
-        _follow_the_clock(tables, steps, simulation)
+        _sort_events_by_time(tables, steps, simulation)
     _find_last_uses(tables, steps, simulation)
     if tables.overlapped:
         for event in simulation.events[: 2 * len(steps.item)]:
             if event & 1:
-                _end(simulation, event >> 1)
+                _end_step(simulation, event >> 1)
             else:
-                _begin(tables, steps, simulation, event >> 1)
+                _begin_step(tables, steps, simulation, event >> 1)
     else:
         for step in range(len(steps.item)):
-            _begin(tables, steps, simulation, step)
-            _end(simulation, step)
+            _begin_step(tables, steps, simulation, step)
+            _end_step(simulation, step)
     return peak_of(machine)
 
 
 @inner
-def _follow_the_clock(tables: Tables, steps: Steps, simulation: Simulation) -> None:
-    """At one time, steps end, then steps of no length begin and end, and then steps begin.
+def _sort_events_by_time(tables: Tables, steps: Steps, simulation: Simulation) -> None:
+    """Sort the start and end events of all steps by time, into `simulation.events`.
 
-    Those of no length keep the plan's order, but a send comes straight after its producer.
+    Among simultaneous events, the ends of steps come first, then the zero-duration steps, and then
+    the starts of steps. Zero-duration steps keep the plan's order, except that such a send comes
+    directly after its producer.
     """
-    num_ops, count = len(tables.cost), len(steps.item)
+    count = len(steps.item)
     times, rank, events = simulation.times, simulation.rank, simulation.events[: 2 * count]
-    step_of = simulation.spare
+    step_of = simulation.scratch
     for step in range(count):
         item, begin, end = steps.item[step], 2 * step, 2 * step + 1
-        if item < num_ops:
+        if is_run(tables, item):
             step_of[item] = step
         if times[end] > times[begin]:
             rank[begin], rank[end] = 2 * count, -1
-        elif item < num_ops:
+        elif is_run(tables, item):
             rank[begin] = rank[end] = 2 * step
         else:
-            rank[begin] = rank[end] = 2 * step_of[tables.producer[item - num_ops]] + 1
+            rank[begin] = rank[end] = 2 * step_of[tables.producer[sent_tensor(tables, item)]] + 1
         events[begin], events[end] = begin, end
-    sort_by(events, times, rank, simulation.spare)
-    for place in range(len(events)):
-        rank[events[place]] = place
+    sort_by(events, times, rank, simulation.scratch)
+    for position in range(len(events)):
+        rank[events[position]] = position
 
 
 @inner
-def _begin(tables: Tables, steps: Steps, simulation: Simulation, step: int) -> None:
+def _begin_step(tables: Tables, steps: Steps, simulation: Simulation, step: int) -> None:
     item, device = natural(steps.item[step]), natural(steps.device[step])
-    num_ops = len(tables.cost)
-    if item < num_ops:
+    if is_run(tables, item):
         simulation.in_use[step] = allocate_op(tables, simulation.machine, item, device)
     else:
-        simulation.in_use[step] = allocate_copy(tables, simulation.machine, item - num_ops, device)
+        tensor = sent_tensor(tables, item)
+        simulation.in_use[step] = allocate_copy(tables, simulation.machine, tensor, device)
 
 
 @inner
-def _end(simulation: Simulation, step: int) -> None:
+def _end_step(simulation: Simulation, step: int) -> None:
     for device in range(len(simulation.machine.held)):
         simulation.machine.held[device] -= simulation.freed[step, device]
 
 
 @inner
 def _find_last_uses(tables: Tables, steps: Steps, simulation: Simulation) -> None:
-    """Fill `last_use` and `freed`. The step that makes a copy counts as a use of it.
+    """Run liveness analysis: find the step that last uses each copy, and what each step frees.
 
-    Each loop runs straight through an array, so that the processor can see far ahead. Ops may be
-    unplaced, since an episode is drawn before its end.
+    The step that creates a copy counts as a use of it. Each loop scans an array sequentially, so
+    that the processor can prefetch. Ops may be unplaced, because unfinished episodes are rendered
+    too.
     """
     machine, last, freed = simulation.machine, simulation.last_use, simulation.freed
-    (num_ops, num_devices), count = tables.cost.shape, len(steps.item)
+    num_devices, count = tables.cost.shape[1], len(steps.item)
     clear(freed[: count + 1])
     for tensor in range(len(tables.size)):
         for device in range(num_devices):
             last[tensor, device] = -1
-    # Until the last loop, `last` holds places in the order of events.
+    # Until the last loop, `last` holds positions in the event order rather than step indices.
     for step in range(count):
         item, device = natural(steps.item[step]), natural(steps.device[step])
-        place = simulation.rank[2 * step + 1] if tables.overlapped else 2 * step + 1
-        if item < num_ops:
-            simulation.ended[item], freed[step, device] = place, tables.temporary[item]
+        position = simulation.rank[2 * step + 1] if tables.overlapped else 2 * step + 1
+        if is_run(tables, item):
+            simulation.ended[item], freed[step, device] = position, tables.temporary[item]
         else:
-            tensor = item - num_ops
+            tensor = sent_tensor(tables, item)
             home = natural(home_of(tables, machine, tensor))
-            last[tensor, device], last[tensor, home] = place, max(last[tensor, home], place)
+            last[tensor, device], last[tensor, home] = position, max(last[tensor, home], position)
     for edge in range(len(tables.inputs)):
         tensor, reader = natural(tables.inputs[edge]), natural(tables.readers[edge])
         device = machine.placement[reader]
@@ -240,7 +258,7 @@ def _find_last_uses(tables: Tables, steps: Steps, simulation: Simulation) -> Non
             continue
         last[tensor, home] = max(last[tensor, home], simulation.ended[tables.producer[tensor]])
         for device in range(num_devices):
-            place = last[tensor, device]
-            event = simulation.events[place] if tables.overlapped else place
-            last[tensor, device] = step = choose(place < 0, count, event >> 1)
+            position = last[tensor, device]
+            event = simulation.events[position] if tables.overlapped else position
+            last[tensor, device] = step = choose(position < 0, count, event >> 1)
             freed[natural(step), device] += freed_size(tables, machine, tensor, device)

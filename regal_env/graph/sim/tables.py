@@ -1,4 +1,4 @@
-"""A graph on given hardware, as the arrays that compiled code reads."""
+"""The array form of a graph on given hardware, which is what compiled code reads."""
 
 from collections.abc import Iterable
 from operator import attrgetter
@@ -11,42 +11,71 @@ from regal_env._jit.csr import group_by, lengths_of, owners, sum_lists
 from regal_env._jit.decorators import compiled, inner
 from regal_env.core.errors import InputError
 from regal_env.graph.arrays import GraphArrays
-from regal_env.graph.constraints import Groups, Pins, resolve_ties
+from regal_env.graph.constraints import Groups, Pins, resolve_constraints
 from regal_env.graph.graph import Graph
 from regal_env.graph.hardware import Hardware
 
 
 class Tables(NamedTuple):
-    """Ops and tensors are positions in `Graph.ops` and `Graph.tensors`.
+    """A graph, its hardware and its placement constraints, as NumPy arrays.
 
-    Lists of lists are flat: op `i` reads `inputs[input_start[i]:input_start[i + 1]]`. No edge is
-    there twice, and no size is negative. The arrays that compiled code indexes with are read-only.
+    Ops and tensors are indices into `Graph.ops` and `Graph.tensors`. Adjacency lists are in
+    compressed sparse row (CSR) form: op `i` reads `inputs[input_start[i]:input_start[i + 1]]`. No
+    edge appears twice. Sizes are in bytes and never negative. Arrays of indices are read-only.
+
+    Attributes:
+        cost: `[op, device]` The op's running time on the device.
+        temporary: `[op]` The memory that the op needs only while it runs.
+        persistent: `[op]` The memory that the op occupies for the whole run.
+        is_final: `[op]` Whether the op's outputs stay on its device until the end.
+        output_size: `[op]` The total size of the op's outputs.
+        output_start: `[op + 1]` Op `i` produces the tensors from `output_start[i]` up to
+            `output_start[i + 1]`.
+        input_start: `[op + 1]` CSR offsets into `inputs`.
+        inputs: The tensors that each op reads.
+        readers: For each entry of `inputs`, the op that reads it.
+        control_start: `[op + 1]` CSR offsets into `controls`.
+        controls: The control inputs of each op, which are ops that must finish first.
+        num_predecessors: `[op]` The number of data and control inputs.
+        successor_start: `[op + 1]` CSR offsets into `successors`.
+        successors: The ops that depend on each op, once per edge.
+        carried: For each entry of `successors`, the edge's tensor, or -1 for a control edge.
+        producer: `[tensor]` The op that produces the tensor.
+        size: `[tensor]` The tensor's size on its producer's device.
+        sent_size: `[tensor]` The size of a copy on any other device.
+        send_time: `[tensor]` The duration of a send. Read it through `rules.transfer_time`.
+        consumer_start: `[tensor + 1]` CSR offsets into `consumers`.
+        consumers: The ops that read each tensor.
+        leader: `[op]` The first op of the op's colocation group, or the op itself if it has none.
+        next_member: `[op]` The next op of that group, as a circular linked list.
+        pinned: `[op]` The device on which the op must run, or -1 for any.
+        overlapped: Whether transfers overlap with computation, rather than blocking both devices.
     """
 
-    cost: Floats  # [op, device]
-    temporary: Ints  # [op]
-    persistent: Ints  # [op]
-    is_final: Bools  # [op]
-    output_size: Ints  # [op] all its outputs together
-    output_start: Ints  # [op + 1] its outputs are the tensors from here to the next op's
-    input_start: Ints  # [op + 1]
-    inputs: Ints  # tensors
-    readers: Ints  # beside `inputs`: the op that reads it
-    control_start: Ints  # [op + 1]
-    controls: Ints  # ops that it waits for
-    num_predecessors: Ints  # [op] inputs and control inputs
-    successor_start: Ints  # [op + 1]
-    successors: Ints  # ops, once for each edge
-    carried: Ints  # beside `successors`: the edge's tensor, or -1 for a control edge
-    producer: Ints  # [tensor]
-    size: Ints  # [tensor] on its producer's device
-    sent_size: Ints  # [tensor] on any other
-    send_time: Floats  # [tensor]
-    consumer_start: Ints  # [tensor + 1]
-    consumers: Ints  # ops
-    leader: Ints  # [op] the first op of the group that it must run with; itself if there is none
-    next_member: Ints  # [op] round that group, as a ring
-    pinned: Ints  # [op] the device that it must run on, or -1
+    cost: Floats
+    temporary: Ints
+    persistent: Ints
+    is_final: Bools
+    output_size: Ints
+    output_start: Ints
+    input_start: Ints
+    inputs: Ints
+    readers: Ints
+    control_start: Ints
+    controls: Ints
+    num_predecessors: Ints
+    successor_start: Ints
+    successors: Ints
+    carried: Ints
+    producer: Ints
+    size: Ints
+    sent_size: Ints
+    send_time: Floats
+    consumer_start: Ints
+    consumers: Ints
+    leader: Ints
+    next_member: Ints
+    pinned: Ints
     overlapped: bool
 
 
@@ -94,50 +123,57 @@ def same_structure(tables: Tables, other: Tables) -> bool:
 def build_tables(
     graph: Graph, hardware: Hardware, pins: Pins = None, groups: Groups = None
 ) -> Tables:
-    own = graph.arrays
-    _check_arrays(own)
-    producer, readers = owners(own.output_start), owners(own.input_start)
-    consumer_start, by_tensor = group_by(own.inputs, len(own.size))
-    sources = np.concatenate((own.controls, producer[own.inputs]))
-    targets = np.concatenate((owners(own.control_start), readers))
-    successor_start, by_source = group_by(sources, len(own.cost))
+    """Combine a graph, hardware and placement constraints into the arrays of a problem."""
+    arrays = graph.arrays
+    _check_arrays(arrays)
+    producer, readers = owners(arrays.output_start), owners(arrays.input_start)
+    consumer_start, by_tensor = group_by(arrays.inputs, len(arrays.size))
+    sources = np.concatenate((arrays.controls, producer[arrays.inputs]))
+    targets = np.concatenate((owners(arrays.control_start), readers))
+    successor_start, by_source = group_by(sources, len(arrays.cost))
     tables = Tables(
         cost=_costs(graph, hardware),
-        temporary=own.temporary,
-        persistent=own.persistent,
-        is_final=own.is_final,
-        output_size=sum_lists(own.output_start, own.size),
-        output_start=own.output_start,
-        input_start=own.input_start,
-        inputs=own.inputs,
+        temporary=arrays.temporary,
+        persistent=arrays.persistent,
+        is_final=arrays.is_final,
+        output_size=sum_lists(arrays.output_start, arrays.size),
+        output_start=arrays.output_start,
+        input_start=arrays.input_start,
+        inputs=arrays.inputs,
         readers=readers,
-        control_start=own.control_start,
-        controls=own.controls,
-        num_predecessors=lengths_of(own.input_start + own.control_start),
+        control_start=arrays.control_start,
+        controls=arrays.controls,
+        num_predecessors=lengths_of(arrays.input_start + arrays.control_start),
         successor_start=successor_start,
         successors=targets[by_source],
-        carried=np.concatenate((np.full(len(own.controls), -1), own.inputs))[by_source],
+        carried=np.concatenate((np.full(len(arrays.controls), -1), arrays.inputs))[by_source],
         producer=producer,
-        size=own.size,
-        sent_size=own.sent_size,
-        send_time=hardware.latency + own.sent_size / (hardware.bandwidth or np.inf),
+        size=arrays.size,
+        sent_size=arrays.sent_size,
+        send_time=hardware.latency + arrays.sent_size / (hardware.bandwidth or np.inf),
         consumer_start=consumer_start,
         consumers=readers[by_tensor],
-        **resolve_ties(graph, hardware.devices, pins, groups)._asdict(),
+        **resolve_constraints(graph, hardware.devices, pins, groups)._asdict(),
         overlapped=hardware.transfers == "overlapped",
     )
     return protect_indices(tables)
 
 
-def _check_arrays(own: GraphArrays) -> None:
-    """A graph validates its ops, but its arrays may have been supplied or overwritten since."""
-    ops, tensors = len(own.cost), len(own.size)
-    indices = own.output_start, own.input_start, own.inputs, own.control_start, own.controls
+def _check_arrays(arrays: GraphArrays) -> None:
+    """Check a graph's arrays, which may have changed since its ops were validated."""
+    ops, tensors = len(arrays.cost), len(arrays.size)
+    indices = (
+        arrays.output_start,
+        arrays.input_start,
+        arrays.inputs,
+        arrays.control_start,
+        arrays.controls,
+    )
     _make_read_only(indices)
     if not (
-        own.temporary.shape == own.persistent.shape == own.is_final.shape == (ops,)
-        and own.size.shape == own.sent_size.shape == (tensors,)
-        and own.cost.shape == (ops, max(own.cost_counts))
+        arrays.temporary.shape == arrays.persistent.shape == arrays.is_final.shape == (ops,)
+        and arrays.size.shape == arrays.sent_size.shape == (tensors,)
+        and arrays.cost.shape == (ops, max(arrays.cost_counts))
         and _are_in_range(ops, tensors, *indices)
     ):
         raise InputError("the graph's arrays are inconsistent; make a new Graph to change a graph")
@@ -181,12 +217,12 @@ def _are_below(values: Ints, end: int) -> bool:
 
 
 def _costs(graph: Graph, hardware: Hardware) -> Floats:
-    own = graph.arrays
-    if wrong := own.cost_counts - {1, hardware.devices}:
+    arrays = graph.arrays
+    if wrong := arrays.cost_counts - {1, hardware.devices}:
         op = next(op for op in graph.ops if len(op.costs) in wrong)
         raise InputError(
             f"{op} has a cost for each of {len(op.costs)} devices, and there are "
             f"{hardware.devices} devices"
         )
-    cost = own.cost.repeat(hardware.devices // own.cost.shape[1], axis=1)
+    cost = arrays.cost.repeat(hardware.devices // arrays.cost.shape[1], axis=1)
     return cost / hardware.speeds if hardware.speeds else cost

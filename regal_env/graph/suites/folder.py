@@ -1,4 +1,4 @@
-"""A folder of graph files, and the layout of REGAL's data set."""
+"""A suite that reads a folder of graph files, including one laid out like REGAL's data set."""
 
 import pickle
 import re
@@ -18,16 +18,17 @@ _DATA_SET_FILE = re.compile(r"graph_-?\d{6,}\..+")
 
 
 def split_folder(split: str) -> str:
-    """What the data set calls a split's folder."""
+    """Return the name of a split's folder in REGAL's data set."""
     return "valid" if split == "validation" else split
 
 
 def data_set_file(topology: int, suffix: str) -> str:
+    """Return the name that REGAL's data set gives the file of a graph with this topology hash."""
     return f"graph_{topology}.{suffix}"
 
 
 class FolderSuite(Suite):
-    """The graph files of a folder, or of its split's folder. Each is parsed once, when needed."""
+    """The graph files in a folder or in a split's subfolder. Each is parsed once, on first use."""
 
     def __init__(self, folder: Path, split: str = "train") -> None:
         self.folder = _choose_folder(user_path(folder), split).absolute()
@@ -37,8 +38,8 @@ class FolderSuite(Suite):
             raise InputError(
                 f"{self.folder}: no file in this folder ends in {', '.join(READABLE_SUFFIXES)}"
             )
-        # Packed, a graph takes a twentieth of the memory, and the data set has 12,000.
-        self._packed: dict[int, bytes] = {}
+        # Compression cuts a graph's memory twentyfold, and REGAL's data set has 12,000 graphs.
+        self._compressed: dict[int, bytes] = {}
 
     @property
     def names(self) -> Sequence[str]:
@@ -46,23 +47,27 @@ class FolderSuite(Suite):
 
     @cached_property
     def largest(self) -> Size:
-        """Files named as the data set's are taken to be its size. Only the longest is read."""
+        """The maximum op, tensor and edge counts.
+
+        If the files are named as in REGAL's data set, they are assumed to be as small as its
+        graphs, and only the largest file is read to check that.
+        """
         if not all(map(_DATA_SET_FILE.fullmatch, self._names)):
             return Size.of(self)
         longest = max(self._names, key=lambda name: (self.folder / name).stat().st_size)
         return Size(*map(max, synthetic.SIZE, Size.of([self[longest]])))
 
     def _load(self, index: int) -> Graph:
-        if index in self._packed:
-            graph: Graph = pickle.loads(zlib.decompress(self._packed[index]))
+        if index in self._compressed:
+            graph: Graph = pickle.loads(zlib.decompress(self._compressed[index]))
         else:
             graph = load_graph(self.folder / self._names[index])
-            self._packed[index] = zlib.compress(pickle.dumps(graph), 1)
+            self._compressed[index] = zlib.compress(pickle.dumps(graph), 1)
         return graph
 
 
 def _graph_files(folder: Path) -> list[str]:
-    # Hidden files, such as the `._` twins that macOS leaves, are not the user's graphs.
+    # Hidden files, such as the `._` metadata files that macOS creates, aren't graphs.
     names = (file.name for file in folder.iterdir() if not file.name.startswith("."))
     return sorted(name for name in names if name.lower().endswith(READABLE_SUFFIXES))
 

@@ -1,8 +1,8 @@
-"""Random graphs, by the recipe of REGAL's synthetic data set.
+"""A generator of random graphs that follows the method of REGAL's synthetic data set.
 
-`synthetic-v1` is stored as seeds, so what this module gives is frozen. It draws only through
-`RandomState` and PCG64, whose streams NumPy promises never to change, and builds the four shapes
-itself, since networkx promises nothing of the kind.
+`synthetic-v1` is stored as seeds, so this module's output must never change. It uses only
+`RandomState` and PCG64, whose streams NumPy guarantees to be stable. It implements the four random
+graph models itself, since networkx gives no such guarantee.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,35 +19,54 @@ from regal_env.graph.arrays import GraphArrays
 from regal_env.graph.graph import Graph, Op, Tensor
 
 MIN_OPS, MAX_OPS = 50, 200
-"""Not counting `_SOURCE`."""
+"""The range of the number of ops, not counting the `_SOURCE` op."""
 
-# Only this part of a shape's matrix counts, so that edges run from lower nodes to higher ones.
+# Only this part of an adjacency matrix is used, so that every edge goes from a lower node to a
+# higher one and the graph is acyclic.
 _BELOW_DIAGONAL = np.tri(MAX_OPS, k=-1, dtype=np.bool_)
-_OUTPUT_SHARES = np.array([0.1, 0.9])
+_OUTPUT_COUNT_CDF = np.array([0.1, 0.9])
 
 
 def generate_graph(seed: int | Sequence[int], *, name: str = "") -> Graph:
-    """The synthetic graph of a seed, on every machine. docs/graphs.md gives the recipe."""
-    arrays = _draw(RandomState(PCG64(seed)))
+    """Generate a random computation graph of 50 to 200 ops, plus a source op.
+
+    The topology comes from an Erdős-Rényi, Barabási-Albert, Watts-Strogatz or stochastic block
+    model, as docs/graphs.md describes.
+
+    Args:
+        seed: An integer or a sequence of integers. A seed gives the same graph on every machine.
+        name: The graph's name.
+
+    Returns:
+        The graph.
+
+    Example:
+        >>> generate_graph(0) == generate_graph(0) != generate_graph(1)
+        True
+    """
+    arrays = _sample_arrays(RandomState(PCG64(seed)))
     return Graph.deferred(partial(_with_ops, arrays), arrays=arrays, name=name)
 
 
-def _draw(rng: RandomState) -> GraphArrays:
+def _sample_arrays(rng: RandomState) -> GraphArrays:
     count = MIN_OPS + int(rng.random_sample() * (MAX_OPS - MIN_OPS + 1))
-    linked = _SHAPES[int(rng.random_sample() * len(_SHAPES))](rng, count)
-    edges = (linked & _BELOW_DIAGONAL[:count, :count]).ravel().nonzero()[0]
+    adjacency = _RANDOM_GRAPH_MODELS[int(rng.random_sample() * len(_RANDOM_GRAPH_MODELS))](
+        rng, count
+    )
+    edges = (adjacency & _BELOW_DIAGONAL[:count, :count]).ravel().nonzero()[0]
     consumers, producers = np.divmod(edges, count)
 
-    num_outputs = _OUTPUT_SHARES.searchsorted(rng.random_sample(count), side="right")
+    num_outputs = _OUTPUT_COUNT_CDF.searchsorted(rng.random_sample(count), side="right")
     has_port = np.arange(2) < num_outputs[:, None]
-    sizes = _whole(rng.normal(50, 10, (count, 2))) * has_port
+    sizes = _round_to_counts(rng.normal(50, 10, (count, 2))) * has_port
     choices = num_outputs[producers]
     is_data = (rng.random_sample(len(edges)) >= 0.2) & (choices > 0)
     ports = (rng.random_sample(len(edges)) * choices).astype(np.int64)
     read = np.bincount(consumers, sizes[producers, ports] * is_data, minlength=count)
-    costs = _whole((read + sizes[:, 0] + sizes[:, 1]) * (1 + rng.normal(0, 0.1, count)))
+    costs = _round_to_counts((read + sizes[:, 0] + sizes[:, 1]) * (1 + rng.normal(0, 0.1, count)))
 
-    # Op 0 is `_SOURCE`, and node `n` of the shape is op `n + 1`. One with no edge waits for op 0.
+    # Op 0 is `_SOURCE`, and node `n` of the random graph is op `n + 1`. A node without predecessors
+    # gets a control edge from op 0.
     consumers += 1
     cost, size = np.zeros((count + 1, 1)), sizes[has_port]
     cost[1:, 0] = costs
@@ -76,19 +95,21 @@ def _draw(rng: RandomState) -> GraphArrays:
 
 
 def _with_ops(arrays: GraphArrays) -> Graph:
-    def lists(start: Ints, entries: list[Any]) -> list[tuple[Any, ...]]:
+    def split_csr(start: Ints, entries: list[Any]) -> list[tuple[Any, ...]]:
         return [tuple(entries[first:end]) for first, end in pairwise(start.tolist())]
 
-    sizes = lists(arrays.output_start, arrays.size.tolist())
-    tensors = [Tensor(op, port) for op, own in enumerate(sizes) for port in range(len(own))]
-    inputs = lists(arrays.input_start, [tensors[each] for each in arrays.inputs.tolist()])
-    controls = lists(arrays.control_start, arrays.controls.tolist())
+    sizes = split_csr(arrays.output_start, arrays.size.tolist())
+    tensors = [
+        Tensor(op, port) for op, op_sizes in enumerate(sizes) for port in range(len(op_sizes))
+    ]
+    inputs = split_csr(arrays.input_start, [tensors[each] for each in arrays.inputs.tolist()])
+    controls = split_csr(arrays.control_start, arrays.controls.tolist())
     names = ["_SOURCE", *(f"node_{node}" for node in range(len(sizes) - 1))]
     costs = arrays.cost[:, 0].astype(np.int64).tolist()
     return Graph(tuple(map(Op, range(len(sizes)), names, costs, inputs, controls, sizes)))
 
 
-def _whole(values: Floats) -> Ints:
+def _round_to_counts(values: Floats) -> Ints:
     return np.maximum(np.rint(values), 0).astype(np.int64)
 
 
@@ -97,8 +118,8 @@ def _erdos_renyi(rng: RandomState, count: int) -> Bools:
 
 
 def _barabasi_albert(rng: RandomState, count: int) -> Bools:
-    """Node 2 joins nodes 0 and 1. Each later one joins two others, drawn by their degree."""
-    draws = _draws(rng, 2 * (count - 2))
+    """Connect node 2 to nodes 0 and 1, and each later node to two by preferential attachment."""
+    draws = _uniform_stream(rng, 2 * (count - 2))
     ends: list[int] = []
     first, second = 0, 1
     for node in range(2, count):
@@ -106,38 +127,38 @@ def _barabasi_albert(rng: RandomState, count: int) -> Bools:
         first = second = ends[int(next(draws) * len(ends))]
         while second == first:
             second = ends[int(next(draws) * len(ends))]
-    linked, listed = np.zeros((count, count), dtype=np.bool_), np.array(ends).reshape(-1, 4)
-    linked[listed[:, 2:], listed[:, :2]] = True
-    return linked
+    adjacency, listed = np.zeros((count, count), dtype=np.bool_), np.array(ends).reshape(-1, 4)
+    adjacency[listed[:, 2:], listed[:, :2]] = True
+    return adjacency
 
 
 def _watts_strogatz(rng: RandomState, count: int) -> Bools:
-    """A ring, each node joined to the next two. Three edges in ten get another far end."""
-    linked = np.zeros((count, count), dtype=np.bool_)
+    """Connect each node of a ring to the next two, and rewire each edge with probability 0.3."""
+    adjacency = np.zeros((count, count), dtype=np.bool_)
     near = np.arange(2 * count) % count
     far = (near + 1 + (np.arange(2 * count) >= count)) % count
-    linked[near, far] = linked[far, near] = True
-    moved = rng.random_sample(len(near)) < 0.3
-    draws, cells = _draws(rng, int(moved.sum())), linked.ravel().data
-    for node, old in zip(near[moved].tolist(), far[moved].tolist(), strict=True):
+    adjacency[near, far] = adjacency[far, near] = True
+    rewired = rng.random_sample(len(near)) < 0.3
+    draws, cells = _uniform_stream(rng, int(rewired.sum())), adjacency.ravel().data
+    for node, old in zip(near[rewired].tolist(), far[rewired].tolist(), strict=True):
         new = node
         while new == node or cells[node * count + new]:
             new = int(next(draws) * count)
         cells[node * count + old] = cells[old * count + node] = False
         cells[node * count + new] = cells[new * count + node] = True
-    return linked
+    return adjacency
 
 
-def _draws(rng: RandomState, fewest: int) -> Iterator[float]:
-    """Uniform numbers. As many as are sure to be used are drawn at once, which is faster."""
-    return chain(rng.random_sample(fewest).tolist(), iter(rng.random_sample, None))
+def _uniform_stream(rng: RandomState, minimum: int) -> Iterator[float]:
+    """Return an endless stream of uniform numbers. The first `minimum` are drawn in one batch."""
+    return chain(rng.random_sample(minimum).tolist(), iter(rng.random_sample, None))
 
 
-def _four_blocks(rng: RandomState, count: int) -> Bools:
+def _stochastic_block_model(rng: RandomState, count: int) -> Bools:
     block = (rng.random_sample(count).argsort(kind="stable") % 4).astype(np.int8)
     draws = rng.random_sample((count, count))
-    linked: Bools = (draws < 0.01) | ((block[:, None] == block) & (draws < 0.3))
-    return linked
+    adjacency: Bools = (draws < 0.01) | ((block[:, None] == block) & (draws < 0.3))
+    return adjacency
 
 
-_SHAPES = (_erdos_renyi, _barabasi_albert, _watts_strogatz, _four_blocks)
+_RANDOM_GRAPH_MODELS = (_erdos_renyi, _barabasi_albert, _watts_strogatz, _stochastic_block_model)

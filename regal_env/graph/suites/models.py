@@ -1,18 +1,17 @@
-"""`models-v1`, whose graphs `scripts/data/make_models_suite.py` imported."""
+"""The `models-v1` suite, whose graphs were imported by `scripts/data/make_models_suite.py`."""
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any
 
 from regal_env.graph.graph import Graph
 from regal_env.graph.io.graph_file import load_graph
+from regal_env.graph.suite_hardware import SUITE_HARDWARE
 from regal_env.graph.suites.suite import Size, Suite, check_digest
 
 NAME = "models-v1"
-HARDWARE = MappingProxyType({"bandwidth": "150GB/s", "latency": "5us", "memory_limit": "auto"})
 _FOLDER = Path(__file__).with_name(NAME)
 
 
@@ -20,7 +19,7 @@ class ModelSuite(Suite):
     """Real convolutional, transformer and recurrent networks, for inference and training.
 
     Attributes:
-        entries: what is known of each graph: its `name`, `kind`, `mode`, `about` and sizes.
+        entries: Each graph's metadata: its `name`, `kind`, `mode`, `about` text and sizes.
     """
 
     name = NAME
@@ -38,7 +37,7 @@ class ModelSuite(Suite):
 
     @property
     def hardware(self) -> Mapping[str, Any]:
-        return dict(HARDWARE)
+        return dict(SUITE_HARDWARE[NAME])
 
     def _load(self, index: int) -> Graph:
         entry = self.entries[index]

@@ -1,4 +1,4 @@
-"""Choosing a synthetic suite's graphs as REGAL's were: by its filter, and no topology twice."""
+"""Selection of a synthetic suite's graphs, with REGAL's filter and without repeated topologies."""
 
 import contextlib
 import hashlib
@@ -15,63 +15,72 @@ from regal_env.graph.problem import GraphProblem
 from regal_env.graph.suites.generator import generate_graph
 from regal_env.graph.suites.synthetic import UNFILTERED, Seed, candidate_seed
 
-FEW, MANY = 1_000, 10_000
-"""BRKGA's evaluations. The longer search's runtime must be at most `_RATIO` of the shorter's."""
+SHORT_BUDGET, LONG_BUDGET = 1_000, 10_000
+"""BRKGA's budgets. The long search must reach at most `_RATIO` of the short one's runtime."""
 _RATIO = 0.8
 _BATCH = 32
 
 
 def passes_filter(seed: Seed) -> bool:
-    """Whether a seed's graph has room for improvement, on two devices with no memory limit."""
+    """Return whether a long BRKGA search on a seed's graph beats a short one by at least 20%.
+
+    The problem is to minimise runtime on two devices without a memory limit.
+    """
     problem = GraphProblem(generate_graph(seed))
 
     def goal() -> float:
-        return _RATIO * min(point.cost for point in evaluator.trace if point.evaluation <= FEW)
+        return _RATIO * min(
+            point.cost for point in evaluator.trace if point.evaluation <= SHORT_BUDGET
+        )
 
-    def stop_once_decided(spent: int) -> None:
-        if spent >= FEW and not problem.lower_bound <= goal() < evaluator.trace[-1].cost:
+    def stop_once_decided(evaluations: int) -> None:
+        if (
+            evaluations >= SHORT_BUDGET
+            and not problem.lower_bound <= goal() < evaluator.trace[-1].cost
+        ):
             raise SearchOver
 
-    evaluator: Evaluator[Any] = Evaluator(problem, MANY, progress=stop_once_decided)
+    evaluator: Evaluator[Any] = Evaluator(problem, LONG_BUDGET, progress=stop_once_decided)
     with contextlib.suppress(SearchOver):
         evolve(evaluator, np.random.default_rng((*seed, 1)), Generation(), problem.sample_keys)
     return evaluator.trace[-1].cost <= goal()
 
 
 def select(
-    family: int, sizes: Mapping[str, int], judge: Callable[[Sequence[Seed]], Iterable[bool]]
+    family: int, sizes: Mapping[str, int], apply_filter: Callable[[Sequence[Seed]], Iterable[bool]]
 ) -> Iterator[tuple[str, Seed, Graph]]:
-    """The first candidates of each split that pass, and whose topology no earlier graph has.
+    """Yield each split's first candidates that pass the filter and have a new topology.
 
     Args:
-        family: which suite's candidates: see `candidate_seed`.
-        sizes: how many graphs each split has.
-        judge: gives `passes_filter` of each of some seeds, in parallel if it likes.
+        family: The suite's seed family, as in `candidate_seed`.
+        sizes: The number of graphs in each split.
+        apply_filter: Applies `passes_filter` to a batch of seeds, possibly in parallel.
     """
-    taken: set[int] = set()
+    seen: set[int] = set()
     for split, size in sizes.items():
-        goal, passing = len(taken) + size, _passing(family, split, judge)
-        while len(taken) < goal:
+        goal, passing = len(seen) + size, _passing_seeds(family, split, apply_filter)
+        while len(seen) < goal:
             seed = next(passing)
             graph = generate_graph(seed)
-            if (topology := topology_hash(graph)) not in taken:
-                taken.add(topology)
+            if (topology := topology_hash(graph)) not in seen:
+                seen.add(topology)
                 yield split, seed, graph
 
 
-def _passing(
-    family: int, split: str, judge: Callable[[Sequence[Seed]], Iterable[bool]]
+def _passing_seeds(
+    family: int, split: str, apply_filter: Callable[[Sequence[Seed]], Iterable[bool]]
 ) -> Iterator[Seed]:
     for first in count(0, _BATCH):
         seeds = [candidate_seed(family, split, first + offset) for offset in range(_BATCH)]
-        verdicts = [True] * _BATCH if split == UNFILTERED else judge(seeds)
-        yield from (seed for seed, passes in zip(seeds, verdicts, strict=True) if passes)
+        results = [True] * _BATCH if split == UNFILTERED else apply_filter(seeds)
+        yield from (seed for seed, passes in zip(seeds, results, strict=True) if passes)
 
 
 def topology_hash(graph: Graph) -> int:
-    """A signed 64-bit hash of which ops precede which. Renumbering the ops doesn't change it.
+    """Return a signed 64-bit hash of a graph's edges that doesn't depend on how ops are numbered.
 
-    Each op is labelled by the labels of its predecessors, and then by those of its successors.
+    As in Weisfeiler-Lehman hashing, each op's label is hashed with its neighbours' labels: first
+    its predecessors' in a forward pass, and then its successors' in a backward pass.
     """
     before: list[set[int]] = [{graph.index_of[id_] for id_ in op.predecessors} for op in graph.ops]
     after: list[set[int]] = [set() for _ in graph.ops]

@@ -1,4 +1,4 @@
-"""What users give as graphs: a suite's name, one of its graphs, files, a folder, or `Graph`s."""
+"""Resolution of a `graphs` argument: a suite's name, one of its graphs, paths or `Graph`s."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,7 +9,8 @@ from regal_env._io.files import PathLike, user_path
 from regal_env.core.errors import InputError, did_you_mean
 from regal_env.graph.graph import Graph
 from regal_env.graph.io.graph_file import load_graph
-from regal_env.graph.suites import SUITES, Suite, hardware_of_suite, load_suite, synthetic
+from regal_env.graph.suite_hardware import hardware_of_suite
+from regal_env.graph.suites import SUITES, Suite, load_suite, synthetic
 from regal_env.graph.suites.folder import FolderSuite
 from regal_env.graph.suites.suite import Size
 
@@ -17,12 +18,13 @@ Graphs = Graph | PathLike | Iterable[Graph | PathLike]
 
 
 class GraphList(Suite):
-    """Graphs that are already in memory.
+    """A suite of graphs that are already in memory.
 
     Args:
+        graphs: The graphs.
         hardware: The `GraphProblem` keywords that all of them get.
-        intended: Those that each is meant for. By default they are its bundled suite's, if it has
-            one, and otherwise `hardware`.
+        intended: The keywords that each graph is meant for. By default they are those of the
+            bundled suite that it came from, or `hardware` if it came from none.
     """
 
     name = "these graphs"
@@ -54,17 +56,24 @@ class GraphList(Suite):
     def intended_hardware(self, index: int) -> Mapping[str, Any]:
         if self._intended is not None:
             return self._intended[index]
-        own = hardware_of_suite(self._graphs[index])
-        return self._hardware if own is None else own
+        bundled = hardware_of_suite(self._graphs[index])
+        return self._hardware if bundled is None else bundled
 
     def _load(self, index: int) -> Graph:
         return self._graphs[index]
 
 
 def resolve_graphs(graphs: Graphs = synthetic.NAME, split: str = "train") -> Suite:
-    """The graphs that an environment's `graphs` and `split` arguments stand for.
+    """Convert an environment's `graphs` and `split` arguments to a suite.
 
-    Text that starts with a suite's name means that suite, unless it is the path of a file.
+    Args:
+        graphs: A suite or its name, a name such as `"synthetic-v1/test"` or
+            `"models-v1/unet-train"`, a file, a folder, a `Graph`, or a list of those. A string that
+            starts with a suite's name refers to that suite, unless it is the path of a file.
+        split: The split of `"synthetic-v1"`, or of a folder that has a subfolder per split.
+
+    Returns:
+        The graphs, with the hardware of any bundled suite that was named.
     """
     if isinstance(graphs, str) and graphs in SUITES:
         return load_suite(graphs, split)
@@ -96,14 +105,14 @@ def resolve_graphs(graphs: Graphs = synthetic.NAME, split: str = "train") -> Sui
 
 
 def has_splits(graphs: Graphs) -> bool:
-    """Whether `split` applies to these graphs, as it does to `"synthetic-v1"` and to a folder."""
+    """Return whether `split` applies, as it does to `"synthetic-v1"` and to folders."""
     if isinstance(graphs, str) and graphs.split("/")[0] in SUITES:
         return graphs == synthetic.NAME
     return isinstance(graphs, str | os.PathLike) and user_path(graphs).is_dir()
 
 
 def resolve_graph(graph: Graph | PathLike) -> Suite:
-    """One graph, with its suite's hardware if it is named as `"models-v1/resnet50-train"` is."""
+    """Return a suite of one graph. A name such as `"models-v1/unet-train"` brings its hardware."""
     found = resolve_graphs(graph)
     if not isinstance(found, GraphList):
         example = f"{found.name}/{found.names[0]}"

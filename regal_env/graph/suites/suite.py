@@ -1,4 +1,4 @@
-"""A sequence of graphs that are made or read only when they are asked for."""
+"""The base class of suites, which are sequences of graphs that are loaded on demand."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,14 +6,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
 from regal_env.core.errors import InputError, did_you_mean
 from regal_env.graph.graph import Graph
-from regal_env.graph.suites.links import warn_of_other_hardware
+from regal_env.graph.hardware import (
+    HardwareLike,
+    merge_hardware,
+)
+from regal_env.graph.suite_hardware import warn_of_other_hardware
 
 if TYPE_CHECKING:
     from regal_env.graph.problem import GraphProblem
 
 
 class Size(NamedTuple):
-    """How large a graph is, or the most of each count among several."""
+    """The op, tensor and edge counts of a graph, or the maximum of each over several graphs."""
 
     ops: int
     tensors: int
@@ -21,16 +25,23 @@ class Size(NamedTuple):
 
     @classmethod
     def of(cls, graphs: Iterable[Graph]) -> Self:
+        """Return the maximum of each count over the given graphs."""
         sizes = [(len(graph.ops), len(graph.tensors), graph.num_edges) for graph in graphs]
         return cls(*map(max, zip(*sizes, strict=True)))
 
 
 class Suite(Sequence[Graph]):
-    """Graphs, by position or by name, and the hardware that they are meant for."""
+    """A set of graphs, together with the hardware that they are meant to run on.
+
+    Index it by position, by name or with a slice. `load_suite` opens the bundled suites.
+
+    Attributes:
+        name: The suite's name.
+        splits: The split names that `load_suite` accepts for this suite.
+    """
 
     name: str
     splits: tuple[str, ...] = ()
-    """Those that `load_suite` takes with its name."""
 
     @property
     @abstractmethod
@@ -40,33 +51,70 @@ class Suite(Sequence[Graph]):
     @property
     @abstractmethod
     def largest(self) -> Size:
-        """What an environment's spaces must hold, found without reading every graph."""
+        """The maximum op, tensor and edge counts, from which environments size their spaces."""
 
     @abstractmethod
     def _load(self, index: int) -> Graph: ...
 
     def draw(self, index: int) -> Graph:
-        """`self[index]`, for an episode. Checks that need the graph's `ops` may wait for them."""
+        """Return a graph for a new episode, which can be faster than indexing the suite.
+
+        Args:
+            index: The graph's position.
+
+        Returns:
+            The same graph as `self[index]`. Checks that need its `ops` may be postponed until those
+            are first read.
+        """
         return self[index]
 
     @property
     def hardware(self) -> Mapping[str, Any]:
-        """Keywords for `GraphProblem`, where its defaults aren't what the graphs are meant for."""
+        """The `GraphProblem` keywords that the graphs need, where the defaults don't suit them."""
         return {}
 
     def intended_hardware(self, index: int) -> Mapping[str, Any]:
-        """The hardware that one graph is meant for. In a mixed list it may not be `hardware`."""
+        """Return the hardware that one graph is meant for.
+
+        Args:
+            index: The graph's position.
+
+        Returns:
+            `GraphProblem` keywords. They differ from `hardware` only in a list that mixes suites.
+        """
         return self.hardware
 
-    def problem(self, graph: int | str, **settings: Any) -> "GraphProblem":
-        """A graph's problem on the suite's hardware. `GraphProblem`'s keywords overrule that."""
-        from regal_env.graph.problem import GraphProblem
+    def problem(
+        self, graph: int | str, *, hardware: HardwareLike = None, **settings: Any
+    ) -> "GraphProblem":
+        """Create the problem of one graph on the suite's hardware.
 
-        found = self[graph]
+        Args:
+            graph: The graph's position or name.
+            hardware: A `Hardware`, which replaces the suite's, or a mapping of hardware keywords,
+                which overrides only the settings that it names.
+            **settings: Any keywords of `GraphProblem`, such as `objective`, `devices`,
+                `memory_limit`, `bandwidth`, `latency`, `transfers` or `speeds`. They override both
+                the suite's hardware and `hardware`.
+
+        Returns:
+            The problem.
+
+        Example:
+            >>> from regal_env import load_suite
+            >>> problem = load_suite("models-v1").problem("squeezenet-infer", devices=4)
+            >>> problem.hardware.devices, problem.hardware.latency
+            (4, 5.0)
+        """
+        from regal_env.graph.problem import (
+            GraphProblem,  # Listing suites needn't load the simulator.
+        )
+
+        found, settings = self[graph], merge_hardware(hardware, {}) | settings
         index = self.names.index(graph) if isinstance(graph, str) else graph
         intended = [(found.name, self.intended_hardware(index))]
         warn_of_other_hardware(intended, self.hardware, settings)
-        return GraphProblem(found, **{"bandwidth": "none", **self.hardware, **settings})
+        return GraphProblem(found, hardware={}, **{**self.hardware, **settings})
 
     def __len__(self) -> int:
         return len(self.names)
@@ -90,11 +138,11 @@ class Suite(Sequence[Graph]):
         return f"<{self.name}: {len(self)} graphs>"
 
 
-def check_digest(graph: Graph, start: str) -> Graph:
-    """The graph, if it is the one that its suite lists."""
-    if not graph.digest.startswith(start):
+def check_digest(graph: Graph, prefix: str) -> Graph:
+    """Return the graph, or raise an `InputError` if its digest doesn't start with `prefix`."""
+    if not graph.digest.startswith(prefix):
         raise InputError(
             f"{graph.name} isn't the graph that was published: its digest starts with "
-            f"{graph.digest[: len(start)]}, not {start}. The installation may be damaged"
+            f"{graph.digest[: len(prefix)]}, not {prefix}. The installation may be damaged"
         )
     return graph

@@ -1,4 +1,4 @@
-"""`synthetic-v1`, which is stored as the seeds of its graphs and the starts of their digests."""
+"""The `synthetic-v1` suite, which is stored as a seed and a digest prefix for each graph."""
 
 import gzip
 import json
@@ -17,21 +17,22 @@ INDEX_FILE = Path(__file__).with_name(f"{NAME}.json.gz")
 FAMILY = 0
 UNFILTERED = "test-unfiltered"
 SPLIT_SIZES = {"test": 1_000, UNFILTERED: 1_000, "validation": 1_000, "train": 10_000}
-"""In the order of choosing, so that a training split of any size leaves the others as they are."""
+"""Splits are selected in this order, so the size of the training split can't affect the others."""
 SIZE = Size(ops=201, tensors=400, edges=2048)
-"""The recipe's most ops and tensors. Its densest graphs have 1,640 edges, give or take 35."""
+"""The generator's maximum op and tensor counts. Its densest graphs have 1,640 ± 35 edges."""
 
 Seed = tuple[int, int, int]
 
 
 def candidate_seed(family: int, split: str, number: int) -> Seed:
-    """The seed of a graph that a split may take. Each suite has a family of candidates."""
-    # NumPy pads short seeds with zeros. The last word isn't zero, so no shorter seed gives these.
+    """Return the seed of a split's nth candidate graph. `family` keeps suites' seeds disjoint."""
+    # NumPy pads short seeds with zeros. The last element is never zero, so these seeds can't
+    # collide with a shorter one.
     return number, family, 1 + list(SPLIT_SIZES).index(split)
 
 
 class SyntheticSuite(Suite):
-    """Random graphs of 50 to 200 ops, by the recipe and filter of REGAL's data set."""
+    """Random graphs of 50 to 200 ops, generated and filtered as in the REGAL paper's data set."""
 
     splits = tuple(reversed(SPLIT_SIZES))
 

@@ -1,34 +1,31 @@
-"""A plan in the Trace Event format, which Perfetto and chrome://tracing open.
+"""Export of a plan in the Chrome Trace Event format, which Perfetto and chrome://tracing open.
 
-Each device is a process, with a track of steps and a counter of memory. The graph's times are
-written as they are, and the format reads them as microseconds.
+Each device is a process, with a track for its steps and a counter for its memory. The graph's times
+are written unchanged, and viewers read them as microseconds.
 """
 
 import heapq
 import json
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from regal_env._io.files import PathLike, write_packed
-from regal_env.graph.plan import Plan, Run
 from regal_env.graph.sim.profile import Profile
-
-if TYPE_CHECKING:
-    from regal_env.graph.problem import GraphProblem
+from regal_env.graph.sim.steps import is_run, sent_tensor
 
 Event = dict[str, Any]
 _STEPS_TRACK = 1
 
 
-def save_trace(problem: "GraphProblem", plan: Plan, path: PathLike) -> None:
-    profile = problem.profile(plan)
-    events = [*_step_events(problem, plan, profile), *_memory_events(problem, profile)]
+def save_trace(profile: Profile, path: PathLike) -> None:
+    """Write a simulated plan to a trace file."""
+    events = [*_step_events(profile), *_memory_events(profile)]
     tracks = sorted({(event["pid"], event["tid"]) for event in events if "tid" in event})
     names = [
         *(
             {"ph": "M", "name": "process_name", "pid": _pid(d), "args": {"name": f"device {d}"}}
-            for d in range(problem.hardware.devices)
+            for d in range(len(profile.peaks))
         ),
         *(
             {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}}
@@ -41,52 +38,54 @@ def save_trace(problem: "GraphProblem", plan: Plan, path: PathLike) -> None:
 
 
 def _pid(device: int) -> int:
-    """Perfetto takes process 0 for the idle task."""
+    """Return a device's process id. Ids start at 1, since Perfetto treats 0 as the idle task."""
     return int(device) + 1
 
 
-def _step_events(problem: "GraphProblem", plan: Plan, profile: Profile) -> Iterator[Event]:
-    graph, tables, lanes = problem.graph, problem.tables, _Lanes()
-    timed = zip(profile.starts.tolist(), profile.ends.tolist(), plan.steps, strict=True)
-    for start, end, step in sorted(timed, key=lambda entry: entry[:2]):
-        # Viewers keep whole nanoseconds. Rounded apart, neighbours could seem to overlap.
+def _step_events(profile: Profile) -> Iterator[Event]:
+    graph, tables, tracks = profile.graph, profile.tables, _TrackAllocator()
+    items, devices = profile.steps
+    runs = is_run(tables, items)
+    columns = profile.starts, profile.ends, runs, items, sent_tensor(tables, items), devices
+    steps = zip(*(column.tolist() for column in columns), strict=True)
+    for start, end, runs_op, item, tensor, device in sorted(steps, key=lambda step: step[:2]):
+        # Viewers truncate to nanoseconds. If the start and the duration were rounded separately,
+        # adjacent slices could appear to overlap.
         start, end = round(start, 3), round(end, 3)
         span = {"ph": "X", "ts": start, "dur": round(end - start, 3), "tid": _STEPS_TRACK}
-        if isinstance(step, Run):
-            op = graph.op(step.op)
-            name, facts = op.name or f"op {op.id}", {"op": op.id, "outputs": op.output_sizes}
-            yield span | {"name": name, "cat": "op", "pid": _pid(step.device), "args": facts}
+        if runs_op:
+            op = graph.ops[item]
+            name, details = op.name or f"op {op.id}", {"op": op.id, "outputs": op.output_sizes}
+            yield span | {"name": name, "cat": "op", "pid": _pid(device), "args": details}
             continue
-        producer = graph.op(step.tensor.producer)
-        home = profile.placement[graph.index_of[producer.id]]
-        size = tables.sent_size[graph.tensor_index_of[step.tensor]]
-        tensor = f"{producer.name or producer.id}:{step.tensor.port}"
-        span |= {"cat": "send", "args": {"bytes": size, "from": home, "to": step.to}}
-        arrival = span | {"name": f"receive {tensor}", "pid": _pid(step.to)}
+        op, source = graph.ops[tables.producer[tensor]], profile.placement[tables.producer[tensor]]
+        name, size = f"{op.name or op.id}:{graph.tensors[tensor].port}", tables.sent_size[tensor]
+        span |= {"cat": "send", "args": {"bytes": size, "from": source, "to": device}}
+        arrival = span | {"name": f"receive {name}", "pid": _pid(device)}
         if tables.overlapped:
-            yield arrival | {"tid": _STEPS_TRACK + 1 + lanes.take(step.to, start, end)}
+            yield arrival | {"tid": _STEPS_TRACK + 1 + tracks.allocate(device, start, end)}
         else:
-            yield span | {"name": f"send {tensor}", "pid": _pid(home)}
+            yield span | {"name": f"send {name}", "pid": _pid(source)}
             yield arrival
 
 
-def _memory_events(problem: "GraphProblem", profile: Profile) -> Iterator[Event]:
-    for device in range(problem.hardware.devices):
-        times, levels = profile.memory(device)
+def _memory_events(profile: Profile) -> Iterator[Event]:
+    for device in range(len(profile.peaks)):
+        times, usage = profile.memory(device)
         counter = {"ph": "C", "name": "memory", "pid": _pid(device)}
-        for time, level in zip(times.tolist(), levels.tolist(), strict=True):
-            yield counter | {"ts": round(time, 3), "args": {"bytes": level}}
+        for time, size in zip(times.tolist(), usage.tolist(), strict=True):
+            yield counter | {"ts": round(time, 3), "args": {"bytes": size}}
 
 
-class _Lanes:
-    """Slices of one track may not overlap, so overlapped sends get as many tracks as they need."""
+class _TrackAllocator:
+    """An assignment of concurrent sends to separate tracks, as a track's slices can't overlap."""
 
     def __init__(self) -> None:
         self._busy: dict[int, list[tuple[float, int]]] = defaultdict(list)
 
-    def take(self, device: int, start: float, end: float) -> int:
-        """A lane that is free from `start`. Calls come in the order of their starts."""
+    def allocate(self, device: int, start: float, end: float) -> int:
+        """Reserve a track that is free at `start`. Calls must come in order of start time."""
         busy = self._busy[device]
-        lane = heapq.heappop(busy)[1] if busy and busy[0][0] <= start else len(busy)
-        heapq.heappush(busy, (end, lane))
-        return lane
+        track = heapq.heappop(busy)[1] if busy and busy[0][0] <= start else len(busy)
+        heapq.heappush(busy, (end, track))
+        return track

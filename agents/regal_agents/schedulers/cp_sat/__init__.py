@@ -1,4 +1,4 @@
-"""Exact search with OR-Tools' CP-SAT, which is loaded only when the agent runs."""
+"""Exact search with the CP-SAT solver of OR-Tools, which is imported only when the agent runs."""
 
 import os
 from typing import Any
@@ -16,13 +16,18 @@ def search(
     time_limit: float = 60.0,
     workers: int | None = None,
 ) -> None:
-    """OR-Tools' CP-SAT on an exact model: a plan, a bound, and a proof where time allows.
+    """Solve an exact model with OR-Tools' CP-SAT, giving a lower bound and, given time, a proof.
+
+    The result's `notes` hold the `status`, the best lower `bound`, and whether the plan was proved
+    `optimal` or the problem `infeasible`. Memory is modelled only under blocking transfers.
 
     Args:
-        time_limit: seconds for building the model and solving it. A run that this cuts short
-            depends on the machine's speed as well as on the seed.
-        workers: threads for improving a plan; by default one a core. It takes at least 2 and at
-            most 8, and they change only its speed.
+        evaluator: The evaluator of a graph problem.
+        rng: The source of the solver's seeds.
+        time_limit: The seconds allowed for building and solving the model. The result of a run that
+            reaches this limit depends on the machine's speed as well as on the seed.
+        workers: The number of threads for large neighbourhood search, by default one per core. At
+            least 2 and at most 8 are used, and the number affects only the speed.
     """
     if isinstance(time_limit, bool) or not time_limit > 0:
         raise InputError(f"time_limit must be a number of seconds above 0, not {time_limit!r}")
@@ -34,4 +39,4 @@ def search(
 
 
 search.__name__ = "cp-sat"
-cp_sat = Agent(search, ["graph"], reads_costs=True)
+cp_sat = Agent(search, ["graph"], reads_costs=True, objectives=("runtime", "peak_memory"))

@@ -1,56 +1,52 @@
-"""The plan that the solver starts from.
+"""The solution hint, which is the plan that the solver starts from.
 
-The solver takes a hint as its first solution only if every variable has a value, so each variable
-is made together with its value in that plan.
+CP-SAT accepts a hint as its first solution only if every variable has a hinted value, so each
+variable is created together with its value in that plan.
 """
 
 from dataclasses import dataclass
+from itertools import compress
 
 from ortools.sat.python.cp_model import CpModel, IntVar
 
-from regal_agents.schedulers.cp_sat.scaling import Scaled
-from regal_agents.schedulers.cp_sat.symmetry import Symmetry
-from regal_env.graph.builders import Steps, simulate
+from regal_agents.schedulers.cp_sat.scaling import IntegerProblem
+from regal_agents.schedulers.cp_sat.symmetry import DeviceSymmetry
+from regal_env.graph.builders import Steps, is_run, sent_tensor, simulate
 from regal_env.toolkit.jit import owners
 
 
 @dataclass(frozen=True)
-class Hint:
-    """A plan in the model's units."""
+class SolutionHint:
+    """A plan's placement, times and peak memories, in the model's integer units."""
 
     device: list[int]  # [op]
     start: list[int]  # [op]
     end: list[int]  # [op]
-    sends: dict[tuple[int, int], int]  # (tensor, receiver): its start
+    sends: dict[tuple[int, int], int]  # the start time of each (tensor, receiving device)
     peaks: list[int]  # [device]
-    fits: bool
+    fits: bool  # whether the plan meets the memory limits
 
 
-def make_hint(scaled: Scaled, symmetry: Symmetry, steps: Steps) -> Hint:
-    """The plan as the model would have it: devices renamed, and without needless sends."""
-    tables, num_ops = scaled.tables, len(scaled.tables.cost)
-    is_op = steps.item < num_ops
+def make_hint(scaled: IntegerProblem, symmetry: DeviceSymmetry, steps: Steps) -> SolutionHint:
+    """Convert a plan to a hint, with devices in canonical order and unneeded sends removed."""
+    tables = scaled.tables
+    is_op = is_run(tables, steps.item)
     op_steps = is_op.nonzero()[0][steps.item[is_op].argsort()]
     device = symmetry.renaming(steps.device[op_steps])[steps.device]
     placement = device[op_steps]
     readers = placement[owners(tables.input_start)]
     needed = set(zip(tables.inputs.tolist(), readers.tolist(), strict=True))
-    copies = zip((steps.item - num_ops).tolist(), device.tolist(), strict=True)
+    copies = list(zip(sent_tensor(tables, steps.item).tolist(), device.tolist(), strict=True))
     kept = is_op | [copy in needed for copy in copies]
     steps = Steps(steps.item[kept], device[kept])
 
     _, peaks, simulation = simulate(tables, steps)
-    start, sends = [0] * num_ops, {}
-    for step, (item, to) in enumerate(zip(steps.item.tolist(), steps.device.tolist(), strict=True)):
-        if item < num_ops:
-            start[item] = int(simulation.times[2 * step])
-        else:
-            sends[item - num_ops, to] = int(simulation.times[2 * step])
+    starts, runs = simulation.times[: 2 * len(steps.item) : 2].astype(int), is_op[kept]
+    start = starts[runs][steps.item[runs].argsort()].tolist()
+    sends = dict(zip(compress(copies, kept & ~is_op), starts[~runs].tolist(), strict=True))
     end = [int(time) for time in simulation.machine.finish]
-    fits = all(
-        limit is None or peak <= limit for peak, limit in zip(peaks, scaled.limits, strict=True)
-    )
-    return Hint(placement.tolist(), start, end, sends, peaks.tolist(), fits)
+    fits = not scaled.devices_over_limit(peaks.tolist())
+    return SolutionHint(placement.tolist(), start, end, sends, peaks.tolist(), fits)
 
 
 def new_bool(model: CpModel, hinted: bool) -> IntVar:
@@ -59,7 +55,7 @@ def new_bool(model: CpModel, hinted: bool) -> IntVar:
     return variable
 
 
-def new_int(model: CpModel, least: int, most: int, hinted: int) -> IntVar:
-    variable = model.new_int_var(least, most, "")
-    model.add_hint(variable, min(max(hinted, least), most))
+def new_int(model: CpModel, lower: int, upper: int, hinted: int) -> IntVar:
+    variable = model.new_int_var(lower, upper, "")
+    model.add_hint(variable, min(max(hinted, lower), upper))
     return variable

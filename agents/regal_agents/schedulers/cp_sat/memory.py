@@ -1,4 +1,4 @@
-"""The model's account of memory under blocking transfers."""
+"""The model's memory constraints, which assume blocking transfers."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,142 +7,150 @@ from typing import NamedTuple
 from ortools.sat.python.cp_model import IntervalVar, IntVar, LinearExpr, LinearExprT
 
 from regal_agents.schedulers.cp_sat.hint import new_bool, new_int
-from regal_agents.schedulers.cp_sat.scaling import Scaled
-from regal_agents.schedulers.cp_sat.schedule import Crossing, Schedule
+from regal_agents.schedulers.cp_sat.schedule import OptionalSend, ScheduleVariables
+from regal_env.graph.builders import is_final_output, send_item
 
 
-class _Life(NamedTuple):
+class _Lifetime(NamedTuple):
     start: IntVar
     end: LinearExpr
     hinted: range
 
 
-class _Holding(NamedTuple):
-    """Memory that a device may have to hold."""
+class _Buffer(NamedTuple):
+    """An optional allocation on one device, which exists if `present` is true."""
 
     item: int
-    """The op or the send that allocates it, as an item of `Steps`."""
+    """The `Steps.item` of the run or send that allocates it."""
     size: int
-    life: _Life
+    lifetime: _Lifetime
     interval: IntervalVar
     present: IntVar
     is_hinted: bool
 
 
-class Memory:
-    """Each copy of a tensor is an interval, from the step that makes it to its last use or later.
+class MemoryConstraints:
+    """Memory limits, with each copy of a tensor modelled as an interval that covers its lifetime.
 
-    Every step must take at least a tick, or the solver wouldn't count what it holds.
+    Every step must take at least one tick, or the solver would ignore the memory that it uses.
 
-    A cumulative constraint multiplies sizes by times, so it counts large memories in blocks,
-    rounded down. That excludes no valid plan, but admits some that exceed a limit by a few blocks.
-    Exact linear constraints are added at the steps where such plans were found to exceed it.
+    A cumulative constraint multiplies sizes by times, so large sizes are counted in blocks and
+    rounded down to avoid overflow. This relaxation excludes no valid plan, but admits some that
+    exceed a limit by a few blocks. Exact linear constraints are added lazily, at the steps where
+    such plans were found to exceed it.
 
     Args:
-        max_in_pairs: a limit on up to this many intervals is stated pair by pair.
+        schedule: The model's timing variables.
+        max_pairwise: A device with up to this many buffers gets pairwise ordering constraints
+            instead of a cumulative constraint.
     """
 
-    def __init__(self, schedule: Schedule, scaled: Scaled, max_in_pairs: int) -> None:
-        self._block_size, self._exact_steps = scaled.block_size, scaled.exact_steps
-        self._max_in_pairs = max_in_pairs
+    def __init__(self, schedule: ScheduleVariables, max_pairwise: int) -> None:
+        self._block_size, self._exact_steps = (
+            schedule.scaled.block_size,
+            schedule.scaled.exact_steps,
+        )
+        self._max_pairwise = max_pairwise
         self._schedule, self._model, self._hint = schedule, schedule.model, schedule.hint
         self._tables, self._on = schedule.tables, schedule.placement.on
-        self._held: dict[int, list[_Holding]] = defaultdict(list)
+        self._buffers: dict[int, list[_Buffer]] = defaultdict(list)
         for op in self._tables.temporary.nonzero()[0].tolist():
             hinted = range(self._hint.start[op], self._hint.end[op])
-            life = _Life(schedule.start[op], schedule.end[op], hinted)
+            lifetime = _Lifetime(schedule.start[op], schedule.end[op], hinted)
             size, home = int(self._tables.temporary[op]), self._hint.device[op]
             for device, here in self._on[op].items():
                 run = schedule.runs[op][device]
-                self._held[device].append(_Holding(op, size, life, run, here, device == home))
+                self._buffers[device].append(_Buffer(op, size, lifetime, run, here, device == home))
 
     def add_copies(self, tensor: int) -> None:
-        """Hold a tensor whose sends are in the schedule, wherever it is."""
+        """Add the buffers of a tensor and its sent copies. Its sends must already be modelled."""
         if self._tables.size[tensor]:
-            self._hold_original(tensor)
+            self._add_original(tensor)
         if self._tables.sent_size[tensor]:
-            for crossing in self._schedule.crossings[tensor]:
-                self._hold_sent(tensor, crossing)
+            for send in self._schedule.sends[tensor]:
+                self._add_sent_copy(tensor, send)
 
-    def limit(self, device: int, most: int, peak: IntVar | None = None) -> None:
-        """Keep a device's total within `most`, and within `peak` too if there is one."""
-        held, block = self._held[device], self._block_size
-        in_pairs = peak is None and len(held) <= self._max_in_pairs
+    def add_limit(self, device: int, limit: int, peak: IntVar | None = None) -> None:
+        """Constrain a device's memory to at most `limit`, and to at most `peak` if given."""
+        buffers, block = self._buffers[device], self._block_size
+        is_pairwise = peak is None and len(buffers) <= self._max_pairwise
         if block == 1:
-            room = self._room(device, most, peak)
-            if in_pairs:
-                self._limit_by_order(held, held, [room])
+            capacity = self._capacity(device, limit, peak)
+            if is_pairwise:
+                self._limit_pairwise(buffers, buffers, [capacity])
             else:
-                self._limit_cumulatively(held, room)
+                self._limit_cumulatively(buffers, capacity)
             return
         persistent = self._persistent(device, 1)[0]
-        rooms = [most - persistent] if peak is None else [most - persistent, peak - persistent]
-        for exact_room in rooms:
-            self._model.add(exact_room >= 0)
-        checked = [h for h in held if in_pairs or h.item in self._exact_steps]
-        self._limit_by_order(checked, held, rooms)
-        if not in_pairs:
-            self._limit_cumulatively(held, self._room(device, most, peak))
+        capacities = [total - persistent for total in (limit, peak) if total is not None]
+        for exact_capacity in capacities:
+            self._model.add(exact_capacity >= 0)
+        checked = [each for each in buffers if is_pairwise or each.item in self._exact_steps]
+        self._limit_pairwise(checked, buffers, capacities)
+        if not is_pairwise:
+            self._limit_cumulatively(buffers, self._capacity(device, limit, peak))
 
     def _persistent(self, device: int, unit: int) -> tuple[LinearExpr, int]:
-        """A device's persistent memory and its value in the hint, each size rounded down."""
+        """Return a device's persistent memory and its hinted value, in `unit`s rounded down."""
         sizes = (self._tables.persistent // unit).tolist()
         ops = [op for op, on in enumerate(self._on) if sizes[op] and device in on]
         hinted = sum(sizes[op] for op in ops if self._hint.device[op] == device)
         return LinearExpr.sum([sizes[op] * self._on[op][device] for op in ops]), hinted
 
-    def _room(self, device: int, most: int, peak: IntVar | None) -> IntVar:
-        """A variable for the blocks that a device has left beside its persistent memory."""
+    def _capacity(self, device: int, limit: int, peak: IntVar | None) -> IntVar:
+        """Return a variable for the blocks that persistent memory leaves free on a device."""
         block = self._block_size
         persistent, hinted = self._persistent(device, block)
-        hinted_total = most if peak is None else self._hint.peaks[device]
-        room = new_int(self._model, 0, most // block, hinted_total // block - hinted)
-        self._model.add(room + persistent <= most // block)
+        hinted_total = limit if peak is None else self._hint.peaks[device]
+        capacity = new_int(self._model, 0, limit // block, hinted_total // block - hinted)
+        self._model.add(capacity + persistent <= limit // block)
         if peak is not None:
-            self._model.add(block * (room + persistent) <= peak)
-        return room
+            self._model.add(block * (capacity + persistent) <= peak)
+        return capacity
 
-    def _limit_cumulatively(self, held: list[_Holding], room: IntVar) -> None:
-        blocks = [h.size // self._block_size for h in held]
-        self._model.add_cumulative([h.interval for h in held], blocks, room)
+    def _limit_cumulatively(self, buffers: list[_Buffer], capacity: IntVar) -> None:
+        blocks = [each.size // self._block_size for each in buffers]
+        self._model.add_cumulative([each.interval for each in buffers], blocks, capacity)
 
-    def _limit_by_order(
-        self, checked: list[_Holding], held: list[_Holding], rooms: Sequence[LinearExprT]
+    def _limit_pairwise(
+        self, checked: list[_Buffer], buffers: list[_Buffer], capacities: Sequence[LinearExprT]
     ) -> None:
-        """Say by what precedes what, pair by pair, that all that is alive at an allocation fits.
+        """Require the buffers that are live at each checked allocation to fit in memory.
 
-        From a cumulative constraint the solver learns only that an order fails at given times.
-        When time is many ticks it tries the same order at each, and never finishes a proof.
-        Pairs are free of that, but far slower at finding plans.
+        Liveness is expressed with a pair of ordering literals for every two buffers. From a
+        cumulative constraint, the solver learns only that an order fails at particular times, so
+        with a long horizon it retries the same order at each time and never finishes a proof.
+        Ordering literals avoid that, but are far slower at finding plans.
         """
         model = self._model
-        for new in {(h.life.start.index, h.present.index): h for h in checked}.values():
-            now, hinted_now, sizes = new.life.start, new.life.hinted.start, []
-            for other in held:
-                if other.life.start.index == now.index:
+        distinct = {(each.lifetime.start.index, each.present.index): each for each in checked}
+        for new in distinct.values():
+            now, hinted_now, sizes = new.lifetime.start, new.lifetime.hinted.start, []
+            for other in buffers:
+                if other.lifetime.start.index == now.index:
                     sizes.append(other.size * other.present)
                     continue
-                freed = new_bool(model, other.life.hinted.stop <= hinted_now)
-                model.add(other.life.end <= now).only_enforce_if(freed)
-                later = new_bool(model, other.life.hinted.start > hinted_now)
-                model.add(other.life.start > now).only_enforce_if(later)
-                alive = new_bool(model, other.is_hinted and hinted_now in other.life.hinted)
+                freed = new_bool(model, other.lifetime.hinted.stop <= hinted_now)
+                model.add(other.lifetime.end <= now).only_enforce_if(freed)
+                later = new_bool(model, other.lifetime.hinted.start > hinted_now)
+                model.add(other.lifetime.start > now).only_enforce_if(later)
+                alive = new_bool(model, other.is_hinted and hinted_now in other.lifetime.hinted)
                 model.add_bool_or(~new.present, ~other.present, freed, later, alive)
                 sizes.append(other.size * alive)
-            for room in rooms:
-                model.add(LinearExpr.sum(sizes) <= room).only_enforce_if(new.present)
+            for capacity in capacities:
+                model.add(LinearExpr.sum(sizes) <= capacity).only_enforce_if(new.present)
 
-    def _hold_original(self, tensor: int) -> None:
+    def _add_original(self, tensor: int) -> None:
         schedule, model, hint = self._schedule, self._model, self._hint
         producer, consumers = int(self._tables.producer[tensor]), schedule.consumers(tensor)
-        home, length = hint.device[producer], int(self._tables.send_time[tensor])
+        home, length = hint.device[producer], schedule.send_length[tensor]
         uses = [hint.end[op] for op in (producer, *consumers) if hint.device[op] == home]
         receivers = {hint.device[op] for op in consumers} - {home}
         uses += [hint.sends[tensor, receiver] + length for receiver in receivers]
-        is_final = self._tables.is_final[producer]
+        is_final = is_final_output(self._tables, tensor)
         hinted = range(hint.start[producer], schedule.horizon if is_final else max(uses))
-        size = int(self._tables.size[tensor])
-        end = self._hold(producer, size, schedule.start[producer], hinted, self._on[producer], home)
+        size, start = int(self._tables.size[tensor]), schedule.start[producer]
+        end = self._add_buffer(producer, size, start, hinted, self._on[producer], home)
         if is_final:
             model.add(end == schedule.horizon)
             return
@@ -150,26 +158,26 @@ class Memory:
         for op in consumers:
             together = ~schedule.placement.apart(producer, op)
             model.add(end >= schedule.end[op]).only_enforce_if(together)
-        for crossing in schedule.crossings[tensor]:
-            model.add(end >= crossing.end).only_enforce_if(crossing.happens)
+        for send in schedule.sends[tensor]:
+            model.add(end >= send.end).only_enforce_if(send.present)
 
-    def _hold_sent(self, tensor: int, crossing: Crossing) -> None:
+    def _add_sent_copy(self, tensor: int, send: OptionalSend) -> None:
         schedule, hint = self._schedule, self._hint
         consumers, home = schedule.consumers(tensor), hint.device[self._tables.producer[tensor]]
-        readers = [op for op in consumers if (home, hint.device[op]) in crossing.routes]
+        readers = [op for op in consumers if (home, hint.device[op]) in send.routes]
         last_use = max((hint.end[op] for op in readers), default=schedule.horizon)
-        hinted = range(crossing.hinted_start, last_use)
-        receivers = {receiver: route for (_, receiver), route in crossing.routes.items()}
+        hinted = range(send.hinted_start, last_use)
+        receivers = {receiver: route for (_, receiver), route in send.routes.items()}
         size = int(self._tables.sent_size[tensor])
         hinted_receiver = hint.device[readers[0]] if readers else None
-        item = len(self._on) + tensor
-        end = self._hold(item, size, crossing.start, hinted, receivers, hinted_receiver)
+        item = send_item(self._tables, tensor)
+        end = self._add_buffer(item, size, send.start, hinted, receivers, hinted_receiver)
         for receiver, route in receivers.items():
             for op in consumers:
                 if (here := self._on[op].get(receiver)) is not None:
                     self._model.add(end >= schedule.end[op]).only_enforce_if(route, here)
 
-    def _hold(
+    def _add_buffer(
         self,
         item: int,
         size: int,
@@ -178,13 +186,12 @@ class Memory:
         devices: dict[int, IntVar],
         hinted_device: int | None,
     ) -> IntVar:
-        """Hold a copy on whichever device's literal is true, and return when it is freed."""
+        """Add a buffer on whichever device's literal is true, and return its end time variable."""
         length = new_int(self._model, 0, self._schedule.horizon, len(hinted))
         end = new_int(self._model, 0, self._schedule.horizon, hinted.stop)
-        life = _Life(start, end, hinted)
+        lifetime = _Lifetime(start, end, hinted)
         for device, here in devices.items():
             interval = self._model.new_optional_interval_var(start, length, end, here, "")
-            self._held[device].append(
-                _Holding(item, size, life, interval, here, device == hinted_device)
-            )
+            buffer = _Buffer(item, size, lifetime, interval, here, device == hinted_device)
+            self._buffers[device].append(buffer)
         return end

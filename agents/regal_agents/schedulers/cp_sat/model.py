@@ -1,72 +1,75 @@
-"""A whole problem as a CP-SAT model, and a solution of it as steps."""
+"""The complete CP-SAT model of a problem, and the conversion of its solutions to plans."""
 
 import time
 
 import numpy as np
 from ortools.sat.python.cp_model import CpModel, CpSolver
 
-from regal_agents.schedulers.cp_sat.hint import Hint, make_hint, new_int
-from regal_agents.schedulers.cp_sat.memory import Memory
-from regal_agents.schedulers.cp_sat.placement import Placement
-from regal_agents.schedulers.cp_sat.scaling import Scaled
-from regal_agents.schedulers.cp_sat.schedule import Schedule
-from regal_agents.schedulers.cp_sat.symmetry import Symmetry
-from regal_env.graph.builders import Steps, Tables, bounds, max_steps
+from regal_agents.schedulers.cp_sat.hint import SolutionHint, make_hint, new_int
+from regal_agents.schedulers.cp_sat.memory import MemoryConstraints
+from regal_agents.schedulers.cp_sat.placement import PlacementVariables
+from regal_agents.schedulers.cp_sat.scaling import IntegerProblem
+from regal_agents.schedulers.cp_sat.schedule import ScheduleVariables
+from regal_agents.schedulers.cp_sat.symmetry import DeviceSymmetry
+from regal_env.graph.builders import Steps, Tables, bounds, max_steps, send_item
 
 
 def count_terms(tables: Tables) -> int:
-    """About how many constraints the model has."""
+    """Estimate the number of constraints in the model."""
     ops, devices = tables.cost.shape
     routes = devices if tables.overlapped else devices * (devices - 1)
     return int(ops * devices + (len(tables.inputs) + len(tables.size)) * routes)
 
 
 class PlanModel:
-    """Its solutions are the plans that meet the limits and are no worse than a first one.
+    """A model whose solutions are the feasible plans that are no worse than an initial plan.
 
-    Where sizes are counted in blocks, plans that are slightly over a limit may be solutions too.
+    If sizes are counted in blocks, plans that slightly exceed a limit may be solutions too.
 
     Attributes:
-        objective: the variable that is minimised.
-        hinted: that plan's objective, in the model's unit.
-        hint_fits: whether that plan meets the limits. If not, worse plans are solutions too.
+        objective: The variable that is minimised.
+        hinted: The initial plan's objective value, in the model's unit.
+        hint_fits: Whether the initial plan meets the limits. If not, worse plans are solutions too.
 
     Raises:
-        TimeoutError: if `time.monotonic()` passes the deadline while it is built.
+        TimeoutError: If `time.monotonic()` passes the deadline while the model is being built.
     """
 
-    def __init__(self, scaled: Scaled, first: Steps, deadline: float, max_in_pairs: int) -> None:
+    def __init__(
+        self, scaled: IntegerProblem, initial: Steps, deadline: float, max_pairwise: int
+    ) -> None:
         self.model, self._order = CpModel(), scaled.graph.topological_order
-        tables, symmetry = scaled.tables, Symmetry(scaled)
-        hint = make_hint(scaled, symmetry, first)
+        tables, symmetry = scaled.tables, DeviceSymmetry(scaled)
+        hint = make_hint(scaled, symmetry, initial)
         self.hint_fits = hint.fits
-        self.hinted, most = _objective_range(scaled, hint)
-        objective = new_int(self.model, scaled.lower_bound, most, self.hinted)
+        self.hinted, upper = _objective_range(scaled, hint)
+        objective = new_int(self.model, scaled.lower_bound, upper, self.hinted)
         self.model.minimize(objective)
         self.objective = objective
 
-        spare = scaled.ticks_per_unit - 1
-        horizon = most * scaled.ticks_per_unit + spare if scaled.for_runtime else max_steps(tables)
-        placement = Placement(self.model, tables, symmetry, hint)
-        self._schedule = Schedule(self.model, scaled, placement, hint, horizon)
-        memory = Memory(self._schedule, scaled, max_in_pairs) if scaled.counts_memory else None
+        slack = scaled.ticks_per_unit - 1
+        horizon = upper * scaled.ticks_per_unit + slack if scaled.for_runtime else max_steps(tables)
+        placement = PlacementVariables(self.model, tables, symmetry, hint)
+        self._schedule = ScheduleVariables(scaled, placement, horizon)
+        memory = MemoryConstraints(self._schedule, max_pairwise) if scaled.counts_memory else None
         for tensor in range(len(tables.size)):
             if time.monotonic() > deadline:
                 raise TimeoutError
             self._schedule.add_sends(tensor)
             if memory:
                 memory.add_copies(tensor)
-        # For memory alone, steps may share a tick: in any order, they hold no more than together.
+        # When minimising memory, steps may share a tick, because running them one after another in
+        # any order needs no more memory than running them together.
         if scaled.for_runtime:
-            self._schedule.take_turns(objective * scaled.ticks_per_unit + spare)
+            self._schedule.add_device_constraints(objective * scaled.ticks_per_unit + slack)
         for device, limit in enumerate(scaled.limits):
             if memory and not scaled.for_runtime:
-                memory.limit(device, most if limit is None else min(most, limit), objective)
+                memory.add_limit(device, upper if limit is None else min(upper, limit), objective)
             elif memory and limit is not None:
-                memory.limit(device, limit)
+                memory.add_limit(device, limit)
 
     def steps(self, solver: CpSolver) -> Steps:
-        """The solver's solution, by start and then by end. Ties follow the edges."""
+        """Return the solver's plan, sorted by start time, then end time, then topological order."""
         schedule, tables = self._schedule, self._schedule.tables
         placement = [
             next(device for device, here in on.items() if solver.boolean_value(here))
@@ -77,23 +80,23 @@ class PlanModel:
             end = solver.value(schedule.end[op])
             timed.append((solver.value(schedule.start[op]), end, op, placement[op]))
             for tensor in range(tables.output_start[op], tables.output_start[op + 1]):
-                item, length = len(placement) + tensor, int(tables.send_time[tensor])
+                item, length = send_item(tables, tensor), schedule.send_length[tensor]
                 receivers = {placement[reader] for reader in schedule.consumers(tensor)}
                 for receiver in sorted(receivers - {placement[op]}):
                     if tables.overlapped:
                         timed.append((end, end, item, receiver))
                         continue
-                    way = placement[op], receiver
-                    (crossing,) = (c for c in schedule.crossings[tensor] if way in c.routes)
-                    start = solver.value(crossing.start)
+                    direction = placement[op], receiver
+                    (send,) = (each for each in schedule.sends[tensor] if direction in each.routes)
+                    start = solver.value(send.start)
                     timed.append((start, start + length, item, receiver))
         timed.sort(key=lambda step: step[:2])
         _, _, items, devices = zip(*timed, strict=True)
         return Steps(np.array(items, dtype=np.int64), np.array(devices, dtype=np.int64))
 
 
-def _objective_range(scaled: Scaled, hint: Hint) -> tuple[int, int]:
-    """The hint's objective, and the most that is worth allowing."""
+def _objective_range(scaled: IntegerProblem, hint: SolutionHint) -> tuple[int, int]:
+    """Return the hint's objective value, and an upper bound for the objective variable."""
     if scaled.for_runtime:
         hinted = max(hint.end) // scaled.ticks_per_unit
         worst = int(bounds.worst_runtime(scaled.tables)) // scaled.ticks_per_unit

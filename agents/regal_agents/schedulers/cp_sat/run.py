@@ -1,48 +1,46 @@
-"""One run of the agent: a first plan, the solver's, and what was proved about them."""
+"""One run of the agent: choose an initial plan, improve it, and report what was proved."""
 
 import math
 import time
+from operator import attrgetter
 from typing import Any, cast
 
 import numpy as np
 
+from regal_agents.schedulers.cp_sat.alternating_search import AlternatingSearch
 from regal_agents.schedulers.cp_sat.model import count_terms
-from regal_agents.schedulers.cp_sat.rounds import Rounds
 from regal_agents.schedulers.cp_sat.scaling import FLOAT_ERROR, binding_limits
 from regal_env import Evaluator, GraphProblem, InputError, Outcome, Plan
-from regal_env.graph.builders import OBJECTIVES, bounds, max_steps
+from regal_env.graph.builders import bounds, max_steps
 
 MAX_TERMS = 300_000
+_SCORE = attrgetter("score")
 
 
 def run(
     evaluator: Evaluator[Plan], rng: np.random.Generator, time_limit: float, workers: int
 ) -> None:
-    """Have each better plan evaluated as it comes, but keep the last evaluation for the best."""
+    """Submit each improved plan to the evaluator, reserving the last evaluation for the best."""
     problem = cast(GraphProblem, evaluator.problem)
     _check_supported(problem)
     given = [evaluator.start] if evaluator.start else []
-    greedy = [problem.evaluate(problem.greedy_plan(aim)) for aim in OBJECTIVES]
-    best = min(given + greedy, key=_score)
+    greedy = [problem.evaluate(problem.greedy_plan(name)) for name in ("runtime", "peak_memory")]
+    best = min(given + greedy, key=_SCORE)
     if evaluator.remaining > 1:
         _submit(evaluator, best)
-    rounds = Rounds(problem, best, time.monotonic() + time_limit)
-    for steps in rounds.plans(rng, workers):
-        best = min(best, problem.evaluate_steps(steps), key=_score)
+    search = AlternatingSearch(problem, best, time.monotonic() + time_limit)
+    for steps in search.plans(rng, workers):
+        best = min(best, problem.evaluate_steps(steps), key=_SCORE)
         if evaluator.remaining > 1:
             _submit(evaluator, best)
     _submit(evaluator, best)
-    evaluator.notes.update(_notes(problem, rounds, evaluator.ranked()[0]))
-
-
-def _score(outcome: Outcome[Plan]) -> float:
-    return outcome.score
+    evaluator.notes.update(_notes(problem, search, evaluator.ranked()[0]))
 
 
 def _check_supported(problem: GraphProblem) -> None:
     if problem.tables.overlapped:
         refusal = "cp-sat doesn't model memory under overlapped transfers, so it can't"
-        if problem.objective != "runtime":
+        if problem.objective == "peak_memory":
             raise InputError(f"{refusal} minimise it. Use blocking transfers, or another agent")
         if any(binding_limits(problem)):
             raise InputError(
@@ -63,25 +61,25 @@ def _submit(evaluator: Evaluator[Plan], outcome: Outcome[Plan]) -> None:
         evaluator.evaluate(outcome.solution)
 
 
-def _notes(problem: GraphProblem, rounds: Rounds, best: Outcome[Plan]) -> dict[str, Any]:
-    """What was proved about the problem itself, which may be less than about its rounded model."""
+def _notes(problem: GraphProblem, search: AlternatingSearch, best: Outcome[Plan]) -> dict[str, Any]:
+    """Report what was proved about the problem, which may be less than for its rounded model."""
     bound: float
     if problem.objective == "runtime":
-        bound, least_peak = float(rounds.bound), problem.memory_bound
-        # The simulator adds floats, step by step.
+        bound, least_peak = float(search.bound), problem.memory_bound
+        # The simulator's rounding error grows with the number of steps.
         error = FLOAT_ERROR * max_steps(problem.tables)
         meets_bound = math.isclose(best.cost, bound, rel_tol=error)
     else:
-        bound = least_peak = int(rounds.bound)
+        bound = least_peak = int(search.bound)
         meets_bound = best.cost == bound
     optimal = best.feasible and meets_bound
-    infeasible = rounds.status == "INFEASIBLE" or all(
+    infeasible = search.status == "INFEASIBLE" or all(
         limit is not None and least_peak > limit for limit in problem.hardware.limits
     )
     if optimal or infeasible:
         status = "OPTIMAL" if optimal else "INFEASIBLE"
     else:
-        status = "FEASIBLE" if best.feasible and rounds.status != "UNKNOWN" else "UNKNOWN"
+        status = "FEASIBLE" if best.feasible and search.status != "UNKNOWN" else "UNKNOWN"
     return {
         "status": status,
         "bound": max(best.cost, problem.lower_bound) if optimal else bound,

@@ -1,7 +1,7 @@
-"""A problem in whole numbers, which are all that CP-SAT takes.
+"""Conversion of a problem to integers, which are the only numbers that CP-SAT accepts.
 
-Numbers are divided by their greatest common divisor where the results are small enough. Otherwise
-they are rounded down, so that what no plan can beat in whole numbers, none can beat in the problem.
+Numbers are divided by their greatest common divisor if the results are small enough. Otherwise they
+are rounded down, so that a lower bound for the integer model also holds for the problem.
 """
 
 import math
@@ -29,52 +29,56 @@ FLOAT_ERROR = 2.0**-50
 
 
 @dataclass(frozen=True)
-class Scaled:
-    """What the model is built from.
+class IntegerProblem:
+    """A problem with integer times and sizes, from which the model is built.
 
-    Memory follows the order of steps, and times alone don't order steps of no length. So where
-    memory counts, such a step takes one tick, and a unit of time is more ticks than all of them
-    together: whole units of the model's runtime are then the true runtime. Where only memory
-    counts, every step takes one tick.
+    Memory use depends on the order of steps, and times alone don't order zero-duration steps. So if
+    memory is modelled, each such step takes one tick, and a unit of time has more ticks than all of
+    them together. The model's runtime in complete units is then the true runtime. If only memory
+    matters, every step takes one tick.
     """
 
     graph: Graph
     tables: Tables
-    """With times in ticks, and sizes in units of memory."""
+    """The problem's arrays, with times in ticks and sizes in memory units."""
     limits: tuple[int | None, ...]
-    """Each device's, in units of memory. None where it can't bind."""
+    """Each device's memory limit in memory units, or None if no plan could exceed it."""
     for_runtime: bool
+    """True to minimise runtime, and False for peak memory. The agent accepts no other objective."""
     ticks_per_unit: int
     unit: Fraction
-    """One of the model's objective, in the unit of the problem's."""
+    """The cost, in the problem's unit, that corresponds to 1 in the model's objective."""
     lower_bound: int
     block_size: int = 1
     """Cumulative constraints count memory in blocks of this many units, rounded down."""
     exact_steps: frozenset[int] = frozenset()
-    """The ops and sends, as items of `Steps`, at whose start memory is also counted exactly."""
+    """The `Steps.item` values of the steps at whose start memory is also counted exactly."""
 
     @property
     def counts_memory(self) -> bool:
         return not self.for_runtime or any(limit is not None for limit in self.limits)
 
+    def devices_over_limit(self, peaks: list[int]) -> set[int]:
+        return {d for d, limit in enumerate(self.limits) if limit is not None and peaks[d] > limit}
+
 
 def binding_limits(problem: GraphProblem) -> tuple[int | None, ...]:
-    """Each device's limit in bytes, or None if it has room for everything at once."""
+    """Return each device's limit in bytes, or None if all tensors would fit on it at once."""
     worst = bounds.worst_memory(problem.tables)
     return tuple(limit if limit and limit < worst else None for limit in problem.hardware.limits)
 
 
-def scale(problem: GraphProblem, first: Outcome[Plan]) -> Scaled:
-    """`first` is the plan to beat, which says how large the numbers can get."""
-    tables, limits = problem.tables, binding_limits(problem)
-    for_runtime = problem.objective == "runtime"
+def to_integers(problem: GraphProblem, initial: Outcome[Plan]) -> IntegerProblem:
+    """Convert a problem to integers. The `initial` plan bounds how large the numbers can get."""
+    graph, tables, limits = problem.graph, problem.tables, binding_limits(problem)
+    for_runtime = {"runtime": True, "peak_memory": False}[problem.objective]
     if not for_runtime and len(set(limits)) == 1:
-        # The least peak meets a common limit if any does, and otherwise overshoots it least.
+        # A common limit can be dropped: the plan with the lowest peak meets it if any plan does.
         limits = (None,) * len(limits)
     if for_runtime:
         most_memory = max(limit or 0 for limit in limits)
     else:
-        most_memory = int(first.cost) if first.feasible else bounds.worst_memory(tables)
+        most_memory = int(initial.cost) if initial.feasible else bounds.worst_memory(tables)
     memory_unit = _memory_unit(tables, most_memory)
     tables = _divide_sizes(tables, memory_unit, most_memory)
     block_size = 1 + most_memory // (memory_unit * _MAX_MEMORY)
@@ -85,14 +89,14 @@ def scale(problem: GraphProblem, first: Outcome[Plan]) -> Scaled:
         )
         least = problem.memory_bound // memory_unit
         unit = Fraction(memory_unit)
-        return Scaled(problem.graph, tables, limits, False, 1, unit, least, block_size)
+        return IntegerProblem(graph, tables, limits, False, 1, unit, least, block_size)
 
-    most_time = first.cost if first.feasible else bounds.worst_runtime(tables)
-    room = _MAX_TICKS
+    most_time = initial.cost if initial.feasible else bounds.worst_runtime(tables)
+    max_units = _MAX_TICKS
     if most_memory:
         blocks = most_memory // (memory_unit * block_size) + 1
-        room = min(room, _MAX_AREA // blocks) // (max_steps(tables) + 1)
-    unit, times = _whole_times(np.append(tables.cost, tables.send_time), most_time, room)
+        max_units = min(max_units, _MAX_AREA // blocks) // (max_steps(tables) + 1)
+    unit, times = _integer_times(np.append(tables.cost, tables.send_time), most_time, max_units)
     ticks_per_unit = 1
     if most_memory:
         cost, send_time = np.split(times == 0, [tables.cost.size])
@@ -102,11 +106,11 @@ def scale(problem: GraphProblem, first: Outcome[Plan]) -> Scaled:
     cost, send_time = np.split(times, [tables.cost.size])
     tables = tables._replace(cost=cost.reshape(tables.cost.shape), send_time=send_time)
     least = math.floor(Fraction(problem.runtime_bound) / unit)
-    return Scaled(problem.graph, tables, limits, True, ticks_per_unit, unit, least, block_size)
+    return IntegerProblem(graph, tables, limits, True, ticks_per_unit, unit, least, block_size)
 
 
 def _memory_unit(tables: Tables, most: int) -> int:
-    """The sizes' greatest common divisor, or a multiple of it if their sum would overflow."""
+    """Return the sizes' greatest common divisor, or a multiple if their sum would overflow."""
     sizes = np.concatenate((tables.size, tables.sent_size, tables.temporary, tables.persistent))
     divisor = int(np.gcd.reduce(sizes)) or 1
     total: int = sum(np.minimum(sizes, most + 1).tolist()) * tables.cost.shape[1]
@@ -114,7 +118,7 @@ def _memory_unit(tables: Tables, most: int) -> int:
 
 
 def _divide_sizes(tables: Tables, unit: int, most: int) -> Tables:
-    """A size above `most` fits nowhere that memory counts, so it only has to stay above."""
+    """Express sizes in `unit`s. A size above `most` can never fit, so it is clipped just above."""
     size, sent_size, temporary, persistent = (
         np.minimum(sizes // unit, most // unit + 1)
         for sizes in (tables.size, tables.sent_size, tables.temporary, tables.persistent)
@@ -128,29 +132,30 @@ def _divide_sizes(tables: Tables, unit: int, most: int) -> Tables:
     )
 
 
-def _whole_times(times: Floats, most: float, room: int) -> tuple[Fraction, Floats]:
-    """A unit of which `most` is at most `room`, and the times in it.
+def _integer_times(times: Floats, most: float, max_units: int) -> tuple[Fraction, Floats]:
+    """Choose a unit in which `most` is at most `max_units`, and return it with the scaled times.
 
-    A time above `most` is in no plan worth having. It stays above, and has no say in the unit.
+    A time above `most` can't occur in an improving plan, so it is clipped to just above `most` and
+    doesn't affect the unit.
     """
     distinct, positions = np.unique(times, return_inverse=True)
     usable = [_as_fraction(time) for time in distinct[distinct <= most].tolist()]
-    unit = _common_divisor(usable, Fraction(most) / room)
+    unit = _common_divisor(usable, Fraction(most) / max_units)
     if unit is None:
-        # A power of two leaves whole times as they are.
-        unit = Fraction(2) ** math.ceil(math.log2(most / min(room, _MAX_ROUNDED_TIME)))
+        # A power of two keeps integer times exact, provided that the unit is at most 1.
+        unit = Fraction(2) ** math.ceil(math.log2(most / min(max_units, _MAX_ROUNDED_TIME)))
     too_long = [Fraction(most) // unit + 1] * (len(distinct) - len(usable))
     return unit, np.array([time // unit for time in usable] + too_long, np.float64)[positions]
 
 
 def _as_fraction(time: float) -> Fraction:
-    """The simple fraction that a float stands for, such as 1/10, or else the float itself."""
+    """Return the simple fraction that a float approximates, such as 1/10, or its exact value."""
     simple = Fraction(time).limit_denominator(_MAX_DENOMINATOR)
     return simple if math.isclose(simple, time, rel_tol=FLOAT_ERROR) else Fraction(time)
 
 
 def _common_divisor(times: list[Fraction], least: Fraction) -> Fraction | None:
-    """The greatest, or None if it is under `least`."""
+    """Return the greatest common divisor of the times, or None if it is below `least`."""
     numerator, denominator = 0, 1
     for time in times:
         numerator = math.gcd(numerator, time.numerator)

@@ -1,45 +1,46 @@
-"""The model's variables for when ops run and tensors are sent."""
+"""The model's variables for the times at which ops run and tensors are sent."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 
-from ortools.sat.python.cp_model import CpModel, IntervalVar, IntVar, LinearExpr
+from ortools.sat.python.cp_model import IntervalVar, IntVar, LinearExpr
 
-from regal_agents.schedulers.cp_sat.hint import Hint, new_bool, new_int
-from regal_agents.schedulers.cp_sat.placement import Placement
-from regal_agents.schedulers.cp_sat.scaling import Scaled
-from regal_env.graph.builders import bounds
+from regal_agents.schedulers.cp_sat.hint import new_bool, new_int
+from regal_agents.schedulers.cp_sat.placement import PlacementVariables
+from regal_agents.schedulers.cp_sat.scaling import IntegerProblem
+from regal_env.graph.builders import bounds, max_transfer_times
 
 
 @dataclass(frozen=True)
-class Crossing:
-    """A blocking send of one tensor between two devices. Either way round, it holds both."""
+class OptionalSend:
+    """A possible blocking send of a tensor between two devices, in either direction."""
 
     start: IntVar
     end: LinearExpr
-    happens: IntVar
-    routes: dict[tuple[int, int], IntVar]  # (sender, receiver): whether it goes that way
+    present: IntVar
+    routes: dict[tuple[int, int], IntVar]  # the literal for each (sender, receiver) direction
     hinted_start: int
 
 
-class Schedule:
-    """Ops in the order of their edges, and the sends that a placement needs.
+class ScheduleVariables:
+    """The start times and precedence constraints of ops, and of the sends that a placement needs.
 
-    A send that no op needs makes no plan faster or smaller, so there are none.
+    Sends that no op needs aren't modelled, since they can't reduce runtime or memory.
 
     Attributes:
-        start, end: of each op.
-        runs: for each op, its interval on each device that it may run on.
-        crossings: for each tensor whose sends were added, those that may block devices.
+        start: Each op's start time.
+        end: Each op's end time.
+        runs: For each op, its optional interval on each device that it may use.
+        sends: For each tensor passed to `add_sends`, its possible blocking sends.
+        send_length: Each tensor's transfer time. The model assumes that all links are alike.
     """
 
-    def __init__(
-        self, model: CpModel, scaled: Scaled, placement: Placement, hint: Hint, horizon: int
-    ) -> None:
-        tables = scaled.tables
+    def __init__(self, scaled: IntegerProblem, placement: PlacementVariables, horizon: int) -> None:
+        model, hint, tables = placement.model, placement.hint, scaled.tables
         self.model, self.tables, self.placement = model, tables, placement
-        self.hint, self.horizon = hint, horizon
-        # The solver would find these windows itself, but by a pass over the model for each edge.
+        self.scaled, self.hint, self.horizon = scaled, hint, horizon
+        self.send_length = [int(time) for time in max_transfer_times(tables)]
+        # The solver could derive these time windows, but only with a propagation pass per edge.
         before, after = bounds.longest_paths(tables)
         self.start = [
             new_int(model, int(earliest), horizon - int(rest), hinted)
@@ -47,7 +48,7 @@ class Schedule:
         ]
         self.end: list[LinearExpr] = []
         self.runs: list[dict[int, IntervalVar]] = []
-        self.crossings: dict[int, list[Crossing]] = {}
+        self.sends: dict[int, list[OptionalSend]] = {}
         self._intervals: dict[int, list[IntervalVar]] = defaultdict(list)
         self._work: dict[int, list[LinearExpr]] = defaultdict(list)
         for op in range(len(tables.cost)):
@@ -63,8 +64,9 @@ class Schedule:
         return ops
 
     def add_sends(self, tensor: int) -> None:
+        """Make a tensor's consumers on other devices wait for its transfer."""
         tables, on = self.tables, self.placement.on
-        producer, length = int(tables.producer[tensor]), int(tables.send_time[tensor])
+        producer, length = int(tables.producer[tensor]), self.send_length[tensor]
         readers: dict[int, list[int]] = defaultdict(list)
         for op in self.consumers(tensor):
             if tables.leader[op] == tables.leader[producer]:
@@ -76,16 +78,18 @@ class Schedule:
                 readers[device].append(op)
         if not tables.overlapped:
             pairs = {(min(a, b), max(a, b)) for a in on[producer] for b in readers if a != b}
-            self.crossings[tensor] = [self._cross(tensor, pair, readers) for pair in sorted(pairs)]
+            self.sends[tensor] = [self._add_send(tensor, pair, readers) for pair in sorted(pairs)]
 
-    def take_turns(self, finish: LinearExpr) -> None:
-        """Have each device do one step at a time, and be done by `finish`.
+    def add_device_constraints(self, finish: LinearExpr) -> None:
+        """Require each device to take one step at a time, and all ops to end by `finish`.
 
-        `add_no_overlap` keeps an interval of no length out of the others too, as the rules do.
+        `add_no_overlap` doesn't let a zero-length interval fall inside another interval, which
+        matches the cost model.
         """
         for device, intervals in self._intervals.items():
             self.model.add_no_overlap(intervals)
-            self.model.add(LinearExpr.sum(self._work[device]) <= finish)  # Implied, but it prunes.
+            # This is implied by the other constraints, but it helps the solver to prune.
+            self.model.add(LinearExpr.sum(self._work[device]) <= finish)
         for op, end in enumerate(self.end):
             if self.tables.successor_start[op] == self.tables.successor_start[op + 1]:
                 self.model.add(end <= finish)
@@ -93,9 +97,7 @@ class Schedule:
     def _add_run(self, op: int) -> None:
         on, start = self.placement.on[op], self.start[op]
         costs = {device: int(self.tables.cost[op, device]) for device in on}
-        self.runs.append(
-            {device: self._occupy((device,), start, costs[device], on[device]) for device in on}
-        )
+        self.runs.append({d: self._add_interval((d,), start, costs[d], on[d]) for d in on})
         least, most = min(costs.values()), max(costs.values())
         if least == most:
             self.end.append(start + least)
@@ -106,35 +108,36 @@ class Schedule:
             self.model.add(end == start + cost).only_enforce_if(on[device])
         self.end.append(end)
 
-    def _cross(self, tensor: int, pair: tuple[int, int], readers: dict[int, list[int]]) -> Crossing:
+    def _add_send(
+        self, tensor: int, pair: tuple[int, int], readers: dict[int, list[int]]
+    ) -> OptionalSend:
         model, hint, on = self.model, self.hint, self.placement.on
-        producer, length = int(self.tables.producer[tensor]), int(self.tables.send_time[tensor])
-        ways = [(a, b) for a, b in (pair, pair[::-1]) if a in on[producer] and b in readers]
-        taken = [
-            (a, b) for a, b in ways if hint.device[producer] == a and (tensor, b) in hint.sends
-        ]
+        producer, length = int(self.tables.producer[tensor]), self.send_length[tensor]
+        directions = [(a, b) for a, b in (pair, pair[::-1]) if a in on[producer] and b in readers]
+        source = hint.device[producer]
+        taken = [(a, b) for a, b in directions if a == source and (tensor, b) in hint.sends]
         hinted_start = hint.sends[tensor, taken[0][1]] if taken else hint.end[producer]
         start = new_int(model, 0, self.horizon, hinted_start)
         model.add(start >= self.end[producer])
-        routes = {way: new_bool(model, way in taken) for way in ways}
+        routes = {direction: new_bool(model, direction in taken) for direction in directions}
         for (sender, receiver), route in routes.items():
-            made_here = on[producer][sender]
-            model.add_implication(route, made_here)
+            produced_here = on[producer][sender]
+            model.add_implication(route, produced_here)
             model.add_bool_or(~route, *(on[op][receiver] for op in readers[receiver]))
             for op in readers[receiver]:
-                model.add_bool_or(route, ~made_here, ~on[op][receiver])
+                model.add_bool_or(route, ~produced_here, ~on[op][receiver])
                 arrived = model.add(self.start[op] >= start + length)
-                arrived.only_enforce_if(made_here, on[op][receiver])
-        happens = new_bool(model, bool(taken))
-        model.add_exactly_one(~happens, *routes.values())
-        self._occupy(pair, start, length, happens)
-        return Crossing(start, start + length, happens, routes, hinted_start)
+                arrived.only_enforce_if(produced_here, on[op][receiver])
+        present = new_bool(model, bool(taken))
+        model.add_exactly_one(~present, *routes.values())
+        self._add_interval(pair, start, length, present)
+        return OptionalSend(start, start + length, present, routes, hinted_start)
 
-    def _occupy(
-        self, devices: tuple[int, ...], start: IntVar, length: int, happens: IntVar
+    def _add_interval(
+        self, devices: tuple[int, ...], start: IntVar, length: int, present: IntVar
     ) -> IntervalVar:
-        interval = self.model.new_optional_fixed_size_interval_var(start, length, happens, "")
+        interval = self.model.new_optional_fixed_size_interval_var(start, length, present, "")
         for device in devices:
             self._intervals[device].append(interval)
-            self._work[device].append(length * happens)
+            self._work[device].append(length * present)
         return interval

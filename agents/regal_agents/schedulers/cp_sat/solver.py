@@ -1,4 +1,4 @@
-"""CP-SAT's two kinds of search. Each does a set amount of work, and so is repeatable."""
+"""The two configurations of CP-SAT. Each does a fixed amount of work, so runs are reproducible."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -7,16 +7,16 @@ from ortools.sat.python.cp_model import CpModel, CpSolver
 
 _MAX_BATCH = 8
 _POLL_SECONDS = 0.05
-# In the solver's deterministic time, one of which is up to a minute on these models.
+# These are in CP-SAT's deterministic time, of which one unit takes up to a minute on our models.
 _TREE_WORK = 0.02
 _NEIGHBOURHOOD_WORK = 0.03
 _NEIGHBOURHOODS = 32
 
 
 def tree_search(seed: int, effort: int) -> CpSolver:
-    """A complete search, on one thread. Only its bounds and proofs are to be believed.
+    """Create a single-threaded complete search, the only one whose bounds and proofs are trusted.
 
-    It has no presolve, which in OR-Tools 9.15 can lose the optimum where sizes are gigabytes.
+    Presolve is off, because in OR-Tools 9.15 it can cut off the optimum when sizes are gigabytes.
     """
     solver = _new_solver(seed, 1)
     solver.parameters.cp_model_presolve = False
@@ -25,12 +25,12 @@ def tree_search(seed: int, effort: int) -> CpSolver:
 
 
 def neighbourhood_search(seed: int, effort: int, threads: int) -> CpSolver:
-    """Solving parts of the hinted plan again, in batches.
+    """Create a large neighbourhood search, which re-solves parts of the hinted plan in batches.
 
-    Any number of threads from two up gives the same plan. On one, the solver doesn't keep to the
-    batches, and gives another.
+    Any number of threads from two up gives the same plan. With one thread, the solver ignores the
+    batches and gives a different plan.
     """
-    # A batch's tasks can't build on each other, so a wide one pays only once gains are rare.
+    # A batch's tasks can't build on each other, so large batches pay off only once gains are rare.
     batch = min(max(2, effort), _MAX_BATCH)
     solver = _new_solver(seed, min(threads, batch))
     parameters = solver.parameters
@@ -53,7 +53,7 @@ def _new_solver(seed: int, threads: int) -> CpSolver:
     parameters.num_workers = threads
     # The solver's own handler would swallow Ctrl-C.
     parameters.catch_sigint_signal = False
-    # On a hundred ops, each of these takes most of the time and finds little.
+    # On a hundred ops, each of these features would take most of the time and gain little.
     parameters.linearization_level = 0
     parameters.cp_model_probing_level = 0
     parameters.symmetry_level = 0
@@ -62,10 +62,10 @@ def _new_solver(seed: int, threads: int) -> CpSolver:
 
 
 def run_solver(solver: CpSolver, model: CpModel, deadline: float) -> str:
-    """Solve until `time.monotonic()` reaches the deadline at most, and return the status.
+    """Solve until done or until `time.monotonic()` reaches the deadline, and return the status.
 
-    This thread only waits, so that it can take signals. The solver isn't told the deadline, since
-    it would guess when to stop ahead of it.
+    The solver runs in another thread, so that this one can receive signals. It isn't given the
+    deadline as a time limit, since it would stop early based on its own estimate.
     """
     with ThreadPoolExecutor(1) as pool:
         solving = pool.submit(solver.solve, model)

@@ -1,41 +1,44 @@
-"""Of the plans that differ only in the names of identical devices, the model keeps one."""
+"""Symmetry breaking between devices that are identical, and so can be swapped in any plan."""
 
 from collections import defaultdict
 
 import numpy as np
 
-from regal_agents.schedulers.cp_sat.scaling import Scaled
+from regal_agents.schedulers.cp_sat.scaling import IntegerProblem
 from regal_env.toolkit import Ints
 
 
-class Symmetry:
-    """Taken in the order of `leaders`, groups of ops start to use identical devices in turn.
+class DeviceSymmetry:
+    """The classes of interchangeable devices, and the order in which they must first be used.
+
+    When colocation groups are taken in the order of `leaders`, a group may use a device only if an
+    earlier group uses the previous device of the same class.
 
     Attributes:
-        leaders: the first op of each group that has no pin, the costliest group first.
-        classes: the devices, in lists of those with the same costs and limit and no pinned op.
+        leaders: The first op of each unpinned group, in decreasing order of the groups' total cost.
+        classes: Lists of devices that have the same op costs and memory limit, and no pinned op.
     """
 
-    def __init__(self, scaled: Scaled) -> None:
+    def __init__(self, scaled: IntegerProblem) -> None:
         tables = scaled.tables
         work = np.bincount(tables.leader, tables.cost.min(axis=1), len(tables.cost))
         free = np.unique(tables.leader[tables.pinned < 0])
         self.leaders: list[int] = free[np.argsort(-work[free], kind="stable")].tolist()
         classes = defaultdict(list)
         for device, limit in enumerate(scaled.limits):
-            own = device if device in tables.pinned else None
-            classes[tables.cost[:, device].tobytes(), limit, own].append(device)
+            pinned = device if device in tables.pinned else None
+            classes[tables.cost[:, device].tobytes(), limit, pinned].append(device)
         self.classes: list[list[int]] = list(classes.values())
 
     def choices(self, position: int) -> list[int]:
-        """The devices open to the group at a position in `leaders`."""
-        return sorted(device for alike in self.classes for device in alike[: position + 1])
+        """Return the devices that the group at a position in `leaders` may use."""
+        return sorted(device for identical in self.classes for device in identical[: position + 1])
 
     def renaming(self, placement: Ints) -> Ints:
-        """Each device's new name, under which a placement keeps the rule."""
+        """Return the permutation of devices that makes a placement satisfy the ordering."""
         devices = range(sum(map(len, self.classes)))
         by_first_use = dict.fromkeys([*placement[self.leaders].tolist(), *devices])
         names = np.empty(len(devices), dtype=np.int64)
-        for alike in self.classes:
-            names[[device for device in by_first_use if device in alike]] = alike
+        for identical in self.classes:
+            names[[device for device in by_first_use if device in identical]] = identical
         return names

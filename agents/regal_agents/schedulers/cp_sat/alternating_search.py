@@ -1,6 +1,7 @@
-"""Taking turns between the search that proves, and the search that improves large plans.
+"""Alternation between complete tree search, for proofs, and large neighbourhood search.
 
-Within one call of the solver the first would starve the second, for a minute at a time.
+They run in separate solver calls, because within one call the tree search would starve the
+neighbourhood search for up to a minute at a time.
 """
 
 import contextlib
@@ -13,42 +14,43 @@ import numpy as np
 from ortools.sat.python.cp_model import CpSolver
 
 from regal_agents.schedulers.cp_sat.model import PlanModel
-from regal_agents.schedulers.cp_sat.scaling import scale
+from regal_agents.schedulers.cp_sat.scaling import to_integers
 from regal_agents.schedulers.cp_sat.solver import neighbourhood_search, run_solver, tree_search
 from regal_env import GraphProblem, Outcome, Plan
 from regal_env.graph.builders import Profile, Steps
 
 _SOLVED = ("OPTIMAL", "FEASIBLE")
-# Neither of `Memory`'s forms is always the faster, so on small graphs the tree search tries each.
-_MAX_IN_PAIRS = (16, 48)
+# Neither pairwise nor cumulative memory constraints are always faster, so the tree search
+# alternates between these thresholds and tries both on small graphs.
+_PAIRWISE_THRESHOLDS = (16, 48)
 
 
-class Rounds:
-    """Each call of the solver has a model of its own, narrowed by the plan and the bound so far.
+class AlternatingSearch:
+    """A series of solver calls, each on a new model tightened by the best plan and bound so far.
 
     Attributes:
-        status: the solver's, over all its calls. It describes the model, which may be rounded.
+        status: The solver's status over all calls. It describes the model, which may be rounded.
     """
 
-    def __init__(self, problem: GraphProblem, first: Outcome[Plan], deadline: float) -> None:
+    def __init__(self, problem: GraphProblem, initial: Outcome[Plan], deadline: float) -> None:
         self.status = "UNKNOWN"
         self._problem, self._deadline = problem, deadline
-        self._scaled = scale(problem, first)
-        self._steps = self._found = problem.steps_of(first.solution)
+        self._scaled = to_integers(problem, initial)
+        self._steps = self._found = problem.steps_of(initial.solution)
         self._earlier_bound = Fraction(problem.lower_bound)
 
     @property
     def bound(self) -> Fraction:
-        """What no plan within the model's limits can beat, in the objective's unit."""
+        """A lower bound on the cost of any plan that meets the model's memory limits."""
         return max(self._scaled.lower_bound * self._scaled.unit, self._earlier_bound)
 
     def plans(self, rng: np.random.Generator, workers: int) -> Iterator[Steps]:
-        """The solver's plan after each call, until there is a proof or no time is left."""
+        """Yield the solver's plan after each call, until there is a proof or time runs out."""
         stalls, effort = 0, 1
         with contextlib.suppress(TimeoutError):
             while True:
                 seed = int(rng.integers(2**31))
-                is_valid = self._prove(tree_search(seed, 3**stalls), _MAX_IN_PAIRS[stalls % 2])
+                is_valid = self._run_tree_search(seed, stalls)
                 yield self._found
                 if self.status == "INFEASIBLE":
                     return
@@ -56,20 +58,23 @@ class Rounds:
                     if is_valid and not self._refine_times():
                         return
                     self.status = "FEASIBLE"  # The model has changed, and has to be solved again.
-                elif self._improve(seed, effort, workers):
+                elif self._run_neighbourhood_search(seed, effort, workers):
                     effort *= 2
                     yield self._found
                 else:
                     stalls += 1
 
-    def _model(self, max_in_pairs: int = 0) -> PlanModel:
+    def _model(self, max_pairwise: int = 0) -> PlanModel:
         if time.monotonic() > self._deadline:
             raise TimeoutError
-        return PlanModel(self._scaled, self._steps, self._deadline, max_in_pairs)
+        return PlanModel(self._scaled, self._steps, self._deadline, max_pairwise)
 
-    def _prove(self, solver: CpSolver, max_in_pairs: int) -> bool:
-        """Run the tree search, and return whether it found a plan that passes `_check_memory`."""
-        model = self._model(max_in_pairs)
+    def _run_tree_search(self, seed: int, stalls: int) -> bool:
+        """Run the tree search, and return whether it found a plan that passes `_check_memory`.
+
+        `stalls` counts the neighbourhood searches that failed to improve. Each triples the effort.
+        """
+        model, solver = self._model(_PAIRWISE_THRESHOLDS[stalls % 2]), tree_search(seed, 3**stalls)
         status = run_solver(solver, model.model, self._deadline)
         if status != "UNKNOWN":
             self.status = status
@@ -81,15 +86,15 @@ class Rounds:
         return self._check_memory(model, solver)
 
     def _check_memory(self, model: PlanModel, solver: CpSolver) -> bool:
-        """Take the solver's plan, and return whether its memory is within what the model claims.
+        """Simulate the solver's plan, and return whether it uses no more memory than modelled.
 
-        If it isn't, later models count memory exactly at the steps where it peaks. The plan becomes
-        the next hint unless it exceeds a limit, or has a higher peak than the hint to be improved.
+        If it uses more, later models count memory exactly at the steps where it peaks. The plan
+        becomes the next hint, unless it exceeds a limit or peaks higher than the current hint.
         """
         scaled, self._found = self._scaled, model.steps(solver)
         profile = Profile(scaled.graph, scaled.tables, self._found, self._problem.limits)
         peaks = profile.peaks.tolist()
-        over = {d for d, most in enumerate(scaled.limits) if most is not None and peaks[d] > most}
+        over = scaled.devices_over_limit(peaks)
         is_worse = not scaled.for_runtime and model.hint_fits and max(peaks) > model.hinted
         if not (over or is_worse):
             self._steps = self._found
@@ -104,8 +109,8 @@ class Rounds:
         return not over
 
     def _refine_times(self) -> bool:
-        """Round times more finely if the plan is now short enough for that, and return whether."""
-        finer = scale(self._problem, self._problem.evaluate_steps(self._steps))
+        """Use a finer unit of time if the plan is now short enough, and return whether it is."""
+        finer = to_integers(self._problem, self._problem.evaluate_steps(self._steps))
         if not finer.for_runtime or finer.unit >= self._scaled.unit:
             return False
         self._earlier_bound = self.bound
@@ -113,8 +118,8 @@ class Rounds:
         self._scaled = replace(finer, lower_bound=least, exact_steps=self._scaled.exact_steps)
         return True
 
-    def _improve(self, seed: int, effort: int, workers: int) -> bool:
-        """Whether the neighbourhood search finds a better plan."""
+    def _run_neighbourhood_search(self, seed: int, effort: int, workers: int) -> bool:
+        """Run large neighbourhood search, and return whether it found a better plan."""
         model, solver = self._model(), neighbourhood_search(seed, effort, max(2, workers))
         if not model.hint_fits:
             return False
@@ -122,10 +127,10 @@ class Rounds:
         if status not in _SOLVED or solver.value(model.objective) >= model.hinted:
             return False
         if status == "OPTIMAL":
-            # Threads may have raced to end the search, with different plans.
-            alone = neighbourhood_search(seed, effort, 1)
-            if run_solver(alone, model.model, self._deadline) == "OPTIMAL":
-                solver = alone
+            # Threads may have raced to finish with different plans, so repeat on one thread.
+            single_threaded = neighbourhood_search(seed, effort, 1)
+            if run_solver(single_threaded, model.model, self._deadline) == "OPTIMAL":
+                solver = single_threaded
         self.status = "FEASIBLE"
         self._check_memory(model, solver)
         return True

@@ -1,0 +1,70 @@
+"""The nodes and edges of a computation graph: ops and the tensors that they produce."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Tensor(NamedTuple):
+    """A reference to one output of an op.
+
+    Attributes:
+        producer: The id of the op that produces the tensor.
+        port: The tensor's index among that op's outputs.
+    """
+
+    producer: int
+    port: int = 0
+
+    def __str__(self) -> str:
+        return f"[{self.producer}, {self.port}]"
+
+
+@dataclass(frozen=True, slots=True)
+class Op:
+    """An operation, which is a node of a computation graph.
+
+    Sizes are in bytes. A negative size means unknown, and counts as zero.
+
+    Attributes:
+        id: An integer that is unique in the graph.
+        name: A label, which needn't be unique.
+        cost: The running time on a device of speed 1, or a tuple with one such time per device.
+        inputs: The tensors that the op reads.
+        control_inputs: The ids of ops that must finish first, on whichever device they run.
+        output_sizes: The size of each output tensor.
+        temporary_memory: The scratch memory that the op needs only while it runs.
+        persistent_memory: The memory, such as weights, that the op occupies for the whole run.
+        is_final: Whether the outputs stay on the op's device until the end of the run.
+        unmodelled: The serialised CostGraphDef node that the op was read from. It lets `save_graph`
+            preserve the fields that the cost model ignores.
+    """
+
+    id: int
+    name: str = ""
+    cost: float | tuple[float, ...] = 0
+    inputs: tuple[Tensor, ...] = ()
+    control_inputs: tuple[int, ...] = ()
+    output_sizes: tuple[int, ...] = ()
+    temporary_memory: int = 0
+    persistent_memory: int = 0
+    is_final: bool = False
+    unmodelled: bytes = field(default=b"", repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return f"op {self.id} ({self.name!r})" if self.name else f"op {self.id}"
+
+    @property
+    def costs(self) -> tuple[float, ...]:
+        """The op's `cost` as a tuple, with either one entry or one entry per device."""
+        return tuple(self.cost) if isinstance(self.cost, Iterable) else (self.cost,)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The op's output sizes, followed by its temporary and persistent memory."""
+        return (*self.output_sizes, self.temporary_memory, self.persistent_memory)
+
+    @property
+    def predecessors(self) -> list[int]:
+        """The ids of the ops that this one depends on, through data or control edges."""
+        return [*(producer for producer, _ in self.inputs), *self.control_inputs]
