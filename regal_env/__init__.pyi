@@ -15,6 +15,11 @@ from .core.errors import MissingExtraError as MissingExtraError
 from .core.errors import RegalError as RegalError
 from .core.evaluator import Evaluator as Evaluator
 from .core.evaluator import SearchOver as SearchOver
+from .core.family import AgentUnderTest as AgentUnderTest
+from .core.family import Family as Family
+from .core.family import ProblemLoader as ProblemLoader
+from .core.family import find_family as find_family
+from .core.family import register_family as register_family
 from .core.problem import Outcome as Outcome
 from .core.problem import Parameter as Parameter
 from .core.problem import Problem as Problem

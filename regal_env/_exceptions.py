@@ -12,7 +12,7 @@ class RegalError(Exception):
     Example:
         >>> import regal_env
         >>> try:
-        ...     regal_env.load_graph("missing.pbtxt")
+        ...     regal_env.load_suite("no-such-suite")
         ... except regal_env.RegalError as error:
         ...     print(type(error).__name__)
         InputError

@@ -17,7 +17,7 @@ def env_ids() -> list[str]:
 
 def env_class(env_id: str) -> Any:
     """Return the class that is registered for an id. It must declare a problem `family`."""
-    creator = gym.registry[env_id].entry_point if env_id in gym.registry else None
+    creator: Any = gym.registry[env_id].entry_point if env_id in gym.registry else None
     # Gymnasium's own environments have no family, and importing some of them fails.
     if isinstance(creator, str) and not creator.startswith("gymnasium."):
         creator = load_env_creator(creator)

@@ -12,9 +12,10 @@ from regal_env.core.errors import InputError
 from regal_env.core.family import AgentUnderTest, Catalog, Family, ProblemLoader
 from regal_env.core.registry import check_options, expand_home, summary_line
 from regal_env.graph.hardware import merge_hardware
+from regal_env.graph.op import Tensor
+from regal_env.graph.plan import Plan, Run, Send
 
 if TYPE_CHECKING:
-    from regal_env.graph.plan import Plan
     from regal_env.graph.problem import GraphProblem
     from regal_env.graph.suites import Suite
 
@@ -105,17 +106,14 @@ class GraphFamily(Family):
     def bound(self, problem: "GraphProblem") -> float:
         return problem.lower_bound
 
-    def encode_solution(self, solution: "Plan") -> list[tuple[int, ...]]:
+    def encode_solution(self, solution: Plan) -> list[tuple[int, ...]]:
         """Store a run as `[op, device]` and a send as `[producer, port, receiver]`."""
         return [
-            (step.op, step.device) if hasattr(step, "op") else (*step.tensor, step.to)
+            (step.op, step.device) if isinstance(step, Run) else (*step.tensor, step.to)
             for step in solution.steps
         ]
 
-    def decode_solution(self, stored: Any) -> "Plan":
-        from regal_env.graph.graph import Tensor
-        from regal_env.graph.plan import Plan, Run, Send
-
+    def decode_solution(self, stored: Any) -> Plan:
         return Plan(tuple(Run(*s) if len(s) == 2 else Send(Tensor(*s[:2]), s[2]) for s in stored))
 
     def example_problem(self, objective: str) -> "GraphProblem":

@@ -167,7 +167,7 @@ class Report:
                 tables.title(each),
                 tables.summary_table(each),
                 tables.instance_table(each),
-                caption=f"The remaining and middle panels show {each.bound_name} divided by the "
+                caption=f"The left and middle panels show {each.bound_name} divided by the "
                 "best cost so far, averaged over runs, against evaluations and against wall time. "
                 "A run counts as zero until it has a feasible solution. The right panel shows "
                 "performance profiles: the share of runs whose cost is within a given factor of "

@@ -137,7 +137,7 @@ class RunStore:
             for launch, cases in self._study.by_launch().items():
                 remaining[launch] = 0
                 for job in self._study.jobs(cases):
-                    found = db.execute(_FIND, self._key(launch, job)).fetchone()
+                    found = self._find(launch, job)
                     if found and (job.agent.label in redo or (retry and found[1] != runs.OK)):
                         db.execute("DELETE FROM runs WHERE id = ?", found[:1])
                     elif found:
@@ -167,12 +167,12 @@ class RunStore:
 
     def pending(self, launch: MpiLaunch | None, jobs: Iterable[Job]) -> Iterator[Job]:
         """Yield the jobs whose runs aren't stored yet."""
-        return (j for j in jobs if not self._db.execute(_FIND, self._key(launch, j)).fetchall())
+        return (job for job in jobs if not self._find(launch, job))
 
     def count_failed(self) -> int:
         """Count this study's failed runs, ignoring those of other studies in the store."""
         found = (
-            self._db.execute(_FIND, self._key(launch, job)).fetchone()
+            self._find(launch, job)
             for launch, cases in self._study.by_launch().items()
             for job in self._study.jobs(cases)
         )
@@ -205,6 +205,10 @@ class RunStore:
                 "UPDATE progress SET remaining = remaining - ? WHERE study = ? AND launch = ?",
                 (len(finished), self._study.name, _launch_id(launch)),
             )
+
+    def _find(self, launch: MpiLaunch | None, job: Job) -> tuple[int, str, str] | None:
+        """Return the id, status and agent digest of a job's stored run, if there is one."""
+        return next(iter(self._db.execute(_FIND, self._key(launch, job)).fetchall()), None)
 
     def _key(self, launch: MpiLaunch | None, job: Job) -> tuple[object, ...]:
         problem, agent = self._problems[job.problem], self._agents[job.agent]
