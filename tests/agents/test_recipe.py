@@ -40,6 +40,14 @@ def test_the_defaults_of_an_sb3_algorithm_may_be_explicit_too(tmp_path):
         train(env_id, tmp_path, steps=96, resume=True, gamma=0.99)  # SB3's default, but not ours.
 
 
+def test_a_keyword_that_overrides_hardware_is_not_taken_for_a_default(tmp_path):
+    options = TOY | {"hardware": {"devices": 3}}
+    train_regal(tmp_path, 2, env_options=options)
+    with pytest.raises(InputError, match="began with env_options"):
+        train_regal(tmp_path, 4, resume=True, env_options=options | {"devices": 2})
+    assert train_regal(tmp_path, 4, resume=True, env_options=options | {"devices": 3})["steps"] == 4
+
+
 def test_former_option_names_are_aliases_and_remain_the_saved_keys(tmp_path):
     former = {"turns": [{}, {"bandwidth": 1}], "greed": 2}
     current = {"env_variants": [{}, {"bandwidth": 1}], "rank_exponent": 2}

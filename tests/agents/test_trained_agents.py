@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from regal_agents.training.config import SHIPPED_POLICIES
 from regal_env import GraphProblem, InputError, KernelProblem, ReplayProblem, load_suite, solve
 from regal_env._io.policy import load_policy
 from regal_env.core.agent import find_agent
+from regal_env.graph.builders import PEAK_MEMORY
 from tests import cases
 
 TOY = {"graphs": cases.chains(), "memory_limit": None}
@@ -42,6 +44,13 @@ def test_graph_policy_learns_to_reach_the_bound(name, tmp_path):
     assert mean_over_seeds("score", problem, "random", 1) > 1.3
     assert record["recent_mean_return"] > -1.1
     assert solve(problem, "graph-policy", budget=2, policy=tmp_path).score == 1
+
+
+@pytest.mark.parametrize("agent", ["regal", "graph-policy"])
+def test_a_graph_agent_rejects_an_objective_that_it_has_no_features_for(agent):
+    problem = GraphProblem(cases.diamond(), objective=replace(PEAK_MEMORY, name="custom"))
+    with pytest.raises(InputError, match="only runtime, peak_memory"):
+        solve(problem, agent, budget=1)
 
 
 def test_graph_policy_traces_its_batch_from_the_first_evaluation():

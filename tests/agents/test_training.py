@@ -60,15 +60,15 @@ def test_a_seed_determines_the_weights_and_torchs_global_generator_is_unchanged(
 
 @pytest.mark.parametrize("agent", cases.with_slow_marks(RUNS))
 def test_an_interrupted_run_resumes_from_its_checkpoint(agent, tmp_path):
-    uninterrupted, reported = train(agent, tmp_path / "whole"), []
-    interrupt_halfway(agent, tmp_path / "parts")
-    assert weights(tmp_path / "parts") != weights(tmp_path / "whole")
-    resumed = train(agent, tmp_path / "parts", resume=True, progress=reported.append)
+    uninterrupted, reported = train(agent, tmp_path / "uninterrupted"), []
+    interrupt_halfway(agent, tmp_path / "resumed")
+    assert weights(tmp_path / "resumed") != weights(tmp_path / "uninterrupted")
+    resumed = train(agent, tmp_path / "resumed", resume=True, progress=reported.append)
     assert reported[0] > uninterrupted["steps"] / 2
     assert resumed["steps"] == uninterrupted["steps"]
     # PPO restarts its unfinished episodes when it resumes, so its weights differ.
     if agent != "ppo" and uninterrupted["torch_device"] == "cpu":
-        assert weights(tmp_path / "parts") == weights(tmp_path / "whole")
+        assert weights(tmp_path / "resumed") == weights(tmp_path / "uninterrupted")
 
 
 def test_resuming_with_other_settings_or_no_checkpoint_is_refused(tmp_path):
@@ -100,8 +100,8 @@ def test_a_policy_is_replaced_only_on_request_and_its_checkpoint_goes_with_it(tm
     assert not (tmp_path / "checkpoint.safetensors").exists()
 
 
-def test_resuming_from_nothing_warns_and_begins_afresh(tmp_path):
-    with pytest.warns(UserWarning, match="begins afresh"):
+def test_resuming_from_nothing_warns_and_starts_from_scratch(tmp_path):
+    with pytest.warns(UserWarning, match="starts from scratch"):
         assert train("regal", tmp_path / "mistyped", resume=True)["steps"] == 16
 
 

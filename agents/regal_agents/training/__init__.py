@@ -54,7 +54,7 @@ def make_train_function(agent: str, learner: str, **fixed: Any) -> Callable[...,
                 other agents.
             env_options: Keyword arguments for the environment, such as the graphs and the hardware.
             progress: A function that is called after each iteration with the steps done so far.
-            **options: The options below, which every agent takes, and the agent's own.
+            **options: The options below. Every agent takes those up to `threads`.
 
         Other Parameters:
             seed (int): The random seed, 0 by default. On a CPU, a seed determines the weights.
@@ -69,16 +69,24 @@ def make_train_function(agent: str, learner: str, **fixed: Any) -> Callable[...,
             overwrite (bool): Whether to replace a policy that is already in `out`.
             torch_device (str): The device to train on. The default, `"auto"`, prefers a GPU.
             threads (int): The number of CPU threads that torch uses, 1 by default.
-
-        The agent's own options are documented on its learner class, in `regal_agents.learned`:
-
-        - `regal` (`RegalLearner`): `learning_rate`, `samples`, `rank_exponent`, `ent_coef`,
-          `width`, `rounds` and `env_variants`.
-        - `graph-policy` (`GraphPolicyLearner`): `learning_rate`, `ent_coef`, `gae_lambda`, `width`,
-          `rounds` and `env_variants`.
-        - `learned-tuner` (`PriorLearner`): `learning_rate` and `width`.
-        - `ppo`, `maskable-ppo` and `sb3` (`Sb3Learner`): `network` and the algorithm's own
-          hyperparameters. `sb3` also takes `algorithm`.
+            learning_rate (float): The learning rate. For `regal` (0.001), `graph-policy` (0.003)
+                and `learned-tuner` (0.005) it is the peak of a warm-up and cosine decay.
+            width (int): The size of the hidden layers of `regal` and `graph-policy` (32), or of
+                `learned-tuner` (128).
+            rounds (int): The number of message-passing layers of `regal` (3) or `graph-policy` (2).
+            env_variants (list): For `regal` and `graph-policy`, overrides of `env_options` to
+                train on several kinds of hardware, such as `[{}, {"bandwidth": 1}]`. The former
+                name, `turns`, is also accepted.
+            ent_coef (float): The weight of the entropy bonus of `regal` (0.003), or its initial
+                weight for `graph-policy` (0.01).
+            gae_lambda (float): The lambda of `graph-policy`'s advantage estimates (0.9).
+            samples (int): The number of key vectors that `regal` evaluates per graph (1024).
+            rank_exponent (float): The power to which `regal` raises a sample's normalised rank
+                to get its reward (3). The former name, `greed`, is also accepted.
+            network (str): For `ppo`, `maskable-ppo` and `sb3`, `"dense"` (the default) for an MLP
+                or `"graph"` for `GraphPolicy`. These agents also take any hyperparameter of their
+                Stable-Baselines3 algorithm, such as `clip_range`.
+            algorithm (str): The name of the algorithm that `sb3` trains, `"PPO"` by default.
 
         Returns:
             The training record that is saved in `policy.json`, with the steps, the seconds, the

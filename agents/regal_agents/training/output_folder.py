@@ -27,7 +27,7 @@ def can_resume(folder: Path, config: TrainConfig) -> bool:
             else f"{folder} already holds a policy; ask to overwrite it, or to resume"
         )
     if config.resume:
-        warnings.warn(f"{folder} has no checkpoint, so this training begins afresh", stacklevel=4)
+        warnings.warn(f"{folder} has no checkpoint, so this run starts from scratch", stacklevel=4)
     return False
 
 
@@ -42,7 +42,7 @@ def check_output_folder(folder: Path, start: files.PathLike | None, *, resumes: 
     """
     for each in (folder, folder / LOGS):
         if each.exists() and not each.is_dir():
-            raise InputError(f"{each}: this is a file, and the training needs a folder there")
+            raise InputError(f"{each}: this is a file, but training needs a folder there")
     description, weights = folder / files.DESCRIPTION_FILE, folder / files.WEIGHTS_FILE
     if description.exists():
         try:
@@ -54,10 +54,10 @@ def check_output_folder(folder: Path, start: files.PathLike | None, *, resumes: 
     if resumes:
         return
     if (saved := folder / checkpoint.FILE).exists() and not checkpoint.is_checkpoint(saved):
-        raise _would_replace(saved, "isn't a training's checkpoint")
+        raise _would_replace(saved, "isn't a training checkpoint")
     if start and (files.policy_folder(start) / weights.name).resolve() == weights.resolve():
         raise InputError(
-            f"{folder} holds the policy that this training starts from, which it would replace. "
+            f"{folder} holds the policy that this run starts from, which it would replace. "
             "Write to another folder"
         )
 

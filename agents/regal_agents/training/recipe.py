@@ -34,7 +34,7 @@ def check_same_recipe(path: PathLike, saved: Recipe, current: Recipe, learner: L
         default = defaults.get(name)
         if _or_default(saved.get(name), default) != _or_default(current.get(name), default):
             raise InputError(
-                f"{path}: this training began with {name} {saved.get(name)!r}, "
+                f"{path}: this training run began with {name} {saved.get(name)!r}, "
                 f"and can't resume with {current.get(name)!r}"
             )
 

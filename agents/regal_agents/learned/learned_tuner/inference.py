@@ -35,7 +35,7 @@ def run(evaluator: Evaluator[Any], rng: np.random.Generator, policy: PathLike | 
                 f"{path}: this policy was trained for another kernel, with the parameters "
                 f"{network.values} and the features {network.features}"
             )
-        evaluator.notes["untrained"] = "no shipped policy is for this kernel, so this was `bayes`"
+        evaluator.notes["untrained"] = "this kernel has no pretrained policy, so `bayes` was used"
         bayes(evaluator, rng)
         return
     evaluator.notes["trained_beforehand"] = training_summary(description)
