@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import re
 import warnings
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +21,7 @@ GRID = np.array(list(itertools.product((1, 2, 4, 8), (3, 5, 7, 11, 13), (0, 1)))
 @pytest.fixture
 def read(tmp_path):
     def read(columns, file="t.csv", **options):
-        """The parameters' names, and the text of the warnings."""
+        """Load a table, and return its parameters' names and the text of the warnings."""
         write = pyarrow.csv.write_csv if file.endswith("csv") else pyarrow.parquet.write_table
         write(pa.table(columns), tmp_path / file)
         with warnings.catch_warnings(record=True) as caught:
@@ -57,8 +59,8 @@ UNNAMED_RESULTS = {
     "x_noise": lambda t, rng: rng.random(len(t)).round(4),
     "x_counter": lambda t, rng: (1e6 * t * rng.normal(1, 0.05, len(t))).round(),
     "x_label": lambda t, rng: [f"k{n}" for n in range(len(t))],
-    "x_whole_inverse": lambda t, rng: (1000 / t).round(),
-    "x_place": lambda t, rng: (-t).argsort().argsort(),
+    "x_rounded_inverse": lambda t, rng: (1000 / t).round(),
+    "x_order": lambda t, rng: (-t).argsort().argsort(),
     "x_line": lambda t, rng: np.arange(len(t)) + 1,
 }
 
@@ -68,7 +70,7 @@ UNNAMED_RESULTS = {
     [
         *itertools.product(("grid", "repeated", "sparse", "sweep"), RESULTS),
         *itertools.product(["grid"], UNNAMED_RESULTS),
-        *itertools.product(["sparse"], ("x_whole_inverse", "x_place", "x_line")),
+        *itertools.product(["sparse"], ("x_rounded_inverse", "x_order", "x_line")),
     ],
 )
 def test_a_result_is_left_out_with_a_warning(read, layout, name):
@@ -174,3 +176,76 @@ def test_named_parameters_override_the_choice_in_both_directions(read, tmp_path)
 def test_wrongly_named_parameters_are_refused(read, parameters, message):
     with pytest.raises(InputError, match=message):
         read({"tile": [1, 2], "time": [1, 2]}, parameters=parameters)
+
+
+def sampled_table(rng):
+    """Return a random 60 of a grid's 720 configurations, as in a tuner's log."""
+    grid = list(itertools.product((8, 16, 32, 64, 128), *[(1, 2, 4, 8)] * 2, *[(1, 2, 4)] * 2))
+    columns = dict(zip("abcde", rng.choice(grid, 60, replace=False).T, strict=True))
+    return columns | {"time": rng.lognormal(0, 0.5, 60).round(4)}
+
+
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("q75", lambda t, rng: (t * rng.uniform(1, 1.1, 60)).round(2)),
+        ("x_rate", lambda t, rng: (100 / t * rng.uniform(0.95, 1.05, 60)).round()),
+        ("gflopsPerSec", lambda t, rng: (3 / t).round()),
+        ("isBest", lambda t, rng: t == t.min()),
+    ],
+)
+def test_a_result_is_left_out_of_a_sampled_table(read, name, make):
+    rng = np.random.default_rng(0)
+    columns = sampled_table(rng)
+    names, warning = read(columns | {name: make(columns["time"], rng)})
+    assert names == set("abcde")
+    assert f"{name} is left out" in warning
+
+
+@pytest.mark.parametrize(
+    ("make_table", "make"),
+    [
+        (sampled_table, lambda t, rng: rng.random(60).round(2)),
+        (sampled_table, lambda t, rng: (5 * t).round()),
+        (lambda rng: table("grid", rng), lambda t, rng: t < np.median(t)),
+    ],
+)
+def test_columns_that_might_be_results_are_kept_with_a_warning(read, make_table, make):
+    rng = np.random.default_rng(0)
+    columns = make_table(rng)
+    names, warning = read(columns | {name: make(columns["time"], rng) for name in "xy"})
+    assert names == columns.keys() - {"time"} | {"x", "y"}
+    assert re.findall(r"(\w+) is read as a parameter", warning) == ["x", "y"]
+
+
+@pytest.mark.parametrize("parameters", [None, ["a", "b", "c"]])
+@pytest.mark.parametrize("layout", ["grid", "repeated"])
+@pytest.mark.parametrize(("name", "words"), [("correct", [False, True]), ("isValid", [0, 1])])
+def test_a_false_correctness_flag_marks_a_wrong_result(tmp_path, name, words, layout, parameters):
+    columns = table(layout, np.random.default_rng(0))
+    is_correct = columns["a"] != 2
+    columns |= {name: np.take(words, is_correct), "time": np.where(is_correct, 5.0, 1.0)}
+    pyarrow.csv.write_csv(pa.table(columns), tmp_path / "t.csv")
+    with pytest.warns(UserWarning, match=f"{name} marks {len(is_correct) // 4} rows as wrong"):
+        recording = load_recording(tmp_path / "t.csv", parameters=parameters)
+    assert (list(recording.values), recording.best.time_ms) == (["a", "b", "c"], 5)
+    assert Counter(recording.row(i).status for i in range(40)) == {"ok": 30, "wrong_result": 10}
+
+
+@pytest.mark.parametrize("name", ["TIME_C", "efficiency", "compile_time", "valid"])
+@pytest.mark.parametrize("rows", [np.arange(40), np.arange(5, 40), np.arange(80) % 40])
+def test_a_parameter_with_a_results_name_is_kept(read, name, rows):
+    columns = dict(zip(["a", "b", name], GRID[rows].T, strict=True))
+    times = np.random.default_rng(0).lognormal(1, 0.5, len(rows))
+    names, warning = read(columns | {"time": times, "GFLOPS": 100 / times})
+    assert names == {"a", "b", name}
+    assert f"{name} is read as a parameter" in warning
+
+
+def test_merging_rows_by_leaving_a_column_out_is_reported(read):
+    columns = table("grid", np.random.default_rng(0))
+    assert "without b, c, 40 rows became 4 configurations" in read(columns, parameters="a")[1]
+    columns["Delay (ms)"] = columns.pop("c")
+    assert "40 rows became 20 configurations" in read(columns)[1]
+    columns["run"] = columns.pop("Delay (ms)")
+    assert read(columns) == ({"a", "b"}, "")

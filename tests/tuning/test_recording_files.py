@@ -89,7 +89,7 @@ def test_a_csv_as_people_save_it_gives_the_same_rows(load, text):
     ("text", "message"),
     [
         ("", "the file is empty"),
-        ("A,speed\n1,2\n", "no column is headed as times are.*A,speed"),
+        ("A,speed\n1,2\n", "no column has a header for times.*A,speed"),
         ("A,time\n", "no measurements"),
         (CLEAN + "16,2\n", ":6: this row has 2 cells, and the header on line 1 has 4"),
         (CLEAN + "\nTotal,,1,2\n", ":7: SPLIT is '', where other rows have a number"),
@@ -101,7 +101,7 @@ def test_a_csv_as_people_save_it_gives_the_same_rows(load, text):
         ("A\ttime\n1\t1.234\n2\t987\n", "could be decimals or thousands"),
         ("time,A\n1,1\n#DIV/0!,2\n", ":3: time is '#DIV/0!'"),
         ("A,time,status\n1,2,odd\n", "status is 'odd'"),
-        (CLEAN.replace("Run2", "Run1"), "say the same"),
+        (CLEAN.replace("Run2", "Run1"), "have the same meaning"),
         (CLEAN.replace("SPLIT", ""), "column 2 has values, and no name"),
         (CLEAN.encode("utf-16"), "isn't UTF-8"),
         (b"PAR1 and no more", "Parquet"),
@@ -114,12 +114,12 @@ def test_a_table_that_is_wrong_or_ambiguous_gets_a_message(load, text, message):
         load(text)
 
 
-def test_units_are_converted_and_a_repeated_configuration_is_pooled(load):
+def test_units_are_converted_and_repeated_configurations_are_merged(load):
     recording = load("TILE,SPLIT,run,Time [s]\n1,a,1,0.002\n2,b,1,0\n1,a,2,0.004\n")
     assert rows(recording) == {(1, "a"): ("ok", 3, (2, 4)), (2, "b"): ("zero_time", math.inf, ())}
 
 
-def test_a_status_fails_a_row(load):
+def test_a_status_column_marks_a_row_as_failed(load):
     recording = load("ROW,Mean,status\n1,5,ok\n2,0.1,wrong_result\n1,7,\n")
     assert (recording.values, recording.times_ms.tolist()) == ({"ROW": (1, 2)}, [6, math.inf])
 
@@ -142,7 +142,7 @@ def test_a_zip_and_parquet_give_the_same_rows(load, tmp_path):
 
 
 def cache(*results):
-    """As Kernel Tuner leaves it between two configurations."""
+    """Return the text of a cache file that Kernel Tuner has not yet closed."""
     head = {
         "tune_params_keys": ["TILE", "SPLIT"],
         "tune_params": {"TILE": [8, 4, 2, 1, 0], "SPLIT": [1]},
@@ -155,7 +155,7 @@ def cache(*results):
     return f'{json.dumps(head)[:-1]}, "cache": {{{lines}'
 
 
-def test_kernel_tuners_three_kinds_of_failure_and_its_own_time(load):
+def test_a_kernel_tuner_cache_gives_its_stated_times_and_three_kinds_of_failure(load):
     text = cache(
         {"time": 5.0, "times": [4.0, 9.0]},
         {"time": "CompilationFailedConfig"},
@@ -173,7 +173,7 @@ def test_kernel_tuners_three_kinds_of_failure_and_its_own_time(load):
     ]
 
 
-def test_a_cache_cut_at_any_byte_gives_its_whole_entries(load):
+def test_a_cache_truncated_at_any_byte_gives_its_complete_entries(load):
     text = cache(*[{"times": [12.25, 12.75], "time": 12.5}] * 3)
     for end in range(text.index("},\n") + 1, len(text) + 1):
         recording = load(text[:end])
@@ -186,12 +186,12 @@ def test_a_cache_cut_at_any_byte_gives_its_whole_entries(load):
 def test_t4_is_read_by_its_invalidity_and_its_units(load):
     def result(tile, invalidity, correctness, **more):
         config = {"TILE": tile, "SPLIT": [1, 2]}
-        facts = {
+        fields = {
             "invalidity": invalidity,
             "correctness": correctness,
             "times": {"runtimes": [1, 3]},
         }
-        return {"configuration": config, **facts, **more}
+        return {"configuration": config, **fields, **more}
 
     timed = [{"name": "time", "value": 2500, "unit": "us"}]
     results = [
@@ -245,7 +245,7 @@ def test_a_published_recording_has_its_count_and_best_time(data, name, count, fa
         assert problem.space[215_115] == best.solution
 
 
-def test_the_hubs_table_gives_the_same_as_parquet(data, tmp_path):
+def test_a_published_csv_and_its_parquet_copy_give_the_same_recording(data, tmp_path):
     path = data / "tuning" / "sgemm_hub_preview.csv"
     pyarrow.parquet.write_table(pyarrow.csv.read_csv(path), tmp_path / "train.parquet")
     one, other = load_recording(path), load_recording(tmp_path / "train.parquet")

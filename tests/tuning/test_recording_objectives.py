@@ -59,7 +59,7 @@ def test_another_objective_is_refused_unless_the_times_are_asked_for(save, layou
 
 @pytest.mark.parametrize("layout", [cache, t4])
 @pytest.mark.parametrize("rate", ["GFLOP/s", "GB/s", "gflops"])
-def test_a_rate_that_falls_as_the_time_rises_is_followed(save, layout, rate):
+def test_a_rate_objective_is_accepted_if_it_falls_as_the_time_rises(save, layout, rate):
     results = [{"time": time, rate: 12 / time} for time in (3.0, 2.0, 4.0)]
     recording = load_recording(save(layout(rate, [*results, {rate: "CompilationFailedConfig"}])))
     assert recording.times_ms.tolist() == [3, 2, 4, math.inf]

@@ -1,4 +1,4 @@
-"""Putting a recording in a kernel's own parameters, so that its spaces are the live ones."""
+"""Mapping a recording onto a kernel's parameters, so that replay and live tuning match."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -17,10 +17,20 @@ Values = Mapping[str, tuple[Any, ...]]
 
 
 def align(recording: Recording, values: Values) -> Recording:
-    """The same rows, with these parameters and values.
+    """Re-index a recording's configurations by the given parameters and values.
 
-    Names match in any letter case. A parameter that `values` lacks is dropped if it never varies,
-    and one that the recording lacks is added if it has only one value.
+    Names match in any letter case. A recorded parameter that `values` lacks is dropped if it is
+    constant, and a parameter that the recording lacks is added if it has only one value.
+
+    Args:
+        recording: The recording.
+        values: Each parameter's possible values.
+
+    Returns:
+        A recording with the same rows and with these `values`.
+
+    Raises:
+        InputError: If the parameters don't match, or a recorded value is not among `values`.
     """
     if list(recording.values.items()) == list(values.items()) and not recording.reference:
         return replace(recording, values=dict(values))
@@ -36,11 +46,12 @@ def align(recording: Recording, values: Values) -> Recording:
             if len(choices) > 1:
                 raise InputError(f"{recording.name}: it has no values of {name}")
             continue
-        own = names[name]
-        for value in (each for each in recording.measured_values(own) if each not in choices):
-            raise InputError(f"{recording.name}: {own} must be one of {choices}, not {value!r}")
-        places = [choices.index(v) if v in choices else -1 for v in recording.values[own]]
-        positions[:, axis] = np.take(places, recording.positions[:, [*recording.values].index(own)])
+        column = names[name]
+        for value in (each for each in recording.measured_values(column) if each not in choices):
+            raise InputError(f"{recording.name}: {column} must be one of {choices}, not {value!r}")
+        indices = [choices.index(v) if v in choices else -1 for v in recording.values[column]]
+        recorded = recording.positions[:, [*recording.values].index(column)]
+        positions[:, axis] = np.take(indices, recorded)
     stated = recording.reference or {}
     reference = {name: stated.get(names.get(name, ""), values[name][0]) for name in values}
     fits = stated and all(reference[name] in values[name] for name in values)
@@ -50,14 +61,14 @@ def align(recording: Recording, values: Values) -> Recording:
 
 
 def _matching_names(recording: Recording, values: Values) -> dict[str, str]:
-    """The recording's name for each parameter that it has."""
+    """Map each name in `values` to the recording's spelling of it, if the recording has it."""
     folded = {name.casefold(): name for name in recording.values if name not in values}
     pairs = ((n, n if n in recording.values else folded.get(n.casefold())) for n in values)
-    return {name: own for name, own in pairs if own}
+    return {name: match for name, match in pairs if match}
 
 
 def recognise(recordings: Sequence[Recording]) -> Kernel | None:
-    """The installed kernel whose parameters and values all the recordings have, if there is one."""
+    """Return the first installed kernel whose parameters and values match every recording's."""
     for name in kernel_names():
         kernel = _default_kernel(name)
         if not kernel:
@@ -78,14 +89,22 @@ def recognise(recordings: Sequence[Recording]) -> Kernel | None:
 def _default_kernel(name: str) -> Kernel | None:
     try:
         return make_kernel(name)
-    except InputError:  # It needs options, or is a broken plug-in. `kernel=` will say which.
+    except InputError:  # It needs options, or its plug-in is broken. `kernel=` reports which.
         return None
 
 
 def merged_with(values: Values, recording: Recording) -> Values:
-    """The same parameters, with the recording's values among theirs."""
+    """Extend each parameter's list of values with those that a recording has for it.
+
+    Args:
+        values: Each parameter's possible values.
+        recording: The recording, whose parameter names match in any letter case.
+
+    Returns:
+        The same parameters. A list that gained values is sorted.
+    """
     names = _matching_names(recording, values)
     return {
-        name: merged_values(own, recording.values[names[name]] if name in names else ())
-        for name, own in values.items()
+        name: merged_values(choices, recording.values[names[name]] if name in names else ())
+        for name, choices in values.items()
     }

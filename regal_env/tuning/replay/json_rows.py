@@ -1,4 +1,4 @@
-"""What Kernel Tuner's caches and T4 files have in common: a result as JSON values."""
+"""Conversion of JSON results to rows, shared by the Kernel Tuner and T4 readers."""
 
 import json
 import math
@@ -12,7 +12,7 @@ from regal_env.tuning.replay.spellings import NO_TIME, failure_named
 
 
 def parameter_value(value: Any) -> Any:
-    """A list or a null, which other tuners allow, becomes its text."""
+    """Return a value that a parameter can have. Other tuners' lists and nulls become JSON text."""
     plain = isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value))
     return value if plain else json.dumps(value)
 
@@ -25,7 +25,19 @@ def timed_row(
     unit_ms: float = 1,
     run_ms: float = 1,
 ) -> Row:
-    """The row for a `time`, which may stand for a failure, or be missing if there are `runs`."""
+    """Build a row from a result's JSON values.
+
+    Args:
+        where: The result's location in the file, for messages.
+        config: The configuration.
+        time: Its time, a marker for a failure, or None to use the mean of `runs`.
+        runs: The list of its individual timings.
+        unit_ms: The unit of `time`, in milliseconds.
+        run_ms: The unit of `runs`, in milliseconds.
+
+    Returns:
+        The row, with its times in milliseconds.
+    """
     if isinstance(time, str):
         if not (status := failure_named(time)):
             raise InputError(f"{where}: {time!r} is neither a time nor a word for a failure")

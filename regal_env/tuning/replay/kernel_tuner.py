@@ -1,4 +1,4 @@
-"""Kernel Tuner's cache files. Their times are in milliseconds."""
+"""A reader for Kernel Tuner's cache files, whose times are in milliseconds."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NotRequired
@@ -15,7 +15,7 @@ from regal_env.tuning.replay.recording import Recording, Row, from_rows
 from regal_env.tuning.replay.spellings import KERNEL_TUNER_FAILURES, NO_TIME, failure_named
 
 
-class _Cache(TypedDict):
+class _CacheFile(TypedDict):
     tune_params_keys: list[str]
     tune_params: dict[str, list[Any]]
     cache: dict[str, dict[str, Any]]
@@ -26,7 +26,7 @@ class _Cache(TypedDict):
 
 
 def parse_interrupted(text: str) -> dict[str, Any] | None:
-    """The whole entries of a cache that ends too soon, or None if the text is no such thing."""
+    """Parse the complete entries of a truncated cache file. Return None for any other text."""
     try:
         from_json(text)
     except ValueError as error:
@@ -35,14 +35,14 @@ def parse_interrupted(text: str) -> dict[str, Any] | None:
             document = from_json(text, allow_partial=True)
             if isinstance(document, dict) and isinstance(document.get("cache"), dict):
                 if document["cache"] and text.rfind("{") > text.rfind("}"):
-                    document["cache"].popitem()  # It was still open, and may have lost digits.
+                    document["cache"].popitem()  # This entry was cut off, perhaps mid-number.
                 return document
     return None
 
 
 def read_cache(name: str, document: Any, objective: str | None = None) -> Recording:
-    """Read a parsed cache. An `objective` overrides the file's."""
-    cache = validate(name, document, _Cache)
+    """Convert a parsed cache file to a recording. `objective` overrides the file's objective."""
+    cache = validate(name, document, _CacheFile)
     declared = {
         key: list(map(parameter_value, cache["tune_params"].get(key, ())))
         for key in cache["tune_params_keys"]
@@ -54,9 +54,11 @@ def read_cache(name: str, document: Any, objective: str | None = None) -> Record
         "device": cache.get("device_name"),
     }
     stated = {key: str(value) for key, value in about.items() if value}
-    own = other_objectives(name, [cache.get("objective")])
-    rows = _rows(name, cache["cache"], list(declared), own)
-    checked = rows_meeting_objectives(name, [] if objective else own, rows, cache["cache"].values())
+    objectives = other_objectives(name, [cache.get("objective")])
+    rows = _rows(name, cache["cache"], list(declared), objectives)
+    checked = rows_meeting_objectives(
+        name, [] if objective else objectives, rows, cache["cache"].values()
+    )
     return from_rows(name, checked, declared, about=stated)
 
 
@@ -77,9 +79,10 @@ def _rows(
 def _failure(
     entry: Mapping[str, Any], config: Mapping[str, Any], objectives: list[str]
 ) -> Status | None:
-    """Kernel Tuner 1.5 writes a failure under `__error__`, and 1.3 under the objective's key.
+    """Return the failure that a cache entry records, or None.
 
-    A cache can be resumed with another objective than its header's, so every key is checked.
+    Kernel Tuner 1.5 writes it under `__error__`, and 1.3 under the objective's key. A cache can be
+    resumed with a different objective from the one in its header, so every key is checked.
     """
     if error := entry.get("__error__"):
         return failure_named(str(error)) or Status.FAILED

@@ -1,4 +1,4 @@
-"""Checking that minimising a recording's times is what its file asks for."""
+"""A check that a file's declared objective is equivalent to minimising the time."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,11 +15,14 @@ _TIME = "(?:(?:kernel|run|exec|execution) ?)?time(?: ms)?"
 
 
 def other_objectives(name: str, stated: Iterable[Any]) -> list[str]:
-    """The distinct objectives, other than `time`, among those that a file states.
+    """Return the distinct objectives, other than `time`, that a file declares.
 
     Args:
-        name: the file's name, for messages.
-        stated: names, lists of names, or None.
+        name: The file's name, for messages.
+        stated: The file's objective fields, each a name, a list of names or None.
+
+    Returns:
+        The objectives' names.
     """
     names = [each for item in stated for each in (item if isinstance(item, list) else [item])]
     for each in names:
@@ -34,16 +37,16 @@ def rows_meeting_objectives(
     rows: Iterable[Row],
     measurements: Iterable[Mapping[str, Any]],
 ) -> list[Row]:
-    """Read the rows, and refuse them unless their times rank them as each objective does.
+    """Read the rows, and check that each objective ranks them in the same order as their times.
 
     A file doesn't say whether its objective is to be minimised or maximised. So only another name
     for the time, or a rate such as GFLOP/s, can be shown to agree with the times.
 
     Args:
-        name: the file's name, for messages.
-        objectives: the file's objectives other than `time`.
-        rows: the results. They are read only if all objectives are times or rates.
-        measurements: for each row, the measured values by name.
+        name: The file's name, for messages.
+        objectives: The file's objectives other than `time`.
+        rows: The results. They are read only if all objectives are times or rates.
+        measurements: For each row, the measured values by name.
 
     Returns:
         The rows.
@@ -58,7 +61,9 @@ def rows_meeting_objectives(
     times = np.array([row.time_ms for row, _ in worked])
     for objective in objectives:
         is_time = re.fullmatch(_TIME, name_words(objective))
-        values = [own.get(objective, row.time_ms if is_time else None) for row, own in worked]
+        values = [
+            measured.get(objective, row.time_ms if is_time else None) for row, measured in worked
+        ]
         if not {*map(type, values)} <= {int, float}:
             raise _refusal(name, objective, "for which some results have no number")
         costs = np.array(values, dtype=np.float64) * (1 if is_time else -1)

@@ -1,4 +1,4 @@
-"""Tuning against a recording, as a problem for agents."""
+"""A tuning problem that looks up recorded times instead of running a kernel."""
 
 import math
 import warnings
@@ -27,28 +27,42 @@ _STATUS_NAMES = [status.value for status in STATUSES]
 
 
 class ReplayProblem(TuningProblem):
-    """Find a recording's fastest configuration, by looking times up.
+    r"""A tuning problem that looks up each configuration's time in a recording.
+
+    It needs no device and is deterministic for a seed, so it suits comparing and training tuners.
 
     Args:
-        recording: a `Recording`, a name from `regal-env list`, or a file.
-        kernel: the kernel that was recorded, whose parameter values, reference and features the
-            replay takes. By default the installed one with the recording's parameters, if any.
-            False keeps the recording's own parameters.
-        noise: whether an evaluation gives one of the recorded runs, and not the recorded time.
-        statistic: work each time out from its runs, as `KernelProblem` does.
-        size, device, case: choose among a store's cases.
-        parameters: the names of a table's parameter columns, as a list or separated by commas.
-            By default they are all columns other than times, results and row numbers.
-        objective: `"time"` replays the times of a file that was tuned for something else, such as
-            energy. Such a file is otherwise refused.
+        recording: A `Recording`, a `Store`, a name from `regal-env list`, or a path.
+        kernel: The kernel that was recorded, which supplies the parameter values, the reference
+            configuration and the features. By default, the installed kernel that has the
+            recording's parameters, if there is one. False uses only the recording.
+        noise: Whether an evaluation returns one of the configuration's individual timings, drawn
+            at random, instead of its recorded time.
+        statistic: Recompute each time from the individual timings, with `"min"`, `"mean"`,
+            `"median"` or `"expected"`.
+        size: The problem size of the recording to choose from a store.
+        device: The device of the recording to choose from a store.
+        case: The identifier of the recording to choose from a store.
+        parameters: The names of a table's parameter columns, as a list or separated by commas. By
+            default, every column that isn't recognised as a time, a result or a row number.
+        objective: Pass `"time"` to use the times in a file that was tuned for another objective,
+            such as energy. Such a file is otherwise refused.
 
     Attributes:
-        space: the recorded configurations, failed ones included.
-        reference: the working configuration nearest to the kernel's or the recording's
-            reference. With neither, the first that works.
-        case: the kernel's numbers as they were recorded. Any that the recording lacks is 0.
-        rows: the recording's row for each of the space's numbers.
-        optimum_ms: the best recorded time. It is for reports, and no agent may read it.
+        recording: The recording, re-indexed by the kernel's parameters.
+        space: The recorded configurations, including those that failed.
+        reference: The working configuration nearest to the kernel's or the recording's reference
+            configuration. If neither has one, it is the first configuration that works.
+        case: The recorded numbers that describe the kernel's workload. A missing one is 0.
+        rows: For each configuration number in `space`, the index of its row in the recording.
+        optimum_ms: The best recorded time. It is for reports, and agents must not read it.
+
+    Example:
+        >>> import pathlib, regal_env
+        >>> _ = pathlib.Path("times.csv").write_text("TILE,time\n8,3.0\n16,2.0\n32,4.0\n")
+        >>> result = regal_env.solve(ReplayProblem("times.csv"), "random", budget=3)
+        >>> result.solution, result.cost, result.details["speedup"]
+        ({'TILE': 16}, 2.0, 1.5)
     """
 
     def __init__(
@@ -72,22 +86,28 @@ class ReplayProblem(TuningProblem):
             parameters=parameters,
             objective=objective,
         )
-        known = _recorded_kernel(loaded, kernel)
-        own = [each for each in loaded if known and each.about.get("source") == known.digest]
-        found = the_only(own if kernel and own else loaded)
-        found = align(found, known.space.values if known else found.values)
+        recorded_kernel = _recorded_kernel(loaded, kernel)
+        same_source = [
+            each
+            for each in loaded
+            if recorded_kernel and each.about.get("source") == recorded_kernel.digest
+        ]
+        found = the_only(same_source if kernel and same_source else loaded)
+        found = align(found, recorded_kernel.space.values if recorded_kernel else found.values)
         if noise and np.diff(found.run_starts).max() < 2:
-            raise InputError(f"{found.name} has one time a configuration, so no noise to draw")
+            raise InputError(
+                f"{found.name} has only one timing for each configuration, so it has no noise"
+            )
         if found.failures == len(found):
             raise InputError(f"{found.name}: none of its {len(found):,} configurations worked")
         self.recording = found.with_statistic(statistic) if statistic else found
         self.noise = noise
-        self.features = dict(known.features) if known else {}
-        self.case = _recorded_case(found, known)
+        self.features = dict(recorded_kernel.features) if recorded_kernel else {}
+        self.case = _recorded_case(found, recorded_kernel)
         self.optimum_ms = float(self.recording.times_ms.min())
         self.space = ParameterSpace(found.values, among=found.positions)
-        if known and known.space.active:
-            space = ParameterSpace(found.values, (), known.space.active, found.positions)
+        if recorded_kernel and recorded_kernel.space.active:
+            space = ParameterSpace(found.values, (), recorded_kernel.space.active, found.positions)
             self.space = space if len(space) == len(found) else self.space
         self.rows = np.argsort(self.space.cells_at(found.positions))
         working = self.space
@@ -95,7 +115,9 @@ class ReplayProblem(TuningProblem):
             working = ParameterSpace(
                 found.values, among=found.positions[np.isfinite(found.times_ms)]
             )
-        self._declared_reference = known.reference if known else found.reference or working[0]
+        self._declared_reference = (
+            recorded_kernel.reference if recorded_kernel else found.reference or working[0]
+        )
         self.reference = working.repair(self._declared_reference)
         self._reference = self.space.nearest(self.reference)
         self._rng = np.random.default_rng(0)
@@ -110,7 +132,16 @@ class ReplayProblem(TuningProblem):
         return self.look_up(self._reference)
 
     def look_up(self, number: int, draw: float | None = None) -> Outcome[Config]:
-        """The recorded time, or the run that a draw from [0, 1) chooses."""
+        """Return the recorded outcome of the configuration `space[number]`.
+
+        Args:
+            number: The configuration's index in `space`.
+            draw: A number in `[0, 1)` that selects one of its individual timings, or None for its
+                recorded time.
+
+        Returns:
+            The outcome, with `status`, `message` and `samples_ms` in its details.
+        """
         recording, row = self.recording, self.rows.item(number)
         time_ms, runs = recording.times_ms.item(row), recording.runs(row)
         if draw is not None and runs:
@@ -121,7 +152,14 @@ class ReplayProblem(TuningProblem):
         return Outcome(self.space[number], time_ms, time_ms, time_ms < math.inf, details)
 
     def winner(self, ranked: Sequence[Outcome[Config]]) -> Outcome[Config]:
-        """The one that seemed best, at its recorded time."""
+        """Return the configuration that ranked first, with its noise-free recorded time.
+
+        Args:
+            ranked: The outcomes to choose from, best first.
+
+        Returns:
+            That configuration's recorded outcome.
+        """
         return self.look_up(self.space.nearest(ranked[0].solution))
 
     def confirm(self, ranked: Sequence[Outcome[Config]]) -> Outcome[Config]:
@@ -152,10 +190,10 @@ def replay_problems(
     kernel: KernelLike | Literal[False] | None = None,
     **options: Any,
 ) -> list[ReplayProblem]:
-    """A problem for each recording, all with the same parameters and values."""
-    known = _recorded_kernel(recordings, kernel)
-    if known:
-        return [ReplayProblem(each, kernel=known, **options) for each in recordings]
+    """Return a problem for each recording, all with the same parameters and values."""
+    recorded_kernel = _recorded_kernel(recordings, kernel)
+    if recorded_kernel:
+        return [ReplayProblem(each, kernel=recorded_kernel, **options) for each in recordings]
     values = reduce(merged_with, recordings, recordings[0].values)
     return [ReplayProblem(align(each, values), kernel=False, **options) for each in recordings]
 

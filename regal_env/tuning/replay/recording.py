@@ -1,4 +1,4 @@
-"""A recording: the measured times of many configurations, whatever file they came from."""
+"""The in-memory form of a recording: the measured times of many configurations of a kernel."""
 
 import hashlib
 import json
@@ -18,11 +18,18 @@ from regal_env.tuning.measure.statistics import find_statistic
 from regal_env.tuning.space.config_functions import Config
 
 STATUSES = tuple(Status)
-"""What the numbers in `Recording.statuses` stand for."""
+"""The statuses that the integers in `Recording.statuses` index."""
 
 
 class Row(NamedTuple):
-    """One configuration's result. A failure has no time and no runs."""
+    """One configuration's result in a recording.
+
+    Attributes:
+        config: The configuration.
+        status: Whether it worked, or how it failed.
+        time_ms: Its time, which is infinite for a failure.
+        runs_ms: Its individual timings, which are empty for a failure.
+    """
 
     config: Mapping[str, Any]
     status: Status
@@ -32,24 +39,44 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Recording:
-    """Distinct configurations of one kernel, at one size on one device, and how each fared."""
+    r"""The measured times of distinct configurations of one kernel, at one size on one device.
+
+    Use `load_recording` to read one from a file, and `ReplayProblem` to tune against it. Each
+    configuration is one row, and `len(recording)` is the number of rows.
+
+    Attributes:
+        name: The recording's name or path, for messages.
+        values: Each parameter's possible values, which need not all have been measured.
+        positions: Each row's configuration as indices into `values`, with the shape
+            `[row, parameter]`.
+        statuses: Each row's status, as an index into `tuple(Status)`.
+        times_ms: Each row's recorded time, or else the mean of its runs. It is infinite for a
+            failure.
+        runs_ms: The individual timings of all rows, concatenated.
+        run_starts: Offsets into `runs_ms`. Row `i` has `runs_ms[run_starts[i]:run_starts[i + 1]]`.
+        reference: The baseline configuration, if the file names one.
+        about: Whichever of `kernel`, `size`, `device`, `method` and `source` (a digest of the
+            kernel's source code) the file states.
+
+    Example:
+        >>> import pathlib, regal_env
+        >>> _ = pathlib.Path("times.csv").write_text("TILE,time\n8,3.5\n16,2.0\n32,failed\n")
+        >>> recording = regal_env.load_recording("times.csv")
+        >>> len(recording), recording.failures
+        (3, 1)
+        >>> recording.best.config, recording.best.time_ms
+        ({'TILE': 16}, 2.0)
+    """
 
     name: str
     values: Mapping[str, tuple[Any, ...]]
-    """Each parameter's values, which needn't all have been measured."""
     positions: NDArray[np.int32]
-    """[row, parameter]: indices into `values`."""
     statuses: NDArray[np.uint8]
-    """[row]: indices into `STATUSES`."""
     times_ms: Floats
-    """[row]: the recorded time, or else the mean of the runs. A failure's is inf."""
     runs_ms: Floats
-    """Every row's single timings, end to end."""
     run_starts: Ints
-    """[row + 1]: where each row's runs start."""
     reference: Mapping[str, Any] | None = None
     about: Mapping[str, str] = field(default_factory=dict)
-    """What the file says of its `kernel`, `size`, `device`, `method` and digest of the `source`."""
 
     def __len__(self) -> int:
         return len(self.times_ms)
@@ -59,7 +86,7 @@ class Recording:
 
     @cached_property
     def digest(self) -> str:
-        """SHA-256 of the configurations and their times."""
+        """The SHA-256 digest of the configurations and their times, in hexadecimal."""
         digest = hashlib.sha256(json.dumps(dict(self.values)).encode())
         for array in (self.positions, self.times_ms, self.runs_ms):
             digest.update(array.astype("<f8").tobytes())
@@ -67,30 +94,71 @@ class Recording:
 
     @property
     def failures(self) -> int:
+        """The number of configurations that failed."""
         return int(np.isinf(self.times_ms).sum())
 
     @property
     def best(self) -> Row:
+        """The row with the lowest time."""
         return self.row(int(self.times_ms.argmin()))
 
     def row(self, index: int) -> Row:
+        """Return everything that is recorded about one configuration.
+
+        Args:
+            index: The row's index.
+
+        Returns:
+            Its configuration, status, time and individual timings.
+        """
         status = STATUSES[self.statuses[index]]
         return Row(self.config(index), status, self.times_ms.item(index), self.runs(index))
 
     def config(self, index: int) -> Config:
+        """Return one row's configuration.
+
+        Args:
+            index: The row's index.
+
+        Returns:
+            A value for each parameter.
+        """
         pairs = zip(self.values.items(), self.positions[index].tolist(), strict=True)
-        return {name: choices[place] for (name, choices), place in pairs}
+        return {name: choices[i] for (name, choices), i in pairs}
 
     def runs(self, index: int) -> tuple[float, ...]:
+        """Return one row's individual timings.
+
+        Args:
+            index: The row's index.
+
+        Returns:
+            The timings in milliseconds, which are empty for a failure.
+        """
         starts = self.run_starts
         return tuple(self.runs_ms[starts.item(index) : starts.item(index + 1)].tolist())
 
     def measured_values(self, name: str) -> list[Any]:
+        """List the values of a parameter that occur in at least one row.
+
+        Args:
+            name: The parameter's name.
+
+        Returns:
+            Those values, in the order of `values`.
+        """
         used = np.bincount(self.positions[:, list(self.values).index(name)])
-        return [self.values[name][place] for place in np.flatnonzero(used)]
+        return [self.values[name][index] for index in np.flatnonzero(used)]
 
     def with_statistic(self, name: str) -> "Recording":
-        """With each time worked out from its runs, where it has any."""
+        """Recompute each row's time from its individual timings, if it has any.
+
+        Args:
+            name: The statistic: `"min"`, `"mean"`, `"median"` or `"expected"`.
+
+        Returns:
+            A new recording with those times.
+        """
         statistic = find_statistic(name)
         times, counts = self.times_ms.copy(), np.diff(self.run_starts)
         for count in np.unique(counts[counts > 0]):
@@ -102,25 +170,25 @@ class Recording:
 def from_rows(
     name: str, rows: Iterable[Row], declared: Mapping[str, Sequence[Any]] | None = None, **more: Any
 ) -> Recording:
-    """A recording of rows. The parameters' `declared` values keep their order."""
+    """Build a recording from rows. Parameter values that are `declared` keep their order."""
     rows = list(rows)
     if not rows:
         raise InputError(f"{name}: there are no measurements in it")
     names = list(declared or rows[0].config)
     for row in rows:
         if row.config.keys() != set(names):
-            raise InputError(f"{name}: the configuration {row.config} isn't one of {names}")
-    values, places = {}, []
+            raise InputError(f"{name}: {row.config} must have the parameters {names}")
+    values, indices = {}, []
     for parameter in names:
-        cells = [row.config[parameter] for row in rows]
-        values[parameter] = merged_values((declared or {}).get(parameter, ()), cells)
-        place = {value: index for index, value in enumerate(values[parameter])}
-        places.append([place[cell] for cell in cells])
+        column = [row.config[parameter] for row in rows]
+        values[parameter] = merged_values((declared or {}).get(parameter, ()), column)
+        index_of = {value: index for index, value in enumerate(values[parameter])}
+        indices.append([index_of[value] for value in column])
     return without_repeats(
         Recording(
             name,
             values,
-            np.array(places, dtype=np.int32).reshape(len(names), len(rows)).T,
+            np.array(indices, dtype=np.int32).reshape(len(names), len(rows)).T,
             np.array([STATUSES.index(row.status) for row in rows], dtype=np.uint8),
             np.array([row.time_ms for row in rows], dtype=np.float64),
             np.array([run for row in rows for run in row.runs_ms], dtype=np.float64),
@@ -131,30 +199,31 @@ def from_rows(
 
 
 def merged_values(first: Iterable[Any], more: Iterable[Any]) -> tuple[Any, ...]:
-    """`first` as it is, if it holds every value. Otherwise all, numbers before text, sorted."""
-    listed = tuple(dict.fromkeys(first))
-    everything = {*listed, *more}
-    if len(everything) == len(listed):
-        return listed
+    """Return `first` if it includes `more`, or else their sorted union, numbers first."""
+    original = tuple(dict.fromkeys(first))
+    everything = {*original, *more}
+    if len(everything) == len(original):
+        return original
     return tuple(sorted(everything, key=lambda value: (isinstance(value, str), value)))
 
 
 def without_repeats(raw: Recording) -> Recording:
-    """With the rows of one configuration pooled into the first of them."""
+    """Merge all rows of the same configuration into its first row."""
     if not raw.values:
         raise InputError(f"{raw.name}: it names no parameters")
-    # Equal rows have equal sums, and sorting those is far quicker than sorting rows.
+    # Equal rows have equal hashes, and sorting hashes is much faster than sorting rows.
     weights = np.random.default_rng(0).integers(2**62, size=len(raw.values))
     if np.diff(np.sort(np.einsum("ij,j", raw.positions, weights))).all():
         return raw
     order = np.lexsort(raw.positions.T)
     repeats = ~np.diff(raw.positions[order], axis=0).any(axis=1)
     groups = sorted(np.split(order, np.flatnonzero(~repeats) + 1), key=lambda rows: rows[0])
-    rows = (_pooled([raw.row(index) for index in group]) for group in groups)
+    rows = (_merge_rows([raw.row(index) for index in group]) for group in groups)
     return from_rows(raw.name, rows, raw.values, reference=raw.reference, about=raw.about)
 
 
-def _pooled(rows: Sequence[Row]) -> Row:
+def _merge_rows(rows: Sequence[Row]) -> Row:
+    """Combine repeated measurements of one configuration, weighting each by its number of runs."""
     status = verdict([row.status for row in rows])
     if status is not Status.OK:
         return Row(rows[0].config, status)

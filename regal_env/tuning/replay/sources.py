@@ -1,4 +1,4 @@
-"""Finding recordings by name or by file, and telling their formats apart."""
+"""Loading recordings by name or path, with detection of the file format."""
 
 import io
 import json
@@ -25,7 +25,7 @@ from regal_env.tuning.store.records import Case, Entry
 from regal_env.tuning.store.selection import Selection
 
 RecordingLike = Recording | Store | PathLike
-"""A recording, its name from `regal-env list`, or its file."""
+"""A recording, a store of measurements, a name from `regal-env list`, or a path."""
 
 _RECORDINGS = Registry("recording", "regal_env.recordings")
 _TABLES = (".csv", ".tsv", ".parquet")
@@ -38,19 +38,25 @@ def load_recording(
     objective: str | None = None,
     **selection: Any,
 ) -> Recording:
-    """Read UCI's zip, CSV, Parquet, a Kernel Tuner cache, T4, a store or a store's export.
+    """Load the recorded times of a kernel's configurations.
+
+    The file may be a CSV or Parquet table (also zipped, like UCI's SGEMM data set), a Kernel Tuner
+    cache, a T4 file, a store of measurements, or a store's export. For a table, a warning names
+    any column that is left out as a result or that might be one.
 
     Args:
-        source: a `Recording`, a `Store`, a name from `regal-env list`, or a file.
-        parameters: the names of a table's parameter columns, as a list or separated by commas.
-            By default they are all columns other than times, results and row numbers.
-        objective: `"time"` replays the times of a file that was tuned for something else, such as
-            energy. Such a file is otherwise refused.
-        selection: of a store's several cases, the one with this `kernel`, `size`, `device` or
-            `case`.
+        source: A `Recording`, a `Store`, a name from `regal-env list`, or a path.
+        parameters: The names of a table's parameter columns, as a list or separated by commas. By
+            default, every column that isn't recognised as a time, a result or a row number.
+        objective: Pass `"time"` to use the times in a file that was tuned for another objective,
+            such as energy. Such a file is otherwise refused.
+        **selection: `kernel`, `size`, `device` or `case`, to choose one of a store's recordings.
 
     Returns:
         The recording, with its times in milliseconds.
+
+    Raises:
+        InputError: If the file can't be read, or several of its recordings match.
     """
     return the_only(
         load_recordings(source, parameters=parameters, objective=objective, **selection)
@@ -58,6 +64,7 @@ def load_recording(
 
 
 def the_only(found: Sequence[Recording]) -> Recording:
+    """Return the only recording in a list, or raise an error that lists the choices."""
     if not found:
         raise InputError("the list of recordings is empty")
     if len(found) > 1:
@@ -73,7 +80,19 @@ def load_recordings(
     objective: str | None = None,
     **selection: Any,
 ) -> list[Recording]:
-    """Like `load_recording`, with a recording for each of a store's cases, and each of a list."""
+    """Load every matching recording from one or more sources.
+
+    Args:
+        source: Anything that `load_recording` accepts, or a list of such sources.
+        parameters: The names of a table's parameter columns, as a list or separated by commas. By
+            default, every column that isn't recognised as a time, a result or a row number.
+        objective: Pass `"time"` to use the times in a file that was tuned for another objective,
+            such as energy. Such a file is otherwise refused.
+        **selection: `kernel`, `size`, `device` or `case`, to filter a store's recordings.
+
+    Returns:
+        One recording for each file, or for each matching kernel, size and device of a store.
+    """
     if objective not in (None, "time"):
         raise InputError(f'a replay minimises time, so objective can be "time", not {objective!r}')
     names = _parameter_names(parameters)
@@ -95,8 +114,8 @@ def load_recordings(
 def _parameter_names(parameters: str | Sequence[str] | None) -> list[str] | None:
     if parameters is None:
         return None
-    listed = parameters.split(",") if isinstance(parameters, str) else parameters
-    names = list(listed) if isinstance(listed, Iterable) else []
+    given = parameters.split(",") if isinstance(parameters, str) else parameters
+    names = list(given) if isinstance(given, Iterable) else []
     if not (names and all(isinstance(name, str) and name.strip() for name in names)):
         raise InputError(f"parameters must be the names of one or more columns, not {parameters!r}")
     return names
@@ -110,13 +129,13 @@ def _select(
             raise InputError(f"{found.name} is one recording, so there is nothing to choose from")
         return [found]
     chosen = wanted.choose(str(source), [case for case, _ in found])
-    cases = [_from_case(f"{source}: {case}", case, own) for case, own in found if case in chosen]
-    # A case in which nothing worked is most often a draft of the source with a mistake in it.
+    cases = [_from_case(f"{source}: {case}", case, rows) for case, rows in found if case in chosen]
+    # If every configuration of a case failed, it is usually a broken draft of the kernel's source.
     return [each for each in cases if each.failures < len(each)] or cases
 
 
 def _from_case(name: str, case: Case, entries: Sequence[Entry]) -> Recording:
-    """Every sample is a run."""
+    """Build a recording from a store's measurements of one case, with each sample as a run."""
     rows = []
     for config, found in pooled(entries):
         runs = found.samples_ms
@@ -129,12 +148,12 @@ def _from_case(name: str, case: Case, entries: Sequence[Entry]) -> Recording:
 
 
 def recording_names() -> list[str]:
-    """The names of the installed recordings."""
+    """Return the names of the installed recordings."""
     return _RECORDINGS.names()
 
 
 def find_recording(name: str) -> Callable[[], PathLike]:
-    """The function that gives a named recording's file."""
+    """Return the function that provides the path of an installed recording."""
     return _RECORDINGS.find(name)
 
 
@@ -149,7 +168,7 @@ def _read(
     is_named = isinstance(source, str) and name in recording_names()
     path = Path(find_recording(name)() if is_named else source).expanduser()
     if path.is_dir():
-        raise InputError(f"{name}: this is a folder, and a recording's file is needed")
+        raise InputError(f"{name}: this is a folder, not a recording's file")
     if not path.exists():
         raise InputError(f"{name}: there is no such file.{did_you_mean(name, recording_names())}")
     if is_sqlite(path):
@@ -193,13 +212,13 @@ def _table_in_zip(name: str, content: bytes) -> bytes:
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             members = [PurePosixPath(member) for member in archive.namelist()]
-            # macOS adds a hidden twin of each file.
+            # macOS adds a hidden metadata file for each file.
             tables = [m for m in members if m.suffix.lower() in _TABLES and m.name[0] != "."]
             if len(tables) == 1:
                 member = archive.getinfo(str(tables[0]))
                 check_size(name, member.file_size, "unpacks to")
                 with archive.open(member) as table:
-                    return table.read(member.file_size)  # Unsized, it would inflate all there is.
+                    return table.read(member.file_size)  # The size bounds the decompression.
     except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
         raise InputError(f"{name}: can't unpack this zip file: {error}") from None
     if any(member.parts[0] == "xl" or member.name == "content.xml" for member in members):

@@ -1,4 +1,4 @@
-"""How other tools spell units of time, rates and failures."""
+"""The names that other tools use for units of time, rates and failures."""
 
 import re
 import unicodedata
@@ -15,15 +15,15 @@ MILLISECONDS = {
     }.items()
     for word in words.split()
 }
-"""The milliseconds in each unit."""
+"""The length of each unit of time in milliseconds, by its name."""
 
 NO_TIME = 1e20
-"""From here up, a time stands for a failure, as in Kernel Tuner's older files."""
+"""A time at least this large marks a failure, as it does in Kernel Tuner's older files."""
 
 RATE = (
     "[kmgt]?flops|[gt]ops|[kmgt]bps|(?:[kmgt]?flops?|[kmgt](?:i?b|ops?)) (?:per )?(?:s|sec|second)"
 )
-"""A pattern for the `name_words` of a rate, such as GFLOP/s or GB/s."""
+"""A pattern that matches the name of a rate, such as GFLOP/s or GB/s, after `name_words`."""
 
 KERNEL_TUNER_FAILURES = {
     "ErrorConfig": Status.FAILED,
@@ -31,7 +31,7 @@ KERNEL_TUNER_FAILURES = {
     "CompilationFailedConfig": Status.BUILD_FAILED,
     "RuntimeFailedConfig": Status.LAUNCH_FAILED,
 }
-"""What Kernel Tuner writes in place of a result."""
+"""The status for each marker that Kernel Tuner writes in place of a failed result."""
 
 _FAILURES = {
     **{status.value: status for status in Status if status is not Status.OK},
@@ -41,16 +41,20 @@ _FAILURES = {
 }
 
 
+# Two letters of context keep units such as GiB, mW and GFlops in one piece.
+_CAMEL_CASE_BOUNDARY = re.compile("(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
+
+
 def plain(words: str) -> str:
-    """In one spelling of letter case, spaces, and signs such as micro."""
+    """Normalise a name's letter case, whitespace and Unicode variants, such as the micro sign."""
     return " ".join(unicodedata.normalize("NFKC", words).casefold().split())
 
 
 def name_words(name: str) -> str:
-    """A quantity's name as plain words between spaces: `GFLOP/s` gives `gflop s`."""
-    return " ".join(re.findall(r"[^\W_]+", plain(name)))
+    """Split a name into lower-case words joined by spaces: `GFLOP/s` gives `gflop s`."""
+    return " ".join(re.findall(r"[^\W_]+", plain(_CAMEL_CASE_BOUNDARY.sub(" ", name))))
 
 
 def failure_named(word: str) -> Status | None:
-    """The failure that a word in place of a time stands for."""
+    """Return the failure status that a word such as `timeout` denotes, or None."""
     return _FAILURES.get(word.strip().casefold().replace(" ", "_"))

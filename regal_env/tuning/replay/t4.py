@@ -1,4 +1,4 @@
-"""T4, the open results format of autotuners, version 1.0.0."""
+"""A reader and a writer for T4, the open results format for autotuners, version 1.0.0."""
 
 import json
 import warnings
@@ -17,7 +17,7 @@ from regal_env.tuning.replay.recording import Recording, Row, from_rows
 from regal_env.tuning.replay.spellings import MILLISECONDS, failure_named, plain
 
 VERSION = 1
-"""Of what we add under `metadata.regal_env`."""
+"""The version of this package's extension, which is stored under `metadata.regal_env`."""
 
 _FAILURES = {
     "compile": Status.BUILD_FAILED,
@@ -35,7 +35,7 @@ _INVALIDITIES = {
 }
 
 
-class _Result(TypedDict):
+class _T4Result(TypedDict):
     configuration: dict[str, Any]
     invalidity: Literal["correct", "compile", "runtime", "correctness", "timeout", "constraints"]
     times: NotRequired[dict[str, Any]]
@@ -43,7 +43,7 @@ class _Result(TypedDict):
     objectives: NotRequired[Any]
 
 
-class _Ours(TypedDict):
+class _Extension(TypedDict):
     version: int
     about: dict[str, str]
     values: dict[str, list[Any]]
@@ -52,20 +52,22 @@ class _Ours(TypedDict):
 
 class _Metadata(TypedDict, total=False):
     timeunit: str
-    regal_env: _Ours
+    regal_env: _Extension
 
 
-class _File(TypedDict):
-    results: list[_Result]
+class _T4File(TypedDict):
+    results: list[_T4Result]
     metadata: NotRequired[_Metadata]
 
 
 def read_t4(name: str, document: Any, objective: str | None = None) -> Recording:
-    """Read a parsed T4 file. An `objective` overrides the file's."""
-    file = validate(name, document, _File)
+    """Convert a parsed T4 file to a recording. `objective` overrides the file's objectives."""
+    file = validate(name, document, _T4File)
     metadata = file.get("metadata", {})
-    ours = metadata.get("regal_env") or _Ours(version=VERSION, about={}, values={}, reference=None)
-    check_version("metadata.regal_env", ours["version"], VERSION, name)
+    extension = metadata.get("regal_env") or _Extension(
+        version=VERSION, about={}, values={}, reference=None
+    )
+    check_version("metadata.regal_env", extension["version"], VERSION, name)
     results = file["results"]
     stated = () if objective else (result.get("objectives") for result in results)
     rows = rows_meeting_objectives(
@@ -74,12 +76,16 @@ def read_t4(name: str, document: Any, objective: str | None = None) -> Recording
         _rows(name, results, metadata.get("timeunit")),
         ({str(m.get("name")): m.get("value") for m in r.get("measurements", ())} for r in results),
     )
-    declared = {key: list(map(parameter_value, values)) for key, values in ours["values"].items()}
-    return from_rows(name, rows, declared, reference=ours["reference"], about=ours["about"])
+    declared = {
+        key: list(map(parameter_value, values)) for key, values in extension["values"].items()
+    }
+    return from_rows(
+        name, rows, declared, reference=extension["reference"], about=extension["about"]
+    )
 
 
-def _rows(name: str, results: list[_Result], file_unit: str | None) -> Iterator[Row]:
-    """`invalidity` says what failed. Real files' `correctness` doesn't."""
+def _rows(name: str, results: list[_T4Result], file_unit: str | None) -> Iterator[Row]:
+    """Yield the rows. Failures come from `invalidity`, as `correctness` is often unreliable."""
     units = set()
     for number, result in enumerate(results):
         config = {key: parameter_value(value) for key, value in result["configuration"].items()}
@@ -95,12 +101,14 @@ def _rows(name: str, results: list[_Result], file_unit: str | None) -> Iterator[
         unit = timing.get("unit") or file_unit
         run_unit = file_unit or unit
         units.add(run_unit)
-        yield timed_row(where, config, time, runs, _ms(where, unit), _ms(where, run_unit))
+        yield timed_row(
+            where, config, time, runs, _unit_in_ms(where, unit), _unit_in_ms(where, run_unit)
+        )
     if None in units:
         warnings.warn(f"{name} states no unit of time, so it is read as milliseconds", stacklevel=2)
 
 
-def _ms(where: str, unit: object) -> float:
+def _unit_in_ms(where: str, unit: object) -> float:
     word = plain(str(unit or "ms"))
     if word not in MILLISECONDS:
         raise InputError(f"{where}: {unknown_name('unit', unit, ('s', 'ms', 'us', 'ns'))}")
@@ -108,8 +116,13 @@ def _ms(where: str, unit: object) -> float:
 
 
 def save_t4(recording: Recording, path: PathLike) -> None:
-    """Write a recording as T4, gzipped if the name ends in `.gz`."""
-    ours = {
+    """Write a recording in T4, the open JSON results format for autotuners.
+
+    Args:
+        recording: The recording to write.
+        path: The file to write. It is gzipped if its name ends in `.gz`.
+    """
+    extension = {
         "version": VERSION,
         "about": dict(recording.about),
         "values": dict(recording.values),
@@ -117,7 +130,7 @@ def save_t4(recording: Recording, path: PathLike) -> None:
     }
     document = {
         "schema_version": "1.0.0",
-        "metadata": {"timeunit": "milliseconds", "regal_env": ours},
+        "metadata": {"timeunit": "milliseconds", "regal_env": extension},
         "results": [_result(recording.row(index)) for index in range(len(recording))],
     }
     write_packed(path, json.dumps(document, allow_nan=False).encode())

@@ -1,4 +1,4 @@
-"""Recordings that are tables: a column for each parameter, and one or more of times."""
+"""Recordings stored as tables, with a column for each parameter and one or more for times."""
 
 import re
 import warnings
@@ -13,7 +13,12 @@ from regal_env._jit.arrays import Bools, Floats
 from regal_env.core.errors import InputError, unknown_name
 from regal_env.tuning.measure.measurement import Status
 from regal_env.tuning.replay.cells import Column, Place, read_numbers
-from regal_env.tuning.replay.measured_columns import find_measured_columns
+from regal_env.tuning.replay.measured_columns import (
+    FALSE,
+    classify_columns,
+    has_correctness_name,
+    is_correctness_flag,
+)
 from regal_env.tuning.replay.recording import STATUSES, Recording, merged_values, without_repeats
 from regal_env.tuning.replay.spellings import MILLISECONDS, NO_TIME, failure_named, plain
 
@@ -21,25 +26,26 @@ _TIME = re.compile(
     rf"(?:(?:mean|average|avg)(?:[ _]time)?|run[ _-]?time|time|run(?=[ _#-]*\d))[ _#-]*(?P<run>\d*)"
     rf"(?:[ _(\[/]+(?:in )?(?P<unit>{'|'.join(MILLISECONDS)})[)\]]?)?"
 )
-_IGNORED = re.compile(
-    rf"__index_level_\d+__|unnamed: \d+|run|.*[(\[](?:{'|'.join(MILLISECONDS)})[)\]]"
-)
-"""Row numbers, and other times than the kernel's own."""
+_INDEX = re.compile(r"|__index_level_\d+__|unnamed: \d+|run")
+"""The headers of columns that number the rows, or the repeated runs of a configuration."""
+_OTHER_TIME = re.compile(rf".*[(\[](?:{'|'.join(MILLISECONDS)})[)\]]")
+"""The headers of times other than the kernel's, such as `Compile (ms)`."""
 _ROW_NUMBER = re.compile(r"index|idx|id|row|no\.?|#")
-"""Or a parameter, if its values repeat."""
-_MEASURED_FROM = 20
+"""The headers of columns that number the rows, unless their values repeat."""
 _NO_RUN = r"|nan|na|#?n/a|null|none|-"
 _OK = STATUSES.index(Status.OK)
 
 
 class TimeColumn(NamedTuple):
+    """What the header of a column of times states: the run's number and the unit."""
+
     run: int | None
-    """Its number, if it is one of several runs."""
+    """The run's number, if the table has a column for each of several runs."""
     unit_ms: float
 
 
 def time_column(header: str) -> TimeColumn | None:
-    """What a header such as `Run2 (ms)`, `Run_time` or `time [s]` says, if it heads times."""
+    """Parse a header such as `Run2 (ms)` or `time [s]`. Return None if it doesn't name a time."""
     found = _TIME.fullmatch(plain(header))
     if not found:
         return None
@@ -55,18 +61,31 @@ def read_table(
     delimiter: str = ",",
     named: Sequence[str] | None = None,
 ) -> Recording:
-    """Read a table whose parameters are the `named` columns, or else all that aren't results."""
+    """Convert a table to a recording.
+
+    Args:
+        name: The file's name, for messages.
+        table: The table's contents.
+        place: A function from a row index to its location in the file, for messages.
+        delimiter: The CSV delimiter, which helps to infer the decimal mark.
+        named: The parameter columns. By default, every column that doesn't look like a result.
+
+    Returns:
+        The recording, in which repeated rows of one configuration are merged.
+    """
     if not table.num_rows:
         raise InputError(f"{name}: there are no measurements in it")
-    parameters, times = _sort_columns(name, table, named)
+    parameters, times = _split_columns(name, table, named)
     statuses = np.full(table.num_rows, _OK, dtype=np.uint8)
     for column in [each for each in parameters if plain(each.name) == "status"]:
         if "status" not in map(plain, named or ()):
             parameters.remove(column)
-            statuses = _named_failures(column, ~column.matches("|ok|correct"), place)[column.codes]
+            statuses = _failure_statuses(column, ~column.matches("|ok|correct"), place)[
+                column.codes
+            ]
     numbers = read_numbers([*parameters, *times], place, delimiter)
     timed = {
-        kind.run: kind.unit_ms * _times(column, cells, statuses, place)
+        kind.run: kind.unit_ms * _read_times(column, cells, statuses, place)
         for (column, kind), cells in zip(times.items(), numbers[len(parameters) :], strict=True)
     }
     numbered = [column for run, column in timed.items() if run is not None]
@@ -77,51 +96,77 @@ def read_table(
     if None in timed:
         means = np.where(np.isnan(timed[None]), means, timed[None])
     statuses[np.isnan(means) & (statuses == _OK)] = STATUSES.index(Status.FAILED)
+
+    columns = dict(zip(parameters, numbers, strict=False))
+    notes = _remove_results(columns, named, means, statuses)
+
     worked = statuses == _OK
     has_run &= worked[:, None]
     starts = np.concatenate(([0], has_run.sum(axis=1).cumsum()))
     times_ms = np.where(worked, means, np.inf)
 
-    columns = dict(zip(parameters, numbers, strict=False))
-    if named is None:
-        columns = _without_results(name, columns, times_ms)
     values, positions = {}, np.empty((table.num_rows, len(columns)), dtype=np.int32, order="F")
-    for axis, (column, own) in enumerate(columns.items()):
-        cells = _parameter_cells(column, own, place)
+    for axis, (column, entries) in enumerate(columns.items()):
+        cells = _parameter_values(column, entries, place)
         values[column.name] = merged_values((), cells)
-        index = {value: place for place, value in enumerate(values[column.name])}
+        index = {value: i for i, value in enumerate(values[column.name])}
         positions[:, axis] = np.array([index[cell] for cell in cells])[column.codes]
-    return without_repeats(
+    recording = without_repeats(
         Recording(name, values, positions, statuses, times_ms, runs[has_run], starts)
     )
-
-
-def _without_results(
-    name: str, columns: dict[Column, Floats], times_ms: Floats
-) -> dict[Column, Floats]:
-    """The columns that are parameters. It warns of those that it leaves out, or is unsure of."""
-    results = find_measured_columns(columns, times_ms)
-    kept = {column: numbers for column, numbers in columns.items() if column not in results}
-    notes = [f"{column.name} is left out, since it {reason}" for column, reason in results.items()]
-    if len(kept) > 1 and len(times_ms) >= _MEASURED_FROM:
-        notes += [
-            f"{column.name} is read as a parameter, though no two rows share a value"
-            for column in kept
-            if column.all_differ
-        ]
+    used = {column.name for column in (*columns, *times)}
+    unused = [
+        header
+        for header in map(str.strip, table.column_names)
+        if not (header in used or plain(header) == "status" or _INDEX.fullmatch(plain(header)))
+    ]
+    if unused and len(recording) < table.num_rows:
+        notes.append(
+            f"without {', '.join(unused)}, {table.num_rows:,} rows became {len(recording):,} "
+            "configurations"
+        )
     if notes:
         warnings.warn(
             f"{name}: {'; '.join(notes)}. To choose the parameters yourself, name their columns "
             "with parameters=[...] (--parameters)",
             stacklevel=1,
         )
-    return kept
+    return recording
 
 
-def _sort_columns(
+def _remove_results(
+    columns: dict[Column, Floats],
+    named: Sequence[str] | None,
+    means: Floats,
+    statuses: NDArray[np.uint8],
+) -> list[str]:
+    """Delete the columns that aren't parameters, and return what the user should be warned of.
+
+    Rows that a correctness flag marks as false become wrong results in `statuses`.
+    """
+    if named is None:
+        excluded, doubtful = classify_columns(columns, np.where(statuses == _OK, means, np.inf))
+    else:
+        chosen = {*map(plain, named)}
+        excluded, doubtful = {c: "" for c in columns if plain(c.name) not in chosen}, {}
+    notes = []
+    for column, reason in excluded.items():
+        del columns[column]
+        if is_correctness_flag(column):
+            is_wrong = column.matches(FALSE)[column.codes] & (statuses == _OK)
+            statuses[is_wrong] = STATUSES.index(Status.WRONG_RESULT)
+            if is_wrong.any():
+                notes.append(f"{column.name} marks {is_wrong.sum():,} rows as wrong results")
+        elif reason:
+            notes.append(f"{column.name} is left out, since it {reason}")
+    notes += [f"{c.name} is read as a parameter, though it {why}" for c, why in doubtful.items()]
+    return notes
+
+
+def _split_columns(
     name: str, table: pa.Table, named: Sequence[str] | None
 ) -> tuple[list[Column], dict[Column, TimeColumn]]:
-    """Each in an order of its own, so that the file's doesn't matter."""
+    """Return the possible parameter columns and the time columns, each in a canonical order."""
     chosen = {plain(each) for each in named or ()}
     for each in named or ():
         if plain(each) not in map(plain, table.column_names):
@@ -132,19 +177,21 @@ def _sort_columns(
     times: dict[Column, TimeColumn] = {}
     headers: dict[object, str] = {}
     for index, header in enumerate(table.column_names):
-        kind = time_column(header)
-        if chosen and not (kind or plain(header) in (*chosen, "status")):
+        kind, word = time_column(header), plain(header)
+        if chosen and not (kind or word in (*chosen, "status") or has_correctness_name(header)):
             continue
         column = Column(header.strip(), table.column(index))
         if not column.name and index > 0 and not column.matches("").all():
             raise InputError(f"{name}: column {index + 1} has values, and no name")
-        is_numbering = _ROW_NUMBER.fullmatch(plain(header)) and column.all_differ
-        is_ignored = not column.name or is_numbering or _IGNORED.fullmatch(plain(header))
+        is_numbering = _ROW_NUMBER.fullmatch(word) and column.all_differ
+        is_ignored = is_numbering or _INDEX.fullmatch(word) or _OTHER_TIME.fullmatch(word)
         if is_ignored and not (kind or chosen):
             continue
-        key = kind.run if kind else plain(header)
+        key = kind.run if kind else word
         if key in headers:
-            raise InputError(f"{name}: the columns {headers[key]!r} and {header!r} say the same")
+            raise InputError(
+                f"{name}: the columns {headers[key]!r} and {header!r} have the same meaning"
+            )
         headers[key] = header
         if kind:
             times[column] = kind
@@ -157,14 +204,18 @@ def _sort_columns(
 
 
 def no_times(name: str, headers: Sequence[str]) -> InputError:
+    """Return the error for a table that has no column of times."""
     return InputError(
-        f"{name}: no column is headed as times are, such as 'Run1 (ms)', 'Run_time' or 'time (s)'. "
+        f"{name}: no column has a header for times, such as 'Run1 (ms)', 'Run_time' or 'time (s)'. "
         f"The first row has: {', '.join(headers)[:300]!r}"
     )
 
 
-def _parameter_cells(column: Column, numbers: Floats, place: Place) -> list[Any]:
-    """[cell]: numbers if any cell is one, since a stray word is likelier a mistake than a value."""
+def _parameter_values(column: Column, numbers: Floats, place: Place) -> list[Any]:
+    """Convert a column's distinct entries to parameter values.
+
+    If any entry is a number then all must be, since a stray word is most likely a mistake.
+    """
     is_number = np.isfinite(numbers)
     if not is_number.any() and column.is_text:
         if column.matches("true|false").all():
@@ -175,12 +226,14 @@ def _parameter_cells(column: Column, numbers: Floats, place: Place) -> list[Any]
     return [int(number) if number.is_integer() else number for number in numbers.tolist()]
 
 
-def _times(column: Column, numbers: Floats, statuses: NDArray[np.uint8], place: Place) -> Floats:
-    """[row]: a column's times, or NaN. The failures that it shows are put in `statuses`."""
+def _read_times(
+    column: Column, numbers: Floats, statuses: NDArray[np.uint8], place: Place
+) -> Floats:
+    """Return each row's time or NaN, and record the column's failures in `statuses`."""
     if (numbers < 0).any():
         raise column.error(place, numbers < 0, "and a time can't be negative")
     is_word = np.isnan(numbers)
-    found = _named_failures(
+    found = _failure_statuses(
         column, is_word & ~column.matches(_NO_RUN) if is_word.any() else is_word, place
     )
     found[numbers == 0] = STATUSES.index(Status.ZERO_TIME)
@@ -189,8 +242,8 @@ def _times(column: Column, numbers: Floats, statuses: NDArray[np.uint8], place: 
     return np.asarray(numbers[column.codes])
 
 
-def _named_failures(column: Column, words: Bools, place: Place) -> NDArray[np.uint8]:
-    """[cell]: the status that each of these cells names, and ok for the others."""
+def _failure_statuses(column: Column, words: Bools, place: Place) -> NDArray[np.uint8]:
+    """Return the failure that each entry selected by `words` names, and ok for the others."""
     found = np.full(len(words), _OK, dtype=np.uint8)
     for code in np.flatnonzero(words).tolist():
         if not (status := failure_named(column.text(code))):

@@ -1,4 +1,4 @@
-"""CSV, as people save it, and Parquet."""
+"""Readers for recordings in CSV files, including those saved by spreadsheets, and Parquet files."""
 
 import csv
 import re
@@ -14,12 +14,13 @@ from regal_env.tuning.replay.table import no_times, read_table, time_column
 
 _DELIMITERS = ",;\t|"
 _BLANK = f'{_DELIMITERS} "\u00a0\x1a'
-# A spreadsheet's #N/A or #DIV/0! is a cell, and no comment.
-_NO_CELLS = re.compile(f"\n[{_BLANK}]*(?:#(?!N/A|[A-Z/0]+[!?]).*)?(?=\n)")
-_HEADER_WITHIN = 200
+# A spreadsheet's #N/A or #DIV/0! is a value, not a comment.
+_BLANK_OR_COMMENT = re.compile(f"\n[{_BLANK}]*(?:#(?!N/A|[A-Z/0]+[!?]).*)?(?=\n)")
+_MAX_HEADER_LINE = 200
 
 
 def read_parquet(name: str, content: bytes, parameters: Sequence[str] | None = None) -> Recording:
+    """Read a recording from the bytes of a Parquet file."""
     from pyarrow.parquet import ParquetFile
 
     try:
@@ -34,13 +35,13 @@ def read_parquet(name: str, content: bytes, parameters: Sequence[str] | None = N
 
 
 def read_csv(name: str, text: str, parameters: Sequence[str] | None = None) -> Recording:
-    """Blank rows, `#` comments and anything above the header are passed over."""
+    """Read a CSV recording, skipping blank rows, `#` comments and anything above the header."""
     check_values(name, max(map(text.count, f"{_DELIMITERS}\r\n")))
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    *first_lines, rest = f"{text}\n".split("\n", _HEADER_WITHIN)
+    *first_lines, rest = f"{text}\n".split("\n", _MAX_HEADER_LINE)
     header, delimiter, headers = _find_header(name, first_lines)
-    # Emptied and not removed, so that the lines keep their numbers.
-    body = _NO_CELLS.sub("\n", "\n".join(["", *first_lines[header + 1 :], rest])).encode()
+    # Blank and comment lines are emptied, not removed, so that line numbers stay correct.
+    body = _BLANK_OR_COMMENT.sub("\n", "\n".join(["", *first_lines[header + 1 :], rest])).encode()
     del text, rest
     if body.isspace():
         raise InputError(f"{name}: there are no measurements in it")
@@ -55,16 +56,16 @@ def read_csv(name: str, text: str, parameters: Sequence[str] | None = None) -> R
         ragged.append(row)
         return "error"
 
-    places = list(map(str, range(len(headers))))
+    indices = list(map(str, range(len(headers))))
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(body),
-            pyarrow.csv.ReadOptions(column_names=places, use_threads=False),
+            pyarrow.csv.ReadOptions(column_names=indices, use_threads=False),
             pyarrow.csv.ParseOptions(delimiter=delimiter, invalid_row_handler=on_ragged),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(places, pa.dictionary(pa.int32(), pa.string()))
+                column_types=dict.fromkeys(indices, pa.dictionary(pa.int32(), pa.string()))
             ),
-            pa.system_memory_pool(),  # The default pool keeps what it has once had.
+            pa.system_memory_pool(),  # The default pool doesn't return freed memory to the system.
         )
     except pa.ArrowException as error:
         if not ragged:
@@ -77,26 +78,29 @@ def read_csv(name: str, text: str, parameters: Sequence[str] | None = None) -> R
     return read_table(name, table, place, delimiter, parameters)
 
 
-def _holds_cells(line: str) -> bool:
-    return not _NO_CELLS.match(f"\n{line}\n")
+def _has_content(line: str) -> bool:
+    return not _BLANK_OR_COMMENT.match(f"\n{line}\n")
 
 
 def _find_header(name: str, lines: list[str]) -> tuple[int, str, list[str]]:
-    """Of the first lines that name a column of times, the last before the numbers start."""
+    """Return the header's line index, delimiter and column names.
+
+    The header is the last line before the data that names a column of times.
+    """
     found = None
     for number, line in enumerate(lines):
         if len(line) > csv.field_size_limit():
             break
-        # NumPy writes its header as a comment. That counts where there is no other.
+        # NumPy writes its header as a comment. Such a header is used if there is no other.
         splits = {d: next(csv.reader([line.removeprefix("#")], delimiter=d)) for d in _DELIMITERS}
         headers = [d for d, cells in splits.items() if cells[1:] and any(map(time_column, cells))]
-        if headers and (_holds_cells(line) or not (found and _holds_cells(lines[found[0]]))):
+        if headers and (_has_content(line) or not (found and _has_content(lines[found[0]]))):
             delimiter = max(headers, key=lambda each: len(splits[each]))
             found = number, delimiter, splits[delimiter]
-        elif found and _holds_cells(line) and _is_data(splits[found[1]], len(found[2])):
+        elif found and _has_content(line) and _is_data(splits[found[1]], len(found[2])):
             break
     if not found:
-        raise no_times(name, [next(filter(_holds_cells, lines), "")])
+        raise no_times(name, [next(filter(_has_content, lines), "")])
     return found
 
 
