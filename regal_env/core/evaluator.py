@@ -1,4 +1,4 @@
-"""The evaluator, which stands between an agent and a problem and keeps the budget."""
+"""The evaluator, through which an agent evaluates solutions within a budget."""
 
 import bisect
 import contextlib
@@ -16,19 +16,27 @@ from regal_env.core.errors import whole_number
 from regal_env.core.problem import Outcome, Problem, S
 
 MAX_IDLE_PROPOSALS = 1000
-"""How many proposals in a row may spend nothing before the agent is stopped."""
+"""The number of consecutive repeated solutions or empty batches that ends a run."""
 
 
 class SearchOver(Exception):
-    """Raised to an agent that asks for more than it may have. `solve` ends the run quietly."""
+    """Raised when an agent requests an evaluation and has none left. `solve` catches it."""
 
 
 @dataclass(frozen=True)
 class Improvement:
-    """A point of the best-so-far trace."""
+    """An evaluation that was better than all earlier ones: one point of the best-so-far curve.
+
+    Attributes:
+        evaluation: The number of evaluations charged up to and including this one. Abandoned
+            episodes count.
+        score: The solution's score, which agents minimise.
+        cost: The solution's objective value.
+        feasible: Whether the solution is feasible.
+        seconds: The wall-clock time since the evaluator was created.
+    """
 
     evaluation: int
-    """Its place among the evaluations charged, from 1, abandoned episodes included."""
     score: float
     cost: float
     feasible: bool
@@ -36,15 +44,33 @@ class Improvement:
 
 
 class Evaluator(Generic[S]):
-    """Evaluates solutions for an agent, counts them, and records the best so far.
+    """An agent's access to a problem, which enforces a budget and records the best solution.
 
-    Where a problem lists its solutions, as kernels do, a repeat is answered from memory and not
-    charged. Elsewhere every evaluation is charged.
+    `solve` creates one and passes it to the agent. For a tuning problem, or any other whose
+    `caches_outcomes` is true, a repeated solution is answered from a cache and is not charged to
+    the budget. For a graph problem, every evaluation is charged.
+
+    Args:
+        problem: The problem to evaluate solutions of.
+        budget: The maximum number of evaluations.
+        progress: A function that is called with `spent` after each evaluation or batch.
 
     Attributes:
-        start: the outcome of a solution that the user wants the search to start from, or None.
-        trace: each evaluation that was better than all before it.
-        notes: what the agent wants stated beside its result, such as training done beforehand.
+        problem: The problem.
+        budget: The maximum number of evaluations.
+        start: The outcome of the user's initial solution, or None if none was given.
+        trace: An `Improvement` for each evaluation that was better than all earlier ones.
+        notes: Remarks that the agent adds to its result, such as training done beforehand.
+
+    Example:
+        >>> import regal_env
+        >>> problem = regal_env.GraphProblem(regal_env.generate_graph(0))
+        >>> evaluator = Evaluator(problem, budget=10)
+        >>> scores = evaluator.evaluate_keys(problem.sample_keys(np.random.default_rng(0), 4))
+        >>> evaluator.spent, evaluator.remaining
+        (4, 6)
+        >>> evaluator.best.score == float(scores.min())
+        True
     """
 
     def __init__(
@@ -59,140 +85,193 @@ class Evaluator(Generic[S]):
         self._spent = 0
         self._finished = 0
         self._idle = 0
-        self._memory: dict[Hashable, Outcome[S]] = {}
-        # A batch has no solutions, so its best row is decoded only when someone asks for it.
+        self._cache: dict[Hashable, Outcome[S]] = {}
+        # Evaluating a batch builds no solutions, so its best row of keys is decoded lazily.
         self._best: Outcome[S] | Floats | None = None
-        self._began = time.perf_counter()
-        # The episodes that ended since the last charge, in their order, and the trace before them.
+        self._start_time = time.perf_counter()
+        # The episodes that ended since the last charge, in order, and the trace before they did.
         self._batch: list[tuple[int, Improvement]] = []
         self._trace_before_batch: list[Improvement] = []
 
     @property
     def spent(self) -> int:
-        """The evaluations charged so far."""
+        """The number of evaluations charged to the budget so far."""
         return self._spent
 
     @property
     def unfinished(self) -> int:
-        """The episodes that were charged and haven't ended."""
+        """The number of episodes that have begun, and so were charged, but have not ended."""
         return self._spent - self._finished
 
     @property
     def stalled(self) -> bool:
-        """Whether the agent was stopped for proposing without spending."""
+        """Whether the run was ended because the agent kept proposing only repeated solutions."""
         return self._idle >= MAX_IDLE_PROPOSALS
 
     @property
     def remaining(self) -> int:
-        """The evaluations left: none once every solution is tried, or the agent has stalled."""
+        """The number of evaluations left. It is 0 if the agent stalled or tried every solution."""
         if self.stalled:
             return 0
         return min(self.budget, self.problem.num_solutions or self.budget) - self._spent
 
     @property
     def best(self) -> Outcome[S] | None:
-        """The outcome of lowest score so far."""
+        """The outcome with the lowest score so far, or None before the first evaluation."""
         if isinstance(self._best, np.ndarray):
             self._best = self.problem.evaluate_row(self._best)
         return self._best
 
     @property
     def outcomes(self) -> tuple[Outcome[S], ...]:
-        """Each distinct outcome in the order of evaluation, if the problem lists its solutions."""
-        return tuple(self._memory.values())
+        """Every distinct outcome in order of evaluation, or none unless the problem caches them."""
+        return tuple(self._cache.values())
 
     def ranked(self) -> list[Outcome[S]]:
-        """The outcomes that are kept, best first: all of a listed problem's, else the best."""
-        if self._memory:
-            return sorted(self._memory.values(), key=lambda outcome: outcome.score)
+        """Return the stored outcomes, best first.
+
+        Returns:
+            Every distinct outcome if the problem caches outcomes, and otherwise only the best.
+        """
+        if self._cache:
+            return sorted(self._cache.values(), key=lambda outcome: outcome.score)
         return [self.best] if self.best else []
 
     def evaluate(self, solution: S) -> float:
-        """The score of a plan or a configuration."""
+        """Evaluate one solution and return its score.
+
+        Args:
+            solution: A plan or a configuration.
+
+        Returns:
+            The score. Lower is better.
+
+        Raises:
+            SearchOver: If no evaluation is left.
+        """
         return self.outcome(solution).score
 
     def evaluate_parameters(self, values: Mapping[str, Any]) -> float:
-        """The score of a value for each of `problem.parameters`."""
+        """Evaluate the solution that a set of parameter values describes.
+
+        Args:
+            values: A value for each of `problem.parameters`, by name.
+
+        Returns:
+            The score. Lower is better.
+
+        Raises:
+            SearchOver: If no evaluation is left.
+        """
         return self.evaluate(self.problem.from_parameters(values))
 
     def evaluate_keys(self, keys: ArrayLike) -> Floats:
-        """The score of each row of keys.
+        """Evaluate a batch of solutions that are encoded as random keys.
 
-        Of a batch that would pass the budget, the rows that fit count, and then the run is over.
+        Args:
+            keys: Random keys in `[0, 1]`, with the shape `[row, key]`.
+
+        Returns:
+            The score of each row.
+
+        Raises:
+            SearchOver: If the batch exceeds the budget. The rows that fit are evaluated first.
         """
         rows = self.problem.key_rows(keys)  # The problem checks their range as it reads them.
         if not len(rows):
             self._count_idle()
             return np.empty(0)
-        if self.problem.num_solutions is not None:
-            return self._evaluate_listed([self.problem.decode(row) for row in rows])
+        if self.problem.caches_outcomes:
+            return self._evaluate_with_cache([self.problem.decode(row) for row in rows])
         self.require_budget()
         batch = self.problem.evaluate_keys(rows[: self.remaining])
         count = len(batch.scores)
         self._charge(count)
         before = self.trace[-1].score if self.trace else np.nan
-        records = np.fmin.accumulate(np.concatenate(([before], batch.scores)))
-        for row in (records[1:] != records[:-1]).nonzero()[0]:
+        running_best = np.fmin.accumulate(np.concatenate(([before], batch.scores)))
+        for row in (running_best[1:] != running_best[:-1]).nonzero()[0]:
             self._best = rows[row].copy()
             number = self._spent - count + int(row) + 1
-            self._improve(number, batch.scores[row], batch.costs[row], batch.feasible[row])
+            point = self._point(number, batch.scores[row], batch.costs[row], batch.feasible[row])
+            self.trace.append(point)
         self._finish(count)
         if count < len(rows):
             self.require_budget()
         return batch.scores
 
-    def _evaluate_listed(self, solutions: Sequence[S]) -> Floats:
-        by_identity = {self.problem.identity(solution): solution for solution in solutions}
-        new = [solution for key, solution in by_identity.items() if key not in self._memory]
+    def _evaluate_with_cache(self, solutions: Sequence[S]) -> Floats:
+        pairs = [(self.problem.identity(solution), solution) for solution in solutions]
+        new = [solution for key, solution in dict(pairs).items() if key not in self._cache]
         scores = []
         with self.problem.preparing(new[: self.remaining]), contextlib.suppress(SearchOver):
-            for solution in solutions:
-                scores.append(self.evaluate(solution))
+            for identity, solution in pairs:
+                scores.append(self._outcome(solution, identity).score)
         if len(scores) < len(solutions):
             self.require_budget()
         return np.array(scores)
 
     def outcome(self, solution: S) -> Outcome[S]:
-        """Like `evaluate`, with everything that the evaluation found."""
-        listed = self.problem.num_solutions is not None
-        identity = self.problem.identity(solution) if listed else None
-        if identity in self._memory:
+        """Evaluate one solution, as `evaluate` does, and return the full result.
+
+        Args:
+            solution: A plan or a configuration.
+
+        Returns:
+            Its score, cost, feasibility and details.
+
+        Raises:
+            SearchOver: If no evaluation is left.
+        """
+        identity = self.problem.identity(solution) if self.problem.caches_outcomes else None
+        return self._outcome(solution, identity)
+
+    def _outcome(self, solution: S, identity: Hashable) -> Outcome[S]:
+        if identity in self._cache:
             self._count_idle()
-            return self._memory[identity]
+            return self._cache[identity]
         self.require_budget()
         outcome = self.problem.evaluate(solution)
-        if listed:
-            self._memory[identity] = outcome
+        if self.problem.caches_outcomes:
+            self._cache[identity] = outcome
         self._charge(1)
-        self._record(outcome)
+        if not self.trace or outcome.score < self.trace[-1].score:
+            self._best = outcome
+            point = self._point(self._spent, outcome.score, outcome.cost, outcome.feasible)
+            self.trace.append(point)
+        self._finish(1)
         return outcome
 
     def begin_episode(self) -> int:
-        """Charge now for a solution that is built step by step, whether or not it is finished.
+        """Charge one evaluation in advance for a solution that is built step by step.
+
+        The charge stands even if the episode is abandoned.
 
         Returns:
-            The episode's number, for `end_episode`.
+            The episode's number, to pass to `end_episode`.
+
+        Raises:
+            SearchOver: If no evaluation is left.
         """
         self.require_budget()
         self._charge(1)
         return self._spent
 
     def end_episode(self, solution: S, episode: int | None = None) -> Outcome[S]:
-        """Evaluate the solution that `begin_episode` paid for.
+        """Evaluate the solution of an episode that `begin_episode` has already charged.
 
-        Episodes that end with no charge between them are a batch. In the trace, a batch of `n`
-        takes the last `n` evaluations charged, so it comes after every episode that was abandoned.
+        Episodes that end with no new charge between them form a batch. In `trace`, a batch of `n`
+        episodes gets the last `n` evaluation numbers, so it follows every abandoned episode.
 
         Args:
-            solution: What the episode built.
-            episode: What `begin_episode` returned. With it, a batch is traced in the order in which
-                its episodes began, and without it, in the order in which they ended.
+            solution: The solution that the episode built.
+            episode: The number that `begin_episode` returned. If it is given, a batch is traced in
+                the order in which its episodes began, and otherwise in the order that they ended.
 
         Returns:
             The solution's outcome.
         """
         if not self.unfinished:
-            raise RuntimeError("end_episode needs a begin_episode of its own")
+            raise RuntimeError("end_episode was called without a matching begin_episode")
         outcome = self.problem.evaluate(solution)
         if not self.trace or outcome.score < self.trace[-1].score:
             self._best = outcome
@@ -210,13 +289,17 @@ class Evaluator(Generic[S]):
             if not trace:
                 trace.append(replace(point, evaluation=number))
             elif point.score < (last := trace[-1]).score:
-                # Neither axis of the trace may go backwards.
+                # Evaluation numbers and times must both be non-decreasing along the trace.
                 evaluation, seconds = max(number, last.evaluation), max(point.seconds, last.seconds)
                 trace.append(replace(point, evaluation=evaluation, seconds=seconds))
         return trace
 
     def require_budget(self) -> None:
-        """Raise `SearchOver` if no evaluation is left."""
+        """Check that at least one evaluation is left.
+
+        Raises:
+            SearchOver: If no evaluation is left.
+        """
         if not self.remaining:
             raise SearchOver(f"the run is over, after {self._spent} evaluations")
 
@@ -230,17 +313,8 @@ class Evaluator(Generic[S]):
         self._idle = 0
         self._batch.clear()
 
-    def _record(self, outcome: Outcome[S]) -> None:
-        if not self.trace or outcome.score < self.trace[-1].score:
-            self._best = outcome
-            self._improve(self._spent, outcome.score, outcome.cost, outcome.feasible)
-        self._finish(1)
-
-    def _improve(self, number: int, score: float, cost: float, feasible: bool) -> None:
-        self.trace.append(self._point(number, score, cost, feasible))
-
     def _point(self, number: int, score: float, cost: float, feasible: bool) -> Improvement:
-        seconds = time.perf_counter() - self._began
+        seconds = time.perf_counter() - self._start_time
         return Improvement(number, float(score), float(cost), bool(feasible), seconds)
 
     def _finish(self, count: int) -> None:

@@ -1,4 +1,4 @@
-"""The evaluations of a tuning run: their table, their counts by status, and what to warn about."""
+"""Summaries of a tuning run's evaluations: the history table, status counts and warnings."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,49 +13,50 @@ _MESSAGE_LENGTH = 500
 
 
 class FailedConfigurationsWarning(UserWarning):
-    """The reference, a finalist or most of the configurations of a tuning run failed."""
+    """A warning that failures make a tuning run's result unreliable.
+
+    It is issued if the reference configuration failed, if most configurations failed, or if one of
+    the best failed when it was timed again.
+    """
 
 
 @dataclass(frozen=True)
 class HistoryRows:
-    """The rows of `Result.history`, which are made only when they are iterated over."""
+    """The rows of `Result.history`, which are built lazily during iteration."""
 
     outcomes: Sequence[Outcome[Config]]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for outcome in self.outcomes:
-            found = {
-                "status": outcome.details["status"],
-                "time_ms": outcome.cost,
-                "message": outcome.details["message"],
-            }
+            message = outcome.details.get("message", "")
+            result = {"status": _status(outcome), "time_ms": outcome.cost, "message": message}
             parameters = {
-                f"parameter {name}" if name in found else name: value
+                f"parameter {name}" if name in result else name: value
                 for name, value in outcome.solution.items()
             }
-            yield parameters | found
+            yield parameters | result
 
 
 def count_statuses(outcomes: Sequence[Outcome[Config]]) -> dict[str, int]:
-    """Count the outcomes of each status that occurs, with `ok` first and always present."""
-    return {Status.OK.value: 0, **Counter(outcome.details["status"] for outcome in outcomes)}
+    """Count the outcomes by status. The count for `ok` comes first, even if it is zero."""
+    return {Status.OK.value: 0, **Counter(map(_status, outcomes))}
 
 
 def failure_warnings(
     best: Outcome[Config], outcomes: Sequence[Outcome[Config]], reference: Config
 ) -> Iterator[str]:
-    """Yield a message for each kind of failure that puts a run's winner in doubt."""
+    """Yield a message for each kind of failure that makes a run's best configuration unreliable."""
     if best.details.get("reference_status", Status.OK) != Status.OK:
         cause = _cause(best.details["reference_status"], best.details["reference_message"])
         yield (
             f"the reference configuration {reference} failed, so there is no speedup to report. "
             f"It ended as {cause}"
         )
-    # A configuration that was stopped for being slow is no sign of a faulty kernel.
-    failed = [o for o in outcomes if not o.feasible and o.details["status"] != Status.TOO_SLOW]
+    # A configuration that was stopped for being slow doesn't indicate a faulty kernel.
+    failed = [o for o in outcomes if not o.feasible and _status(o) != Status.TOO_SLOW]
     if 2 * len(failed) > len(outcomes):
         counts = ", ".join(f"{n:,} {status}" for status, n in count_statuses(failed).items() if n)
-        cause = _cause(failed[0].details["status"], failed[0].details["message"])
+        cause = _cause(_status(failed[0]), failed[0].details.get("message", ""))
         yield (
             f"{len(failed):,} of {len(outcomes):,} configurations failed ({counts}). The first, "
             f"{failed[0].solution}, ended as {cause}"
@@ -67,6 +68,12 @@ def failure_warnings(
                 f"{each['config']} worked in the search, but ended as {each['status']} when it "
                 "was timed again"
             )
+
+
+def _status(outcome: Outcome[Config]) -> str:
+    """Return the outcome's status. A user-defined problem need not report one."""
+    default = Status.OK if outcome.feasible else Status.FAILED
+    return str(outcome.details.get("status", default.value))
 
 
 def _cause(status: str, message: str) -> str:

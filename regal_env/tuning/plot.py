@@ -1,4 +1,4 @@
-"""A tuning episode as a picture."""
+"""A plot of the kernel times measured during a tuning episode."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,16 @@ from matplotlib.ticker import MaxNLocator
 
 
 def plot_timings(times_ms: Sequence[float], steps: int) -> Figure:
-    """Draw the reference's time and then each step's. A failure, being infinite, leaves a gap."""
+    """Plot each measured time and the best time so far against the step.
+
+    Args:
+        times_ms: The reference configuration's time, followed by each step's. A failure's time is
+            infinite, and leaves a gap.
+        steps: The length of a full episode, which sets the horizontal range.
+
+    Returns:
+        The figure.
+    """
     figure = Figure(figsize=(6, 4), dpi=100, layout="constrained")
     axes = figure.subplots()
     axes.plot(times_ms, "o", label="measured")

@@ -50,7 +50,7 @@ def test_a_run_ends_when_every_configuration_is_tried(agent):
     assert solve(problem, agent, budget=50).evaluations == 6
 
 
-def test_brkga_breeds_as_the_reference_search_says():
+def test_brkga_has_the_specified_elites_mutants_and_crossover_bias():
     batches = []
 
     class Spy(Evaluator):
@@ -60,9 +60,9 @@ def test_brkga_breeds_as_the_reference_search_says():
 
     find_agent("brkga")(Spy(GraphProblem(generate_graph(0)), 420), np.random.default_rng(0))
     assert [len(keys) for keys, _ in batches] == [100, 80, 80, 80, 80]
-    (founders, scores), (newcomers, _) = batches[:2]
-    ranked = founders[np.argsort(scores, kind="stable")]
-    shares = (newcomers[:, None] == ranked[None]).mean(axis=2)  # [newcomer, founder]
+    (first_generation, scores), (second_generation, _) = batches[:2]
+    ranked = first_generation[np.argsort(scores, kind="stable")]
+    shares = (second_generation[:, None] == ranked[None]).mean(axis=2)  # [individual, parent]
     children = shares[shares.sum(axis=1) > 0]
     assert len(children) == 65
     assert children.sum(axis=1) == pytest.approx(1)

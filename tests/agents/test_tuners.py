@@ -1,4 +1,4 @@
-"""`annealing` and `bayes`, on made-up recordings whose optimum is known by construction."""
+"""`annealing` and `bayes`, on synthetic recordings whose optimum is known by construction."""
 
 import math
 
@@ -16,7 +16,7 @@ VALUES = {"A": SIZES, "B": SIZES, "C": SIZES, "MODE": ("x", "y", "z")}
 
 
 def bowl(c, centre=(5, 2, 6)):
-    """1 ms at the centre with MODE y."""
+    """Return a quadratic time, whose minimum of 1 ms is at the centre with MODE y."""
     distance = sum((math.log2(c[name]) - at) ** 2 for name, at in zip("ABC", centre, strict=True))
     return (1 + distance / 4) * (1 if c["MODE"] == "y" else 1.5)
 
@@ -31,7 +31,7 @@ def costs(problem, agent, budget, seeds=4, **options):
 
 
 @pytest.mark.parametrize(("agent", "budget"), [("annealing", 100), ("bayes", 30)])
-def test_one_optimum_in_1536_is_found_and_a_seed_repeats(problem, agent, budget):
+def test_the_optimum_of_1536_configurations_is_found_reproducibly(problem, agent, budget):
     assert costs(problem, agent, budget).count(1) >= 3
     first, again = (solve(problem, agent, budget=15, seed=1) for _ in range(2))
     assert first == again
@@ -52,7 +52,7 @@ def test_bayes_refuses_a_graph():
 
 
 def test_bayes_learns_where_configurations_fail():
-    """Times fall towards a cliff, so a model of times alone would keep walking off it."""
+    """Times decrease towards the failing region, which attracts a model of the times alone."""
 
     def time_of(c):
         return None if c["A"] * c["B"] > 64 else bowl(c, (7, 7, 3))
@@ -81,13 +81,13 @@ def test_bayes_uses_the_features_that_a_kernel_declares():
 
 def test_bayes_starts_from_another_recording_and_is_not_trapped_by_a_misleading_one(problem):
     wider = VALUES | {"A": [*SIZES, 999]}
-    alike = cases.recording(lambda c: 3 * bowl(c, (5, 3, 6)), wider, "alike")
+    similar = cases.recording(lambda c: 3 * bowl(c, (5, 3, 6)), wider, "similar")
     opposite = cases.recording(lambda c: 1 / bowl(c), VALUES, "opposite")
-    result = solve(problem, "bayes", budget=1, recordings=[alike])
+    result = solve(problem, "bayes", budget=1, recordings=[similar])
     assert result.solution == {"A": 32, "B": 8, "C": 64, "MODE": "y"}
-    assert result.notes == {"started_from": ["alike"]}
+    assert result.notes == {"started_from": ["similar"]}
     assert (
-        np.mean(costs(problem, "bayes", 8, recordings=alike))
+        np.mean(costs(problem, "bayes", 8, recordings=similar))
         < 1.15
         < np.mean(costs(problem, "bayes", 8))
     )
@@ -96,9 +96,9 @@ def test_bayes_starts_from_another_recording_and_is_not_trapped_by_a_misleading_
         solve(problem, "bayes", budget=1, recordings=cases.recording(lambda c: 1, {"Z": (1, 2)}))
 
 
-def test_the_likelihoods_gradient_is_its_slope():
+def test_the_gaussian_process_gradient_matches_finite_differences():
     rng = np.random.default_rng(0)
-    x, y, logs = rng.random((12, 3)), rng.normal(size=12), rng.normal(-1, 0.3, 5)
+    x, y, log_params = rng.random((12, 3)), rng.normal(size=12), rng.normal(-1, 0.3, 5)
     model = GaussianProcess(3)
-    slope = approx_fprime(logs, lambda at: model._loss(at, x, y)[0], 1e-6)
-    assert model._loss(logs, x, y)[1] == pytest.approx(slope, abs=1e-3)
+    numerical = approx_fprime(log_params, lambda at: model._loss(at, x, y)[0], 1e-6)
+    assert model._loss(log_params, x, y)[1] == pytest.approx(numerical, abs=1e-3)

@@ -19,9 +19,9 @@ def test_the_trace_has_each_new_best_with_its_evaluation(problem):
         evaluator.evaluate(problem.decode(keys[3])),
         *evaluator.evaluate_keys(keys[4:]),
     ]
-    records = [(i + 1, s) for i, s in enumerate(scores) if s < min(scores[:i], default=np.inf)]
-    assert len(records) > 2
-    assert [(point.evaluation, point.score) for point in evaluator.trace] == records
+    improvements = [(i + 1, s) for i, s in enumerate(scores) if s < min(scores[:i], default=np.inf)]
+    assert len(improvements) > 2
+    assert [(point.evaluation, point.score) for point in evaluator.trace] == improvements
     assert evaluator.best.solution == problem.decode(keys[np.argmin(scores)])
 
 
@@ -33,7 +33,7 @@ def test_the_best_survives_the_agent_reusing_its_array(problem):
     assert evaluator.best.score == best
 
 
-def test_a_batch_is_cut_at_the_budget(problem):
+def test_a_batch_is_truncated_at_the_budget(problem):
     keys = np.random.default_rng(0).random((50, problem.num_keys))
     scores = problem.evaluate_keys(keys).scores
     keys = keys[np.argsort(-scores)]
@@ -64,13 +64,13 @@ def test_an_episode_is_charged_at_its_start_and_only_once(problem):
 
 @pytest.fixture
 def plans(problem):
-    """Four plans, each better than the one before."""
+    """Return four plans, each better than the one before."""
     rows = np.random.default_rng(0).random((20, problem.num_keys))
     by_cost = {problem.evaluate_row(row).cost: problem.decode(row) for row in rows}
     return [by_cost[cost] for cost in sorted(by_cost, reverse=True)[:4]]
 
 
-def traced(evaluator, plans):
+def trace_as_plan_indices(evaluator, plans):
     costs = [evaluator.problem.evaluate(plan).cost for plan in plans]
     return [(point.evaluation, costs.index(point.cost)) for point in evaluator.trace]
 
@@ -85,7 +85,11 @@ def test_each_episode_of_a_batch_has_its_own_evaluation(problem, plans, abandone
             evaluator.begin_episode()
         for plan in batch:
             evaluator.end_episode(plans[plan])
-    assert traced(evaluator, plans) == [(abandoned + 1, 0), (abandoned + 2, 1), (abandoned + 5, 3)]
+    assert trace_as_plan_indices(evaluator, plans) == [
+        (abandoned + 1, 0),
+        (abandoned + 2, 1),
+        (abandoned + 5, 3),
+    ]
     assert (evaluator.spent, evaluator.unfinished) == (abandoned + 6, abandoned)
     assert evaluator.best.solution == plans[3]
 
@@ -93,9 +97,9 @@ def test_each_episode_of_a_batch_has_its_own_evaluation(problem, plans, abandone
 def test_numbered_episodes_are_traced_in_the_order_in_which_they_began(problem, plans):
     evaluator = Evaluator(problem, 4)
     episodes = [evaluator.begin_episode() for _ in range(4)]
-    for place, plan in ((2, 3), (3, 2), (1, 0), (0, 1)):
-        evaluator.end_episode(plans[plan], episodes[place])
-    assert traced(evaluator, plans) == [(1, 1), (3, 3)]
+    for index, plan in ((2, 3), (3, 2), (1, 0), (0, 1)):
+        evaluator.end_episode(plans[plan], episodes[index])
+    assert trace_as_plan_indices(evaluator, plans) == [(1, 1), (3, 3)]
     assert evaluator.trace[0].seconds <= evaluator.trace[1].seconds
     assert evaluator.best.solution == plans[3]
 
@@ -106,7 +110,7 @@ def test_an_episode_is_not_traced_before_evaluations_that_it_could_learn_from(pr
     for plan in (1, 0, 0):
         evaluator.evaluate(plans[plan])
     evaluator.end_episode(plans[3], episode)
-    assert traced(evaluator, plans) == [(2, 1), (4, 3)]
+    assert trace_as_plan_indices(evaluator, plans) == [(2, 1), (4, 3)]
 
 
 def test_a_repeated_configuration_is_answered_from_memory(quick_kernel):

@@ -16,7 +16,7 @@ from tests.tuning.stored import fake_measurements
 pytestmark = pytest.mark.filterwarnings("error")
 
 
-def trying(name, *values, **fixed):
+def agent_that_evaluates(name, *values, **fixed):
     """An agent that evaluates these values of one parameter, in order."""
     return lambda evaluator, rng: [evaluator.evaluate({name: v, **fixed}) for v in values]
 
@@ -29,7 +29,7 @@ def replay(name="A"):
 
 
 def test_the_history_has_each_evaluation_once_in_order():
-    result = solve(replay(), trying("A", 2, 4, 2, 1, 3), budget=4)
+    result = solve(replay(), agent_that_evaluates("A", 2, 4, 2, 1, 3), budget=4)
     assert result.history.reset_index().to_dict("list") == {
         "evaluation": [1, 2, 3, 4],
         "A": [2, 4, 1, 3],
@@ -44,11 +44,11 @@ def test_the_history_has_each_evaluation_once_in_order():
 
 
 def test_a_parameter_named_like_a_column_keeps_its_values():
-    history = solve(replay("status"), trying("status", 2), budget=1).history
+    history = solve(replay("status"), agent_that_evaluates("status", 2), budget=1).history
     assert (history["parameter status"].tolist(), history["status"].tolist()) == ([2], ["ok"])
 
 
-def test_a_graph_searchs_history_has_its_improvements():
+def test_the_history_of_a_graph_search_has_its_improvements():
     result = solve(GraphProblem(cases.diamond()), "random", budget=200)
     assert result.history.index.tolist() == [point.evaluation for point in result.trace]
     assert result.history.iloc[-1][["cost", "feasible"]].tolist() == [10 + 30 + 5, True]
@@ -67,7 +67,7 @@ def test_solving_does_not_import_pandas(device):
 
 def test_a_replay_in_which_most_configurations_fail_warns():
     with pytest.warns(FailedConfigurationsWarning, match=r"2 of 3 .*The first, \{'A': 5\}"):
-        solve(replay(), trying("A", 5, 1, 3), budget=3)
+        solve(replay(), agent_that_evaluates("A", 5, 1, 3), budget=3)
 
 
 def test_a_start_that_is_repaired_is_reported(device, monkeypatch):
@@ -81,7 +81,7 @@ def tune(device, monkeypatch, groups, time_of):
     """Try these work-group sizes. The reference's is 1."""
     fake_measurements(monkeypatch, lambda program: time_of(*program.launch.local_size))
     problem = KernelProblem(cases.twice(groups=(1, 2, 4, 8)), device=device, rounds=1)
-    return solve(problem, trying("GROUP", *groups, FAULT=0), budget=len(groups))
+    return solve(problem, agent_that_evaluates("GROUP", *groups, FAULT=0), budget=len(groups))
 
 
 def wrong_under_8(group):
@@ -116,4 +116,9 @@ def test_a_finalist_that_fails_later_is_reported(device, monkeypatch):
 def test_a_replay_warns_that_its_recorded_reference_failed():
     recording = dataclasses.replace(replay().recording, reference={"A": 4})
     with pytest.warns(FailedConfigurationsWarning, match=r"\{'A': 4\} is recorded as.*\{'A': 2\}"):
-        assert solve(ReplayProblem(recording), trying("A", 1), budget=1).details["speedup"] == 2
+        assert (
+            solve(ReplayProblem(recording), agent_that_evaluates("A", 1), budget=1).details[
+                "speedup"
+            ]
+            == 2
+        )

@@ -1,5 +1,6 @@
 import itertools
 
+import numpy as np
 import pytest
 
 from regal_env import InputError, ParameterSpace
@@ -7,27 +8,39 @@ from regal_env import InputError, ParameterSpace
 VALUES = {"A": (1, 2, 4, 8), "B": (8, 3, 2), "C": (0, 1), "D": ("x", "y", "z")}
 
 
-def rule(c):
+def constraint(c):
     return (c["B"] % c["A"] == 0) & ((c["C"] == 1) | (c["D"] == "z"))
 
 
-EVERY = [dict(zip(VALUES, row, strict=True)) for row in itertools.product(*VALUES.values())]
-VALID = [config for config in EVERY if rule(config)]
+ALL_COMBINATIONS = [
+    dict(zip(VALUES, row, strict=True)) for row in itertools.product(*VALUES.values())
+]
+VALID = [config for config in ALL_COMBINATIONS if constraint(config)]
 
 
 def test_configurations_come_in_the_order_of_the_product():
-    space = ParameterSpace(VALUES, [rule])
+    space = ParameterSpace(VALUES, [constraint])
     assert list(space) == VALID
-    assert [config for config in EVERY if config in space] == VALID
+    assert [config for config in ALL_COMBINATIONS if config in space] == VALID
 
 
-def test_repair_finds_the_first_of_the_nearest():
+def test_repair_finds_the_nearest_configuration_and_breaks_ties_by_order():
     def distance(one, other):
         return sum(abs(v.index(one[name]) - v.index(other[name])) for name, v in VALUES.items())
 
-    space = ParameterSpace(VALUES, [rule])
-    for config in EVERY:
+    space = ParameterSpace(VALUES, [constraint])
+    for config in ALL_COMBINATIONS:
         assert space.repair(config) == min(VALID, key=lambda valid: distance(config, valid))
+
+
+@pytest.mark.parametrize("size", [4, 3000])  # The larger grid is too sparse for a lookup table.
+def test_single_and_batched_repair_reset_inactive_parameters_first(size):
+    values, valid = {"ON": range(size), "N": range(size)}, [[0, 0], [1, 3], [3, 1]]
+    space = ParameterSpace(values, active={"N": lambda c: c["ON"] > 0}, among=valid)
+    positions, expected = np.array([[0, 3], [1, 3], [1, 2], [3, 0]]), [0, 1, 1, 2]
+    assert [space.nearest_to(position) for position in positions] == expected
+    assert space.nearest_to_each(positions).tolist() == expected
+    assert (space.repairs is None) == (size == 3000)
 
 
 def test_an_inactive_parameter_makes_no_new_configurations():
@@ -71,7 +84,7 @@ def scaled_in_place(c):
 
 
 @pytest.mark.parametrize(
-    "rule",
+    "constraint",
     [
         lambda c: c["TILE"] == 8 if "4" in c["TYPE"] else True,
         lambda c: len(c["TYPE"]) == 5,
@@ -81,7 +94,7 @@ def scaled_in_place(c):
         scaled_in_place,
     ],
 )
-def test_a_constraint_means_what_it_says_of_one_configuration(rule):
+def test_a_constraint_has_plain_python_semantics(constraint):
     values = {"TILE": (8, 16, 24), "TYPE": ("float", "float4"), "FLAG": (False, True)}
-    space = ParameterSpace(values, [rule, lambda c: c["TILE"] <= 16])
-    assert list(space) == [c for c in ParameterSpace(values) if rule(c) and c["TILE"] <= 16]
+    space = ParameterSpace(values, [constraint, lambda c: c["TILE"] <= 16])
+    assert list(space) == [c for c in ParameterSpace(values) if constraint(c) and c["TILE"] <= 16]

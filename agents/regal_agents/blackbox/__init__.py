@@ -1,1 +1,1 @@
-"""Optimizers that see only scores, for problems of any family."""
+"""Black-box optimizers, which use only the scores of the solutions that they propose."""

@@ -1,4 +1,4 @@
-"""The reference search."""
+"""The `brkga` agent, which is the baseline that other agents are compared with."""
 
 from typing import Any
 
@@ -17,10 +17,16 @@ def brkga(
     mutant_share: float = Generation.mutant_share,
     elite_bias: float = Generation.elite_bias,
 ) -> None:
-    """The biased random-key genetic algorithm, which every gain is quoted against.
+    """The biased random-key genetic algorithm (BRKGA), the baseline for every reported gain.
 
-    The population is 100. Under a budget of 400 it is a quarter of the budget, but at least 10, so
-    that there is still some breeding.
+    Args:
+        evaluator: Evaluates solutions and enforces the budget.
+        rng: The source of randomness.
+        population: The population size. By default it is 100, or for a budget under 400 a quarter
+            of the budget but at least 10, so that there are still several generations.
+        elite_share: The fraction of the population that survives unchanged, as the elite.
+        mutant_share: The fraction of each generation that is drawn at random.
+        elite_bias: The probability that a child inherits a key from its elite parent.
     """
     if population is None:
         population = Generation.for_budget(evaluator.budget).population

@@ -1,4 +1,4 @@
-"""Optuna's samplers, over a problem's named parameters."""
+"""The `optuna` agent, which runs an Optuna sampler over a problem's named parameters."""
 
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ from regal_env.toolkit import unknown_name
 if TYPE_CHECKING:
     import optuna
 
-# name: (class in optuna.samplers, packages that it needs besides)
+# Each name maps to a class in `optuna.samplers` and the extra packages that it requires.
 _SAMPLERS = {
     "tpe": ("TPESampler", ()),
     "random": ("RandomSampler", ()),
@@ -28,7 +28,13 @@ def optuna_search(
     *,
     sampler: "str | optuna.samplers.BaseSampler" = "tpe",
 ) -> None:
-    """Optuna, with the sampler tpe, random, nsga2, cmaes, qmc or gp, or one of your own."""
+    """Optuna, with the sampler tpe, random, nsga2, cmaes, qmc or gp, or one of your own.
+
+    Args:
+        evaluator: Evaluates solutions and enforces the budget.
+        rng: The source of randomness.
+        sampler: One of those names, or an Optuna sampler object, which keeps its own seed.
+    """
     import optuna
 
     if not isinstance(sampler, optuna.samplers.BaseSampler):
@@ -41,19 +47,19 @@ def optuna_search(
         study = optuna.create_study(sampler=sampler)
         if evaluator.start:
             values = evaluator.problem.to_parameters(evaluator.start.solution)
-            drawn = {
+            params = {
                 p.name: p.values.index(values[p.name]) if p.values else values[p.name]
                 for p in parameters
             }
             score = evaluator.start.score
             study.add_trial(
-                optuna.trial.create_trial(params=drawn, distributions=distributions, value=score)
+                optuna.trial.create_trial(params=params, distributions=distributions, value=score)
             )
         while evaluator.remaining:
             trial = study.ask(distributions)
-            drawn = trial.params
+            params = trial.params
             values = {
-                p.name: p.values[drawn[p.name]] if p.values else drawn[p.name] for p in parameters
+                p.name: p.values[params[p.name]] if p.values else params[p.name] for p in parameters
             }
             study.tell(trial, evaluator.evaluate_parameters(values))
     finally:
@@ -68,13 +74,15 @@ def _make_sampler(name: str, seed: int) -> "optuna.samplers.BaseSampler":
     class_name, packages = _SAMPLERS[name.lower()]
     missing = " ".join(package for package in packages if not find_spec(package))
     if missing:
-        raise MissingExtraError(f"Optuna's {name} sampler needs more: pip install {missing}")
+        raise MissingExtraError(
+            f"Optuna's {name} sampler needs another package: pip install {missing}"
+        )
     sampler: optuna.samplers.BaseSampler = getattr(optuna.samplers, class_name)(seed=seed)
     return sampler
 
 
 def _distribution(parameter: Parameter) -> "optuna.distributions.BaseDistribution":
-    """A choice is drawn by its index: as an integer where neighbours are alike, to keep that."""
+    """Return the distribution of a value's index: integer if ordered, and otherwise categorical."""
     from optuna import distributions
 
     if parameter.values is None:

@@ -1,4 +1,4 @@
-"""Functions of a configuration, evaluated for many configurations with plain Python's results."""
+"""Evaluation of a Python function, such as a constraint, over many configurations at once."""
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,172 +14,189 @@ from regal_env.core.errors import InputError, unknown_name
 from regal_env.tuning.space.read_tracking import TrackedConfig, UntrackedRead
 
 Config = dict[str, Any]
-"""A value for each parameter."""
+"""A configuration: a dictionary with a value for each parameter."""
 Rule = Callable[[Mapping[str, Any]], Any]
-"""A function of one configuration, whose result depends on nothing else. It is always given the
-parameters' own Python values, and one call serves all configurations that agree in those it
-reads."""
+"""A pure function of one configuration, such as a constraint or a feature. It always receives plain
+Python values, and its result is reused for configurations that agree in the parameters it reads."""
 
 _CHUNK = 1 << 16
 
 
-class Batch(NamedTuple):
-    """Many configurations of one space."""
+class ConfigBatch(NamedTuple):
+    """Many configurations of one space, stored as arrays of indices into the parameters' values."""
 
     values: Mapping[str, Sequence[Any]]
-    """Each parameter's values."""
+    """Each parameter's possible values."""
     indices: Mapping[str, NDArray[Any]]
     """Each parameter's indices into its values. The arrays have the same number of dimensions, and
     broadcast to one shape, which has a configuration at each element."""
 
     @classmethod
-    def at(cls, values: Mapping[str, Sequence[Any]], positions: NDArray[Any]) -> "Batch":
-        """The configurations at these positions, [..., parameter]."""
+    def at(cls, values: Mapping[str, Sequence[Any]], positions: NDArray[Any]) -> "ConfigBatch":
+        """Build a batch from value indices with the shape `[..., parameter]`."""
         return cls(values, {name: positions[..., axis] for axis, name in enumerate(values)})
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return np.broadcast_shapes(*(each.shape for each in self.indices.values()))
+
     def first(self, where: Bools) -> Config:
-        """The first configuration at which `where`, broadcast to the batch's shape, is true."""
-        place = np.unravel_index(where.argmax(), where.shape)
+        """Return the first configuration for which the broadcast mask `where` is true."""
+        index = np.unravel_index(where.argmax(), where.shape)
         return {
-            name: self.values[name][indices[tuple(map(np.mod, place, indices.shape))]]
+            name: self.values[name][indices[tuple(map(np.mod, index, indices.shape))]]
             for name, indices in self.indices.items()
         }
 
 
-class Columns(dict[str, NDArray[Any]]):
-    """An array of each parameter's values in a batch of configurations."""
+class ConfigColumns(dict[str, NDArray[Any]]):
+    """A dictionary with an array of each parameter's values in a batch of configurations."""
 
-    def __init__(self, batch: Batch) -> None:
-        super().__init__({n: column(batch.values[n])[i] for n, i in batch.indices.items()})
+    def __init__(self, batch: ConfigBatch) -> None:
+        super().__init__({n: _as_array(batch.values[n])[i] for n, i in batch.indices.items()})
         self.batch = batch
 
 
-def column(values: Sequence[Any]) -> NDArray[Any]:
-    """A parameter's values as an array that gives them back as they are."""
+def _as_array(values: Sequence[Any]) -> NDArray[Any]:
+    """Convert a parameter's values to an array, of objects if another dtype would alter them."""
     types = {*map(type, values)}
     is_int64 = types == {int} and -(2**63) <= min(values) <= max(values) < 2**63
     return np.array(values, dtype=None if is_int64 or types in ({float}, {bool}) else object)
 
 
-class _Results(NamedTuple):
-    """A rule's results so far, by the combination of the values that it may have read."""
+class _ResultCache(NamedTuple):
+    """A function's memoized results, keyed by the values of the parameters that it reads."""
 
     values: Mapping[str, Sequence[Any]]
     names: tuple[str, ...] = ()
-    """The parameters that the rule has read in any call."""
+    """The parameters that the function has read in any call."""
     keys: Ints = np.empty(0, dtype=np.int64)
-    """Sorted. A key is a combination's place in the product of the values of `names`."""
-    answers: NDArray[Any] = np.empty(0, dtype=np.bool_)
+    """The cached combinations' sorted flat indices in the product of the values of `names`."""
+    results: NDArray[Any] = np.empty(0, dtype=np.bool_)
 
 
 class BulkRule:
-    """Evaluates a rule for many configurations, with the results of calling it on each.
+    """A function of one configuration, memoized so that it can be applied to large batches.
 
-    The rule is called once for each combination of the parameters that it has been seen to read.
-    If a call needs another parameter, that one is added and the evaluation starts again. So every
-    result comes from a call that could see only the values that it is stored under.
+    The results equal those of calling the function on each configuration, but it is called only
+    once for each combination of the parameters that it has been observed to read. If a call reads
+    another parameter, that one joins the cache key and the evaluation restarts. So no result can
+    depend on a parameter that is missing from its key.
 
     Args:
-        rule: the function to evaluate.
-        as_condition: whether to give the truth value of each result, and not the result.
+        function: The function to evaluate. It must be pure.
+        as_condition: Whether to convert each result to a boolean.
     """
 
-    def __init__(self, rule: Rule, *, as_condition: bool = False) -> None:
-        self._rule, self._as_condition = rule, as_condition
-        self._results = _Results({})
+    def __init__(self, function: Rule, *, as_condition: bool = False) -> None:
+        self._function, self._as_condition = function, as_condition
+        self._cache = _ResultCache({})
 
-    def __call__(self, columns: Columns) -> NDArray[Any]:
-        """The result for each configuration of `ParameterSpace.columns`, in the columns' shape."""
-        shape = np.broadcast_shapes(*(each.shape for each in columns.batch.indices.values()))
-        return np.broadcast_to(self.evaluate(columns.batch), shape)
-
-    def evaluate(self, batch: Batch, where: Bools | None = None) -> NDArray[Any]:
-        """Evaluate the rule for a batch.
+    def __call__(self, columns: ConfigColumns) -> NDArray[Any]:
+        """Evaluate the function for each of many configurations.
 
         Args:
-            batch: the configurations.
-            where: which of them to evaluate, with as many dimensions as the batch. The rule never
-                sees the others, so it may divide by what an earlier one has shown not to be zero.
+            columns: The configurations, from `ParameterSpace.columns`.
 
         Returns:
-            An array that broadcasts to the batch's shape. Outside `where` it means nothing.
+            The results, in the shape of the columns.
         """
-        shape = np.broadcast_shapes(*(each.shape for each in batch.indices.values()))
+        return np.broadcast_to(self.evaluate(columns.batch), columns.batch.shape)
+
+    def evaluate(self, batch: ConfigBatch, where: Bools | None = None) -> NDArray[Any]:
+        """Evaluate the function for the selected configurations of a batch.
+
+        Args:
+            batch: The configurations.
+            where: A mask of those to evaluate, with as many dimensions as the batch. The function
+                is never called on the others, so it may rely on earlier constraints, for example
+                to rule out a zero divisor.
+
+        Returns:
+            An array that broadcasts to the batch's shape. It is undefined outside `where`.
+        """
+        shape = batch.shape
         where = np.ones((1,) * len(shape), dtype=np.bool_) if where is None else where
         if 0 in shape or not where.any():
             return np.zeros(shape, dtype=np.bool_)
-        results = self._results
-        if results.values is not batch.values:
-            results = _Results(batch.values, self._reads(batch.values, batch.first(where)))
+        cache = self._cache
+        if cache.values is not batch.values:
+            cache = _ResultCache(batch.values, self._probe_reads(batch.values, batch.first(where)))
         while True:
             keys = np.zeros((1,) * len(shape), dtype=np.int64)
-            for name in results.names:
+            for name in cache.names:
                 keys = keys * len(batch.values[name]) + batch.indices[name]
-            extended = self._extended(results, batch, keys, where)
-            if extended.names == results.names:
-                self._results = extended
+            extended = self._extend_cache(cache, batch, keys, where)
+            if extended.names == cache.names:
+                self._cache = extended
                 return np.asarray(
-                    extended.answers.take(extended.keys.searchsorted(keys), mode="clip")
+                    extended.results.take(extended.keys.searchsorted(keys), mode="clip")
                 )
-            results = extended
+            cache = extended
 
-    def _reads(self, values: Mapping[str, Sequence[Any]], config: Config) -> tuple[str, ...]:
-        """The parameters that one call reads. Starting from these saves most restarts."""
+    def _probe_reads(self, values: Mapping[str, Sequence[Any]], config: Config) -> tuple[str, ...]:
+        """Find the parameters that one call reads. This initial guess avoids most restarts."""
         tracked = TrackedConfig(values)
         while len(tracked.known) < len(values):
-            with suppress(UntrackedRead, Exception):  # `_extended` makes this call again.
-                self._rule(tracked)
+            with suppress(UntrackedRead, Exception):  # `_extend_cache` repeats this call.
+                self._function(tracked)
             if len(tracked.requested) == len(tracked.known):
                 break
             tracked.known = {name: config[name] for name in tracked.requested}
         return tuple(name for name in values if name in tracked.requested)
 
-    def _extended(self, results: _Results, batch: Batch, keys: Ints, where: Bools) -> _Results:
-        """With answers for the keys in `where`; or with none, and the names that were lacking."""
-        new = _distinct(keys, where)
-        if len(results.keys):
-            new = new[results.keys.take(results.keys.searchsorted(new), mode="clip") != new]
+    def _extend_cache(
+        self, cache: _ResultCache, batch: ConfigBatch, keys: Ints, where: Bools
+    ) -> _ResultCache:
+        """Return the cache with results added for the keys that `where` selects.
+
+        If the function reads a parameter outside the cache key, return an empty cache whose key
+        includes that parameter instead.
+        """
+        new = _distinct_keys(keys, where)
+        if len(cache.keys):
+            new = new[cache.keys.take(cache.keys.searchsorted(new), mode="clip") != new]
         if not len(new):
-            return results
-        tracked, answers = TrackedConfig(batch.values), []
-        is_whole = len(results.names) == len(batch.values)
-        for key, config in _combinations(results, new):
-            if is_whole:
-                answer = ask(self._rule, config)
+            return cache
+        tracked, results = TrackedConfig(batch.values), []
+        reads_all = len(cache.names) == len(batch.values)
+        for key, config in _decode_keys(cache, new):
+            if reads_all:
+                result = ask(self._function, config)
             else:
                 tracked.known = config
                 try:
-                    answer = self._rule(tracked)
-                    if answer is tracked:
+                    result = self._function(tracked)
+                    if result is tracked:
                         tracked.requested.update(batch.values)
                 except UntrackedRead:
                     pass
                 except Exception:
-                    # Either the rule fails on a real dict too, or it needs to be given one.
-                    ask(self._rule, batch.first(where & (keys == key)))
+                    # Either the function also fails on a real dict, or it works only on one.
+                    ask(self._function, batch.first(where & (keys == key)))
                     tracked.requested.update(batch.values)
                 if tracked.requested:
-                    names = tracked.requested.union(results.names)
-                    return _Results(batch.values, tuple(n for n in batch.values if n in names))
-            if not isinstance(answer, int | float | np.generic) and _is_several(answer):
+                    names = tracked.requested.union(cache.names)
+                    return _ResultCache(batch.values, tuple(n for n in batch.values if n in names))
+            if not isinstance(result, int | float | np.generic) and _is_sequence(result):
                 config = batch.first(where & (keys == key))
-                answer = ask(self._rule, config)
-                raise InputError(f"a rule must give one value, and for {config} gives {answer!r}")
-            answers.append(answer or 0)
+                result = ask(self._function, config)
+                raise InputError(f"a function must give one value, but {config} gives {result!r}")
+            results.append(result or 0)
         if self._as_condition:
-            _warn_of_inversion(self._rule, answers)
-        found = np.array(list(map(bool, answers)) if self._as_condition else answers)
-        if not len(results.keys):
-            return results._replace(keys=new, answers=found)
-        all_keys = np.concatenate((results.keys, new))
+            _warn_of_inversion(self._function, results)
+        found = np.array(list(map(bool, results)) if self._as_condition else results)
+        if not len(cache.keys):
+            return cache._replace(keys=new, results=found)
+        all_keys = np.concatenate((cache.keys, new))
         order = all_keys.argsort(kind="stable")
-        return results._replace(
-            keys=all_keys[order], answers=np.concatenate((results.answers, found))[order]
+        return cache._replace(
+            keys=all_keys[order], results=np.concatenate((cache.results, found))[order]
         )
 
 
-def _distinct(keys: Ints, where: Bools) -> Ints:
-    """The sorted distinct keys that occur where the mask is true."""
+def _distinct_keys(keys: Ints, where: Bools) -> Ints:
+    """Return the sorted, distinct keys that occur where the mask is true."""
     for axis, size in enumerate(keys.shape):
         if size == 1 < where.shape[axis]:
             where = np.asarray(where.any(axis=axis, keepdims=True))
@@ -187,38 +204,38 @@ def _distinct(keys: Ints, where: Bools) -> Ints:
     return found[np.diff(found, prepend=-1) > 0]
 
 
-def _combinations(results: _Results, keys: Ints) -> Iterator[tuple[int, Config]]:
-    """Each key, and the values that it stands for."""
+def _decode_keys(cache: _ResultCache, keys: Ints) -> Iterator[tuple[int, Config]]:
+    """Yield each cache key with the partial configuration that it encodes."""
     for start in range(0, len(keys), _CHUNK):
         rest = chunk = keys[start : start + _CHUNK]
         lists: list[list[Any]] = []
-        for name in reversed(results.names):
-            rest, indices = np.divmod(rest, len(results.values[name]))
-            lists.insert(0, list(map(results.values[name].__getitem__, indices.tolist())))
+        for name in reversed(cache.names):
+            rest, indices = np.divmod(rest, len(cache.values[name]))
+            lists.insert(0, list(map(cache.values[name].__getitem__, indices.tolist())))
         rows: Iterable[tuple[Any, ...]] = zip(*lists, strict=True) if lists else [()]
-        configs = map(dict, map(zip, repeat(results.names), rows))
+        configs = map(dict, map(zip, repeat(cache.names), rows))
         yield from zip(chunk.tolist(), configs, strict=True)
 
 
-def _is_several(answer: Any) -> bool:
-    return type(answer) in (list, tuple) or bool(np.ndim(answer))
+def _is_sequence(result: Any) -> bool:
+    return type(result) in (list, tuple) or bool(np.ndim(result))
 
 
-def _warn_of_inversion(rule: Rule, answers: Sequence[Any]) -> None:
-    if all(type(answer) is int and answer in (-1, -2) for answer in answers) and -2 in answers:
+def _warn_of_inversion(function: Rule, results: Sequence[Any]) -> None:
+    if all(type(result) is int and result in (-1, -2) for result in results) and -2 in results:
         warnings.warn(
-            f"{getattr(rule, '__name__', 'a rule')} gives only -1 or -2, which both count as true. "
-            "That is what `~` makes of False and True: to negate a condition, write `not`",
+            f"{getattr(function, '__name__', 'a constraint')} gives only -1 or -2, which count "
+            "as true. Those are the values of `~False` and `~True`. To negate, write `not`",
             stacklevel=1,
         )
 
 
-def ask(rule: Rule, config: Mapping[str, Any]) -> Any:
-    """The rule's answer for one configuration."""
+def ask(function: Rule, config: Mapping[str, Any]) -> Any:
+    """Call a user's function on one configuration, and turn any exception into an `InputError`."""
     try:
-        return rule(config)
+        return function(config)
     except Exception as error:
         if isinstance(error, KeyError) and error.args and str(error.args[0]).isidentifier():
             raise unknown_name("parameter", error.args[0], config) from error
-        name = getattr(rule, "__name__", "a rule")
+        name = getattr(function, "__name__", "a function")
         raise InputError(f"{name} raised {error!r} for the configuration {config}") from error

@@ -1,7 +1,7 @@
-"""Parameter spaces: the configurations that a kernel can be built in."""
+"""An enumerated search space: every combination of parameter values that meets the constraints."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import product
 from operator import getitem, mul
@@ -12,29 +12,68 @@ from numpy.typing import ArrayLike, NDArray
 
 from regal_env._jit.arrays import Bools, Ints
 from regal_env.core.errors import InputError, unknown_name
-from regal_env.tuning.space.config_functions import Batch, BulkRule, Columns, Config, Rule
-from regal_env.tuning.space.repair import nearest_table
+from regal_env.tuning.space.config_functions import (
+    BulkRule,
+    Config,
+    ConfigBatch,
+    ConfigColumns,
+    Rule,
+)
+from regal_env.tuning.space.repair import build_repair_table
+from regal_env.tuning.space.search_space import SearchSpace
 
 MAX_COMBINATIONS = 50_000_000
-"""The most combinations of values that constraints are tried on."""
+"""The largest Cartesian product of values that is enumerated."""
 
-_LONGEST_PART = 512
+_MAX_GROUP_SIZE = 512
 
 
 class ParameterSpace:
-    """The combinations of parameter values that meet every constraint.
+    """The combinations of parameter values that meet every constraint, enumerated in advance.
 
-    They are *numbered* in the order of the product, the last parameter changing fastest. A
-    *position* is a configuration written as the index of each value in its parameter's list.
+    It implements `SearchSpace`, and is also a sequence of configurations. Besides a dictionary,
+    there are three ways to refer to a configuration:
+
+    - Its *position* is the index of each of its values in that parameter's list.
+    - Its *cell* is its flat index in the Cartesian product of the lists, with the last parameter
+      changing fastest. Invalid combinations have positions and cells too.
+    - Its *number* is its index among the valid configurations, in the order of their cells, so
+      `space[number]` is the configuration.
 
     Args:
-        values: each parameter's numbers or strings, in order: neighbours should be alike.
-        constraints: functions that are true of a valid configuration. They are applied in order,
-            as by Python's `all`. Each is called once for every combination of the parameters that
-            it reads, so several small constraints are faster than one that reads everything.
-        active: for a parameter that matters only sometimes, the rule for when it does. Otherwise
-            it has its first value, so that it makes no new configurations.
-        among: positions, [configuration, parameter], outside which nothing is valid.
+        values: Each parameter's possible numbers or strings, ordered so that adjacent values are
+            similar.
+        constraints: Functions that take a configuration and return whether it is valid. A later
+            constraint sees only the configurations that the earlier ones accepted. Each is called
+            once for every combination of the parameters that it reads as `config["NAME"]`, so
+            several small constraints are faster than one large one. A constraint that unpacks,
+            copies or iterates over its argument, such as `lambda c: fits(**c)`, counts as reading
+            every parameter. It is then called for every combination, which takes seconds for
+            each million.
+        active: For each conditional parameter, a function that takes a configuration and returns
+            whether the parameter has any effect. An inactive parameter is fixed at its first
+            value, so that equivalent configurations are not counted twice.
+        among: Positions with the shape `[configuration, parameter]`. If given, only these can be
+            valid, and the product is not enumerated.
+
+    Attributes:
+        values: Each parameter's values, as a tuple.
+        shape: The number of values of each parameter.
+        constraints: The constraints, as a tuple.
+        active: The conditions of the conditional parameters.
+
+    Raises:
+        InputError: If no configuration is valid, a constraint raises an exception, or the product
+            has more than 50 million combinations and `among` is not given.
+
+    Example:
+        >>> space = ParameterSpace(
+        ...     {"X": [8, 16, 32], "Y": [1, 2]}, [lambda c: c["X"] * c["Y"] <= 32]
+        ... )
+        >>> len(space), space[0]
+        (5, {'X': 8, 'Y': 1})
+        >>> space.repair({"X": 32, "Y": 2})
+        {'X': 16, 'Y': 2}
     """
 
     def __init__(
@@ -48,57 +87,76 @@ class ParameterSpace:
         self.constraints = (constraints,) if callable(constraints) else tuple(constraints)
         self.active = dict(active or {})
         self.shape = tuple(map(len, self.values.values()))
-        for rule in (*self.constraints, *self.active.values()):
-            if not callable(rule):
-                raise InputError(f"a constraint is a function of a configuration, not {rule!r}")
+        for function in (*self.constraints, *self.active.values()):
+            if not callable(function):
+                raise InputError(f"a constraint is a function of a configuration, not {function!r}")
         for name in self.active.keys() - self.values.keys():
             raise unknown_name("parameter", name, self.values)
         limit = MAX_COMBINATIONS if among is None else np.iinfo(np.int64).max
         if not self.shape or math.prod(self.shape) > limit:
             raise InputError(
-                f"a space needs a parameter, and at most {limit:,} combinations of "
-                f"values; this has {len(self.shape)} and {math.prod(self.shape):,}"
+                f"a space needs at least one parameter and at most {limit:,} combinations of "
+                f"values, but this one has {len(self.shape)} and {math.prod(self.shape):,}"
             )
         self._strides = [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
         self._indices = {
             name: {value: index for index, value in enumerate(choices)}
             for name, choices in self.values.items()
         }
-        self._is_listed = among is not None
+        self._conditions = {name: BulkRule(f, as_condition=True) for name, f in self.active.items()}
+        self._is_subset = among is not None
         self._cells = self._valid_cells(among)
         if not len(self._cells):
             raise InputError("no configuration meets the constraints")
 
     def _valid_cells(self, among: ArrayLike | None) -> Ints:
-        """A *cell* is a combination's place in the product, valid or not."""
         if among is None:
             grid = dict(zip(self.values, np.indices(self.shape, sparse=True), strict=True))
-            valid = self._meet_rules(Batch(self.values, grid), len(self.shape))
+            valid = self._valid_mask(ConfigBatch(self.values, grid), len(self.shape))
             return np.flatnonzero(np.broadcast_to(valid, self.shape))
         positions = np.asarray(among)
         if self.constraints or self.active:
-            valid = self._meet_rules(Batch.at(self.values, positions), positions.ndim - 1)
+            valid = self._valid_mask(ConfigBatch.at(self.values, positions), positions.ndim - 1)
             positions = positions[np.broadcast_to(valid, positions.shape[:-1])]
         cells = np.sort(self.cells_at(positions))
         return cells[np.diff(cells, prepend=-1) > 0]
 
-    def _meet_rules(self, batch: Batch, dimensions: int) -> Bools:
-        """The mask has length 1 along the axes that no rule reads, which keeps it small."""
+    def _valid_mask(self, batch: ConfigBatch, dimensions: int) -> Bools:
+        """Return which configurations are valid, with length 1 on the axes that nothing reads."""
         valid = np.ones((1,) * dimensions, dtype=np.bool_)
         for constraint in self.constraints:
             valid = valid & BulkRule(constraint, as_condition=True).evaluate(batch, valid)
-        for name, is_active in self._activity.items():
+        for name, is_active in self._conditions.items():
             valid = valid & (is_active.evaluate(batch, valid) | (batch.indices[name] == 0))
         return valid
 
-    def columns(self, positions: NDArray[Any]) -> Columns:
-        """Each parameter's values at these positions."""
-        return Columns(Batch.at(self.values, positions))
+    def columns(self, positions: NDArray[Any]) -> ConfigColumns:
+        """Look up the parameter values of many configurations.
+
+        Args:
+            positions: Positions with the shape `[..., parameter]`.
+
+        Returns:
+            A dictionary with an array of values for each parameter.
+        """
+        return ConfigColumns(ConfigBatch.at(self.values, positions))
 
     def restricted(self, *constraints: Rule) -> "ParameterSpace":
-        """The same parameters under further constraints."""
-        among = self._all_positions if self._is_listed else None
+        """Return the subspace that also meets further constraints.
+
+        Args:
+            *constraints: Functions that take a configuration and return whether it is valid.
+
+        Returns:
+            A new space with the same parameters and values.
+        """
+        among = self._all_positions if self._is_subset else None
         return ParameterSpace(self.values, (*self.constraints, *constraints), self.active, among)
+
+    @property
+    def size(self) -> int:
+        """The number of valid configurations, which is also `len(space)`."""
+        return len(self._cells)
 
     def __len__(self) -> int:
         return len(self._cells)
@@ -106,7 +164,7 @@ class ParameterSpace:
     def __getitem__(self, number: int) -> Config:
         cell = self._cells.item(number)
         config: Config = {}
-        for stride, count, _, configs in self._parts:
+        for stride, count, _, configs in self._group_tables:
             config |= configs[cell // stride % count]
         return config
 
@@ -119,135 +177,282 @@ class ParameterSpace:
         except InputError:
             return False
 
+    def sample(self, rng: np.random.Generator, count: int) -> list[Config]:
+        """Draw valid configurations uniformly, with replacement.
+
+        Args:
+            rng: The source of randomness.
+            count: The number of configurations to draw.
+
+        Returns:
+            The configurations.
+        """
+        return [self[number] for number in rng.integers(len(self), size=count).tolist()]
+
+    def neighbours(self, config: Mapping[str, Any]) -> list[Config]:
+        """Return the configurations reached by changing one parameter and then repairing.
+
+        Args:
+            config: A valid configuration.
+
+        Returns:
+            The distinct valid configurations other than `config`, in the order of their numbers.
+        """
+        number = self.nearest(config)
+        return [self[each] for each in self.neighbour_numbers([number]).tolist() if each != number]
+
+    def neighbour_numbers(self, numbers: ArrayLike) -> Ints:
+        """Find the neighbours of many configurations at once.
+
+        Args:
+            numbers: A one-dimensional array of configuration numbers.
+
+        Returns:
+            The sorted, distinct numbers of those configurations and of all their `neighbours`.
+        """
+        axes = np.repeat(np.arange(len(self.shape)), self.shape)
+        changed = np.repeat(self.positions(numbers)[:, None], len(axes), axis=1)
+        changed[:, np.arange(len(axes)), axes] = np.concatenate([*map(np.arange, self.shape)])
+        return np.unique(self.nearest_to_each(changed.reshape(-1, len(self.shape))))
+
     def position(self, number: int) -> list[int]:
-        """The position of the valid configuration with this number."""
+        """Convert a configuration's number to its position.
+
+        Args:
+            number: The index of a valid configuration.
+
+        Returns:
+            The index of each of its values in that parameter's list.
+        """
         cell = self._cells.item(number)
         position: list[int] = []
-        for stride, count, positions, _ in self._parts:
+        for stride, count, positions, _ in self._group_tables:
             position += positions[cell // stride % count]
         return position
 
     def positions(self, numbers: ArrayLike) -> Ints:
-        """The positions, [..., parameter], of the valid configurations with these numbers."""
+        """Convert many configurations' numbers to their positions.
+
+        Args:
+            numbers: Indices of valid configurations, in any shape.
+
+        Returns:
+            Their value indices, with the shape `[..., parameter]`.
+        """
         cells = self._cells[np.asarray(numbers)][..., None]
         return np.asarray(cells // np.array(self._strides) % self.shape)
 
     def cells_at(self, positions: Any) -> Ints:
-        """Each position's place in the product of the values, valid or not."""
+        """Convert positions, valid or not, to flat indices in the Cartesian product of the values.
+
+        Args:
+            positions: Value indices with the shape `[..., parameter]`.
+
+        Returns:
+            The flat index of each position.
+        """
         return np.asarray(np.einsum("...i,i", positions, np.array(self._strides, dtype=np.int64)))
 
     def numbers_at(self, positions: ArrayLike) -> Ints:
-        """The number of the configuration at each position, or -1 where it isn't valid."""
+        """Convert positions to configuration numbers, without repairing them.
+
+        Args:
+            positions: Value indices with the shape `[..., parameter]`.
+
+        Returns:
+            Each configuration's index among the valid ones, or -1 if it is invalid.
+        """
         cells = self.cells_at(positions)
         numbers = np.minimum(self._cells.searchsorted(cells), len(self) - 1)
         return np.where(self._cells[numbers] == cells, numbers, -1)
 
     def config_at(self, position: Iterable[int]) -> Config:
-        """The configuration at a position, valid or not."""
+        """Convert a position to a configuration, without repairing it.
+
+        Args:
+            position: An index into each parameter's list of values.
+
+        Returns:
+            The configuration, which may be invalid.
+        """
         return dict(zip(self.values, map(getitem, self.values.values(), position), strict=True))
 
     def position_of(self, config: Mapping[str, Any]) -> Ints:
-        """The position of a configuration, valid or not, whose values are all in the lists."""
-        return np.array(self._indices_of(config))
+        """Convert a configuration, valid or not, to its position.
 
-    def _indices_of(self, config: Mapping[str, Any]) -> list[int]:
+        Args:
+            config: A value for each parameter.
+
+        Returns:
+            The index of each value in its parameter's list.
+
+        Raises:
+            InputError: If a parameter is missing or unknown, or a value is not in its list.
+        """
+        return np.array(self._value_indices(config))
+
+    def _value_indices(self, config: Mapping[str, Any]) -> list[int]:
+        try:
+            if len(config) == len(self._indices):
+                return [indices[config[name]] for name, indices in self._indices.items()]
+        except (KeyError, TypeError):
+            pass
         for name in config.keys() - self.values.keys():
             raise unknown_name("parameter", name, self.values)
-        try:
-            return [indices[config[name]] for name, indices in self._indices.items()]
-        except (KeyError, TypeError):
-            for name, choices in self.values.items():
-                if name not in config:
-                    raise InputError(f"the configuration has no value for {name}") from None
-                if config[name] not in choices:
-                    raise InputError(
-                        f"{name} must be one of {choices}, not {config[name]!r}"
-                    ) from None
-            raise
+        for name, choices in self.values.items():
+            if name not in config:
+                raise InputError(f"the configuration has no value for {name}")
+            if config[name] not in choices:
+                raise InputError(f"{name} must be one of {choices}, not {config[name]!r}")
+        raise InputError(f"a configuration's values must be numbers or strings: {config}")
 
     def repair(self, config: Mapping[str, Any]) -> Config:
-        """The valid configuration nearest to `config`: itself, if it is valid.
+        """Return the valid configuration that is nearest to the given one.
 
-        Inactive parameters first take their first values. Distance is then the sum, over the
-        parameters, of places moved along their lists. Ties go to the lowest number.
+        Inactive parameters are first reset to their first values. The distance is then the L1
+        distance between value indices, and ties go to the configuration that is enumerated first.
+
+        Args:
+            config: A value for each parameter.
+
+        Returns:
+            The nearest valid configuration, which equals `config` if that is valid.
+
+        Raises:
+            InputError: If a parameter is missing or unknown, or a value is not in its list.
         """
         return self[self.nearest(config)]
 
     def nearest(self, config: Mapping[str, Any]) -> int:
-        """The number of a configuration's repair."""
-        return self.nearest_to(self._indices_of(config))
+        """Repair a configuration, as `repair` does, and return the result's number.
+
+        Args:
+            config: A value for each parameter.
+
+        Returns:
+            The index of the nearest valid configuration.
+        """
+        return self.nearest_to(self._value_indices(config))
 
     def nearest_to(self, position: Sequence[int]) -> int:
-        """The number of the repair of the configuration at a position."""
+        """Repair the configuration at a position, as `repair` does.
+
+        Args:
+            position: An index into each parameter's list of values.
+
+        Returns:
+            The index of the nearest valid configuration.
+        """
         if self.active:
-            config = self.config_at(position)
-            position = [
-                0 if name in self.active and not self.active[name](config) else index
-                for name, index in zip(self.values, position, strict=True)
-            ]
-        cell = sum(map(mul, position, self._strides))
-        if vars(self).get("repairs") is None:  # The table isn't made until it is needed.
+            config, position = self.config_at(position), list(position)
+            self._reset_inactive(position, lambda name: bool(self.active[name](config)))
+        return self._nearest_to_cell(sum(map(mul, position, self._strides)))
+
+    def nearest_to_each(self, positions: Ints) -> Ints:
+        """Repair the configurations at many positions, as `repair` does.
+
+        Args:
+            positions: Value indices with the shape `[row, parameter]`.
+
+        Returns:
+            The index of the nearest valid configuration for each row.
+        """
+        cells = self.cells_at(self.without_inactive(positions))
+        if self.repairs is None:
+            return np.fromiter(map(self._nearest_to_cell, cells.tolist()), np.int64)
+        return self.repairs[cells].astype(np.int64)
+
+    def without_inactive(self, positions: Ints) -> Ints:
+        """Reset the inactive parameters of many configurations to their first values.
+
+        Args:
+            positions: Value indices with the shape `[row, parameter]`. They are not modified.
+
+        Returns:
+            The same rows, with index 0 for each parameter that is inactive in its row.
+        """
+        if not (self.active and len(positions)):
+            return positions
+        batch, result = ConfigBatch.at(self.values, positions), positions.copy()
+        self._reset_inactive(result.T, lambda name: self._conditions[name].evaluate(batch))
+        return result
+
+    def _reset_inactive(self, indices: Any, is_active: Callable[[str], Any]) -> None:
+        """Zero inactive parameters in place. Each has one value index, or an array of them."""
+        for axis, name in enumerate(self.values):
+            if name in self.active:
+                indices[axis] *= is_active(name)
+
+    def _nearest_to_cell(self, cell: int) -> int:
+        table = self.__dict__.get("repairs")
+        if table is None:  # Don't build the table for a configuration that is already valid.
             number = int(self._cells.searchsorted(cell))
             if number < len(self._cells) and self._cells.item(number) == cell:
                 return number
-        if self.repairs is not None:
-            return int(self.repairs.item(cell))
-        offsets = self._all_positions - np.array(position, dtype=np.int32)
-        return int(np.abs(offsets).sum(axis=1).argmin())
-
-    def nearest_to_each(self, positions: Ints) -> Ints:
-        """`nearest_to` for each row of [row, parameter]."""
-        if self.repairs is None:
-            return np.array([self.nearest_to(row) for row in positions.tolist()], dtype=np.int64)
-        return self.repairs[self.cells_at(self.without_inactive(positions))].astype(np.int64)
-
-    def without_inactive(self, positions: Ints) -> Ints:
-        """Rows of [row, parameter], with their inactive parameters at their first values."""
-        if not (self.active and len(positions)):
-            return positions
-        batch, kept = Batch.at(self.values, positions), positions.copy()
-        for axis, name in enumerate(self.values):
-            if name in self.active:
-                kept[:, axis] *= self._activity[name].evaluate(batch)
-        return kept
+            table = self.repairs
+        if table is not None:
+            return int(table.item(cell))
+        position = (cell // np.array(self._strides) % self.shape).astype(np.int32)
+        return int(np.abs(self._all_positions - position).sum(axis=1).argmin())
 
     @cached_property
-    def _activity(self) -> dict[str, BulkRule]:
-        return {name: BulkRule(rule, as_condition=True) for name, rule in self.active.items()}
+    def repairs(self) -> NDArray[np.int32] | None:
+        """A lookup table from each cell to the number of the nearest valid configuration.
 
-    @cached_property
-    def _parts(self) -> list[tuple[int, int, list[tuple[int, ...]], list[Config]]]:
-        """Runs of parameters, each with its stride, and its count, positions and configurations.
-
-        Joining a few of these is several times faster than going through the parameters.
+        It does not reset inactive parameters, and is None if it would be too large.
         """
-        runs: list[list[int]] = []
+        return build_repair_table(self.shape, self._cells)
+
+    @cached_property
+    def _group_tables(self) -> list[tuple[int, int, list[tuple[int, ...]], list[Config]]]:
+        """Lookup tables for groups of consecutive parameters, which are used to decode a cell.
+
+        Each group has its stride, its number of combinations, and their partial positions and
+        configurations. Joining a few of those is several times faster than a loop over parameters.
+        """
+        groups: list[list[int]] = []
         for axis, size in enumerate(self.shape):
-            if not runs or size * math.prod(self.shape[a] for a in runs[-1]) > _LONGEST_PART:
-                runs.append([])
-            runs[-1].append(axis)
-        parts = []
-        for run in runs:
-            names = [list(self.values)[axis] for axis in run]
-            positions = list(product(*(range(self.shape[axis]) for axis in run)))
+            if not groups or size * math.prod(self.shape[a] for a in groups[-1]) > _MAX_GROUP_SIZE:
+                groups.append([])
+            groups[-1].append(axis)
+        tables = []
+        for axes in groups:
+            names = [list(self.values)[axis] for axis in axes]
+            positions = list(product(*(range(self.shape[axis]) for axis in axes)))
             rows = product(*(self.values[name] for name in names))
             configs = [dict(zip(names, row, strict=True)) for row in rows]
-            parts.append((self._strides[run[-1]], len(positions), positions, configs))
-        return parts
+            tables.append((self._strides[axes[-1]], len(positions), positions, configs))
+        return tables
 
     @cached_property
     def _all_positions(self) -> NDArray[np.int32]:
         return self.positions(np.arange(len(self))).astype(np.int32)
 
-    @cached_property
-    def repairs(self) -> NDArray[np.int32] | None:
-        """The nearest number to each cell, or None where such a table would be too large."""
-        return nearest_table(self.shape, self._cells)
-
     def __reduce__(self) -> tuple[Any, ...]:
-        # The tables take megabytes to send, and milliseconds to make again.
-        among = self._all_positions if self._is_listed else None
+        # The lookup tables take megabytes to pickle, and only milliseconds to rebuild.
+        among = self._all_positions if self._is_subset else None
         return type(self), (self.values, self.constraints, self.active, among)
+
+
+def require_enumerated(space: SearchSpace, user: str) -> ParameterSpace:
+    """Check that a search space enumerates its configurations.
+
+    Args:
+        space: The space to check.
+        user: The agent, environment or method that needs the enumeration, for the error message.
+
+    Returns:
+        The same space.
+
+    Raises:
+        InputError: If it is not a `ParameterSpace`.
+    """
+    if not isinstance(space, ParameterSpace):
+        raise InputError(
+            f"{user} needs an enumerated ParameterSpace, not a {type(space).__name__}. The agents "
+            "random, brkga, optuna and annealing work on any search space"
+        )
+    return space
 
 
 def _checked_values(name: str, choices: Iterable[Any]) -> tuple[Any, ...]:

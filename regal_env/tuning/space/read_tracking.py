@@ -1,29 +1,29 @@
-"""A stand-in for a configuration that reports which parameters a function reads."""
+"""A proxy for a configuration that records which parameters a function reads."""
 
 from collections.abc import Collection, Mapping
 from typing import Any, NoReturn
 
 
 class UntrackedRead(BaseException):
-    """Stops a function that needs a value that its `TrackedConfig` doesn't hold.
+    """Raised to abort a function that reads a parameter whose value its `TrackedConfig` lacks.
 
-    It isn't an `Exception`, so that the function's own error handling lets it through.
+    It is not an `Exception`, so that the function's own `except Exception` doesn't catch it.
     """
 
 
 class TrackedConfig(Mapping[str, Any]):
-    """Gives a function the values of some parameters, and records its requests for any other.
+    """A partial configuration that records each attempt to read a parameter that it lacks.
 
     It supports `c[name]`, `c.get(name)`, `name in c` and `len(c)`. Every other use, such as
     iterating, copying or assigning, counts as a request for all parameters. It is deliberately not
     a subclass of `dict`, whose contents C code can read without calling any method.
 
     Args:
-        names: all parameters of the space.
+        names: The names of all parameters of the space.
 
     Attributes:
-        known: the values that may be read. The caller replaces it between calls.
-        requested: the parameters that were needed and weren't in `known`.
+        known: The values that may be read. The caller replaces it between calls.
+        requested: The parameters that a function tried to read and that weren't in `known`.
     """
 
     __slots__ = ("_names", "known", "requested")
@@ -55,5 +55,5 @@ class TrackedConfig(Mapping[str, Any]):
     __iter__ = __reversed__ = __repr__ = __eq__ = __reduce_ex__ = _request_all
     __setitem__ = __delitem__ = __or__ = __ror__ = __getattr__ = _request_all
     keys = values = items = _request_all
-    # `isinstance(c, dict)` consults this before it answers no.
+    # `isinstance(c, dict)` reads this attribute, so a type check also counts as a request.
     __class__ = property(_request_all)

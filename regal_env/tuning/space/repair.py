@@ -1,4 +1,4 @@
-"""The table that repairs a configuration in one look-up."""
+"""The lookup table that maps each combination of values to the nearest valid configuration."""
 
 import math
 
@@ -7,21 +7,26 @@ from numpy.typing import NDArray
 
 from regal_env._jit.arrays import Ints
 
-_SMALL_TABLE = 4_000_000
-_SPARSEST_TABLE = 20
+_ALWAYS_TABULATED = 4_000_000
+_MAX_ENTRIES_PER_VALID = 20
 
 
-def nearest_table(shape: tuple[int, ...], valid: Ints) -> NDArray[np.int32] | None:
-    """For each cell of a grid, the index in `valid` of the nearest of those cells.
+def build_repair_table(shape: tuple[int, ...], valid: Ints) -> NDArray[np.int32] | None:
+    """Find the nearest valid point to each point of a grid, by an L1 distance transform.
 
-    Distance is the sum of steps along the axes, and ties go to the lowest index. There is no table
-    for a grid that is both large and nearly empty.
+    Args:
+        shape: The grid's length along each axis.
+        valid: The sorted flat indices of the valid points.
+
+    Returns:
+        For each flat index of the grid, the index in `valid` of the nearest valid point, with ties
+        going to the lowest. None if the grid is both large and almost entirely invalid.
     """
     count, cells = len(valid), math.prod(shape)
-    if cells > max(_SMALL_TABLE, _SPARSEST_TABLE * count):
+    if cells > max(_ALWAYS_TABULATED, _MAX_ENTRIES_PER_VALID * count):
         return None
-    # This distance separates by axis, so a sweep each way along each axis finds it. Holding
-    # distance × count + index in one integer lets `minimum` break the ties too.
+    # The L1 distance is separable, so a forward and a backward pass along each axis compute it.
+    # Packing distance × count + index into one integer lets `minimum` break the ties too.
     nearest = np.full(cells, (sum(shape) + 1) * count, dtype=np.int64)
     nearest[valid] = np.arange(count)
     for axis, size in enumerate(shape):

@@ -1,58 +1,82 @@
-"""Simulated annealing over a kernel's configurations."""
+"""Simulated annealing over the configurations of any search space."""
 
 import math
-from collections.abc import Container
+from collections.abc import Collection
+from functools import lru_cache
+from operator import sub
 from typing import Any
 
 import numpy as np
 
-from regal_agents.tuners.neighbours import neighbours
 from regal_env import Evaluator, ParameterSpace, TuningProblem
+from regal_env.toolkit.tuning import Config, SearchSpace
 
 HOT, COLD = 0.05, 0.005
-_START_SHARE = 0.1
-_MOST_STARTS = 20
+"""The default initial and final temperatures."""
+_INITIAL_FRACTION = 0.1
+_MAX_INITIAL = 20
+
+_Position = tuple[int, ...]
+"""A configuration as the index of each value in its parameter's list."""
 
 
 def anneal(evaluator: Evaluator[Any], rng: np.random.Generator, hot: float, cold: float) -> None:
-    """Walk from the best of the start and a few random configurations.
+    """Anneal from the best of a few random configurations and the user's initial one, if any.
 
-    A step moves one parameter to a neighbouring value, or further once those are tried. Only new
-    configurations are proposed: where no step leads to one, the walk goes on from the best
-    configuration that has such a step.
+    A move goes to a random unevaluated neighbour, preferring those in which no parameter moves
+    beyond an adjacent value. If there is none, the search continues from the best configuration
+    that has one, and failing that from a random configuration.
     """
-    problem = evaluator.problem
+    problem, budget = evaluator.problem, evaluator.remaining
     assert isinstance(problem, TuningProblem)
-    space, budget = problem.space, evaluator.remaining
-    count = min(max(round(budget * _START_SHARE), 2), _MOST_STARTS, budget)
-    starts = rng.choice(len(space), count, replace=False)
-    times = dict(
-        zip(starts.tolist(), evaluator.evaluate_keys(problem.keys_of(starts)), strict=True)
+    space: SearchSpace = problem.space
+    indices = {name: {v: i for i, v in enumerate(values)} for name, values in space.values.items()}
+
+    def position(config: Config) -> _Position:
+        return tuple([index[config[name]] for name, index in indices.items()])
+
+    @lru_cache(maxsize=1)  # Most moves are rejected, and the next starts from the same place.
+    def neighbours(origin: _Position) -> list[tuple[_Position, Config]]:
+        config = {n: space.values[n][i] for n, i in zip(indices, origin, strict=True)}
+        return [(position(each), each) for each in space.neighbours(config)]
+
+    initial = _sample(
+        space, rng, min(max(round(budget * _INITIAL_FRACTION), 2), _MAX_INITIAL, budget)
     )
+    scores = evaluator.evaluate_keys([problem.encode(config) for config in initial])
+    times = dict(zip(map(position, initial), scores, strict=True))
     if evaluator.start:
-        times[space.nearest(evaluator.start.solution)] = evaluator.start.score
-    # Those that may still have untried neighbours.
-    frontier = dict(times)
+        times[position(evaluator.start.solution)] = evaluator.start.score
+    frontier = dict(times)  # The configurations that may still have unevaluated neighbours.
     current = min(times, key=times.__getitem__)
     while evaluator.remaining:
-        untried = _untried_neighbours(space, current, times)
-        if not untried:
+        untried = [(p, c) for p, c in neighbours(current) if p not in times]
+        adjacent = [(p, c) for p, c in untried if max(map(abs, map(sub, p, current))) <= 1]
+        if moves := adjacent or untried:
+            _, config = moves[rng.integers(len(moves))]
+        else:
             frontier.pop(current, None)
             if frontier:
                 current = min(frontier, key=frontier.__getitem__)
                 continue
-            untried = np.setdiff1d(np.arange(len(space)), list(times)).tolist()
-        trial = untried[rng.integers(len(untried))]
-        times[trial] = frontier[trial] = evaluator.evaluate(space[trial])
-        cooled = 1 - evaluator.remaining / budget
-        temperature = hot * (cold / hot) ** cooled
+            (config,) = _sample(space, rng, 1, exclude=times)
+        trial = position(config)
+        times[trial] = frontier[trial] = evaluator.evaluate(config)
+        temperature = hot * (cold / hot) ** (1 - evaluator.remaining / budget)
         if times[trial] <= times[current] * math.exp(temperature * rng.exponential()):
             current = trial
 
 
-def _untried_neighbours(space: ParameterSpace, number: int, tried: Container[int]) -> list[int]:
-    """Those in which nothing moves by more than one place, while there are any."""
-    untried = [each for each in neighbours(space, [number]).tolist() if each not in tried]
-    origin = space.positions(number)
-    near = [each for each in untried if np.abs(space.positions(each) - origin).max() <= 1]
-    return near or untried
+def _sample(
+    space: SearchSpace, rng: np.random.Generator, count: int, exclude: Collection[_Position] = ()
+) -> list[Config]:
+    """Draw random configurations. If the space is enumerated, they are distinct and not excluded.
+
+    Any other space may yield repeats, which the evaluator answers from its cache at no charge.
+    """
+    if not isinstance(space, ParameterSpace):
+        return space.sample(rng, count)
+    pool: Any = len(space)
+    if exclude:
+        pool = np.setdiff1d(np.arange(pool), space.numbers_at(list(exclude)))
+    return [space[number] for number in rng.choice(pool, count, replace=False).tolist()]

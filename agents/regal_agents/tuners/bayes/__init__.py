@@ -1,4 +1,4 @@
-"""Bayesian optimisation of a kernel's configuration. SciPy is loaded only when it runs."""
+"""The `bayes` agent. SciPy is imported only when it runs."""
 
 from typing import Any
 
@@ -18,11 +18,18 @@ def search(
 ) -> None:
     """Bayesian optimisation, with the kernel's features and any other devices' recordings.
 
+    It models the log time with a Gaussian process, and evaluates the configuration with the highest
+    expected improvement. It needs an enumerated `ParameterSpace`.
+
     Args:
-        starts: random configurations tried before the model is used; at most a third of the budget.
-        features: whether the model is given the features that the kernel declares.
-        recordings: one recording of this kernel elsewhere, or a list. Their best configurations are
-            tried first, and their times are inputs, which the model can learn to ignore.
+        evaluator: Evaluates solutions and enforces the budget.
+        rng: The source of randomness.
+        starts: The number of random configurations to evaluate before the model is used. It is
+            capped at a third of the budget.
+        features: Whether the features that the kernel declares are inputs of the model.
+        recordings: A recording of this kernel on another device or at another size, or a list of
+            them. Their best configurations are evaluated first, and their times become inputs of
+            the model, which can learn to ignore them.
     """
     from regal_agents.tuners.bayes.loop import optimise
     from regal_env import load_recordings

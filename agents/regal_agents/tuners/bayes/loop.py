@@ -1,4 +1,4 @@
-"""The search itself: a few starts, and then always the most promising configuration."""
+"""The Bayesian optimisation loop: an initial design, then maximising the acquisition function."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -6,26 +6,30 @@ from typing import Any, Protocol
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from regal_agents.tuners.bayes.encoding import Encoding
-from regal_agents.tuners.bayes.experience import Experience
+from regal_agents.tuners.bayes.encoding import ConfigEncoder
 from regal_agents.tuners.bayes.surrogate import Surrogate
-from regal_agents.tuners.neighbours import neighbours
+from regal_agents.tuners.bayes.transfer import TransferRecording
 from regal_env import Evaluator, ParameterSpace, Recording, TuningProblem
 from regal_env.toolkit import Floats, Ints
+from regal_env.toolkit.tuning import require_enumerated
 
-_SPAN_SAMPLE = 5000
+_SCALING_SAMPLE_SIZE = 5000
 _RANDOM_CANDIDATES = 600
-_BEST_TO_EXTEND = 5
-_CLIMBERS = 5
-_CLIMB_STEPS = 4
+_INCUMBENTS = 5
+_BEAM_WIDTH = 5
+_LOCAL_SEARCH_STEPS = 4
 
 Encode = Callable[[Ints], Floats]
 
 
-class Model(Protocol):
-    def learn(self, x: Floats, times_ms: Floats) -> None: ...
+class SurrogateModel(Protocol):
+    """A model of kernel times that scores candidate configurations."""
 
-    def promise(self, x: Floats) -> Floats: ...
+    def learn(self, x: Floats, times_ms: Floats) -> None:
+        """Fit the model to all evaluations so far, of which at least one succeeded."""
+
+    def promise(self, x: Floats) -> Floats:
+        """Return the logarithm of the acquisition function for each row of inputs."""
 
 
 def optimise(
@@ -35,43 +39,56 @@ def optimise(
     use_features: bool,
     recordings: Sequence[Recording],
 ) -> None:
+    """Run Bayesian optimisation with a Gaussian process. See `search` for the options."""
     problem = evaluator.problem
     assert isinstance(problem, TuningProblem)
-    space = problem.space
-    experience = [Experience(recording, space) for recording in recordings]
-    sample = rng.choice(len(space), min(len(space), _SPAN_SAMPLE), replace=False)
-    encode = Encoding(space, problem.features if use_features else {}, experience, sample)
+    space = require_enumerated(problem.space, "bayes")
+    transfers = [TransferRecording(recording, space) for recording in recordings]
+    sample = rng.choice(len(space), min(len(space), _SCALING_SAMPLE_SIZE), replace=False)
+    encode = ConfigEncoder(space, problem.features if use_features else {}, transfers, sample)
 
-    # Other devices' bests take the place of random starts, but for two.
-    bests = [each.best for each in experience]
-    first = list(dict.fromkeys([*bests, *sample[: 2 if bests else starts].tolist()]))
-    follow(evaluator, rng, encode, Surrogate(encode.width), first, favourites=np.empty(0, np.int64))
+    # The other recordings' best configurations replace all but two of the random initial points.
+    bests = [each.best for each in transfers]
+    initial = list(dict.fromkeys([*bests, *sample[: 2 if bests else starts].tolist()]))
+    follow(evaluator, rng, encode, Surrogate(encode.width), initial, np.empty(0, np.int64))
 
 
 def follow(
     evaluator: Evaluator[Any],
     rng: np.random.Generator,
     encode: Encode,
-    surrogate: Model,
-    first: Sequence[int],
-    favourites: Ints,
+    surrogate: SurrogateModel,
+    initial: Sequence[int],
+    extra_candidates: Ints,
 ) -> None:
-    """Try `first`, and then follow a model. It always gets to judge `favourites`."""
+    """Evaluate the initial configurations, and then those that a surrogate model scores highest.
+
+    Args:
+        evaluator: The evaluator of a tuning problem with an enumerated space.
+        rng: The source of randomness.
+        encode: A function from configuration numbers to the model's inputs.
+        surrogate: The model, which is refitted after each evaluation.
+        initial: The numbers of the configurations to evaluate before the model is used.
+        extra_candidates: The numbers of configurations to score in every iteration, besides a
+            random sample and the neighbours of the best so far.
+    """
     problem = evaluator.problem
     assert isinstance(problem, TuningProblem)
-    space, tried = problem.space, list(first)
+    space, tried = problem.space, list(initial)
     times = evaluator.evaluate_keys(problem.keys_of(tried)).tolist()
     x = encode(np.array(tried))
-    # BLAS's threads are no help at this size, and they spin on the CPU while a kernel is timed.
+    # BLAS threads don't help at this size, and would busy-wait while a kernel is being timed.
     with threadpool_limits(1):
         while evaluator.remaining:
             candidates = _untried_sample(rng, len(space), tried)
             number = int(candidates[0])
             if np.isfinite(times).any():
                 surrogate.learn(x, np.array(times))
-                leaders = np.array(tried)[np.argsort(times, kind="stable")[:_BEST_TO_EXTEND]]
-                candidates = np.concatenate((candidates, favourites, neighbours(space, leaders)))
-                number = _most_promising(space, encode, surrogate, candidates, tried)
+                incumbents = np.array(tried)[np.argsort(times, kind="stable")[:_INCUMBENTS]]
+                candidates = np.concatenate(
+                    (candidates, extra_candidates, space.neighbour_numbers(incumbents))
+                )
+                number = _maximise_acquisition(space, encode, surrogate, candidates, tried)
             times.append(evaluator.evaluate(space[number]))
             tried.append(number)
             x = np.concatenate((x, encode(np.array([number]))))
@@ -82,16 +99,20 @@ def _untried_sample(rng: np.random.Generator, count: int, tried: Sequence[int]) 
     return drawn[~np.isin(drawn, tried)][:_RANDOM_CANDIDATES]
 
 
-def _most_promising(
-    space: ParameterSpace, encode: Encode, surrogate: Model, new: Ints, tried: Sequence[int]
+def _maximise_acquisition(
+    space: ParameterSpace,
+    encode: Encode,
+    surrogate: SurrogateModel,
+    new: Ints,
+    tried: Sequence[int],
 ) -> int:
-    """Of the candidates, and of what is reached by climbing from the best of them."""
-    seen, promise = np.empty(0, dtype=np.int64), np.empty(0)
-    for _ in range(_CLIMB_STEPS + 1):
-        new = np.setdiff1d(new, np.concatenate((seen, tried)))
+    """Return the best untried configuration that a beam search from the candidates finds."""
+    scored, scores = np.empty(0, dtype=np.int64), np.empty(0)
+    for _ in range(_LOCAL_SEARCH_STEPS + 1):
+        new = np.setdiff1d(new, np.concatenate((scored, tried)))
         if not len(new):
             break
-        seen = np.concatenate((seen, new))
-        promise = np.concatenate((promise, surrogate.promise(encode(new))))
-        new = neighbours(space, seen[np.argsort(-promise)[:_CLIMBERS]])
-    return int(seen[promise.argmax()])
+        scored = np.concatenate((scored, new))
+        scores = np.concatenate((scores, surrogate.promise(encode(new))))
+        new = space.neighbour_numbers(scored[np.argsort(-scores)[:_BEAM_WIDTH]])
+    return int(scored[scores.argmax()])

@@ -1,4 +1,4 @@
-"""Functions of a configuration give plain Python's results, however many are asked at once."""
+"""Batched evaluation of constraints and features equals calling them on each configuration."""
 
 import copy
 import itertools
@@ -13,7 +13,7 @@ import pytest
 from regal_env import InputError, ParameterSpace
 from regal_env.tuning.space.config_functions import BulkRule
 
-LISTS = [
+VALUE_LISTS = [
     (False, True),
     (0, 1, 2, 3),
     (1.0, 0.5, 0.0),
@@ -47,7 +47,7 @@ def product(values):
     return [dict(zip(values, row, strict=True)) for row in itertools.product(*values.values())]
 
 
-def random_rule(rng, suffix=""):
+def random_function(rng, suffix=""):
     def term(depth):
         if not depth or rng.random() < 0.2:
             return f"c['{rng.choice(NAMES)}']"
@@ -56,20 +56,20 @@ def random_rule(rng, suffix=""):
     return eval(f"lambda c: {term(3)}{suffix}")
 
 
-@pytest.mark.parametrize("listed", [False, True])
-def test_random_constraints_give_the_filtered_product(listed):
+@pytest.mark.parametrize("is_subset", [False, True])
+def test_random_constraints_give_the_filtered_product(is_subset):
     rng, outcomes = random.Random(0), set()
     for _ in range(200):
-        values = {name: rng.choice(LISTS) for name in NAMES}
-        rules = [random_rule(rng, " != 0") for _ in range(rng.randint(1, 3))]
-        is_active, among = random_rule(rng, " != 0"), None
+        values = {name: rng.choice(VALUE_LISTS) for name in NAMES}
+        constraints = [random_function(rng, " != 0") for _ in range(rng.randint(1, 3))]
+        is_active, among = random_function(rng, " != 0"), None
         configs = product(values)
-        if listed:
+        if is_subset:
             positions = list(np.ndindex(*map(len, values.values())))
             rows = rng.sample(range(len(configs)), (len(configs) + 1) // 2)
             configs, among = [configs[row] for row in sorted(rows)], [positions[r] for r in rows]
         try:
-            valid = [c for c in configs if all(rule(c) for rule in rules)]
+            valid = [c for c in configs if all(constraint(c) for constraint in constraints)]
             expected = [c for c in valid if is_active(c) or c["E"] == values["E"][0]]
             error = None if expected else "no configuration"
         except ZeroDivisionError:
@@ -77,26 +77,26 @@ def test_random_constraints_give_the_filtered_product(listed):
         outcomes.add(error)
         if error:
             with pytest.raises(InputError, match=error):
-                ParameterSpace(values, rules, {"E": is_active}, among)
+                ParameterSpace(values, constraints, {"E": is_active}, among)
         else:
-            space = ParameterSpace(values, rules, {"E": is_active}, among)
+            space = ParameterSpace(values, constraints, {"E": is_active}, among)
             assert repr(list(space)) == repr(expected)
     assert len(outcomes) == 3
 
 
-def test_random_features_have_their_plain_values_in_every_batch():
+def test_batched_features_equal_direct_calls():
     rng, compared = random.Random(1), 0
     for _ in range(100):
-        values = {name: rng.choice(LISTS) for name in NAMES}
-        feature, space = random_rule(rng), ParameterSpace(values)
+        values = {name: rng.choice(VALUE_LISTS) for name in NAMES}
+        feature, space = random_function(rng), ParameterSpace(values)
         try:
             expected = [float(feature(config)) for config in product(values)]
         except ZeroDivisionError:
             continue
-        bulk = BulkRule(feature)
+        memoized = BulkRule(feature)
         for count in (1, 0, 5, 200):
             numbers = np.array(rng.choices(range(len(space)), k=count), dtype=int)
-            found = bulk(space.columns(space.positions(numbers)))
+            found = memoized(space.columns(space.positions(numbers)))
             assert found.astype(float).tolist() == [expected[number] for number in numbers]
         compared += 1
     assert compared > 50
@@ -122,7 +122,7 @@ def matches(c):
 
 
 @pytest.mark.parametrize(
-    "rule",
+    "constraint",
     [
         lambda c: sum(c.values()) < 5,
         lambda c: c["A"] == 1 or math.prod(c[name] for name in c) < 5,
@@ -147,34 +147,36 @@ def matches(c):
         matches,
     ],
 )
-def test_a_constraint_may_use_its_configuration_as_any_dict(rule):
+def test_a_constraint_may_use_its_configuration_as_any_dict(constraint):
     values = {"A": (1, 2, 3), "B": (1, 2, 3), "C": (0, 1)}
-    assert list(ParameterSpace(values, [rule])) == [c for c in product(values) if rule(dict(c))]
+    assert list(ParameterSpace(values, [constraint])) == [
+        c for c in product(values) if constraint(dict(c))
+    ]
 
 
 def test_a_sum_of_booleans_counts_in_a_sparse_space():
     powers = [2**n for n in range(10)]
     values = dict.fromkeys("UVWXYZ", powers) | dict.fromkeys("AB", (False, True))
-    rules = [lambda c, a=a, b=b: c[a] * c[b] == 64 for a, b in ("UV", "WX", "YZ")]
-    assert len(ParameterSpace(values, [*rules, lambda c: c["A"] + c["B"] <= 1])) == 7**3 * 3
+    constraints = [lambda c, a=a, b=b: c[a] * c[b] == 64 for a, b in ("UV", "WX", "YZ")]
+    assert len(ParameterSpace(values, [*constraints, lambda c: c["A"] + c["B"] <= 1])) == 7**3 * 3
 
 
 def test_a_constraint_is_called_for_the_values_that_it_reads_and_not_for_the_whole_product():
     calls = []
 
-    def rule(c):
+    def constraint(c):
         calls.append(None)
         return c["B"] < c["E"]
 
-    assert len(ParameterSpace(dict.fromkeys(NAMES, range(10)), [rule])) == 45 * 10**3
+    assert len(ParameterSpace(dict.fromkeys(NAMES, range(10)), [constraint])) == 45 * 10**3
     assert 100 <= len(calls) <= 110
 
 
 def test_an_error_names_a_configuration_that_causes_it():
     values = {"A": (1, 2), "B": (2, 1, 0), "C": (5, 6)}
-    rules = [lambda c: c["C"] == 6, lambda c: c["A"] == 1 or 4 // c["B"]]
+    constraints = [lambda c: c["C"] == 6, lambda c: c["A"] == 1 or 4 // c["B"]]
     with pytest.raises(InputError, match=r"ZeroDivisionError.*'A': 2, 'B': 0, 'C': 6"):
-        ParameterSpace(values, rules)
+        ParameterSpace(values, constraints)
     with pytest.raises(InputError, match="parameter 'D'"):
         ParameterSpace(values, [lambda c: c["D"]])
     with pytest.raises(InputError, match=r"one value.*gives \[1, 2\]"):
@@ -187,6 +189,6 @@ def test_a_bitwise_inversion_is_always_true_and_gets_a_warning():
         assert len(ParameterSpace({"A": (1, 2, 3)}, [lambda c: ~(c["A"] > 2)])) == 3
 
 
-def test_columns_hold_large_integers_exactly():
+def test_columns_preserve_large_integers():
     space = ParameterSpace({"A": (-1, 2**63 + 1)})
     assert space.columns(space.positions([0, 1]))["A"].tolist() == [-1, 2**63 + 1]
