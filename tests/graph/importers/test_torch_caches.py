@@ -142,7 +142,7 @@ def tiny(architecture):
 
 def output_sizes(output):
     """Return the bytes of each output of an eager run, and of each key and value in its cache."""
-    cache = output.get("past_key_values")
+    cache = output.get("cache")
     caches = [cache] if cache is not None else []
     if hasattr(cache, "self_attention_cache"):
         caches = [cache.self_attention_cache, cache.cross_attention_cache]
@@ -181,9 +181,9 @@ def test_a_decoding_step_takes_a_cache_and_leaves_it_unchanged(architecture, sta
     model, inputs = tiny(architecture)
     if static:
         transformers = pytest.importorskip("transformers")
-        inputs["past_key_values"] = transformers.StaticCache(model.config, max_cache_len=32)
+        inputs["cache"] = transformers.StaticCache(model.config, max_cache_len=32)
     with torch.no_grad():
-        cache = inputs["past_key_values"] = model(**inputs).past_key_values
+        cache = inputs["cache"] = model(**inputs).cache
     tokens = "decoder_input_ids" if model.config.is_encoder_decoder else "input_ids"
     inputs[tokens] = torch.ones(2, 1, dtype=torch.long)
     expected = output_sizes(model(**copy.deepcopy(inputs)))
@@ -195,10 +195,10 @@ def test_a_decoding_step_takes_a_cache_and_leaves_it_unchanged(architecture, sta
 
 @pytest.mark.slow
 @pytest.mark.parametrize("reentrant", [False, True])
-def test_transformers_gradient_checkpointing_warns(reentrant):
+def test_transformers_activation_checkpointing_warns(reentrant):
     model, inputs = tiny("GPT2LMHeadModel")
-    model.train().gradient_checkpointing_enable(
-        gradient_checkpointing_kwargs={"use_reentrant": reentrant}
+    model.train().activation_checkpointing_enable(
+        activation_checkpointing_kwargs={"use_reentrant": reentrant}
     )
     with pytest.warns(EstimateWarning, match="activation checkpointing"):
         graph = from_torch(model, kwargs=inputs, backward=True)

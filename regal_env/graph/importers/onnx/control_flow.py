@@ -27,9 +27,8 @@ def _if(
     [condition], attributes = present(inputs), node_attributes(node)
 
     def convert_branch(target: OnnxConverter, branch: str) -> list[Value]:
-        return target.convert_subgraph(
-            attributes[f"{branch}_branch"], (), scope, f"{name}/{branch}/"
-        )
+        body = attributes[f"{branch}_branch"]
+        return target.convert_subgraph(body, (), scope, f"{name}/{branch}/")
 
     if condition.data is not None:
         branches = ["then" if condition.data.all() else "else"]
@@ -89,12 +88,10 @@ def _loop(
         is_known = condition is None or keep_going.data is not None
         arguments = [constant(name, TensorProto.INT64, (), np.int64(trip)), keep_going, *carried]
         if trip == trips or (condition and is_known and not np.all(keep_going.data)):
-            if not steps:
-                stacks = _empty_stacks(converter, node, arguments, len(carried), scope, {})
-                return _with_control_dependencies(
-                    present(inputs[:2]), carried + stacks, len(converter.builder)
-                )
-            return [*carried, *_stack(converter, name, steps, {})]
+            if steps:
+                return [*carried, *_stack(converter, name, steps, {})]
+            results = carried + _empty_stacks(converter, node, arguments, len(carried), scope, {})
+            return _with_control_dependencies(present(inputs[:2]), results, len(converter.builder))
         is_unbounded = trips is None or trips > _MAX_TRIPS
         if is_unbounded and not (condition and is_known and (limit is None or known_limit)):
             break
@@ -102,17 +99,14 @@ def _loop(
             converter.builder.assumptions.append(
                 f"Loop {option!r} may stop early; all {trips} trips are imported"
             )
-        before = len(converter.builder)
+        before, prefix = len(converter.builder), f"{name}/{trip}/"
         deciding = present([keep_going if condition else None, limit])
         with converter.builder.after(*union(value.dependencies for value in deciding)):
-            keep_going, *results = converter.convert_subgraph(
-                body, arguments, scope, f"{name}/{trip}/"
-            )
+            keep_going, *results = converter.convert_subgraph(body, arguments, scope, prefix)
         # Only a condition whose value is known can end the unrolling early.
         may_stop = keep_going.data is not None and keep_going.storage is not arguments[1].storage
-        _check_unrolled_size(
-            converter, before, trip, trips if trips and not (is_unbounded or may_stop) else 0
-        )
+        certain_trips = trips if trips and not (is_unbounded or may_stop) else 0
+        _check_unrolled_size(converter, before, trip, certain_trips)
         carried = results[: len(carried)]
         steps.append(results[len(carried) :])
     raise InputError(

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -50,7 +50,7 @@ class NodeConverter:
     _seeds: "itertools.count[int]" = field(default_factory=lambda: itertools.count(1))
     _constants: dict[tuple[object, ...], Storage] = field(default_factory=dict)
 
-    def load_initializers(self, graph: GraphProto, scope: dict[str, Value]) -> None:
+    def load_initializers(self, graph: GraphProto, scope: MutableMapping[str, Value]) -> None:
         """Add a graph's initializers to `scope`, except those that an input overrides."""
         for tensor in graph.initializer:
             if tensor.name not in scope:

@@ -47,7 +47,7 @@ class ShapeResolver:
         self._declared: ChainMap[str, TypeProto] = ChainMap()
         self._is_resized = False
         self._chosen: dict[str, set[tuple[int, int]]] = {}
-        """For each symbol of the model's inputs, the axes that have it and the user's size."""
+        """For each symbol in the model's inputs, its positions and chosen sizes: (axis, size)."""
         self._bind_inputs(model.graph.input)
         self._unverified: dict[str, Shape] = {}
         """The declared shapes that were used, but can't be trusted if the file has stale ones."""
