@@ -7,8 +7,6 @@ from typing import Any
 from regal_env.core.errors import InputError, unknown_name
 from regal_env.core.registry import keyword_options
 
-INFO_MODES = ("full", "numeric")
-
 
 class UnexpectedKeywordError(InputError, TypeError):
     """An environment was given a keyword that it doesn't take.
@@ -34,13 +32,6 @@ def check_keywords(constructor: Callable[..., Any], names: Collection[str]) -> N
         known = keyword_options(constructor, skip=1)
         if unknown := [name for name in names if name not in known]:
             raise unexpected_keywords(unknown_name("option", unknown[0], known), unknown)
-
-
-def is_numeric(info: str) -> bool:
-    """Validate an environment's `info` argument, and return whether it is `"numeric"`."""
-    if not isinstance(info, str) or info not in INFO_MODES:
-        raise unknown_name("info", info, INFO_MODES)
-    return info == "numeric"
 
 
 def warn_of_ignored_attribute(name: str) -> None:

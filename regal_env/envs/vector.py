@@ -1,10 +1,10 @@
 """The base class of the native vector environments: validation, threads, autoreset and `info`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import gymnasium as gym
 import numpy as np
@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from regal_env._jit.arrays import Bools, Floats, Ints
 from regal_env._jit.threads import run_in_parts
 from regal_env.core.errors import InputError, unknown_name, whole_number
-from regal_env.envs.locking import EnvLock
 
 Arrays = dict[str, NDArray[Any]]
 Info = dict[str, Any]
@@ -35,31 +34,35 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any], ABC):
     threads. Calls from several threads run one at a time.
 
     Args:
-        single: An environment that provides the spaces, the metadata and the render mode.
         num_envs: The number of environments.
         autoreset_mode: An `AutoresetMode`, or `"next-step"`, `"same-step"` or `"disabled"`.
-        threads: The number of threads that share a step.
+        threads: The number of threads that share a step. It doesn't affect the results.
         copy: If False, every observation is the same arrays, which the next step overwrites.
         max_episode_steps: Truncate episodes after this many steps, as Gymnasium's `TimeLimit` does.
             None or -1 means no limit.
-        lock: The lock that every call holds.
+        disable_env_checker: Accepted for compatibility with `gym.make`, and ignored.
+        **options: The single environment's arguments.
     """
 
+    _make_single: ClassVar[Callable[..., Any]]
+    """Creates the single environment that provides the spaces, the lock and the settings."""
     _ended: Bools
     """Whether each episode has ended. `_step_range` skips those that have, and updates it."""
     _rewards: Floats
 
     def __init__(
         self,
-        single: gym.Env[Any, Any],
-        num_envs: int,
-        autoreset_mode: AutoresetMode | str,
-        threads: int,
-        copy: bool,
-        max_episode_steps: int | None,
-        lock: EnvLock,
+        num_envs: int = 1,
+        *,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        threads: int = 1,
+        copy: bool = True,
+        max_episode_steps: int | None = None,
+        disable_env_checker: bool | None = None,
+        **options: Any,
     ) -> None:
-        self.lock = lock
+        single = type(self)._make_single(**options)
+        self.lock, self._numeric_info = single.lock, single.numeric_info
         self._max_episode_steps = None
         if max_episode_steps is not None and max_episode_steps != -1:
             self._max_episode_steps = whole_number("max_episode_steps", max_episode_steps)
@@ -78,10 +81,15 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any], ABC):
         self._elapsed = np.zeros(self.num_envs, dtype=np.int64)
         self._arrays: Any = create_empty_array(single.observation_space, self.num_envs)
         self._has_been_reset = False
+        self._allocate(single)
 
     def __copy__(self) -> Self:
         """Return a deep copy, since two batches that shared arrays would step each other."""
         return deepcopy(self)
+
+    @abstractmethod
+    def _allocate(self, single: Any) -> None:
+        """Create the state of the episodes, with the settings of a single environment."""
 
     @abstractmethod
     def _reset_envs(self, envs: Ints, seeds: Sequence[int | None], options: Info | None) -> Info:

@@ -1,6 +1,6 @@
 """The base class of GraphSchedule and GraphPlacement: graphs, episodes and saved states."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,21 +14,14 @@ from regal_env._jit.arrays import Bools, Ints
 from regal_env.core.errors import InputError, unknown_name
 from regal_env.core.evaluator import Evaluator
 from regal_env.core.registry import keyword_options
-from regal_env.envs.arguments import check_keywords, is_numeric, warn_of_ignored_attribute
+from regal_env.envs.arguments import check_keywords
+from regal_env.envs.base import BaseEnv
 from regal_env.envs.graph.context import EnvState, Observation, ObservationBuffers
-from regal_env.envs.graph.info import (
-    NO_ACTION,
-    NO_RESULT,
-    numeric_problem,
-    numeric_result,
-    plan_info,
-)
+from regal_env.envs.graph.info import NO_ACTION, NO_RESULT, problem_info, result_info
 from regal_env.envs.graph.problem_cache import CachedProblem, ProblemCache
 from regal_env.envs.graph.spaces import SpaceLayout, Spaces, observation_spaces
 from regal_env.envs.graph.state import rebuild_episode
 from regal_env.envs.graph.step_batch import NativeRef, StepArrays, StepBatch, simulate_episode
-from regal_env.envs.locking import EnvLock
-from regal_env.envs.rendering import METADATA, check_render_mode, to_rgb_array
 from regal_env.graph.constraints import Groups, Pins, reusable
 from regal_env.graph.hardware import HardwareLike, merge_hardware, shows_hardware_keywords
 from regal_env.graph.objective import Objective
@@ -66,7 +59,7 @@ class GraphState:
     episode: Episode
 
 
-class GraphEnv(gym.Env[Any, np.int64], ABC):
+class GraphEnv(BaseEnv[np.int64]):
     """The base class of the environments in which an episode builds one plan, step by step.
 
     `GraphScheduleEnv` and `GraphPlacementEnv` define the actions, and their docstrings describe the
@@ -98,7 +91,6 @@ class GraphEnv(gym.Env[Any, np.int64], ABC):
             and `bandwidth="none"` is unlimited.
     """
 
-    metadata = METADATA
     family = GraphProblem.family
     space_arguments = ("max_ops", "max_tensors", "max_edges", "observation")
     """The arguments, each also an attribute, that determine the spaces for a given problem."""
@@ -130,11 +122,10 @@ class GraphEnv(gym.Env[Any, np.int64], ABC):
         **keywords: Any,
     ) -> None:
         check_keywords(GraphEnv.__init__, keywords)
-        self.numeric_info, self.lock, self._split = is_numeric(info), EnvLock(), split
-        self.render_mode = check_render_mode(render_mode)
+        super().__init__(info, render_mode)
         if observation not in self.observations:
             raise unknown_name("observation", observation, self.observations)
-        self.observation, self.copy = observation, copy
+        self.observation, self.copy, self._split = observation, copy, split
         suite = resolve_graphs(graphs, split)
         given = {k: v for k, v in keywords.items() if v is not None or k not in _OPTIONAL_HARDWARE}
         settings = {"memory_limit": "auto", **merge_hardware(hardware, given)}
@@ -245,33 +236,9 @@ class GraphEnv(gym.Env[Any, np.int64], ABC):
             with env.lock:
                 env._cache, env._graph_index = caches[id(graphs)], None
 
-    @classmethod
-    def is_construction_setting(cls, name: str) -> bool:
-        """Return whether a setting is read only when the environment is created.
-
-        Args:
-            name: The name of an attribute.
-
-        Returns:
-            True if assigning to the attribute doesn't reconfigure the environment.
-        """
-        fixed = {*keyword_options(GraphEnv.__init__, skip=1), "num_devices", "capacity"}
-        return name in fixed - {"graphs", "copy", "render_mode"}
-
-    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
-        """Set an attribute, and warn if it is a setting that is read only at construction.
-
-        Args:
-            name: The attribute's name.
-            value: Its new value.
-            force: Whether to create the attribute if it doesn't exist.
-
-        Returns:
-            Whether the attribute was set.
-        """
-        if self.is_construction_setting(name):
-            warn_of_ignored_attribute(name)
-        return super().set_wrapper_attr(name, value, force=force)
+    def _construction_settings(self) -> set[str]:
+        names = {*keyword_options(GraphEnv.__init__, skip=1), "num_devices", "capacity"}
+        return names - {"graphs", "copy", "render_mode"}
 
     @classmethod
     def from_evaluator(cls, evaluator: Evaluator[Plan], **options: Any) -> Self:
@@ -377,7 +344,7 @@ class GraphEnv(gym.Env[Any, np.int64], ABC):
                 self._elapsed[0] = 0
         problem = cached.problem
         if self.numeric_info:
-            return numeric_problem(problem, cached.index) | NO_ACTION | NO_RESULT
+            return problem_info(problem, cached.index) | NO_ACTION | NO_RESULT
         return {
             "graph": problem.graph.name,
             "memory_limit": problem.memory_limit,
@@ -426,7 +393,7 @@ class GraphEnv(gym.Env[Any, np.int64], ABC):
             taken, ended = batch.actions.item(), batch.ended.item()
             info: dict[str, Any] = {"action": taken, "action_replaced": taken != chosen}
             if self.numeric_info:
-                info = numeric_problem(self.problem, self._graph_index) | info | NO_RESULT
+                info = problem_info(self.problem, self._graph_index) | info | NO_RESULT
             if ended:
                 info |= self.finish_episode()
             return self._observe(), batch.rewards.item(), ended, False, info
@@ -455,7 +422,7 @@ class GraphEnv(gym.Env[Any, np.int64], ABC):
                 outcome = problem.outcome(plan, runtime, peaks)
             self._batch.rewards[0] -= outcome.score
             self.last_plan = outcome.solution
-        return numeric_result(outcome) if self.numeric_info else plan_info(outcome)
+        return result_info(outcome, self.numeric_info)
 
     def get_state(self) -> GraphState:
         """Take a snapshot of the current episode, for tree search.
@@ -497,18 +464,10 @@ class GraphEnv(gym.Env[Any, np.int64], ABC):
             self._graph_index, self._evaluation = index, None
             return self._observe()
 
-    def render(self) -> Any:
-        """Plot the plan so far.
-
-        Returns:
-            An RGB array, or None if `render_mode` is None.
-        """
-        if self.render_mode is None:
-            return None
+    def _plot(self) -> Any:
         from regal_env.graph.viz.plot import plot_steps
 
-        with self.lock:
-            return to_rgb_array(plot_steps(self.problem, steps_taken(self._state.value.episode)))
+        return plot_steps(self.problem, steps_taken(self._state.value.episode))
 
 
 def _is_integer(action: Any) -> bool:

@@ -9,27 +9,17 @@ from regal_env.graph.problem import GraphProblem
 NO_ACTION = {"action": -1, "action_replaced": False}
 """The placeholders for a step's entries in the numeric `info` of a reset."""
 NO_RESULT = {"cost": 0.0, "score": 0.0, "feasible": False, "runtime": 0.0, "peak_memory": 0}
-"""The placeholders for the entries of `numeric_result` before the last step."""
+"""The placeholders for the entries of `result_info` before the last step."""
 
 
-def plan_info(outcome: Outcome[Plan]) -> dict[str, Any]:
+def result_info(outcome: Outcome[Plan], numeric: bool) -> dict[str, Any]:
     """Return the `info` entries that describe an episode's finished plan."""
-    return {
-        "plan": outcome.solution,
-        "cost": outcome.cost,
-        "score": outcome.score,
-        "feasible": outcome.feasible,
-        **outcome.details,
-    }
+    info = {"plan": outcome.solution, "cost": outcome.cost, "score": outcome.score}
+    info |= {"feasible": outcome.feasible, **outcome.details}
+    return {key: type(zero)(info[key]) for key, zero in NO_RESULT.items()} if numeric else info
 
 
-def numeric_result(outcome: Outcome[Plan]) -> dict[str, Any]:
-    """Return the entries of a numeric `info` that describe the finished plan."""
-    info = plan_info(outcome)
-    return {key: type(placeholder)(info[key]) for key, placeholder in NO_RESULT.items()}
-
-
-def numeric_problem(problem: GraphProblem, graph_index: int | None) -> dict[str, Any]:
+def problem_info(problem: GraphProblem, graph_index: int | None) -> dict[str, Any]:
     """Return the entries of a numeric `info` that are constant during an episode."""
     return {
         "graph_index": -1 if graph_index is None else graph_index,

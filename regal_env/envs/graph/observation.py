@@ -44,12 +44,7 @@ def clear_observation(context: StepContext, new_episode: bool) -> None:
 @inner
 def write_graph(context: StepContext) -> None:
     """Write every op, tensor and edge to an observation that has been zeroed."""
-    tables, scales, episode, buffers = (
-        context.tables,
-        context.scales,
-        context.episode,
-        context.buffers,
-    )
+    tables, scales, episode, buffers, _, _ = context
     for op in range(len(tables.cost)):
         write_op_constants(tables, scales, buffers, op, op)
         write_op_status(scales, episode, buffers, op, op)
@@ -65,12 +60,7 @@ def write_graph(context: StepContext) -> None:
 @inner
 def write_step(context: StepContext, step: int) -> None:
     """Update the features of the ops and tensors that one step of the plan has changed."""
-    tables, scales, episode, buffers = (
-        context.tables,
-        context.scales,
-        context.episode,
-        context.buffers,
-    )
+    tables, scales, episode, buffers, _, _ = context
     item = episode.steps.item[step]
     if not is_run(tables, item):
         _write_tensor(tables, episode, buffers, sent_tensor(tables, item))

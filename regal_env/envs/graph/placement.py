@@ -43,12 +43,7 @@ def _write_upcoming_ops(context: StepContext) -> None:
 @inner
 def _write_decision_state(context: StepContext) -> None:
     """Write the device features, the next op, and a preview of placing it on each device."""
-    scales, episode, buffers, finish = (
-        context.scales,
-        context.episode,
-        context.buffers,
-        context.times[1],
-    )
+    tables, scales, episode, buffers, times, incoming = context
     write_devices(scales, episode, buffers)
     if _is_local(context):
         _write_upcoming_ops(context)
@@ -59,15 +54,15 @@ def _write_decision_state(context: StepContext) -> None:
     op = scales.order[episode.num_run[0]]
     if not _is_local(context):
         buffers.next_op[op] = 1
-    preview_placement(context.tables, episode, op, context.times[0], finish, context.incoming)
+    finish = times[1]
+    preview_placement(tables, episode, op, times[0], finish, incoming)
     earliest = finish[0]
     for device in range(len(finish)):
         earliest = min(earliest, finish[device])
     for device in range(len(finish)):
-        buffers.preview[device, 0] = min(
-            (finish[device] - earliest) / scales.op_time_unit, MAX_RATIO
-        )
-        buffers.preview[device, 1] = context.incoming[device] / scales.byte_unit
+        delay = (finish[device] - earliest) / scales.op_time_unit
+        buffers.preview[device, 0] = min(delay, MAX_RATIO)
+        buffers.preview[device, 1] = incoming[device] / scales.byte_unit
         buffers.action_mask[device] = episode.required[op] < 0 or episode.required[op] == device
 
 

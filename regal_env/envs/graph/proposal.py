@@ -11,12 +11,12 @@ from regal_env.core.errors import InputError, whole_number
 from regal_env.core.evaluator import Evaluator
 from regal_env.core.problem import Outcome
 from regal_env.core.registry import check_options
-from regal_env.envs.arguments import check_keywords, warn_of_ignored_attribute
+from regal_env.envs.arguments import check_keywords
+from regal_env.envs.base import BaseEnv
 from regal_env.envs.graph.context import Observation
-from regal_env.envs.graph.info import NO_RESULT, numeric_problem, numeric_result, plan_info
+from regal_env.envs.graph.info import NO_RESULT, problem_info, result_info
 from regal_env.envs.graph.schedule import GraphScheduleEnv
 from regal_env.envs.graph.spaces import features
-from regal_env.envs.rendering import METADATA, to_rgb_array
 from regal_env.graph.decoding.brkga import Generation, evolve
 from regal_env.graph.decoding.proposal import LEVELS, KeySampler, survey
 from regal_env.graph.plan import Plan
@@ -29,7 +29,7 @@ _OMITTED_KEYS = ("action_mask", "op_devices", "tensor_devices")
 _MAX_LEVELS = 1000
 
 
-class GraphProposalEnv(gym.Env[Any, Any]):
+class GraphProposalEnv(BaseEnv[Any]):
     """Guide a genetic search by choosing the distributions from which it samples its random keys.
 
     The search is BRKGA, the biased random-key genetic algorithm of the `brkga` agent. An episode is
@@ -95,7 +95,6 @@ class GraphProposalEnv(gym.Env[Any, Any]):
         (True, 200)
     """
 
-    metadata = METADATA
     family = GraphProblem.family
     space_arguments = (*GraphScheduleEnv.space_arguments, "levels", "budget")
 
@@ -110,27 +109,22 @@ class GraphProposalEnv(gym.Env[Any, Any]):
     ) -> None:
         check_keywords(GraphScheduleEnv.__init__, options)
         check_options("regal/GraphProposal-v0", GraphScheduleEnv, options)
-        schedule_env = GraphScheduleEnv(graphs, render_mode=render_mode, **options)
-        self._initialize(schedule_env, budget, levels, None)
+        inner = GraphScheduleEnv(graphs, render_mode=render_mode, **options)
+        self._initialize(inner, budget, levels, None)
 
     def _initialize(
-        self,
-        schedule_env: GraphScheduleEnv,
-        budget: int,
-        levels: int,
-        shared: Evaluator[Plan] | None,
+        self, inner: GraphScheduleEnv, budget: int, levels: int, shared: Evaluator[Plan] | None
     ) -> None:
-        """Set up the spaces. `schedule_env` samples the problems and writes their observations."""
-        self.render_mode, self._shared_evaluator = schedule_env.render_mode, shared
+        """Set up the spaces. `inner` samples the problems and writes their observations."""
+        self.numeric_info, self.render_mode = inner.numeric_info, inner.render_mode
+        self.lock, self._shared_evaluator = inner.lock, shared
         self.budget = whole_number("budget", budget)
         self.levels = whole_number("levels", levels, minimum=2, maximum=_MAX_LEVELS)
-        self._schedule_env, self.observation = schedule_env, schedule_env.observation
-        self.max_ops, self.max_tensors, self.max_edges = schedule_env.capacity
-        self.num_devices = schedule_env.num_devices
-        assert isinstance(schedule_env.observation_space, spaces.Dict)
-        boxes = {
-            k: box for k, box in schedule_env.observation_space.items() if k not in _OMITTED_KEYS
-        }
+        self._inner, self.observation = inner, inner.observation
+        self.max_ops, self.max_tensors, self.max_edges = inner.capacity
+        self.num_devices = inner.num_devices
+        assert isinstance(inner.observation_space, spaces.Dict)
+        boxes = {k: box for k, box in inner.observation_space.items() if k not in _OMITTED_KEYS}
         self._keys = tuple(boxes)
         boxes["op_survey"] = features(self.max_ops, self.num_devices + 1, high=1.0)
         self.observation_space = spaces.Dict(boxes)
@@ -164,37 +158,25 @@ class GraphProposalEnv(gym.Env[Any, Any]):
     @property
     def problem(self) -> GraphProblem:
         """The current episode's problem."""
-        return self._schedule_env.problem
+        return self._inner.problem
 
     @property
     def last_plan(self) -> Plan | None:
         """The plan of the episode that ended most recently."""
-        return self._schedule_env.last_plan
+        return self._inner.last_plan
 
     @property
     def graphs(self) -> Suite:
         """The graphs that resets sample from. New ones can be assigned if they fit the spaces."""
-        return self._schedule_env.graphs
+        return self._inner.graphs
 
     @graphs.setter
     def graphs(self, graphs: Graphs) -> None:
-        with self._schedule_env.lock:
-            self._schedule_env.graphs, self._brkga_scores = graphs, {}
+        with self.lock:
+            self._inner.graphs, self._brkga_scores = graphs, {}
 
-    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
-        """Set an attribute, and warn if it is a setting that is read only at construction.
-
-        Args:
-            name: The attribute's name.
-            value: Its new value.
-            force: Whether to create the attribute if it doesn't exist.
-
-        Returns:
-            Whether the attribute was set.
-        """
-        if self._schedule_env.is_construction_setting(name) or name == "copy":
-            warn_of_ignored_attribute(name)
-        return super().set_wrapper_attr(name, value, force=force)
+    def _construction_settings(self) -> set[str]:
+        return self._inner._construction_settings() | {"copy"}
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -208,25 +190,24 @@ class GraphProposalEnv(gym.Env[Any, Any]):
         Returns:
             The first observation and `info`.
         """
-        with self._schedule_env.lock:
+        with self.lock:
             super().reset(seed=seed)
-            self._schedule_env.np_random, self._evaluator, self._best = self.np_random, None, None
-            observation, info = self._schedule_env.reset(options=options)
+            self._inner.np_random, self._evaluator, self._best = self.np_random, None, None
+            observation, info = self._inner.reset(options=options)
             evaluator = self._shared_evaluator or Evaluator(self.problem, self.budget)
             self._spent_at_reset = evaluator.spent
-            self._observation = {name: observation[name] for name in self._keys}
-            self._observation["op_survey"] = np.zeros(
-                (self.max_ops, self.num_devices + 1), np.float32
-            )
+            summary = np.zeros((self.max_ops, self.num_devices + 1), np.float32)
             elites = survey(evaluator, self.np_random, min(self.budget, evaluator.remaining))
-            self._observation["op_survey"][: len(elites)] = elites
+            summary[: len(elites)] = elites
+            self._observation = {key: observation[key] for key in self._keys}
+            self._observation["op_survey"] = summary
             self._evaluator = evaluator
-            if self._schedule_env.numeric_info:
+            if self.numeric_info:
                 info = self._numeric_info(NO_RESULT, evaluator.spent - self._spent_at_reset, 0.0)
             return self._observe(), info
 
     def _numeric_info(self, result: dict[str, Any], spent: int, baseline: float) -> dict[str, Any]:
-        known = numeric_problem(self.problem, self._schedule_env.graph_index)
+        known = problem_info(self.problem, self._inner.graph_index)
         return known | result | {"evaluations": int(spent), "brkga_score": float(baseline)}
 
     def _observe(self) -> Observation:
@@ -245,7 +226,7 @@ class GraphProposalEnv(gym.Env[Any, Any]):
             InputError: If the action isn't in the action space.
             ResetNeeded: If no episode is running.
         """
-        with self._schedule_env.lock:
+        with self.lock:
             evaluator = self._evaluator
             if evaluator is None:
                 raise gym.error.ResetNeeded("an episode is one step: call reset()")
@@ -255,13 +236,16 @@ class GraphProposalEnv(gym.Env[Any, Any]):
             evolve(evaluator, self.np_random, Generation.for_budget(self.budget), sampler, left)
             best, spent = evaluator.best, evaluator.spent - self._spent_at_reset
             assert best
-            self._evaluator, self._best, self._schedule_env.last_plan = None, best, best.solution
-            info = plan_info(best) | {"evaluations": spent}
-            if not self._shared_evaluator:
-                info["brkga_score"] = self._brkga_score()
-            reward = -best.score / info.get("brkga_score", 1.0)
-            if self._schedule_env.numeric_info:
-                info = self._numeric_info(numeric_result(best), spent, info.get("brkga_score", 0))
+            self._evaluator, self._best, self._inner.last_plan = None, best, best.solution
+            baseline = 0.0 if self._shared_evaluator else self._brkga_score()
+            reward = -best.score / (1.0 if self._shared_evaluator else baseline)
+            info = result_info(best, self.numeric_info)
+            if self.numeric_info:
+                info = self._numeric_info(info, spent, baseline)
+            else:
+                info["evaluations"] = spent
+                if not self._shared_evaluator:
+                    info["brkga_score"] = baseline
             return self._observe(), reward, True, False, info
 
     def _check_action(self, action: Any) -> Ints:
@@ -276,7 +260,7 @@ class GraphProposalEnv(gym.Env[Any, Any]):
 
     def _brkga_score(self) -> float:
         """Return unguided BRKGA's score, which is cached because it costs a whole episode."""
-        index, problem = self._schedule_env.graph_index, self.problem
+        index, problem = self._inner.graph_index, self.problem
         if (index, self.budget) in self._brkga_scores:
             return self._brkga_scores[index, self.budget]
         baseline, generation = Evaluator(problem, self.budget), Generation.for_budget(self.budget)
@@ -285,18 +269,10 @@ class GraphProposalEnv(gym.Env[Any, Any]):
             self._brkga_scores[index, self.budget] = baseline.trace[-1].score
         return baseline.trace[-1].score
 
-    def render(self) -> Any:
-        """Plot the episode's best plan. Before the step, the plot shows empty devices.
-
-        Returns:
-            An RGB array, or None if `render_mode` is None.
-        """
-        if self.render_mode is None:
-            return None
+    def _plot(self) -> Any:
+        """Plot the episode's best plan. Before the step, the devices are empty."""
         from regal_env.graph.viz.plot import plot_steps
 
-        with self._schedule_env.lock:
-            steps = Steps(*np.empty((2, 0), dtype=np.int64))
-            if self._best:
-                steps = self.problem.steps_of(self._best.solution)
-            return to_rgb_array(plot_steps(self.problem, steps))
+        if self._best:
+            return plot_steps(self.problem, self.problem.steps_of(self._best.solution))
+        return plot_steps(self.problem, Steps(*np.empty((2, 0), dtype=np.int64)))

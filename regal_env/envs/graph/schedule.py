@@ -32,11 +32,8 @@ def _take_action(tables: Tables, episode: Episode, max_ops: int, action: int) ->
     """Take the first legal action at or after `action`, preferring its device, and return it."""
     (num_ops, num_devices), count = tables.cost.shape, num_items(tables)
     padded, device = divmod(action, num_devices)
-    first = (
-        min(padded, num_ops)
-        if padded < max_ops
-        else min(send_item(tables, padded - max_ops), count)
-    )
+    requested = min(padded, num_ops) if padded < max_ops else send_item(tables, padded - max_ops)
+    first = min(requested, count)
     for _ in range(num_devices):
         for offset in range(count):
             item = first + offset if first + offset < count else first + offset - count
@@ -50,9 +47,9 @@ def _take_action(tables: Tables, episode: Episode, max_ops: int, action: int) ->
 @inner
 def _write_decision_state(context: StepContext) -> None:
     """Write the device features and the whole mask, which is faster than finding what changed."""
-    episode, buffers = context.episode, context.buffers
-    write_devices(context.scales, episode, buffers)
-    tables, mask = context.tables, buffers.action_mask
+    tables, scales, episode, buffers, _, _ = context
+    write_devices(scales, episode, buffers)
+    mask = buffers.action_mask
     copy_flags(mask, episode.can_run, tables.cost.size)
     sends = len(tables.size) * tables.cost.shape[1]
     copy_flags(mask[buffers.op_devices.size :], episode.can_send, sends)

@@ -2,22 +2,23 @@
 
 from collections.abc import Sequence
 from copy import copy as shallow_copy
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
 
 from regal_env._jit.arrays import Bools, Ints
 from regal_env.core.errors import InputError
 from regal_env.envs.arguments import warn_of_ignored_attribute
 from regal_env.envs.graph.base import GraphEnv
-from regal_env.envs.graph.info import NO_RESULT, numeric_problem
+from regal_env.envs.graph.info import NO_RESULT, problem_info
 from regal_env.envs.graph.placement import GraphPlacementEnv
 from regal_env.envs.graph.schedule import GraphScheduleEnv
 from regal_env.envs.graph.step_batch import StepBatch
 from regal_env.envs.vector import Info, NativeVectorEnv, stack_infos
 
 _VECTOR_ARGUMENTS = ("autoreset_mode", "threads", "copy", "max_episode_steps")
+_SHARED_CACHE = "1GiB"
 
 
 class GraphVectorEnv(NativeVectorEnv):
@@ -30,31 +31,13 @@ class GraphVectorEnv(NativeVectorEnv):
         autoreset_mode: An `AutoresetMode`, or `"next-step"`, `"same-step"` or `"disabled"`.
         threads: The number of threads that share a step. It doesn't affect the results.
         copy: If False, every observation is the same arrays, which the next step overwrites.
-        cache: The approximate memory for caching problems, shared by the whole batch.
         max_episode_steps: Truncate episodes after this many steps. None or -1 means no limit.
         disable_env_checker: Accepted for compatibility with `gym.make`, and ignored.
-        **options: The single environment's arguments, including `hardware` and its keywords.
+        **options: The single environment's arguments, including `hardware` and its keywords. The
+            whole batch shares one `cache` of problems, whose default size is `"1GiB"`.
     """
 
-    single_class: ClassVar[type[GraphEnv]]
-
-    def __init__(
-        self,
-        num_envs: int = 1,
-        *,
-        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
-        threads: int = 1,
-        copy: bool = True,
-        cache: float | str = "1GiB",
-        max_episode_steps: int | None = None,
-        disable_env_checker: bool | None = None,
-        **options: Any,
-    ) -> None:
-        single = self.single_class(cache=cache, **options)
-        super().__init__(
-            single, num_envs, autoreset_mode, threads, copy, max_episode_steps, single.lock
-        )
-        self._numeric_info = single.numeric_info
+    def _allocate(self, single: GraphEnv) -> None:
         # The shallow copies share one cache and one lock.
         self._envs = tuple(shallow_copy(single) for _ in range(self.num_envs))
         self._attach()
@@ -111,7 +94,7 @@ class GraphVectorEnv(NativeVectorEnv):
             name: The attribute's name.
             values: A value for each of `envs`.
         """
-        if self.single_class.is_construction_setting(name) or name in _VECTOR_ARGUMENTS:
+        if name in self.envs[0]._construction_settings().union(_VECTOR_ARGUMENTS):
             warn_of_ignored_attribute(name)
         with self.lock:
             if name == "graphs":
@@ -140,7 +123,7 @@ class GraphVectorEnv(NativeVectorEnv):
         self._requested = self._batch.actions[:] = actions
 
     def _step_range(self, first: int, end: int) -> None:
-        self.single_class.step_episodes(self._batch[:], first, end)
+        type(self._envs[0]).step_episodes(self._batch[:], first, end)
 
     def _step_info(self, envs: Ints) -> Info:
         taken = self._batch.actions[envs]
@@ -148,7 +131,7 @@ class GraphVectorEnv(NativeVectorEnv):
         if not self._numeric_info:
             return info
         members = [self.envs[env] for env in envs.tolist()]
-        known = stack_infos([numeric_problem(env.problem, env.graph_index) for env in members])
+        known = stack_infos([problem_info(env.problem, env.graph_index) for env in members])
         return known | info | {key: np.full(len(envs), zero) for key, zero in NO_RESULT.items()}
 
     def _finish_episodes(self, envs: Ints) -> Info:
@@ -176,10 +159,10 @@ class GraphVectorEnv(NativeVectorEnv):
 class GraphScheduleVectorEnv(GraphVectorEnv):
     """A batch of `GraphScheduleEnv` episodes. `GraphVectorEnv` lists the arguments."""
 
-    single_class = GraphScheduleEnv
+    _make_single = partial(GraphScheduleEnv, cache=_SHARED_CACHE)
 
 
 class GraphPlacementVectorEnv(GraphVectorEnv):
     """A batch of `GraphPlacementEnv` episodes. `GraphVectorEnv` lists the arguments."""
 
-    single_class = GraphPlacementEnv
+    _make_single = partial(GraphPlacementEnv, cache=_SHARED_CACHE)

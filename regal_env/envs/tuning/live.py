@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from operator import attrgetter, lt
+from operator import attrgetter, contains
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -14,9 +14,8 @@ from regal_env.core.errors import InputError, unknown_name, whole_number
 from regal_env.core.evaluator import Evaluator
 from regal_env.core.problem import Outcome
 from regal_env.core.registry import keyword_options, unknown_options
-from regal_env.envs.arguments import is_numeric, unexpected_keywords, warn_of_ignored_attribute
-from regal_env.envs.locking import EnvLock
-from regal_env.envs.rendering import METADATA, check_render_mode, to_rgb_array
+from regal_env.envs.arguments import unexpected_keywords
+from regal_env.envs.base import BaseEnv
 from regal_env.envs.tuning.rules import (
     MAX_CASE_FEATURE,
     MAX_GAIN,
@@ -40,7 +39,7 @@ Observation = dict[str, Features]
 _STATUS_NUMBERS = {status.value: number for number, status in enumerate(Status)}
 
 
-class TuningEnv(gym.Env[Any, Ints]):
+class TuningEnv(BaseEnv[Ints]):
     """Tune a kernel by timing one configuration on the device at each step.
 
     The goal is to beat the kernel's reference configuration within a fixed number of steps. This
@@ -124,7 +123,6 @@ class TuningEnv(gym.Env[Any, Ints]):
         ```
     """
 
-    metadata = METADATA
     family = TuningProblem.family
     space_arguments = ("episode_steps",)
     """The arguments, each also an attribute, that determine the spaces for a given problem."""
@@ -139,9 +137,8 @@ class TuningEnv(gym.Env[Any, Ints]):
         render_mode: str | None = None,
         **options: Any,
     ) -> None:
-        self.render_mode = check_render_mode(render_mode)
+        super().__init__(info, render_mode)
         self.episode_steps = whole_number("episode_steps", episode_steps)
-        self.numeric_info, self.lock = is_numeric(info), EnvLock()
         self._owns_problem = not isinstance(kernel, TuningProblem)
         self._cases: Cases | None = None
         if not isinstance(kernel, TuningProblem):
@@ -165,6 +162,7 @@ class TuningEnv(gym.Env[Any, Ints]):
                 -MAX_CASE_FEATURE, MAX_CASE_FEATURE, (len(kernel.case),)
             )
         self._scales = index_scales(shape)
+        self._valid_indices = [frozenset(range(size)) for size in shape]
         lists = self.problem.space.values.items()
         self._mixed = [name for name, values in lists if {*map(type, values)} == {int, float}]
         self._evaluator: Evaluator[Config] | None = None
@@ -190,26 +188,10 @@ class TuningEnv(gym.Env[Any, Ints]):
         return env
 
     def _construction_settings(self) -> set[str]:
-        """Return the names of the settings that are read only when the environment is created."""
         from regal_env.tuning.problem import KernelProblem
 
         names = {*keyword_options(KernelProblem), "cases", "episode_steps", "info", "size"}
         return names.union(getattr(self.problem, "options", ()))
-
-    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
-        """Set an attribute, and warn if it is a setting that is read only at construction.
-
-        Args:
-            name: The attribute's name.
-            value: Its new value.
-            force: Whether to create the attribute if it doesn't exist.
-
-        Returns:
-            Whether the attribute was set.
-        """
-        if name in self._construction_settings():
-            warn_of_ignored_attribute(name)
-        return super().set_wrapper_attr(name, value, force=force)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -240,9 +222,8 @@ class TuningEnv(gym.Env[Any, Ints]):
             position = problem.space.position(self._reference)
             history = np.zeros((self.episode_steps, len(position) + 2), dtype=np.float32)
             self._arrays = history, history[0].copy(), np.zeros(1, dtype=np.float32)
-            self._best = record_trial(0, position, self._scales, self._times_ms, 0, *self._arrays)[
-                0
-            ]
+            self._best = 0
+            record_trial(0, position, self._scales, self._times_ms, 0, *self._arrays)
             if self.numeric_info:
                 return self._observe(), self._numeric_info(position, False, None)
             if problem.case:
@@ -278,11 +259,8 @@ class TuningEnv(gym.Env[Any, Ints]):
                 raise gym.error.ResetNeeded("no episode is running: call reset()")
             requested = self._check_action(action)
             number = space.nearest_to(requested)
-            outcome, taken, times_ms = (
-                self._evaluate(number),
-                space.position(number),
-                self._times_ms,
-            )
+            outcome, taken = self._evaluate(number), space.position(number)
+            times_ms = self._times_ms
             self._outcomes.append(outcome)
             times_ms.append(outcome.cost)
             history, best_row, progress = self._arrays
@@ -340,10 +318,10 @@ class TuningEnv(gym.Env[Any, Ints]):
         return self.problem.space.position_of(config)
 
     def _check_action(self, action: Any) -> list[int]:
-        array, shape = np.asarray(action), self.problem.space.shape
-        if array.dtype.kind in "iu" and array.shape == (len(shape),):
+        array, valid = np.asarray(action), self._valid_indices
+        if array.dtype.kind in "iu" and array.shape == (len(valid),):
             position: list[int] = array.tolist()
-            if min(position) >= 0 and all(map(lt, position, shape)):
+            if all(map(contains, valid, position)):
                 return position
         raise InputError(f"the action {action!r} isn't in {self.action_space}")
 
@@ -353,10 +331,10 @@ class TuningEnv(gym.Env[Any, Ints]):
             # Timing the reference again could give a lower time by chance, which is no speedup.
             return self._outcomes[0] if number == self._reference else outcome
         if number not in self._cache:
-            self._cache[number] = self._evaluate_new(number, len(self._outcomes) - 1)
+            self._cache[number] = self._evaluate_new(number)
         return self._cache[number]
 
-    def _evaluate_new(self, number: int, step: int) -> Outcome[Config]:
+    def _evaluate_new(self, number: int) -> Outcome[Config]:
         return self.problem.evaluate_number(number)
 
     def _config_for_info(self, outcome: Outcome[Config]) -> Config:
@@ -377,18 +355,10 @@ class TuningEnv(gym.Env[Any, Ints]):
             observation["case"] = case_features(np.array([*self.problem.case.values()], float))
         return observation
 
-    def render(self) -> Any:
-        """Plot the time of each configuration of the episode, and the best time so far.
-
-        Returns:
-            An RGB array, or None if `render_mode` is None.
-        """
-        if self.render_mode is None:
-            return None
+    def _plot(self) -> Any:
         from regal_env.tuning.plot import plot_timings
 
-        times = [outcome.cost for outcome in self._outcomes]
-        return to_rgb_array(plot_timings(times, self.episode_steps))
+        return plot_timings([outcome.cost for outcome in self._outcomes], self.episode_steps)
 
     def close(self) -> None:
         """Release the device, unless the caller passed in the problem and so owns it."""

@@ -132,12 +132,15 @@ class ReplayEnv(TuningEnv):
         last = None if seeded else self._index  # A seeded reset ignores earlier episodes.
         self._index = choose_recording(self.np_random, len(self.problems), last, options)
         self.problem = self._replay = self.problems[self._index]
+        noise = self._replay.noise
         # Sample the whole episode's noise now, as the vector environment must, so that both match.
-        self._uniforms = self.np_random.random(self.episode_steps * self._replay.noise).tolist()
+        self._uniforms = self.np_random.random(self.episode_steps).tolist() if noise else []
         return {"recording": self._replay.recording.name}
 
-    def _evaluate_new(self, number: int, step: int) -> Outcome[Config]:
-        return self._replay.look_up(number, self._uniforms[step] if self._uniforms else None)
+    def _evaluate_new(self, number: int) -> Outcome[Config]:
+        if self._uniforms:
+            return self._replay.look_up(number, self._uniforms[len(self._outcomes) - 1])
+        return self._replay.look_up(number)
 
 
 def choose_recording(

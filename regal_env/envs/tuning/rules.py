@@ -48,10 +48,11 @@ def record_trial(
     """
     time_ms, best_ms = times_ms[trial], times_ms[best]
     row = history[trial - 1] if trial else best_row
-    for axis in range(len(scales)):
-        row[axis] = position[axis] * scales[axis]
+    for axis, scale in enumerate(scales):
+        row[axis] = position[axis] * scale
     if time_ms < math.inf:
-        row[-2], row[-1] = max(-MAX_GAIN, min(math.log(times_ms[0] / time_ms), MAX_GAIN)), 1.0
+        gain = math.log(times_ms[0] / time_ms)
+        row[-2], row[-1] = gain if abs(gain) < MAX_GAIN else math.copysign(MAX_GAIN, gain), 1.0
     else:
         row[-2], row[-1] = 0.0, -1.0
     reward, episode_steps = 0.0, len(history)

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 from gymnasium.utils import seeding
-from gymnasium.vector import AutoresetMode
 
 from regal_env._jit.arrays import Ints
-from regal_env.envs.rendering import to_rgb_array
+from regal_env.envs.base import to_rgb_array
 from regal_env.envs.tuning.replay import ReplayEnv, choose_recording
 from regal_env.envs.tuning.replay_steps import (
     PackedRecordings,
@@ -41,22 +40,9 @@ class ReplayVectorEnv(NativeVectorEnv):
         problems: A `ReplayProblem` for each recording.
     """
 
-    def __init__(
-        self,
-        num_envs: int = 1,
-        *,
-        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
-        threads: int = 1,
-        copy: bool = True,
-        max_episode_steps: int | None = None,
-        disable_env_checker: bool | None = None,
-        **options: Any,
-    ) -> None:
-        single = ReplayEnv(**options)
-        super().__init__(
-            single, num_envs, autoreset_mode, threads, copy, max_episode_steps, single.lock
-        )
-        self._numeric_info = single.numeric_info
+    _make_single = ReplayEnv
+
+    def _allocate(self, single: ReplayEnv) -> None:
         # Compiled code relies on the problems, so it doesn't use the list that users can edit.
         self._problems = tuple(single.problems)
         self.problems, self.episode_steps = single.problems, single.episode_steps
