@@ -256,8 +256,9 @@ class GraphEnv(BaseEnv[np.int64]):
         problem = evaluator.problem
         assert isinstance(problem, GraphProblem)
         counts = zip(Size._fields, Size.of([problem.graph]), strict=True)
-        sizes = {f"max_{name}": max(count, 1) for name, count in counts}  # No space can be empty.
-        env = cls(problem.graph, hardware=problem.hardware, **sizes | options)
+        # A space can't be empty, so each size is at least 1.
+        options = {f"max_{name}": max(count, 1) for name, count in counts} | options
+        env = cls(problem.graph, hardware=problem.hardware, **options)
         env._cache.restrict_to(problem)
         env._evaluator = evaluator
         return env
