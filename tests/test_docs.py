@@ -6,12 +6,21 @@ import pytest
 from regal_env import check_agent
 from tests import cases
 
-PAGES = [cases.ROOT / "README.md", *sorted((cases.ROOT / "docs").glob("*.md"))]
+PAGES = [cases.ROOT / "README.md", *sorted((cases.ROOT / "docs").rglob("*.md"))]
 ON_A_DEVICE = re.compile("KernelProblem|Sgemm-v0|BlockSparse-v0")
+SLOW = re.compile(rf"{ON_A_DEVICE.pattern}|run_study|\.learn\(|\.train\(")
+
+
+def examples(page):
+    """A tutorial's blocks continue each other, and every other page's are self-contained."""
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)
+    return ["".join(blocks)] if page.parent.name == "tutorials" else blocks
+
+
 EXAMPLES = [
-    (cases.slow if ON_A_DEVICE.search(code) else pytest.param)(code, id=f"{page.name}-{number}")
+    (cases.slow if SLOW.search(code) else pytest.param)(code, id=f"{page.name}-{number}")
     for page in PAGES
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
+    for number, code in enumerate(examples(page))
 ]
 
 
