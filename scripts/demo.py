@@ -1,4 +1,4 @@
-"""The demo: optimise Inception v3's graph, then tune SGEMM. `scripts/demo` runs this."""
+"""The demo, which schedules Inception v3's graph and then tunes SGEMM. `scripts/demo` runs it."""
 
 from pathlib import Path
 
@@ -12,13 +12,13 @@ GRAPH_BUDGET, KERNEL_BUDGET, KERNEL_SIZE = 5_000, 16, 512
 
 def optimise_graph() -> None:
     graph = regal_env.load_graph(GRAPH)
-    print(f"1. Inception v3 as TensorFlow profiled it, {len(graph.ops)} ops, on two devices")
+    print(f"1. Inception v3 as profiled by TensorFlow, {len(graph.ops)} ops, on two devices")
     print("   with 128 MiB each and a link of 10 GB/s\n", flush=True)
     problem = regal_env.GraphProblem(graph, memory_limit="128MiB", bandwidth="10GB/s")
-    alone = regal_env.GraphProblem(graph, devices=1)
+    one_device = regal_env.GraphProblem(graph, devices=1)
     with announcing_compilation():
         rows = {
-            "one device": alone.evaluate(alone.greedy_plan()).details,
+            "one device": one_device.evaluate(one_device.greedy_plan()).details,
             "greedy": problem.evaluate(problem.greedy_plan()).details,
         }
         for agent in ("random", "brkga", "list-search"):
@@ -31,19 +31,19 @@ def optimise_graph() -> None:
     print(f"   {'lower bound':<26}{problem.lower_bound / 1000:7,.0f} ms")
     result.solution.save(OUT / "plan.json")
     problem.save_plot(result.solution, OUT / "plan.png")
-    print(f"\n   The last plan is in {OUT / 'plan.json'}, and drawn in {OUT / 'plan.png'}.\n")
+    print(f"\n   The last plan is in {OUT / 'plan.json'}, and plotted in {OUT / 'plan.png'}.\n")
 
 
 def tune_kernel() -> None:
     print(f"2. SGEMM of size {KERNEL_SIZE}: building, checking and timing {KERNEL_BUDGET} kernels")
-    # The timeout keeps a rare slow build from holding up the demo.
+    # The timeout keeps a rare slow build from stalling the demo.
     with regal_env.KernelProblem("sgemm", size=KERNEL_SIZE, timeout=20) as problem:
         print(f"   on {problem.device}\n", flush=True)
         with progress_bar("brkga", KERNEL_BUDGET) as progress:
             result = regal_env.solve(problem, "brkga", budget=KERNEL_BUDGET, progress=progress)
     if not result.feasible:
-        return  # `solve` has said why.
-    times = {"reference": result.details["reference_time_ms"], "tuned, timed again": result.cost}
+        return  # `solve` has already warned about the cause.
+    times = {"reference": result.details["reference_time_ms"], "tuned, re-timed": result.cost}
     for name, time_ms in times.items():
         print(f"   {name:<26}{time_ms:7.2f} ms   {2 * KERNEL_SIZE**3 / time_ms / 1e6:.1f} GFLOP/s")
     print("\n  ", *(f"{name}={value}" for name, value in result.solution.items()))

@@ -1,8 +1,11 @@
-"""Run the 36 cases of Gu 2020: its five schedules, our tuned best, and the libraries.
+"""Compare our tuned block-sparse kernel with Gu 2020's five schedules and with libraries.
 
-Each case is tuned, and then the winner and all the others are timed afresh, in turns. Each of
-them is checked against SciPy's product in float64, and a failure ends the run. Results are added to
-a file as they come, and the same command goes on from there.
+Each of the paper's 36 cases is tuned first. The best configuration, the paper's schedules and the
+libraries are then re-timed in interleaved rounds. Each is checked against SciPy's product in
+float64, and a mismatch ends the run. Results are appended to a file as they are measured, so
+repeating the command resumes it.
+
+    python scripts/benchmarks/block_sparse.py cpu.jsonl --device cpu --budget 40 --jobs 2
 """
 
 import argparse
@@ -19,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from block_sparse_libraries import Routine, cuda_routines, host_routines
+from block_sparse_libraries import LibraryRoutine, cuda_routines, host_routines
 from block_sparse_report import Record, plot, print_report
 from scipy.sparse import bsr_array
 
@@ -34,12 +37,12 @@ from regal_env.tuning.worker.locks import turn
 from regal_env.tuning.worker.messages import Device
 from regal_kernels.block_sparse import CASES, block_sparse, paper_schedules
 
-# A run's own final only picks its winner, which is timed again afterwards.
-_FINAL_ROUNDS = 3
+# Few rounds suffice, because this re-timing only selects the configuration that `compare` times.
+_RETIMING_ROUNDS = 3
 
 
 def paper_then_bayes(evaluator: Evaluator[Any], rng: np.random.Generator, *, block: int) -> None:
-    """The paper's configurations are charged like any others."""
+    """Evaluate the paper's configurations, then spend the rest of the budget with `bayes`."""
     for config in chain(*paper_schedules(block).values()):
         evaluator.evaluate(config)
     search(evaluator, rng)
@@ -51,8 +54,9 @@ def paper_then_bayes(evaluator: Evaluator[Any], rng: np.random.Generator, *, blo
 
 
 def tune(numbers: Sequence[int], device: Device, run: Record, path: Path) -> None:
+    """Tune the cases with these indices, and append each one's best configuration to `path`."""
     warnings.simplefilter("ignore", regal_env.SeveralStatesWarning)
-    with KernelProblem(block_sparse, device=device, workers=1, rounds=_FINAL_ROUNDS) as problem:
+    with KernelProblem(block_sparse, device=device, workers=1, rounds=_RETIMING_ROUNDS) as problem:
         for number in numbers:
             problem.change_case(**CASES[number])
             result = regal_env.solve(
@@ -62,52 +66,50 @@ def tune(numbers: Sequence[int], device: Device, run: Record, path: Path) -> Non
                 seed=run["seed"],
                 block=CASES[number]["block"],
             )
-            found = {"config": result.solution, "evaluations": result.evaluations}
-            append(path, {"run": run, "case": number, **found, **result.notes})
+            best = {"config": result.solution, "evaluations": result.evaluations}
+            append(path, {"run": run, "case": number, **best, **result.notes})
             say(f"tuned {CASES[number]} in {result.seconds:.0f} s")
 
 
 def compare(problem: KernelProblem, record: Record, rounds: int) -> dict[str, list[float]]:
-    """Each contender's time in each round."""
+    """Time all implementations of one case, and return each one's milliseconds per round."""
     case = CASES[record["case"]]
     problem.change_case(**case)
     configs = {"tuned": record["config"]}
-    for name, own in paper_schedules(case["block"]).items():
-        for config in own:
-            configs[f"{name} {config['COLUMN_THREADS']}" if own[1:] else name] = config
+    for name, variants in paper_schedules(case["block"]).items():
+        for config in variants:
+            configs[f"{name} {config['COLUMN_THREADS']}" if variants[1:] else name] = config
     assert all(config in problem.space for config in configs.values())
-    contenders: dict[str, Callable[[], Measurement]] = {
+    implementations: dict[str, Callable[[], Measurement]] = {
         name: partial(problem.measure, config) for name, config in configs.items()
     }
-    for name, routine in routines(problem).items():
-        contenders[name] = partial(measure_routine, problem, routine)
-    measures = list(contenders.values())
-    entrants = {name: Finalist(number) for number, name in enumerate(contenders)}
+    for name, routine in checked_routines(problem).items():
+        implementations[name] = partial(measure_routine, problem, routine)
+    measures = list(implementations.values())
+    timings = {name: Finalist(number) for number, name in enumerate(implementations)}
     statistic = find_statistic(problem.method.statistic)
-    hold_final(lambda number: measures[number](), statistic, list(entrants.values()), rounds)
-    for name, entrant in entrants.items():
-        if entrant.failure:
-            raise SystemExit(
-                f"{name} at {case}: {entrant.failure.status}: {entrant.failure.message}"
-            )
-    return {name: entrant.rounds_ms for name, entrant in entrants.items()}
+    hold_final(lambda number: measures[number](), statistic, list(timings.values()), rounds)
+    for name, timing in timings.items():
+        if timing.failure:
+            raise SystemExit(f"{name} at {case}: {timing.failure.status}: {timing.failure.message}")
+    return {name: timing.rounds_ms for name, timing in timings.items()}
 
 
-def routines(problem: KernelProblem) -> dict[str, Routine]:
-    """On the kernel's own X and W, and held to the same answer."""
+def checked_routines(problem: KernelProblem) -> dict[str, LibraryRoutine]:
+    """Return the library routines for the kernel's X and W, after checking their results."""
     arguments: Any = problem.kernel.make_arguments()
     _, n, k, x, blocks, indices, indptr, y = arguments
     assert isinstance(y, Output)
     w = bsr_array((blocks, indices, indptr), (n, k))
-    found = cuda_routines(x, w, problem.device.name) if problem.device.kind == "gpu" else {}
-    found |= host_routines(x, w, dense=not found)
-    for name, routine in found.items():
+    libraries = cuda_routines(x, w, problem.device.name) if problem.device.kind == "gpu" else {}
+    libraries |= host_routines(x, w, dense=not libraries)
+    for name, routine in libraries.items():
         if mismatch := routine.mismatch(y):
             raise SystemExit(f"{name} at {problem.kernel.size}: {mismatch}")
-    return found
+    return libraries
 
 
-def measure_routine(problem: KernelProblem, routine: Routine) -> Measurement:
+def measure_routine(problem: KernelProblem, routine: LibraryRoutine) -> Measurement:
     with turn(problem.device, alone=True):
         return routine.measure(problem.method.repeats, problem.kernel.sample_ms)
 
@@ -118,7 +120,7 @@ def append(path: Path, record: Record) -> None:
 
 
 def read(path: Path, run: Record | None = None) -> dict[int, Record]:
-    """The latest record of each case in one run, by default the last in the file."""
+    """Return the latest record of each case for one run, by default the file's last run."""
     lines = path.read_text().splitlines() if path.exists() else []
     records = [json.loads(line) for line in lines]
     return {each["case"]: each for each in records if each["run"] == (run or records[-1]["run"])}
@@ -133,13 +135,15 @@ def measure_cases(arguments: argparse.Namespace) -> dict[int, Record]:
         "seed": arguments.seed,
     }
     path.parent.mkdir(parents=True, exist_ok=True)
-    # Cases with one block size share their builds, so each process takes neighbours in this order.
+    # Cases with the same block size share builds, so each process gets a contiguous run of them.
     numbers = sorted(arguments.cases, key=lambda n: (CASES[n]["block"], CASES[n]["size"]))
     if untuned := [number for number in numbers if number not in read(path, run)]:
-        share = math.ceil(len(untuned) / arguments.jobs)
-        shares = [untuned[start : start + share] for start in range(0, len(untuned), share)]
-        with ProcessPoolExecutor(len(shares), multiprocessing.get_context("spawn")) as pool:
-            list(pool.map(partial(tune, device=device, run=run, path=path), shares))
+        chunk_size = math.ceil(len(untuned) / arguments.jobs)
+        chunks = [
+            untuned[start : start + chunk_size] for start in range(0, len(untuned), chunk_size)
+        ]
+        with ProcessPoolExecutor(len(chunks), multiprocessing.get_context("spawn")) as pool:
+            list(pool.map(partial(tune, device=device, run=run, path=path), chunks))
     with KernelProblem(block_sparse, device=device) as problem:
         for number in numbers:
             if "rounds_ms" not in (record := read(path, run)[number]):
@@ -151,25 +155,27 @@ def measure_cases(arguments: argparse.Namespace) -> dict[int, Record]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", type=Path, help="a file of JSON lines, to add to")
-    parser.add_argument("--plot", type=Path, help="by default the results' name, with .png")
+    parser.add_argument("results", type=Path, help="the JSON Lines file to append results to")
+    parser.add_argument("--plot", type=Path, help="default: the results path, with .png")
     parser.add_argument("--device")
     parser.add_argument("--budget", type=int, default=60)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--rounds", type=int, default=8)
-    parser.add_argument("--jobs", type=int, default=1, help="cases that are tuned at once")
-    every = range(len(CASES))
-    parser.add_argument("--cases", type=int, nargs="+", default=every, choices=every, metavar="N")
-    parser.add_argument("--paper", type=Path, help="the paper's table as CSV, to rank beside ours")
-    parser.add_argument("--report", action="store_true", help="measure nothing: print the file's")
+    parser.add_argument("--jobs", type=int, default=1, help="cases to tune in parallel")
+    all_cases = range(len(CASES))
+    parser.add_argument(
+        "--cases", type=int, nargs="+", default=all_cases, choices=all_cases, metavar="N"
+    )
+    parser.add_argument("--paper", type=Path, help="a CSV of the paper's times, to compare")
+    parser.add_argument("--report", action="store_true", help="only report the stored results")
     arguments = parser.parse_args()
     if min(arguments.rounds, arguments.jobs) < 1 or arguments.budget < 10:
-        parser.error("--rounds and --jobs are at least 1, and --budget at least 10")
+        parser.error("--rounds and --jobs must be at least 1, and --budget at least 10")
 
-    found = read(arguments.results) if arguments.report else measure_cases(arguments)
-    records = [found[n] for n in arguments.cases if "rounds_ms" in found.get(n, ())]
+    by_case = read(arguments.results) if arguments.report else measure_cases(arguments)
+    records = [by_case[n] for n in arguments.cases if "rounds_ms" in by_case.get(n, ())]
     if not records:
-        parser.error(f"{arguments.results} holds no finished case")
+        parser.error(f"{arguments.results} contains no finished case")
     print_report(records, arguments.paper)
     plot(records).savefig(arguments.plot or arguments.results.with_suffix(".png"))
 

@@ -1,7 +1,7 @@
-"""The libraries that block_sparse.py compares with, timed as our kernels are.
+"""The library baselines of block_sparse.py, timed in the same way as our kernels.
 
-A sample is a run of calls in a row, over their number. Each library gets X and gives Y in the
-layout that suits it, and is charged for no conversion and no copy between the host and a GPU.
+A sample is the mean time of several consecutive calls. Each library reads X and writes Y in its
+preferred layout. Layout conversions and copies between the host and a GPU aren't timed.
 """
 
 import math
@@ -18,45 +18,50 @@ from threadpoolctl import ThreadpoolController
 
 from regal_env import Measurement, Output, Sample, Status
 
-_MOST_CALLS = 200
-_BLAS_SPINS_SECONDS = 0.05
+_MAX_CALLS = 200
+_BLAS_SPIN_SECONDS = 0.05
 _WAIT_CYCLES = 50_000
-"""About as long as Python takes to queue a call."""
+"""Roughly the time that Python takes to enqueue one call, in GPU clock cycles."""
 
 
 @dataclass
-class Routine:
-    """One library's way to work out Yᵀ."""
+class LibraryRoutine:
+    """One library call that computes Yᵀ, and the function that times it."""
 
     call: Callable[[], Any]
     run_ms: Callable[[Callable[[], Any], int], float]
-    """The time of so many calls in a row."""
-    rest_seconds: float = 0.0
+    """Times a given number of consecutive calls, and returns the total in milliseconds."""
+    pause_seconds: float = 0.0
+    """The pause after a measurement."""
 
     def mismatch(self, y: Output) -> str | None:
-        found = self.call()
-        found = found if isinstance(found, np.ndarray) else found.cpu().numpy()
-        return y.mismatch(found.reshape(y.expected.T.shape).T)
+        product = self.call()
+        product = product if isinstance(product, np.ndarray) else product.cpu().numpy()
+        return y.mismatch(product.reshape(y.expected.T.shape).T)
 
     def measure(self, repeats: int, sample_ms: float) -> Measurement:
         self.run_ms(self.call, 1)
-        calls = min(math.ceil(1.25 * sample_ms / (self.run_ms(self.call, 4) / 4)), _MOST_CALLS)
+        calls = min(math.ceil(1.25 * sample_ms / (self.run_ms(self.call, 4) / 4)), _MAX_CALLS)
         times = [self.run_ms(self.call, calls) / calls for _ in range(repeats)]
-        time.sleep(self.rest_seconds)
+        time.sleep(self.pause_seconds)
         return Measurement(Status.OK, tuple(Sample(each, time.time()) for each in times))
 
 
-def host_routines(x: NDArray[np.float32], w: Any, *, dense: bool) -> dict[str, Routine]:
-    """By the host's clock, so with Python's call and the making of Y."""
+def host_routines(x: NDArray[np.float32], w: Any, *, dense: bool) -> dict[str, LibraryRoutine]:
+    """Return SciPy's sparse product and, if `dense` is set, NumPy's dense products.
+
+    They are timed by the host's clock, which includes Python's call overhead and, for SciPy, the
+    allocation of Y.
+    """
     xt = x[0] if len(x) == 1 else np.ascontiguousarray(x.T)
-    routines = {"SciPy": Routine(partial(w.__matmul__, xt), _on_host_ms)}
+    routines = {"SciPy": LibraryRoutine(partial(w.__matmul__, xt), _on_host_ms)}
     if dense:
-        whole, out = w.toarray(), w @ xt
-        call = partial(np.matmul, whole, xt, out=out)
-        # Its threads spin for a while afterwards, and would slow whatever is timed next.
-        routines["dense threaded"] = Routine(call, _on_host_ms, _BLAS_SPINS_SECONDS)
-        routines["dense on one thread"] = Routine(
-            call, partial(_unthreaded_ms, ThreadpoolController())
+        dense_w, out = w.toarray(), w @ xt
+        call = partial(np.matmul, dense_w, xt, out=out)
+        # BLAS threads busy-wait for a while after a call, which would slow the next measurement.
+        routines["dense threaded"] = LibraryRoutine(call, _on_host_ms, _BLAS_SPIN_SECONDS)
+        routines["dense on one thread"] = LibraryRoutine(
+            call, partial(_single_threaded_ms, ThreadpoolController())
         )
     return routines
 
@@ -68,13 +73,13 @@ def _on_host_ms(call: Callable[[], Any], count: int) -> float:
     return (time.perf_counter() - began) * 1000
 
 
-def _unthreaded_ms(pools: Any, call: Callable[[], Any], count: int) -> float:
+def _single_threaded_ms(pools: Any, call: Callable[[], Any], count: int) -> float:
     with pools.limit(limits=1):
         return _on_host_ms(call, count)
 
 
-def cuda_routines(x: NDArray[np.float32], w: Any, device_name: str) -> dict[str, Routine]:
-    """cuBLAS, and cuSPARSE on BSR and on CSR, each by its fastest call and layout, in float32."""
+def cuda_routines(x: NDArray[np.float32], w: Any, device_name: str) -> dict[str, LibraryRoutine]:
+    """Return the fastest float32 variants of dense cuBLAS, and of cuSPARSE on BSR and on CSR."""
     try:
         import torch
     except ImportError:
@@ -91,11 +96,12 @@ def cuda_routines(x: NDArray[np.float32], w: Any, device_name: str) -> dict[str,
         return torch.from_numpy(np.ascontiguousarray(array)).cuda()
 
     def arrays(matrix: Any) -> tuple[Any, Any, Any]:
-        """With 32-bit indices, which PyTorch would otherwise convert to at every call."""
+        """Upload a sparse matrix with 32-bit indices, to avoid a conversion in every call."""
         indptr, indices = matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32)
         return on_gpu(indptr), on_gpu(indices), on_gpu(matrix.data)
 
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # That they are in beta.
+    # PyTorch warns that its sparse tensors are in beta.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
         matrices = {
             "cuSPARSE BSR": torch.sparse_bsr_tensor(*arrays(w), w.shape),
             "cuSPARSE CSR": torch.sparse_csr_tensor(*arrays(w.tocsr()), w.shape),
@@ -112,23 +118,26 @@ def cuda_routines(x: NDArray[np.float32], w: Any, device_name: str) -> dict[str,
         if len(x) == 1:
             out = on_gpu(y[0])
             calls[f"{name} mv"] = partial(torch.addmv, out, matrix, on_gpu(x[0]), beta=0, out=out)
-        trials = {form: _trial_ms(form, call) for form, call in calls.items()}
-        form = min(trials, key=trials.__getitem__)
-        fastest[form] = Routine(calls[form], _on_cuda_ms)
+        trials = {variant: _trial_ms(variant, call) for variant, call in calls.items()}
+        variant = min(trials, key=trials.__getitem__)
+        fastest[variant] = LibraryRoutine(calls[variant], _on_cuda_ms)
     return fastest
 
 
-def _trial_ms(form: str, call: Callable[[], Any]) -> float:
+def _trial_ms(variant: str, call: Callable[[], Any]) -> float:
     try:
         call()
         return min(_on_cuda_ms(call, 20) for _ in range(3))
     except RuntimeError as error:
-        warnings.warn(f"{form} is left out: {error}", stacklevel=1)
+        warnings.warn(f"{variant} is skipped: {error}", stacklevel=1)
         return math.inf
 
 
 def _on_cuda_ms(call: Callable[[], Any], count: int) -> float:
-    """By the GPU's clock. It is kept waiting until all are queued, so Python's time is left out."""
+    """Return the milliseconds that `count` calls take, measured with CUDA events.
+
+    The GPU sleeps until all the calls are enqueued, so Python's overhead isn't included.
+    """
     import torch
 
     cuda: Any = torch.cuda
@@ -139,8 +148,8 @@ def _on_cuda_ms(call: Callable[[], Any], count: int) -> float:
         for _ in range(count):
             call()
         end.record()
-        in_time = not start.query()
+        enqueued_in_time = not start.query()
         end.synchronize()
-        if in_time:
+        if enqueued_in_time:
             return float(start.elapsed_time(end))
-    raise RuntimeError("a call waits for the GPU, so its launches can't be queued ahead")
+    raise RuntimeError("a call synchronizes with the GPU, so it can't be enqueued in advance")

@@ -1,6 +1,9 @@
-"""Read each kind of file at a usual size and at ten times that. Prints Markdown.
+"""Measure each file reader's time and memory, at a typical size and at ten times that.
 
-Each reading has a process of its own, which first reads a small file of the same kind.
+Each file is read in a new process, which first reads a small file of the same format as a warm-up.
+The result is a Markdown table.
+
+    python scripts/benchmarks/file_readers.py
 """
 
 import json
@@ -26,8 +29,8 @@ def write_graph(path: Path, ops: int) -> None:
 
 
 def write_plan(path: Path, steps: int) -> None:
-    listed = [{"op": op, "device": op % 2} for op in range(steps)]
-    path.write_text(json.dumps({"format": "regal-env-plan", "version": 1, "steps": listed}))
+    entries = [{"op": op, "device": op % 2} for op in range(steps)]
+    path.write_text(json.dumps({"format": "regal-env-plan", "version": 1, "steps": entries}))
 
 
 def write_table(path: Path, rows: int) -> None:
@@ -61,35 +64,43 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
 
 
-def cost_of(kind: str, small: Path, path: Path) -> tuple[float, float]:
-    """The fewest seconds, and how many MB the first reading adds to the process's peak."""
+def measure_read(kind: str, small: Path, path: Path) -> tuple[float, float]:
+    """Return the fastest read's seconds, and the MB that the first read adds to peak memory."""
     read, costs = KINDS[kind][3], []
     read(small)
     before = peak_megabytes()
     for _ in range(ROUNDS):
-        began = time.perf_counter()
+        start = time.perf_counter()
         read(path)
-        costs.append((time.perf_counter() - began, peak_megabytes() - before))
+        costs.append((time.perf_counter() - start, peak_megabytes() - before))
     return min(seconds for seconds, _ in costs), costs[0][1]
 
 
-def alone(function: Callable[..., Any], *arguments: Any) -> Any:
-    """A child starts with its parent's peak, so the parent does nothing large itself."""
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function in a new process, and return its result.
+
+    A child process inherits its parent's peak memory, so the parent must do no large work itself.
+    """
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(function, *arguments).result()
 
 
 def main() -> None:
-    print("| File | Ops, steps, rows or cases | s | MB | Ten times as many: s | MB |")
+    print("| File | Ops, steps, rows or cases | s | MB | s at 10× the size | MB at 10× the size |")
     print("|---|--:|--:|--:|--:|--:|")
-    for kind, (name, usual, write, _) in KINDS.items():
+    for kind, (name, typical, write, _) in KINDS.items():
         with tempfile.TemporaryDirectory() as folder:
-            paths = {size: Path(folder, f"{size}-{name}") for size in (SMALL, usual, 10 * usual)}
+            paths = {
+                size: Path(folder, f"{size}-{name}") for size in (SMALL, typical, 10 * typical)
+            }
             for size, path in paths.items():
-                alone(write, path, size)
+                in_new_process(write, path, size)
             small, *others = paths.values()
-            costs = ["{:.2f} | {:.0f}".format(*alone(cost_of, kind, small, own)) for own in others]
-        print(f"| {kind} | {usual:,} | {' | '.join(costs)} |", flush=True)
+            costs = [
+                "{:.2f} | {:.0f}".format(*in_new_process(measure_read, kind, small, path))
+                for path in others
+            ]
+        print(f"| {kind} | {typical:,} | {' | '.join(costs)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,10 @@
-"""Time batch evaluation beside the plain-Python oracle, and time BRKGA, on one thread.
+"""Time batch plan evaluation against the tests' plain-Python simulator, and time BRKGA.
 
-Both evaluators turn the same rows of keys into plans and find runtime and peak memory. They take
-turns, and each keeps its fastest round.
+Both simulators decode the same random-key vectors into plans, and compute their runtime and peak
+memory, on one thread. They are timed in interleaved rounds, and each one's fastest round is
+reported. The table calls the plain-Python simulator the oracle.
+
+    python scripts/benchmarks/graph_evaluation.py
 """
 
 import argparse
@@ -35,20 +38,23 @@ def by_batch(problem: regal_env.GraphProblem, keys: Floats) -> list[tuple[float,
     return list(zip(runtimes.tolist(), peaks.max(axis=1).tolist(), strict=True))
 
 
-def seconds_of(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
+def time_call(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
     work()
-    return time.perf_counter() - began
+    return time.perf_counter() - start
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("graphs", nargs="*", help="files; by default five synthetic graphs")
+    parser.add_argument("graphs", nargs="*", help="graph files (default: five synthetic graphs)")
     parser.add_argument("--seeds", type=int, default=32, help="BRKGA runs on each graph")
     arguments = parser.parse_args()
     graphs = [regal_env.load_graph(path) for path in arguments.graphs]
 
-    print("| Graph | Ops | Oracle, plans/s | Batch, plans/s | Ratio | BRKGA runtime | s a run |")
+    print(
+        "| Graph | Ops | Oracle, plans/s | Batch, plans/s | Ratio "
+        "| BRKGA's plan runtime | s per run |"
+    )
     print("|---|--:|--:|--:|--:|--:|--:|")
     for graph in graphs or regal_env.load_suite("synthetic-v1", "validation")[:5]:
         problem = regal_env.GraphProblem(graph)
@@ -56,7 +62,7 @@ def main() -> None:
         if by_batch(problem, keys) != by_oracle(problem, keys):
             sys.exit(f"the simulator and the oracle disagree on {graph.name}")
         rounds = [
-            [seconds_of(partial(way, problem, keys)) for way in (by_oracle, by_batch)]
+            [time_call(partial(evaluate, problem, keys)) for evaluate in (by_oracle, by_batch)]
             for _ in range(ROUNDS)
         ]
         slow, fast = np.min(rounds, axis=0)

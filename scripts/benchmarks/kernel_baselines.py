@@ -1,7 +1,9 @@
 """Compare agents at tuning SGEMM on this machine, and print a Markdown table.
 
-Timings drift within minutes, so the winners of all runs are timed again at the end, taking turns
-with each other and with the reference.
+Timings drift within minutes, so the best configurations of all runs and the reference configuration
+are re-timed at the end, in interleaved rounds.
+
+    python scripts/benchmarks/kernel_baselines.py --agents random bayes
 """
 
 import argparse
@@ -42,9 +44,9 @@ def main() -> None:
     print(f"{problem.device}\n")
     print("| Agent | Median speed-up | GFLOP/s, by seed |\n|---|--:|--:|")
     for name in ("reference", *arguments.agents):
-        own = times_ms[names == name]
-        rates = ", ".join(f"{2 * arguments.size**3 / ms / 1e6:.1f}" for ms in own)
-        print(f"| `{name}` | {np.median(times_ms[0] / own):.1f}× | {rates} |")
+        agent_times_ms = times_ms[names == name]
+        rates = ", ".join(f"{2 * arguments.size**3 / ms / 1e6:.1f}" for ms in agent_times_ms)
+        print(f"| `{name}` | {np.median(times_ms[0] / agent_times_ms):.1f}× | {rates} |")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
-"""Kernel Tuner's strategies as agents, so that one evaluator counts for them and for ours.
+"""Adapters that run Kernel Tuner's strategies as agents, under our evaluation budget.
 
-They run as shipped, with their default options, on its own search space. Only its runner is
-replaced. It needs `pip install kernel_tuner`, and follows the internals of version 1.5.
+The strategies run unmodified, with their default options, on Kernel Tuner's search space class.
+Only its runner is replaced. This needs `pip install kernel_tuner`, and depends on the internals of
+version 1.5.
 """
 
 import random
@@ -18,37 +19,39 @@ from kernel_tuner.util import RuntimeFailedConfig, TuningBudget
 
 from regal_env import Evaluator, ReplayProblem
 
-# Told the budget, these two would leave some unspent: one cools off after three quarters of it, and
-# the other counts repeats and invalid configurations. They are told more, and stopped in time.
-_STRETCH = {"simulated_annealing": 4 / 3, "dual_annealing": 100}
+# Given the true budget, these two strategies would stop early: the first finishes its cooling
+# schedule after three quarters of it, and the second counts repeated and invalid configurations.
+# They are given a larger budget, and our evaluator stops them at the true one.
+_BUDGET_FACTORS = {"simulated_annealing": 4 / 3, "dual_annealing": 100}
 
 
 class _Runner:
-    """Charges as Kernel Tuner's own does: once for each new valid configuration."""
+    """A Kernel Tuner runner that, like the original, charges once per new valid configuration."""
 
     dev = SimpleNamespace(max_threads=2**30)
 
     def __init__(self, evaluator: Evaluator[Any], names: Sequence[str]) -> None:
         self._evaluator, self._names = evaluator, names
-        self._known: dict[tuple[Any, ...], dict[str, Any]] = {}
+        self._results: dict[tuple[Any, ...], dict[str, Any]] = {}
 
     def run(self, configs: Sequence[Sequence[Any]], options: Any) -> list[dict[str, Any]]:
         for values in map(tuple, configs):
-            if values not in self._known:  # So its repeats can't get it stopped as idle.
+            # Repeats bypass the evaluator, which would end a run that keeps repeating itself.
+            if values not in self._results:
                 config = dict(zip(self._names, values, strict=True))
                 assert self._evaluator.problem.is_valid(config)
                 outcome = self._evaluator.outcome(config)
-                found = (
+                timing = (
                     {"time": outcome.cost}
                     if outcome.feasible
                     else {"__error__": RuntimeFailedConfig()}
                 )
-                self._known[values] = config | found
+                self._results[values] = config | timing
                 options.budget.add_evaluations(1)
-        return [dict(self._known[tuple(values)]) for values in configs]
+        return [dict(self._results[tuple(values)]) for values in configs]
 
     def add_strategy_time(self, seconds: float) -> None:
-        """The evaluator keeps the time."""
+        """Do nothing, because our evaluator measures the time."""
 
     def available_parallelism(self) -> int:
         return 1
@@ -56,19 +59,24 @@ class _Runner:
 
 @lru_cache(maxsize=1)
 def _as_cache(problem: ReplayProblem) -> dict[str, Any]:
-    """As in a cache file of the recording: only the values that were measured."""
+    """Return the recording in Kernel Tuner's cache format, listing only the measured values."""
     values = {name: problem.recording.measured_values(name) for name in problem.space.values}
     return {"tune_params": values, "cache": dict(enumerate(problem.space))}
 
 
 def search_space(problem: ReplayProblem) -> Any:
-    """One for each run, as its memory of neighbours would lead a run along earlier ones' paths."""
+    """Return a new Kernel Tuner search space for the recording.
+
+    Each run needs a new one. A search space caches neighbour lists, so a reused one would steer a
+    run along the paths of earlier runs.
+    """
     return Searchspace(None, None, None, from_cache=_as_cache(problem))
 
 
 def search(
     evaluator: Evaluator[Any], rng: np.random.Generator, *, strategy: str, space: Any
 ) -> None:
+    """Run a Kernel Tuner strategy as an agent, on a `space` made by `search_space`."""
     seed = int(rng.integers(2**32))
     random.seed(seed)
     np.random.seed(seed)  # noqa: NPY002
@@ -78,7 +86,7 @@ def search(
         restrictions=[],
         objective=["time"],
         objective_higher_is_better=[False],
-        strategy_options=Options(max_fevals=round(budget * _STRETCH.get(strategy, 1))),
+        strategy_options=Options(max_fevals=round(budget * _BUDGET_FACTORS.get(strategy, 1))),
         max_fevals=budget,
         budget=TuningBudget(None, budget),
         verbose=False,

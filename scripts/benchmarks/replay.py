@@ -1,6 +1,9 @@
-"""Time loading the UCI table and replaying it, each beside a peer. Needs Linux or macOS.
+"""Time loading the UCI SGEMM table against NumPy, and replay steps against CartPole.
 
-A load is timed in a new process, from before `import regal_env`, and memory is that process's peak.
+Each load is timed in a new process, including its imports, and its memory is that process's peak.
+This needs Linux or macOS.
+
+    python scripts/benchmarks/replay.py
 """
 
 import argparse
@@ -18,21 +21,21 @@ ROUNDS, STEPS = 5, 40_000
 
 LOADS = {
     "`ReplayProblem`": "import regal_env; regal_env.ReplayProblem(sys.argv[1])",
-    "`numpy.loadtxt`, the numbers alone": (
+    "`numpy.loadtxt`, numbers only": (
         "import numpy, zipfile; text = zipfile.ZipFile(sys.argv[1]).read('sgemm_product.csv')\n"
         "numpy.loadtxt(text.decode().splitlines(), delimiter=',', skiprows=1)"
     ),
 }
 TIMED = """
 import resource, sys, time
-began = time.perf_counter()
+start = time.perf_counter()
 {}
-print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
 
 
 def time_load(code: str, table: Path) -> tuple[float, float]:
-    """Seconds, and megabytes."""
+    """Run `code` in a new process, and return its time in seconds and its peak memory in MB."""
     seconds, peak = subprocess.check_output(
         [sys.executable, "-c", TIMED.format(code), table]
     ).split()
@@ -40,22 +43,22 @@ def time_load(code: str, table: Path) -> tuple[float, float]:
 
 
 def steps_per_second(env: gym.Env[object, object]) -> float:
-    """With resets, and with uniform actions that are drawn beforehand."""
+    """Return the step rate, including resets, under uniform actions sampled in advance."""
     env.action_space.seed(0)
     actions = [env.action_space.sample() for _ in range(STEPS)]
     env.reset(seed=0)
-    began = time.perf_counter()
+    start = time.perf_counter()
     for action in actions:
         _, _, terminated, truncated, _ = env.step(action)
         if terminated or truncated:
             env.reset()
-    return STEPS / (time.perf_counter() - began)
+    return STEPS / (time.perf_counter() - start)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "table", nargs="?", type=Path, help="UCI's zip; by default it is downloaded"
+        "table", nargs="?", type=Path, help="the UCI zip file (default: download it)"
     )
     table = parser.parse_args().table or uci()
 

@@ -1,8 +1,13 @@
-"""Compare agents on recordings, and print a Markdown table for each.
+"""Compare agents on recordings, and print a Markdown table for each recording.
 
-A figure is the mean over seeds of the recording's best time over the best found by then, in runs of
-the largest budget. `kt:NAME` is one of Kernel Tuner's strategies. `NAME:OPTION=VALUE` sets an
-option.
+Each figure is the fraction of the optimum reached after a number of evaluations: the recording's
+best time divided by the best time found so far, averaged over seeds. All figures of a row come from
+the same runs, which have the largest budget.
+
+An agent written `kt:NAME` is one of Kernel Tuner's strategies, and `NAME:OPTION=VALUE` sets an
+agent's option.
+
+    python scripts/benchmarks/replay_baselines.py sgemm-cpu-v1 --agents random bayes
 """
 
 import argparse
@@ -32,7 +37,7 @@ load = lru_cache(maxsize=1)(regal_env.ReplayProblem)
 
 
 def run(recording: str, name: str, budgets: list[int], seed: int) -> list[float]:
-    """The share of the optimum at each budget, and then the milliseconds an evaluation."""
+    """Return one run's fraction of the optimum at each budget, then its ms per evaluation."""
     problem = load(recording)
     agent: Any
     agent, _, rest = name.partition(":")
@@ -45,8 +50,8 @@ def run(recording: str, name: str, budgets: list[int], seed: int) -> list[float]
         options = parse_options([rest] if rest else [])
     with threadpool_limits(1):
         result = regal_env.solve(problem, agent, budget=max(budgets), seed=seed, **options)
-    found = [min(step.cost for step in result.trace if step.evaluation <= each) for each in budgets]
-    return [*(problem.optimum_ms / np.array(found)), 1000 * result.seconds / result.evaluations]
+    best = [min(step.cost for step in result.trace if step.evaluation <= each) for each in budgets]
+    return [*(problem.optimum_ms / np.array(best)), 1000 * result.seconds / result.evaluations]
 
 
 def main() -> None:
@@ -56,19 +61,19 @@ def main() -> None:
     parser.add_argument("--budgets", nargs="+", type=int, default=[50, 117, 200])
     parser.add_argument("--seeds", type=int, default=30)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--jobs", type=int, default=1, help="processes; at most one a core")
+    parser.add_argument("--jobs", type=int, default=1, help="processes, at most one per core")
     arguments = parser.parse_args()
 
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
-    headers = [*map(str, arguments.budgets), "ms an evaluation"]
+    headers = [*map(str, arguments.budgets), "ms per evaluation"]
     with ProcessPoolExecutor(arguments.jobs) as processes:
         for recording in arguments.recordings:
             print(f"\n{Path(recording).name}\n\n| Agent | {' | '.join(headers)} |")
             print("|---|" + "--:|" * len(headers))
             for name in arguments.agents:
                 runs = processes.map(partial(run, recording, name, arguments.budgets), seeds)
-                *shares, milliseconds = np.array(list(runs)).T
-                cells = [f"{s.mean():.3f} ± {s.std(ddof=1) / len(s) ** 0.5:.3f}" for s in shares]
+                *fractions, milliseconds = np.array(list(runs)).T
+                cells = [f"{s.mean():.3f} ± {s.std(ddof=1) / len(s) ** 0.5:.3f}" for s in fractions]
                 print(f"| `{name}` | {' | '.join(cells)} | {milliseconds.mean():.1f} |", flush=True)
 
 

@@ -1,10 +1,14 @@
-"""Tune our SGEMM, and time the winner beside CLBlast, and beside cuBLAS or NumPy.
+"""Tune our SGEMM, and compare the best configuration with CLBlast, and with cuBLAS or NumPy.
 
-All are given the same arrays, already on the device, and each result is checked before and after
-the timing. They take turns. A turn is a run of calls, timed by the host's clock until the device
-has finished, so it holds whatever else a library launches to pad or transpose.
+All implementations get the same arrays, already on the device, and each result is checked before
+and after the timing. They are timed in interleaved rounds. A sample is a series of consecutive
+calls, timed by the host's clock until the device has finished, so it includes any extra kernels
+that a library launches to pad or transpose.
 
-CLBlast is the system's (Debian's libclblast1). cuBLAS comes through torch, on NVIDIA's GPUs.
+CLBlast is the system's library (Debian's libclblast1). cuBLAS is called through torch, on NVIDIA
+GPUs.
+
+    python scripts/benchmarks/sgemm.py --device gpu --workers 16
 """
 
 import argparse
@@ -16,8 +20,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from interleaved_timing import HEADER, Line, over
-from sgemm_libraries import Contender, contenders
+from interleaved_timing import HEADER, TableRow, paired_ratios
+from sgemm_libraries import GemmImplementation, make_implementations
 
 from regal_env import DeviceError, Kernel, KernelProblem, Output, Winner, solve
 from regal_env.cli.flags import given
@@ -27,34 +31,39 @@ from regal_env.tuning.worker.locks import turn
 from regal_env.tuning.worker.messages import Device
 from regal_kernels.sgemm import SPACES, sgemm
 
-TURN_SECONDS = 0.02
+SAMPLE_SECONDS = 0.02
 TARGETS = {("cpu", "CLBlast"): 4, ("gpu", "CLBlast"): 1.4, ("gpu", "cuBLAS"): 0.9}
 
 
-def race(field: dict[str, Contender], output: Output, rounds: int) -> dict[str, list[float]]:
-    """Each one's seconds a call, round by round."""
+def time_implementations(
+    implementations: dict[str, GemmImplementation], output: Output, rounds: int
+) -> dict[str, list[float]]:
+    """Check the implementations, and return their seconds per call in each interleaved round."""
 
     def check() -> None:
-        for name, each in field.items():
+        for name, each in implementations.items():
             if mismatch := output.mismatch(each.result()):
                 raise SystemExit(f"{name} gave a wrong product: {mismatch}")
 
-    for each in field.values():
-        each.seconds_a_call(1)  # Builds what it needs.
+    for each in implementations.values():
+        each.seconds_per_call(1)  # The first call compiles the library's kernels.
     check()
-    calls = {name: math.ceil(TURN_SECONDS / each.seconds_a_call(2)) for name, each in field.items()}
-    seconds: dict[str, list[float]] = {name: [] for name in field}
+    calls = {
+        name: math.ceil(SAMPLE_SECONDS / each.seconds_per_call(2))
+        for name, each in implementations.items()
+    }
+    seconds: dict[str, list[float]] = {name: [] for name in implementations}
     rng = np.random.default_rng(0)
     for _ in range(rounds):
-        for name in rng.permutation(list(field)):
-            field[name].seconds_a_call(1)  # Takes the device and its caches over from the last.
-            seconds[name].append(field[name].seconds_a_call(calls[name]))
-            time.sleep(field[name].rest_seconds)
+        for name in rng.permutation(list(implementations)):
+            implementations[name].seconds_per_call(1)  # An untimed call warms the caches.
+            seconds[name].append(implementations[name].seconds_per_call(calls[name]))
+            time.sleep(implementations[name].pause_seconds)
     check()
     return seconds
 
 
-class Search(NamedTuple):
+class TuningSettings(NamedTuple):
     space: str = "wide"
     agent: str = "brkga"
     budget: int = 1000
@@ -63,50 +72,52 @@ class Search(NamedTuple):
     store: Path | None = None
 
 
-def tune(kernel: Kernel, device: Device, search: Search) -> Winner:
-    began = time.perf_counter()
-    problem = KernelProblem(kernel, device=device, workers=search.workers, store=search.store)
-    with problem, progress_bar(f"tuning {kernel.size}", search.budget) as progress:
-        found = solve(
-            problem, search.agent, budget=search.budget, seed=search.seed, progress=progress
+def tune(kernel: Kernel, device: Device, settings: TuningSettings) -> Winner:
+    start = time.perf_counter()
+    problem = KernelProblem(kernel, device=device, workers=settings.workers, store=settings.store)
+    with problem, progress_bar(f"tuning {kernel.size}", settings.budget) as progress:
+        result = solve(
+            problem, settings.agent, budget=settings.budget, seed=settings.seed, progress=progress
         )
     say(
-        f"{kernel.size} on {device}: {search.agent} took {time.perf_counter() - began:.0f} s for "
-        f"{found.evaluations} evaluations, and chose {readable(found.solution)}"
+        f"{kernel.size} on {device}: {settings.agent} took {time.perf_counter() - start:.0f} s for "
+        f"{result.evaluations} evaluations, and chose {readable(result.solution)}"
     )
-    return Winner(kernel, found.solution)
+    return Winner(kernel, result.solution)
 
 
-def compare(device: Device, size: int, search: Search, rounds: int) -> Iterator[Line]:
-    kernel = sgemm(size, search.space)
+def compare(device: Device, size: int, settings: TuningSettings, rounds: int) -> Iterator[TableRow]:
+    kernel = sgemm(size, settings.space)
     matrices: Any = kernel.make_arguments()
     a, b, output = matrices
-    winner = tune(replace(kernel, arguments=matrices), device, search)
+    winner = tune(replace(kernel, arguments=matrices), device, settings)
     with turn(device, alone=True):
-        seconds = race(contenders(device, winner, a, b), output, rounds)
-    shown = {
-        name: f"{2e-9 * size**3 / np.median(own):,.1f} GFLOP/s" for name, own in seconds.items()
+        seconds = time_implementations(make_implementations(device, winner, a, b), output, rounds)
+    rates = {
+        name: f"{2e-9 * size**3 / np.median(times):,.1f} GFLOP/s" for name, times in seconds.items()
     }
-    own, what = seconds.pop("Ours"), f"SGEMM, {size}³, on a {device.kind.upper()}"
+    ours, label = seconds.pop("Ours"), f"SGEMM, {size}³, on a {device.kind.upper()}"
     if "CLBlast" not in seconds:
-        yield Line(what, shown["Ours"], "CLBlast isn't installed", [math.nan], 1)
-    for name, peer in seconds.items():
+        yield TableRow(label, rates["Ours"], "CLBlast isn't installed", [math.nan], 1)
+    for name, baseline in seconds.items():
         target = TARGETS.get((device.kind, name))
-        yield Line(what, shown["Ours"], f"{name}: {shown[name]}", over(peer, own), target)
+        yield TableRow(
+            label, rates["Ours"], f"{name}: {rates[name]}", paired_ratios(baseline, ours), target
+        )
 
 
-def sgemm_cpu(rounds: int) -> Iterator[Line]:
-    return compare(choose_device("cpu"), 1024, Search("standard", "bayes", 50), 2 * rounds)
+def sgemm_cpu(rounds: int) -> Iterator[TableRow]:
+    return compare(choose_device("cpu"), 1024, TuningSettings("standard", "bayes", 50), 2 * rounds)
 
 
-def sgemm_gpu(rounds: int) -> Iterator[Line]:
+def sgemm_gpu(rounds: int) -> Iterator[TableRow]:
     try:
         device = choose_device("gpu")
     except DeviceError as error:
-        say(f"SGEMM on a GPU is left out: {error}")
+        say(f"SGEMM on a GPU is skipped: {error}")
         return
     for size in (2048, 4096):
-        yield from compare(device, size, Search(), 6 * rounds)
+        yield from compare(device, size, TuningSettings(), 6 * rounds)
 
 
 def main() -> None:
@@ -118,16 +129,18 @@ def main() -> None:
     parser.add_argument("--seed", type=int)
     parser.add_argument("--rounds", type=int, default=30)
     parser.add_argument("--workers", type=int)
-    parser.add_argument("--store", type=Path, help="keep the tuning here, and resume from it")
+    parser.add_argument("--store", type=Path, help="a measurement store, so that a rerun resumes")
     parser.add_argument("--device")
     arguments = parser.parse_args()
 
     device = choose_device(arguments.device)
-    search = Search(**given(**{name: getattr(arguments, name) for name in Search._fields}))
+    settings = TuningSettings(
+        **given(**{name: getattr(arguments, name) for name in TuningSettings._fields})
+    )
     print(HEADER)
     for size in arguments.sizes:
-        for line in compare(device, size, search, arguments.rounds):
-            print(line, flush=True)
+        for row in compare(device, size, settings, arguments.rounds):
+            print(row, flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,10 @@
-"""Measure our speed beside our peers', as a Markdown table. It exits 1 if a target is missed.
+"""Measure regal-env's speed against other libraries, and print a Markdown table.
 
-Install the peers with `pip install --group peers`, and Debian's libclblast1. It needs Linux, two
-cores and an idle machine. docs/performance.md gives the method.
+The exit status is 1 if a target is missed. Install the libraries with `pip install --group peers`,
+and Debian's libclblast1. The script needs Linux, two cores and an idle machine. docs/performance.md
+describes the method.
+
+    python scripts/benchmarks/speed.py --only brkga single
 """
 
 import argparse
@@ -11,9 +14,10 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 
-from interleaved_timing import HEADER, Line
+from interleaved_timing import HEADER, TableRow
 
-# Each runs in a process of its own, which chooses its cores before it imports a peer.
+# Maps each benchmark to the module that defines it. Each runs in a new process, so that it can set
+# its CPU affinity before it imports a baseline library.
 MODULES = {
     "brkga": "speed_search",
     "threads": "speed_search",
@@ -25,16 +29,16 @@ MODULES = {
     "local": "speed_envs",
     "importing": "speed_start",
     "solving": "speed_start",
-    "sgemm_cpu": "benchmark_sgemm",
-    "sgemm_gpu": "benchmark_sgemm",
+    "sgemm_cpu": "sgemm",
+    "sgemm_gpu": "sgemm",
 }
 
 
-def measure(name: str, rounds: int) -> list[Line]:
+def measure(name: str, rounds: int) -> list[TableRow]:
     try:
         return list(getattr(import_module(MODULES[name]), name)(rounds))
     except ModuleNotFoundError as error:
-        return [Line(name, "", f"{error.name} isn't installed", [math.nan], 1)]
+        return [TableRow(name, "", f"{error.name} isn't installed", [math.nan], 1)]
 
 
 def main() -> None:
@@ -44,13 +48,13 @@ def main() -> None:
     arguments = parser.parse_args()
 
     print(HEADER)
-    lines = []
+    rows = []
     for name in arguments.only:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            for line in process.submit(measure, name, arguments.rounds).result():
-                print(line, flush=True)
-                lines.append(line)
-    sys.exit(not all(line.is_met for line in lines))
+            for row in process.submit(measure, name, arguments.rounds).result():
+                print(row, flush=True)
+                rows.append(row)
+    sys.exit(not all(row.is_met for row in rows))
 
 
 if __name__ == "__main__":

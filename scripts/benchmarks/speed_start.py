@@ -1,4 +1,4 @@
-"""speed.py's rows on starting up. Each is a new process's whole time."""
+"""speed.py's benchmarks of start-up time. Each measures the total wall time of a new process."""
 
 import os
 import subprocess
@@ -8,40 +8,42 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-from interleaved_timing import Line, duration, over, race
+from interleaved_timing import TableRow, duration, paired_ratios, time_interleaved
 
 
-def python(*arguments: str, **variables: str) -> str:
-    """Run it, and return its standard error."""
+def run_python(*arguments: str, **variables: str) -> str:
+    """Run Python with these arguments and environment variables, and return its stderr."""
     command, environment = [sys.executable, *arguments], os.environ | variables
     return subprocess.run(
         command, env=environment, capture_output=True, text=True, check=True
     ).stderr
 
 
-def importing(rounds: int) -> Iterator[Line]:
+def importing(rounds: int) -> Iterator[TableRow]:
     def load(module: str) -> float:
-        python("-c", f"import {module}")
+        run_python("-c", f"import {module}")
         return 1
 
-    field = {module: partial(load, module) for module in ("regal_env", "gymnasium")}
-    own, peer = race(field, 3 * rounds).values()
-    shown = duration(own), f"`import gymnasium`: {duration(peer)}"
-    yield Line("`import regal_env`", *shown, over(own, peer), 1.3, at_most=True)
+    workloads = {module: partial(load, module) for module in ("regal_env", "gymnasium")}
+    ours, baseline = time_interleaved(workloads, 3 * rounds).values()
+    cells = duration(ours), f"`import gymnasium`: {duration(baseline)}"
+    yield TableRow("`import regal_env`", *cells, paired_ratios(ours, baseline), 1.3, at_most=True)
 
 
-def solving(rounds: int) -> Iterator[Line]:
+def solving(rounds: int) -> Iterator[TableRow]:
     command = ("-m", "regal_env", "solve", "synthetic-v1/validation/0", "--memory-limit", "auto")
     with tempfile.TemporaryDirectory() as cache:
         seconds = []
         for run in range(rounds + 1):
-            began = time.perf_counter()
-            said = python(*command, NUMBA_CACHE_DIR=cache)
-            seconds.append(time.perf_counter() - began)
-            if ("Compiling" in said) != (run == 0):
-                raise SystemExit(f"only the first run should compile, and run {run} said {said!r}")
-    for what, own, limit in (("the first run", seconds[:1], 30), ("cached", seconds[1:], 2)):
-        shares = [each / limit for each in own]
-        yield Line(
-            f"`regal-env solve`, {what}", duration(own), f"{limit} s", shares, 1, at_most=True
+            start = time.perf_counter()
+            stderr = run_python(*command, NUMBA_CACHE_DIR=cache)
+            seconds.append(time.perf_counter() - start)
+            if ("Compiling" in stderr) != (run == 0):
+                raise SystemExit(
+                    f"only the first run should compile, and run {run} printed {stderr!r}"
+                )
+    for label, times, limit in (("the first run", seconds[:1], 30), ("cached", seconds[1:], 2)):
+        ratios = [each / limit for each in times]
+        yield TableRow(
+            f"`regal-env solve`, {label}", duration(times), f"{limit} s", ratios, 1, at_most=True
         )

@@ -1,8 +1,13 @@
-"""Measure what running a study costs, each figure beside a peer from the same run.
+"""Measure the parallel speed-up, overhead and memory use of running a study.
 
-`workers`: the command's wall time with two workers against one, start-up and report included.
-`overhead`: a study's time against that of the same calls of `solve` in a plain loop.
-`memory`: the peak of all of a large study's processes together, and then of its report.
+- `workers` compares the wall time of `regal-env bench` on two workers and on one, including
+  start-up and the report.
+- `overhead` compares a study's time with that of the same `solve` calls in a plain loop.
+- `memory` measures the total peak memory of a large study's processes, and then of its report.
+
+Run all three, or select some with `--only`:
+
+    python scripts/benchmarks/studies.py
 """
 
 import argparse
@@ -42,7 +47,7 @@ def finish(process: "subprocess.Popen[bytes]") -> None:
 
 def workers(folder: Path, graphs: int = 100) -> None:
     study = write_study(folder, graphs, agent=["brkga", "list-search"], budget=5000)
-    # Compiling comes before the timing.
+    # Compile first, so that compilation isn't timed.
     regal_env.solve(regal_env.load_suite(*GRAPHS).problem(0), "list-search", budget=100)
     seconds = []
     for count in (1, 2):
@@ -53,9 +58,10 @@ def workers(folder: Path, graphs: int = 100) -> None:
     print(
         f"{2 * graphs} runs: {one:.1f} s on one worker, {two:.1f} s on two: {one / two:.2f} times"
     )
-    for agent, own in regal_env.load_results(folder / "1.db").groupby("agent")["seconds"]:
+    for agent, times in regal_env.load_results(folder / "1.db").groupby("agent")["seconds"]:
         print(
-            f"  {agent}, on one worker: median {own.median():.2f} s a graph, most {own.max():.2f}"
+            f"  {agent}, on one worker: median {times.median():.2f} s per graph, "
+            f"max {times.max():.2f}"
         )
 
 
@@ -69,10 +75,10 @@ def overhead(folder: Path, graphs: int = 20, seeds: int = 100) -> None:
             regal_env.solve(problem, random_search, budget=10, seed=seed)
     middle = time.perf_counter()
     regal_env.run_study(study, folder / "runs.db", workers=1)
-    loop, whole = (1000 * each / runs for each in (middle - began, time.perf_counter() - middle))
+    loop, in_study = (1000 * each / runs for each in (middle - began, time.perf_counter() - middle))
     print(
-        f"{runs:,} runs: {loop:.2f} ms each in a loop, {whole:.2f} ms in a study, start-up "
-        f"included: {whole - loop:.2f} ms more"
+        f"{runs:,} runs: {loop:.2f} ms each in a loop, {in_study:.2f} ms in a study, start-up "
+        f"included: {in_study - loop:.2f} ms more"
     )
 
 
@@ -88,12 +94,15 @@ def memory(folder: Path, graphs: int = 100, seeds: int = 500) -> None:
 
 
 def peak_megabytes(process: "subprocess.Popen[bytes]") -> float:
-    """Resident memory, sampled ten times a second. Shared pages count once for each process."""
+    """Wait for a process, and return the peak resident memory of it and its descendants.
+
+    Memory is sampled ten times a second. Shared pages count once for each process.
+    """
     root, peak = psutil.Process(process.pid), 0
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
-            family = [root, *root.children(recursive=True)]
-            peak = max(peak, sum(each.memory_info().rss for each in family))
+            processes = [root, *root.children(recursive=True)]
+            peak = max(peak, sum(each.memory_info().rss for each in processes))
         time.sleep(0.1)
     finish(process)
     return peak / 1e6
@@ -104,7 +113,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     for name in parser.parse_args().only:
-        # In the current folder, since a temporary one may be in memory, where writes cost nothing.
+        # Use the current folder, since the system's temporary folder may be a RAM disk.
         with tempfile.TemporaryDirectory(dir=".") as folder:
             parts[name](Path(folder))
 

@@ -1,7 +1,10 @@
-"""Train `learned-tuner` on some recordings and tune another, beside its rivals. Prints Markdown.
+"""Train `learned-tuner` on source recordings, and compare it with baselines on a target.
 
-A figure is the recording's best time over the best found, as a mean of seeds with its 95% interval.
-A seed is also the training's, for the first few, and later ones take those policies in turn.
+Each figure is the target's best time divided by the best time found, as a mean over seeds with its
+95% confidence interval. Several policies are trained, with seeds 0, 1 and so on, and the evaluation
+seeds cycle through them. The result is a Markdown table.
+
+    python scripts/benchmarks/transfer_tuning.py TARGET SOURCE...
 """
 
 import argparse
@@ -15,27 +18,27 @@ import numpy as np
 
 import regal_env
 from regal_env.benchmark.report.intervals import estimate_mean
-from regal_env.core.agent import find_agent
 
 
-def others_bests(
+def best_of_sources(
     evaluator: regal_env.Evaluator[Any],
     rng: np.random.Generator,
     *,
-    others: Sequence[regal_env.ReplayProblem],
+    sources: Sequence[regal_env.ReplayProblem],
 ) -> None:
-    """Each other device's best, then each one's second best, and so on.
+    """Evaluate each source's best configuration, then each one's second best, and so on.
 
-    One that wasn't recorded here is repaired, and a repeat costs nothing.
+    A configuration that the target doesn't have is replaced by the nearest one that it has. Repeats
+    are skipped, and use no budget.
     """
-    rankings = [each.recording.times_ms[each.rows].argsort(kind="stable") for each in others]
+    rankings = [each.recording.times_ms[each.rows].argsort(kind="stable") for each in sources]
     assert isinstance(evaluator.problem, regal_env.TuningProblem)
     space, tried = evaluator.problem.space, set()
     for numbers in zip_longest(*rankings):
-        for other, number in zip(others, numbers, strict=True):
-            if number is not None and (own := space.nearest(other.space[number])) not in tried:
-                tried.add(own)
-                evaluator.evaluate(space[own])
+        for source, number in zip(sources, numbers, strict=True):
+            if number is not None and (index := space.nearest(source.space[number])) not in tried:
+                tried.add(index)
+                evaluator.evaluate(space[index])
 
 
 def main() -> None:
@@ -44,24 +47,26 @@ def main() -> None:
     parser.add_argument("sources", nargs="+", help="the recordings to train on")
     parser.add_argument("--budget", type=int, default=20)
     parser.add_argument("--seeds", type=int, default=30)
-    parser.add_argument("--trainings", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=500_000, help="for each source")
+    parser.add_argument("--trainings", type=int, default=3, help="policies to train")
+    parser.add_argument("--steps", type=int, default=500_000, help="training steps per source")
     arguments = parser.parse_args()
 
     problem = regal_env.ReplayProblem(arguments.target)
     sources = regal_env.load_recordings(arguments.sources)
-    train = find_agent("learned-tuner").train
+    train = regal_env.find_agent("learned-tuner").train
     assert train
 
-    def shares(agent: Any, seeds: int = arguments.seeds, **options: Any) -> str:
-        found = []
+    def mean_fraction(agent: Any, seeds: int = arguments.seeds, **options: Any) -> str:
+        fractions = []
         for seed in range(seeds):
-            own = (
+            run_options = (
                 {"policy": policies[seed % len(policies)]} if agent == "learned-tuner" else options
             )
-            result = regal_env.solve(problem, agent, budget=arguments.budget, seed=seed, **own)
-            found.append(result.details["share_of_optimum"])
-        mean, low, high = estimate_mean(np.array(found))
+            result = regal_env.solve(
+                problem, agent, budget=arguments.budget, seed=seed, **run_options
+            )
+            fractions.append(result.details["share_of_optimum"])
+        mean, low, high = estimate_mean(np.array(fractions))
         return f"{mean:.3f}" + f" [{low:.3f}, {high:.3f}]" * (seeds > 1)
 
     with tempfile.TemporaryDirectory() as folder:
@@ -70,12 +75,12 @@ def main() -> None:
             steps, options = arguments.steps * len(sources), {"recordings": sources}
             train("regal/KernelReplay-v0", policy, steps=steps, seed=seed, env_options=options)
         cells = {
-            "`learned-tuner`": shares("learned-tuner"),
-            "`bayes`, cold": shares("bayes"),
-            "The others' bests": shares(
-                others_bests, 1, others=[regal_env.ReplayProblem(each) for each in sources]
+            "`learned-tuner`": mean_fraction("learned-tuner"),
+            "`bayes`, cold start": mean_fraction("bayes"),
+            "Sources' best configurations": mean_fraction(
+                best_of_sources, 1, sources=[regal_env.ReplayProblem(each) for each in sources]
             ),
-            "`bayes` with their recordings": shares("bayes", recordings=sources),
+            "`bayes`, warm start": mean_fraction("bayes", recordings=sources),
         }
     print(f"| {' | '.join(cells)} |\n|{'--:|' * len(cells)}\n| {' | '.join(cells.values())} |")
 

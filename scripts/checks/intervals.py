@@ -1,6 +1,9 @@
-"""How often a report's 95% interval covers a true improvement, in seeded simulations.
+"""Measure by seeded simulation how often a report's 95% interval covers the true improvement.
 
-On each instance, an agent's cost is the reference's times a random factor, whose mean is known.
+On each simulated instance, an agent's cost is the reference agent's cost times a random factor
+whose mean is known. The result is a Markdown table.
+
+    python scripts/checks/intervals.py
 """
 
 import argparse
@@ -13,7 +16,7 @@ from regal_env._jit.arrays import Floats
 from regal_env.benchmark.report.intervals import estimate_mean
 
 COUNTS = (3, 5, 10, 20, 100)
-# name: (the factor's mean, a draw of it)
+# Maps a label to the factor's true mean and a function that samples the factor.
 FACTORS: dict[str, tuple[float, Callable[[np.random.Generator, int], Floats]]] = {
     "Normal: 5% ± 8": (0.95, lambda rng, n: rng.normal(0.95, 0.08, n)),
     "Log-normal, with a spread of 0.3": (math.exp(0.045), lambda rng, n: rng.lognormal(0, 0.3, n)),
@@ -26,15 +29,17 @@ FACTORS: dict[str, tuple[float, Callable[[np.random.Generator, int], Floats]]] =
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=2000)
+    parser.add_argument("--trials", type=int, default=2000, help="simulations per table cell")
     trials, rng = parser.parse_args().trials, np.random.default_rng(0)
     print(f"| Differences | {' | '.join(f'{count} instances' for count in COUNTS)} |")
     print("|---|" + "--:|" * len(COUNTS))
-    for name, (mean, draw) in FACTORS.items():
+    for name, (mean, sample) in FACTORS.items():
         cells = []
         for count in COUNTS:
-            found = (estimate_mean(1 - draw(rng, count)) for _ in range(trials))
-            cells.append(f"{np.mean([each.low <= 1 - mean <= each.high for each in found]):.1%}")
+            estimates = (estimate_mean(1 - sample(rng, count)) for _ in range(trials))
+            cells.append(
+                f"{np.mean([each.low <= 1 - mean <= each.high for each in estimates]):.1%}"
+            )
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 

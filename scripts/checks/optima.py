@@ -1,8 +1,10 @@
 """Run agents on task graphs whose optima are known, and print a Markdown table.
 
-FILE has a networkx node-link graph on each line, with `optimum_by_devices` among the graph's
-attributes. Transfers are overlapped, at bandwidth 1. The exit status is 1 if any result is below
-an optimum or below the problem's lower bound, or if an agent claims a bound above an optimum.
+Each line of FILE is a networkx node-link graph with the graph attribute `optimum_by_devices`.
+Transfers are overlapped, at bandwidth 1. The exit status is 1 if any result is below an optimum or
+below the problem's lower bound, or if an agent reports a lower bound above an optimum.
+
+    python scripts/checks/optima.py FILE --agents cp-sat list-search
 """
 
 import argparse
@@ -20,7 +22,9 @@ from regal_env.cli.printing import announcing_compilation, progress_bar
 TOLERANCE = 1e-9
 
 
-class Case(NamedTuple):
+class KnownOptimum(NamedTuple):
+    """A scheduling problem and its optimal runtime."""
+
     problem: regal_env.GraphProblem
     optimum: float
 
@@ -28,7 +32,7 @@ class Case(NamedTuple):
         return f"{self.problem.graph.name} on {self.problem.hardware.devices} devices"
 
 
-def read_cases(path: Path) -> list[Case]:
+def read_cases(path: Path) -> list[KnownOptimum]:
     cases = []
     for number, line in enumerate(path.read_text().splitlines(), 1):
         if not line.strip():
@@ -40,31 +44,32 @@ def read_cases(path: Path) -> list[Case]:
                 problem = regal_env.GraphProblem(
                     graph, devices=int(devices), transfers="overlapped", bandwidth=1
                 )
-                cases.append(Case(problem, float(optimum)))
+                cases.append(KnownOptimum(problem, float(optimum)))
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise regal_env.InputError(
-                f"line {number} of {path} is no node-link graph with optimum_by_devices: {error!r}"
+                f"line {number} of {path} isn't a node-link graph with optimum_by_devices: "
+                f"{error!r}"
             ) from None
     if not cases:
-        raise regal_env.InputError(f"{path} holds no optima")
+        raise regal_env.InputError(f"{path} contains no optima")
     return cases
 
 
-def find_faults(case: Case, result: regal_env.Result[Any]) -> list[str]:
-    """What can't be true of a result."""
-    floors = {"optimum": case.optimum, "lower bound": case.problem.lower_bound}
-    faults = [
-        f"{result.cost:g} is below the {name}, {floor:g}"
-        for name, floor in floors.items()
-        if result.cost < floor * (1 - TOLERANCE)
+def find_contradictions(case: KnownOptimum, result: regal_env.Result[Any]) -> list[str]:
+    """Return a message for each way in which a result contradicts the optimum or a bound."""
+    bounds = {"optimum": case.optimum, "lower bound": case.problem.lower_bound}
+    contradictions = [
+        f"{result.cost:g} is below the {name}, {limit:g}"
+        for name, limit in bounds.items()
+        if result.cost < limit * (1 - TOLERANCE)
     ]
     if (bound := result.notes.get("bound", 0)) > case.optimum * (1 + TOLERANCE):
-        faults.append(f"its bound, {bound:g}, is above the optimum, {case.optimum:g}")
-    return faults
+        contradictions.append(f"its bound, {bound:g}, is above the optimum, {case.optimum:g}")
+    return contradictions
 
 
-def check_agent(agent: str, cases: list[Case], budget: int, seed: int) -> bool:
-    """Print an agent's row, and say whether all its results can be true."""
+def check_agent(agent: str, cases: list[KnownOptimum], budget: int, seed: int) -> bool:
+    """Print an agent's table row, and return whether none of its results is contradictory."""
     results = []
     with announcing_compilation(), progress_bar(agent, len(cases)) as progress:
         for case in cases:
@@ -72,11 +77,11 @@ def check_agent(agent: str, cases: list[Case], budget: int, seed: int) -> bool:
             progress(len(results))
     impossible, gaps = 0, []
     for case, result in zip(cases, results, strict=True):
-        faults = find_faults(case, result)
-        impossible += bool(faults)
+        contradictions = find_contradictions(case, result)
+        impossible += bool(contradictions)
         gaps.append(result.cost / case.optimum - 1 if case.optimum else result.cost)
-        for fault in faults:
-            print(f"{agent}, {case}: {fault}", file=sys.stderr)
+        for contradiction in contradictions:
+            print(f"{agent}, {case}: {contradiction}", file=sys.stderr)
     proofs = [result.notes["optimal"] for result in results if "optimal" in result.notes]
     print(
         f"| `{agent}` | {sum(abs(gap) <= TOLERANCE for gap in gaps)} of {len(cases)} "
@@ -100,13 +105,13 @@ def main() -> None:
             "| Agent | Optima reached | Proved | Below an optimum or bound | Mean gap | Seconds |"
         )
         print("|---|--:|--:|--:|--:|--:|")
-        sound = [
+        consistent = [
             check_agent(agent, cases, arguments.budget, arguments.seed)
             for agent in arguments.agents
         ]
     except (OSError, UnicodeDecodeError, regal_env.RegalError) as error:
         parser.error(str(error))
-    sys.exit(0 if all(sound) else 1)
+    sys.exit(0 if all(consistent) else 1)
 
 
 if __name__ == "__main__":

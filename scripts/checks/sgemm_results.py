@@ -1,6 +1,9 @@
-"""Check random SGEMM configurations against NumPy, on a real device. Exits 1 if any fails.
+"""Check the results of random SGEMM configurations against NumPy, on a real OpenCL device.
 
-Each gets a size of its own, by turns a multiple of every tile and a ragged one.
+Each configuration runs at a different random matrix size. The sizes alternate between multiples of
+every tile size and arbitrary sizes from 1 to 299. The exit status is 1 if any configuration fails.
+
+    python scripts/checks/sgemm_results.py --count 80 --seed 1
 """
 
 import argparse
@@ -28,8 +31,8 @@ def main() -> None:
     statuses: Counter[str] = Counter()
     with progress_bar("checking", arguments.count) as progress:
         for number in range(arguments.count):
-            drawn = rng.integers(1, 300, 3) if number % 2 else tile * rng.integers(1, 3, 3)
-            size = drawn.tolist()
+            dimensions = rng.integers(1, 300, 3) if number % 2 else tile * rng.integers(1, 3, 3)
+            size = dimensions.tolist()
             with regal_env.KernelProblem(sgemm(size, arguments.space), device=device) as problem:
                 config = problem.space[int(rng.integers(len(problem.space)))]
                 checked = problem.check(config)

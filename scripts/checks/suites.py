@@ -1,9 +1,12 @@
-"""Check every graph of both suites against its digest, and print `synthetic-v1`'s sizes.
+"""Check every graph of both suites against its digest, and print `synthetic-v1`'s graph sizes.
 
-The synthetic graphs are rebuilt from their seeds. The models are read from their bundled files, and
-aren't imported again.
+The synthetic graphs are regenerated from their seeds. The models are read from their bundled files,
+and aren't imported again. With `--compare`, a two-sample Kolmogorov-Smirnov test compares each
+split's sizes with those in a CSV file.
 
-It exits 1 if a graph differs from the published one, or if a topology is there twice.
+The exit status is 1 if a graph differs from the published one, or if a topology occurs twice.
+
+    python scripts/checks/suites.py
 """
 
 import argparse
@@ -22,7 +25,9 @@ from regal_env.graph.suites.selection import topology_hash
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--beside", type=Path, help="a CSV of other graphs' ops and edges")
+    parser.add_argument(
+        "--compare", "--beside", type=Path, help="a CSV of other graphs' op and edge counts"
+    )
     arguments = parser.parse_args()
 
     topologies, sizes = set(), {}
@@ -39,26 +44,28 @@ def main() -> None:
         len(topologies) < count
         or max(rows[:, 1].max() for rows in sizes.values()) > synthetic.SIZE.edges
     ):
-        sys.exit("a topology is there twice, or a graph is too large for the default spaces")
+        sys.exit("a topology occurs twice, or a graph is too large for the default spaces")
     models = len(list(regal_env.load_suite("models-v1")))
     print(f"{count:,} graphs of distinct topologies, and {models} models, match their digests.\n")
 
-    theirs = None
-    if arguments.beside:
-        theirs = np.loadtxt(arguments.beside, delimiter=",", skiprows=1, usecols=(0, 1))
-        sizes[arguments.beside.name] = theirs
-    print("| Graphs | Count | Ops: quartiles | Edges: quartiles | p of ops, of edges |")
+    reference = None
+    if arguments.compare:
+        reference = np.loadtxt(arguments.compare, delimiter=",", skiprows=1, usecols=(0, 1))
+        sizes[arguments.compare.name] = reference
+    print("| Graphs | Count | Ops: quartiles | Edges: quartiles | KS test p: ops, edges |")
     print("|---|--:|--:|--:|--:|")
-    for name, each in sizes.items():
-        tests = [] if theirs is None or each is theirs else ks_2samp(each, theirs).pvalue
+    for name, sample in sizes.items():
+        p_values = (
+            [] if reference is None or sample is reference else ks_2samp(sample, reference).pvalue
+        )
         print(
-            f"| `{name}` | {len(each):,} | {quartiles(each[:, 0])} | {quartiles(each[:, 1])} "
-            f"| {', '.join(f'{p:.2f}' for p in tests)} |"
+            f"| `{name}` | {len(sample):,} | {quartiles(sample[:, 0])} | {quartiles(sample[:, 1])} "
+            f"| {', '.join(f'{p:.2f}' for p in p_values)} |"
         )
 
 
 def quartiles(values: Floats) -> str:
-    return ", ".join(f"{each:.0f}" for each in np.percentile(values, [25, 50, 75]))
+    return ", ".join(f"{value:.0f}" for value in np.percentile(values, [25, 50, 75]))
 
 
 if __name__ == "__main__":

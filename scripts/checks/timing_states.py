@@ -1,6 +1,9 @@
-"""How often `summarize` finds two states where there are two, and where there is one.
+"""Measure how often `summarize` reports bimodal timings, on bimodal and on unimodal samples.
 
-The samples are seeded random numbers, not timings. Prints a Markdown table.
+The samples are seeded random numbers, not real timings. A state is one mode of the distribution.
+The result is a Markdown table of detection rates.
+
+    python scripts/checks/timing_states.py
 """
 
 from collections.abc import Callable
@@ -12,14 +15,14 @@ from regal_env._jit.arrays import Floats
 
 COUNTS, TRIALS = (10, 20, 50, 200), 1000
 
-Draw = Callable[[np.random.Generator, int], Floats]
+Sampler = Callable[[np.random.Generator, int], Floats]
 
 
-def two_states(slow_share: float, noise: float) -> Draw:
-    return lambda rng, n: rng.normal(np.where(np.arange(n) < n * slow_share, 12, 10), noise)
+def two_states(slow_fraction: float, noise: float) -> Sampler:
+    return lambda rng, n: rng.normal(np.where(np.arange(n) < n * slow_fraction, 12, 10), noise)
 
 
-SOURCES: dict[str, Draw] = {
+DISTRIBUTIONS: dict[str, Sampler] = {
     "10 and 12 ms, half each, ± 0.1": two_states(0.5, 0.1),
     "The same, ± 0.3": two_states(0.5, 0.3),
     "A fifth at 12 ms, ± 0.1": two_states(0.2, 0.1),
@@ -34,9 +37,11 @@ def main() -> None:
     rng = np.random.default_rng(1)
     print(f"| Times | {' | '.join(f'{count} samples' for count in COUNTS)} |")
     print("|---|" + "--:|" * len(COUNTS))
-    for name, draw in SOURCES.items():
-        split = [[bool(summarize(draw(rng, n)).warning) for _ in range(TRIALS)] for n in COUNTS]
-        print(f"| {name} | {' | '.join(f'{np.mean(each):.1%}' for each in split)} |", flush=True)
+    for name, sample in DISTRIBUTIONS.items():
+        detected = [
+            [bool(summarize(sample(rng, n)).warning) for _ in range(TRIALS)] for n in COUNTS
+        ]
+        print(f"| {name} | {' | '.join(f'{np.mean(each):.1%}' for each in detected)} |", flush=True)
 
 
 if __name__ == "__main__":

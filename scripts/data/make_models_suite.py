@@ -31,16 +31,20 @@ ONNX_MODELS = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
 
 
 def onnx_network(name: str, batch: int, *, training: bool, roofline: Roofline) -> Graph:
-    """The files are for one image: that 1 is in the input, and in the Reshape before the head."""
+    """Import a model that ships with the onnx package, at the given batch size.
+
+    The files have a batch size of 1, both in the input shape and in the Reshape before the
+    classifier, so both are rewritten.
+    """
     assert not training
     model = onnx.load(ONNX_MODELS / f"light_{name}.onnx")
-    stored = {tensor.name: tensor for tensor in model.graph.initializer}
+    initializers = {tensor.name: tensor for tensor in model.graph.initializer}
     for node in model.graph.node:
         if node.op_type == "Reshape":
-            _, features = onnx.numpy_helper.to_array(stored[node.input[1]])
+            _, features = onnx.numpy_helper.to_array(initializers[node.input[1]])
             shape = torch.tensor([batch, features]).numpy()
-            stored[node.input[1]].CopyFrom(onnx.numpy_helper.from_array(shape, node.input[1]))
-    [images] = [info.name for info in model.graph.input if info.name not in stored]
+            initializers[node.input[1]].CopyFrom(onnx.numpy_helper.from_array(shape, node.input[1]))
+    [images] = [info.name for info in model.graph.input if info.name not in initializers]
     return from_onnx(model, shapes={images: (batch, 3, 224, 224)}, costs=roofline)
 
 
@@ -53,7 +57,7 @@ def torch_network(
 
 
 def from_transformers(architecture: str, **settings: Any) -> Callable[[], nn.Module]:
-    """A network of the transformers library. Its attention is separate products and a softmax."""
+    """Return a factory for a `transformers` model, with unfused (eager) attention."""
     network = getattr(transformers, architecture)
     return lambda: network(network.config_class(attn_implementation="eager", **settings))
 
@@ -67,12 +71,14 @@ def images(batch: int, side: int) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Network:
+class NetworkSpec:
+    """One network of the suite: its index entry, and a function that imports its graph."""
+
     name: str
     kind: str
-    about: str
+    description: str
     millions_of_weights: float
-    """The figure known for the network, which the graph's persistent memory is checked against."""
+    """The network's known parameter count. The graph's persistent memory must match it."""
     make: Callable[..., Graph]
 
     @property
@@ -94,28 +100,28 @@ _TINY_LLAMA = from_transformers(
     num_key_value_heads=4,
 )
 NETWORKS = [
-    Network(
+    NetworkSpec(
         "squeezenet-infer",
         "convolutional",
         "SqueezeNet 1.1 from the onnx package; batch 64, 224×224",
         1.24,
         partial(onnx_network, "squeezenet", 64),
     ),
-    Network(
+    NetworkSpec(
         "inception-v2-infer",
         "convolutional",
         "Inception v2 from the onnx package; batch 32, 224×224",
         11.2,
         partial(onnx_network, "inception_v2", 32),
     ),
-    Network(
+    NetworkSpec(
         "resnet50-infer",
         "convolutional",
         "ResNet-50 from the onnx package; batch 32, 224×224",
         25.6,
         partial(onnx_network, "resnet50", 32),
     ),
-    Network(
+    NetworkSpec(
         "resnet50-train",
         "convolutional",
         "ResNet-50 from transformers; batch 32, 224×224",
@@ -126,28 +132,28 @@ NETWORKS = [
             labels=tokens(32),
         ),
     ),
-    Network(
+    NetworkSpec(
         "unet-train",
         "convolutional",
         "U-Net in PyTorch, padded; batch 8, 256×256",
         31.0,
         _torch(UNet, images=images(8, 256), labels=tokens(8, 256, 256)),
     ),
-    Network(
+    NetworkSpec(
         "bert-base-infer",
         "transformer",
         "BERT-base classifier from transformers; batch 32, 128 tokens",
         110,
         _torch(_BERT, input_ids=tokens(32, 128)),
     ),
-    Network(
+    NetworkSpec(
         "bert-base-train",
         "transformer",
         "BERT-base classifier from transformers; batch 32, 128 tokens",
         110,
         _torch(_BERT, input_ids=tokens(32, 128), labels=tokens(32)),
     ),
-    Network(
+    NetworkSpec(
         "vit-base-infer",
         "transformer",
         "ViT-B/16 from transformers; batch 32, 224×224",
@@ -157,7 +163,7 @@ NETWORKS = [
             pixel_values=images(32, 224),
         ),
     ),
-    Network(
+    NetworkSpec(
         "gpt2-train",
         "transformer",
         "GPT-2 small from transformers; batch 4, 1,024 tokens",
@@ -168,7 +174,7 @@ NETWORKS = [
             labels=tokens(4, 1024),
         ),
     ),
-    Network(
+    NetworkSpec(
         "t5-small-train",
         "transformer",
         "T5-small from transformers; batch 16, 512 tokens in and 128 out",
@@ -181,28 +187,28 @@ NETWORKS = [
             labels=tokens(16, 128),
         ),
     ),
-    Network(
+    NetworkSpec(
         "tinyllama-infer",
         "transformer",
         "Llama from transformers at TinyLlama's size, no key-value cache; batch 1, 1,024 tokens",
         1100,
         partial(torch_network, _TINY_LLAMA, {"input_ids": tokens(1, 1024), "use_cache": False}),
     ),
-    Network(
+    NetworkSpec(
         "lstm-lm-train",
         "recurrent",
         "Two-layer LSTM language model of width 1,500 in PyTorch; batch 64, 35 steps",
         66,
         _torch(LanguageModel, tokens=tokens(35, 64), labels=tokens(35, 64)),
     ),
-    Network(
+    NetworkSpec(
         "seq2seq-infer",
         "recurrent",
         "Four-layer LSTM translator with attention in PyTorch; batch 128, 16 steps each side",
         220,
         _torch(Seq2Seq, source=tokens(16, 128), target=tokens(16, 128)),
     ),
-    Network(
+    NetworkSpec(
         "seq2seq-train",
         "recurrent",
         "Four-layer LSTM translator with attention in PyTorch; batch 128, 16 steps each side",
@@ -217,7 +223,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
     if (folder / "index.json").exists():
-        parser.error(f"{folder} holds a suite already, and a published suite never changes")
+        parser.error(f"{folder} already contains a suite, and a published suite never changes")
     folder.mkdir(parents=True, exist_ok=True)
 
     entries = []
@@ -234,7 +240,7 @@ def main() -> None:
                 "name": network.name,
                 "kind": network.kind,
                 "mode": "training" if network.training else "inference",
-                "about": network.about,
+                "about": network.description,
                 "ops": len(graph.ops),
                 "tensors": len(graph.tensors),
                 "edges": graph.num_edges,

@@ -1,7 +1,10 @@
-"""Choose the graphs of `synthetic-v1`, and write the list that the package ships.
+"""Select the graphs of `synthetic-v1`, and write the index of seeds that the package ships.
 
-It runs BRKGA on about 36,000 candidates, which takes two hours of one core. BRKGA's random stream
-may differ in other releases of NumPy and of ours, so it is the list that defines the suite.
+The filter runs BRKGA on about 36,000 candidate graphs, which takes two hours on one core. BRKGA's
+random stream may differ in other releases of NumPy or regal-env, so the shipped index, and not this
+script, defines the suite.
+
+    python scripts/data/make_synthetic_suite.py index.json.gz --filter-log filter.jsonl
 """
 
 import argparse
@@ -20,28 +23,36 @@ from regal_env.graph.suites.synthetic import FAMILY, SPLIT_SIZES, Seed
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="the .json.gz file to write")
-    parser.add_argument("--verdicts", type=Path, required=True, help="a file to resume from")
+    parser.add_argument(
+        "--filter-log",
+        "--verdicts",
+        type=Path,
+        required=True,
+        help="a file that logs each candidate's filter result, so that a rerun resumes",
+    )
     parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
 
-    arguments.verdicts.touch()
-    lines = map(json.loads, arguments.verdicts.read_text().splitlines())
-    verdicts = {tuple(seed): passes for seed, passes in lines}
+    arguments.filter_log.touch()
+    lines = map(json.loads, arguments.filter_log.read_text().splitlines())
+    passed = {tuple(seed): passes for seed, passes in lines}
     index: dict[str, dict[str, list[int | str]]] = defaultdict(lambda: defaultdict(list))
     with (
         ProcessPoolExecutor(arguments.workers) as pool,
-        arguments.verdicts.open("a", buffering=1) as log,
-        progress_bar("choosing", sum(SPLIT_SIZES.values())) as progress,
+        arguments.filter_log.open("a", buffering=1) as log,
+        progress_bar("selecting", sum(SPLIT_SIZES.values())) as progress,
     ):
 
-        def judge(seeds: Sequence[Seed]) -> list[bool]:
-            new = [seed for seed in seeds if seed not in verdicts]
+        def apply_filter(seeds: Sequence[Seed]) -> list[bool]:
+            new = [seed for seed in seeds if seed not in passed]
             for seed, passes in zip(new, pool.map(passes_filter, new), strict=True):
-                verdicts[seed] = passes
+                passed[seed] = passes
                 print(json.dumps([seed, passes]), file=log)
-            return [verdicts[seed] for seed in seeds]
+            return [passed[seed] for seed in seeds]
 
-        for done, (split, seed, graph) in enumerate(select(FAMILY, SPLIT_SIZES, judge), start=1):
+        for done, (split, seed, graph) in enumerate(
+            select(FAMILY, SPLIT_SIZES, apply_filter), start=1
+        ):
             index[split]["candidates"].append(seed[0])
             index[split]["digests"].append(graph.digest[:8])
             progress(done)

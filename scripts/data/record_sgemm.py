@@ -1,8 +1,13 @@
 """Measure a complete sub-space of our SGEMM kernel, and write it as a recording.
 
-Each pass times every configuration once, in a new random order, so that a machine's drift falls on
-all alike. A *run* is the fastest launch of a pass, which is what a live step would report; with one
-pass, each launch is a run. The store is the checkpoint: a rerun makes only the runs that it lacks.
+Each pass times every configuration once, in a new random order, so that drift in the machine's
+speed affects all configurations equally. The recording lists several runs per configuration. A run
+is the fastest launch of one pass, which is what live tuning would report. If there is only one
+pass, each launch counts as a run.
+
+The store is also the checkpoint: repeating the command measures only the runs that are missing.
+
+    python scripts/data/record_sgemm.py timings.db sgemm-cpu-v1.json.gz
 """
 
 import argparse
@@ -27,7 +32,8 @@ from regal_env.tuning.store.records import Entry
 from regal_env.tuning.store.writer import StoreWriteWarning
 from regal_kernels.sgemm import REFERENCE, sgemm
 
-# What Kernel Tuner's recordings of RTX cards cover, and a part of it, so that they all compare.
+# `rtx` is the sub-space that Kernel Tuner's recordings of RTX GPUs cover, and `small` is a subset
+# of it, so all of these recordings can be compared.
 RTX: dict[str, tuple[int, ...]] = {"KWG": (32,), "KWI": (2,), "STRM": (0,), "STRN": (0,)}
 SLICES = {
     "rtx": RTX,
@@ -35,30 +41,41 @@ SLICES = {
 }
 
 
-def as_built(config: Config) -> Config:
-    """MDIMA and NDIMB only shape the copies to local memory, and without one change no code."""
+def canonical_config(config: Config) -> Config:
+    """Return the configuration with parameters that don't affect the code set to their defaults.
+
+    MDIMA and NDIMB only shape the copies to local memory, so they have no effect when SA or SB,
+    respectively, disables the copy.
+    """
     unused = [name for name, flag in (("MDIMA", "SA"), ("NDIMB", "SB")) if not config[flag]]
     return config | {name: REFERENCE[name] for name in unused}
 
 
-class SharedBuilds(Kernel):
-    """Configurations with the same code have one build, which halves the builds. Each is timed."""
+class SharedBuildKernel(Kernel):
+    """An SGEMM kernel whose configurations share a build if they compile to the same code.
+
+    This halves the number of builds. Every configuration is still timed separately.
+    """
 
     def program(self, config: Config) -> Program:
-        return super().program(as_built(config))
+        return super().program(canonical_config(config))
 
 
-def share_out(
+def distribute(
     label: str,
     problems: Sequence[KernelProblem],
     configs: Sequence[Config],
     work: Callable[[KernelProblem, Config], object],
     seed: int,
 ) -> list[tuple[KernelProblem, Config]]:
-    """Work on all problems at once, one build after another. Returns who had what."""
+    """Call `work` on every configuration, in random order, with one thread per problem.
+
+    Configurations that share a build go to the same problem, consecutively. The result pairs each
+    configuration with the problem that processed it.
+    """
     builds = defaultdict(list)
     for config in configs:
-        builds[config_key(as_built(config))].append(config)
+        builds[config_key(canonical_config(config))].append(config)
     queue = list(builds.values())
     np.random.default_rng(seed).shuffle(queue)
     done: list[tuple[KernelProblem, Config]] = []
@@ -67,45 +84,50 @@ def share_out(
         ThreadPoolExecutor(len(problems)) as threads,
     ):
 
-        def serve(problem: KernelProblem) -> None:
-            for twins in remaining:
-                for config in twins:
+        def drain_queue(problem: KernelProblem) -> None:
+            for same_build in remaining:
+                for config in same_build:
                     work(problem, config)
                     done.append((problem, config))
                     progress(len(done))
 
         remaining = iter(queue)
         try:
-            list(threads.map(serve, problems))
+            list(threads.map(drain_queue, problems))
         finally:
-            queue.clear()  # After an interrupt, the threads stop with the builds at hand.
+            queue.clear()  # After an interrupt, each thread stops after its current build.
     return done
 
 
 def measure(problems: Sequence[KernelProblem], configs: Sequence[Config], passes: int) -> None:
+    """Time the configurations until the store has `passes` measurements of each."""
     store = problems[0].store
     assert store
-    done = Counter(config_key(e.config) for _, entries in store.contents() for e in entries)
+    run_counts = Counter(config_key(e.config) for _, entries in store.contents() for e in entries)
 
-    def lacking(runs: int) -> list[Config]:
-        return [config for config in configs if done[config_key(config)] < runs]
+    def with_fewer_runs(runs: int) -> list[Config]:
+        return [config for config in configs if run_counts[config_key(config)] < runs]
 
     if problems[0].device.kind != "cpu":
         for number in range(1, passes + 1):
-            share_out(f"pass {number}", problems, lacking(number), KernelProblem.measure, number)
+            distribute(
+                f"pass {number}", problems, with_fewer_runs(number), KernelProblem.measure, number
+            )
         return
-    # Builds can't overlap with a CPU's timings, so they come first. A worker keeps its builds.
-    built = share_out("building", problems, lacking(passes), KernelProblem.check, 0)
+    # Compiling would disturb timings on a CPU, so everything is built first. Each configuration is
+    # then timed by the worker that has its build cached.
+    built = distribute("building", problems, with_fewer_runs(passes), KernelProblem.check, 0)
     for number in range(passes):
         with progress_bar(f"pass {number + 1}", len(built)) as progress:
-            for place, index in enumerate(np.random.default_rng(number).permutation(len(built))):
+            for position, index in enumerate(np.random.default_rng(number).permutation(len(built))):
                 problem, config = built[index]
-                if done[config_key(config)] <= number:
+                if run_counts[config_key(config)] <= number:
                     problem.measure(config)
-                progress(place + 1)
+                progress(position + 1)
 
 
 def to_row(passes: Sequence[Entry]) -> Row:
+    """Combine one configuration's measurements, one per pass, into a row of the recording."""
     config = passes[0].config
     for entry in passes:
         if entry.status is not Status.OK:
@@ -117,7 +139,7 @@ def to_row(passes: Sequence[Entry]) -> Row:
     return Row(config, Status.OK, round(mean(runs), 6), runs)
 
 
-def describe(problem: KernelProblem, passes: int) -> str:
+def describe_method(problem: KernelProblem, passes: int) -> str:
     units, repeats = problem.device.compute_units, problem.method.repeats
     if passes == 1:
         return (
@@ -131,21 +153,23 @@ def describe(problem: KernelProblem, passes: int) -> str:
     )
 
 
-def write(store: Store, out: Path, method: str) -> None:
+def write_recording(store: Store, out: Path, method: str) -> None:
     ((_, entries),) = store.contents()
     by_config = defaultdict(list)
     for entry in entries:
         by_config[config_key(entry.config)].append(entry)
     rows = list(map(to_row, by_config.values()))
-    whole = load_recording(store)
-    rows.sort(key=lambda row: [row.config[name] for name in whole.values])
-    about = {**whole.about, "method": method}
-    save_t4(from_rows(out.name, rows, whole.values, reference=whole.reference, about=about), out)
+    recording = load_recording(store)
+    rows.sort(key=lambda row: [row.config[name] for name in recording.values])
+    about = {**recording.about, "method": method}
+    save_t4(
+        from_rows(out.name, rows, recording.values, reference=recording.reference, about=about), out
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("store", type=Path, help="a store for this recording alone")
+    parser.add_argument("store", type=Path, help="a store that is used only for this recording")
     parser.add_argument("out", type=Path, help="the T4 file to write")
     parser.add_argument("--slice", choices=SLICES, default="small")
     parser.add_argument("--size", type=int, default=512)
@@ -155,20 +179,24 @@ def main() -> None:
     parser.add_argument("--device")
     arguments = parser.parse_args()
 
-    plain = sgemm(arguments.size)
-    plain = replace(plain, arguments=plain.make_arguments())  # Once, for all the workers.
-    kernel = SharedBuilds(**{field.name: getattr(plain, field.name) for field in fields(plain)})
+    base = sgemm(arguments.size)
+    base = replace(base, arguments=base.make_arguments())  # Shared by all the workers.
+    kernel = SharedBuildKernel(**{field.name: getattr(base, field.name) for field in fields(base)})
     settings = {"device": arguments.device, "repeats": arguments.repeats, "store": arguments.store}
     with ExitStack() as stack:
         problems = [
             stack.enter_context(KernelProblem(kernel, timeout=3600, **settings))
             for _ in range(arguments.workers)
         ]
-        wanted = SLICES[arguments.slice].items()
-        configs = [c for c in problems[0].space if all(c[name] in own for name, own in wanted)]
+        allowed = SLICES[arguments.slice].items()
+        configs = [
+            c for c in problems[0].space if all(c[name] in values for name, values in allowed)
+        ]
         with warnings.catch_warnings(action="error", category=StoreWriteWarning):
             measure(problems, configs, arguments.passes)
-    write(Store(arguments.store), arguments.out, describe(problems[0], arguments.passes))
+    write_recording(
+        Store(arguments.store), arguments.out, describe_method(problems[0], arguments.passes)
+    )
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
-"""Make examples/inception_v3.pb.gz: a Keras network's cost graph, as TensorFlow profiles it.
+"""Profile a Keras network with TensorFlow, and write its cost graph (a CostGraphDef).
 
-This needs TensorFlow and not regal-env. The weights are random, which changes no size or shape.
-Costs are microseconds on the machine that runs the script, so keep it otherwise idle.
+This needs TensorFlow, but not regal-env. The weights are random, which affects no size or shape.
+Op costs are measured in microseconds on this machine, so keep it otherwise idle. The bundled
+example was made with:
 
     python scripts/data/record_tensorflow_graph.py InceptionV3 examples/inception_v3.pb.gz
 """
@@ -30,8 +31,8 @@ def main() -> None:
     )
     feed = {frozen.inputs[0].name: np.random.default_rng(0).random(shape, dtype=np.float32)}
 
-    # One op at a time, so that each op's time is its own. The cost model is built at every run
-    # after the warm-up.
+    # Run one op at a time, so that concurrent ops don't distort each other's times. TensorFlow
+    # builds the cost model on every run after the warm-up.
     config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=1)
     config.graph_options.build_cost_model = 1
     config.graph_options.build_cost_model_after = 3

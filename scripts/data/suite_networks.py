@@ -8,7 +8,7 @@ State = tuple[Tensor, Tensor]
 
 
 class UNet(nn.Module):
-    """Ronneberger et al. 2015, with padded convolutions."""
+    """U-Net (Ronneberger et al. 2015), with padded convolutions."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class UNet(nn.Module):
 
 
 class LstmStack(nn.Module):
-    """One time step of several layers. Unrolled, a layer's step can overlap the next layer's."""
+    """One time step of a multi-layer LSTM. When unrolled, different layers can run in parallel."""
 
     def __init__(self, inputs: int, width: int, layers: int, dropout: float) -> None:
         super().__init__()
@@ -43,15 +43,15 @@ class LstmStack(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Tensor, states: list[State | None]) -> tuple[Tensor, list[State]]:
-        following = []
+        new_states = []
         for layer, state in zip(self.layers, states, strict=True):
-            following.append(layer(self.dropout(x), state))
-            x = following[-1][0]
-        return x, following
+            new_states.append(layer(self.dropout(x), state))
+            x = new_states[-1][0]
+        return x, new_states
 
 
 class LanguageModel(nn.Module):
-    """The large model of Zaremba et al. 2014."""
+    """The large LSTM language model of Zaremba et al. 2014."""
 
     def __init__(self, words: int = 10_000, width: int = 1500) -> None:
         super().__init__()
@@ -70,7 +70,7 @@ class LanguageModel(nn.Module):
 
 
 class Seq2Seq(nn.Module):
-    """Luong et al. 2015: global dot-product attention, whose result is fed to the next step."""
+    """The translator of Luong et al. 2015, with global dot-product attention and input feeding."""
 
     def __init__(self, words: int = 50_000, width: int = 1000, layers: int = 4) -> None:
         super().__init__()
@@ -82,7 +82,7 @@ class Seq2Seq(nn.Module):
         self.head = nn.Linear(width, words, bias=False)
 
     def forward(self, source: Tensor, target: Tensor, labels: Tensor | None = None) -> Tensor:
-        """The loss if there are labels, and otherwise each step's likeliest word."""
+        """Return the loss if labels are given, and otherwise each step's most likely word."""
         states, encoded = [None] * len(self.encoder.layers), []
         for embedded in self.source_embedding(source).unbind():
             output, states = self.encoder(embedded, states)
