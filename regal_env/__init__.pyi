@@ -44,16 +44,18 @@ from .graph.io.graph_file import UnknownSizeWarning as UnknownSizeWarning
 from .graph.io.graph_file import load_graph as load_graph
 from .graph.io.graph_file import save_graph as save_graph
 from .graph.io.plan_file import load_plan as load_plan
+from .graph.objective import Objective as Objective
 from .graph.plan import Plan as Plan
 from .graph.plan import Run as Run
 from .graph.plan import Send as Send
 from .graph.problem import GraphProblem as GraphProblem
+from .graph.suite_hardware import SuiteHardwareWarning as SuiteHardwareWarning
 from .graph.suites import Suite as Suite
 from .graph.suites import load_suite as load_suite
 from .graph.suites.generator import generate_graph as generate_graph
-from .graph.suites.links import SuiteHardwareWarning as SuiteHardwareWarning
 from .tuning.arguments import InOut as InOut
 from .tuning.arguments import Output as Output
+from .tuning.backends.protocol import Backend as Backend
 from .tuning.base_problem import TuningProblem as TuningProblem
 from .tuning.history import FailedConfigurationsWarning as FailedConfigurationsWarning
 from .tuning.kernel import Kernel as Kernel
@@ -70,6 +72,7 @@ from .tuning.replay.sources import load_recording as load_recording
 from .tuning.replay.sources import load_recordings as load_recordings
 from .tuning.replay.t4 import save_t4 as save_t4
 from .tuning.space.parameter_space import ParameterSpace as ParameterSpace
+from .tuning.space.search_space import SearchSpace as SearchSpace
 from .tuning.store import Store as Store
 from .tuning.store.writer import StoreWriteWarning as StoreWriteWarning
 from .tuning.winner import Winner as Winner

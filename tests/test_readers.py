@@ -20,7 +20,7 @@ from regal_env import (
     save_graph,
 )
 from regal_env._io import files
-from regal_env._io.policy import read_description
+from regal_env._io.policy import read_metadata
 from regal_env.graph import graph
 from regal_env.tuning.winner import load_config
 from tests import cases
@@ -47,7 +47,7 @@ READERS = {
     "winner-v1.json": load_config,
     "study-v1.json": study,
     "study-v1.toml": study,
-    "policy-v2/policy.json": read_description,
+    "policy-v2/policy.json": read_metadata,
 }
 JSON = [name for name in READERS if name.endswith(".json")]
 ODD_NUMBERS = ["NaN", "Infinity", "-1", "1e999", "1e30", "0.5", "9" * 30, "9" * 5000, '""', "[]"]

@@ -19,7 +19,7 @@ missing term changes the result by about 1/K of it.
 """
 
 
-def three_sizes(size: int | Sequence[int]) -> tuple[int, int, int]:
+def matmul_sizes(size: int | Sequence[int]) -> tuple[int, int, int]:
     """Return (M, N, K), given either those three or one number for all of them."""
     sizes = tuple(size) if isinstance(size, list | tuple) else (size,) * 3
     if len(sizes) != 3:

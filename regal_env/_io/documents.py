@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from regal_env._exceptions import InputError
-from regal_env._io.files import PathLike, check_values, decode, read_whole
+from regal_env._io.files import PathLike, check_values, decode, read_file
 
 T = TypeVar("T")
 
@@ -69,7 +69,7 @@ def check_version(kind: str, version: object, latest: int, name: object = "") ->
 
 def read_json(path: PathLike, schema: type[T], *, format_name: str, version: int) -> T:
     """Read a JSON file, and validate it as `read_document` does."""
-    document = parse_json(path, decode(path, read_whole(path)))
+    document = parse_json(path, decode(path, read_file(path)))
     return read_document(path, document, schema, format_name=format_name, version=version)
 
 

@@ -41,7 +41,7 @@ def is_sqlite(path: PathLike) -> bool:
         return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
 
 
-def write_whole(path: PathLike, content: bytes) -> None:
+def write_atomic(path: PathLike, content: bytes) -> None:
     """Write a file atomically, creating its folder if necessary.
 
     Args:
@@ -75,10 +75,10 @@ def _replace(target: Path, content: bytes) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def write_packed(path: PathLike, content: bytes) -> None:
+def write_or_gzip(path: PathLike, content: bytes) -> None:
     """Write a file atomically, compressing it with gzip if its name ends in `.gz`."""
     is_gzipped = Path(path).suffix.lower() == ".gz"
-    write_whole(path, gzip.compress(content, mtime=0) if is_gzipped else content)
+    write_atomic(path, gzip.compress(content, mtime=0) if is_gzipped else content)
 
 
 def check_json_name(path: PathLike) -> None:
@@ -99,7 +99,7 @@ def check_values(name: PathLike, count: int) -> None:
         raise InputError(f"{name}: this has more than {MAX_VALUES:,} values, which is the limit")
 
 
-def read_whole(path: PathLike, name: PathLike | None = None) -> bytes:
+def read_file(path: PathLike, name: PathLike | None = None) -> bytes:
     """Read an entire file, decompressing it if it is gzipped.
 
     Args:

@@ -13,7 +13,7 @@ import psutil
 _POLL_SECONDS = 0.5
 
 
-def after_parent(parent: int, end: Callable[[], object]) -> None:
+def on_parent_exit(parent: int, end: Callable[[], object]) -> None:
     """Start a thread that calls `end` when the process with the id `parent` has exited."""
 
     def watch() -> None:
@@ -26,7 +26,7 @@ def after_parent(parent: int, end: Callable[[], object]) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def end_with_pipe(descriptor: int) -> None:
+def exit_when_pipe_closes(descriptor: int) -> None:
     """Make this process exit when the other end of a pipe closes. This works only on Linux.
 
     The kernel then sends SIGIO, which is fatal by default. No thread is involved, so this works

@@ -9,18 +9,18 @@ from typing import Any
 
 from regal_env._exceptions import InputError
 from regal_env._io.documents import read_json
-from regal_env._io.files import PathLike, check_size, user_path, write_whole
+from regal_env._io.files import PathLike, check_size, user_path, write_atomic
 
 FORMAT = "regal-env-policy"
 VERSION = 2
-DESCRIPTION_FILE = "policy.json"
+METADATA_FILE = "policy.json"
 """The name of the metadata file in a policy's folder."""
 WEIGHTS_FILE = "weights.safetensors"
 """The name of the weights file in a policy's folder."""
 
 
 @dataclass(frozen=True)
-class Description:
+class PolicyMetadata:
     """The metadata of a saved policy, including its network's sizes and how it was trained.
 
     Attributes:
@@ -41,7 +41,7 @@ class Description:
     network: dict[str, Any] = field(default_factory=dict)
 
 
-def save_policy(folder: PathLike, description: Description, weights: bytes) -> None:
+def save_policy(folder: PathLike, description: PolicyMetadata, weights: bytes) -> None:
     """Write a policy to a folder. If writing fails, an existing policy there stays usable.
 
     Args:
@@ -52,7 +52,7 @@ def save_policy(folder: PathLike, description: Description, weights: bytes) -> N
     hashed = replace(description, weights_sha256=hashlib.sha256(weights).hexdigest())
     record = {"format": FORMAT, "version": VERSION, **asdict(hashed)}
     text = f"{json.dumps(record, indent=2)}\n"
-    _write_together(user_path(folder), {WEIGHTS_FILE: weights, DESCRIPTION_FILE: text.encode()})
+    _write_together(user_path(folder), {WEIGHTS_FILE: weights, METADATA_FILE: text.encode()})
 
 
 def _write_together(folder: Path, contents: dict[str, bytes]) -> None:
@@ -61,7 +61,7 @@ def _write_together(folder: Path, contents: dict[str, bytes]) -> None:
     try:
         for name, content in contents.items():
             try:
-                write_whole(temporaries[name], content)
+                write_atomic(temporaries[name], content)
             except OSError as error:
                 raise OSError(error.errno, error.strerror, str(folder / name)) from None
         for name, temporary in temporaries.items():
@@ -71,7 +71,7 @@ def _write_together(folder: Path, contents: dict[str, bytes]) -> None:
             temporary.unlink()
 
 
-def read_description(path: PathLike) -> Description:
+def read_metadata(path: PathLike) -> PolicyMetadata:
     """Read a policy's metadata without loading its weights.
 
     Args:
@@ -83,16 +83,16 @@ def read_description(path: PathLike) -> Description:
     Raises:
         InputError: There is no policy at this path, or its metadata is invalid.
     """
-    file = policy_folder(path) / DESCRIPTION_FILE
+    file = policy_folder(path) / METADATA_FILE
     if not file.is_file():
-        raise InputError(f"{path}: not a folder with a {DESCRIPTION_FILE}, as `train` writes")
-    description = read_json(file, Description, format_name=FORMAT, version=VERSION)
+        raise InputError(f"{path}: not a folder with a {METADATA_FILE}, as `train` writes")
+    description = read_json(file, PolicyMetadata, format_name=FORMAT, version=VERSION)
     if ":" in description.agent:
         raise InputError(f"{file}: a policy names an installed agent, not code to import")
     return description
 
 
-def load_policy(path: PathLike) -> tuple[Description, bytes]:
+def load_policy(path: PathLike) -> tuple[PolicyMetadata, bytes]:
     """Read a policy's metadata and weights, and verify the weights' checksum.
 
     Args:
@@ -104,11 +104,11 @@ def load_policy(path: PathLike) -> tuple[Description, bytes]:
     Raises:
         InputError: The metadata is missing or invalid, or the weights don't match the checksum.
     """
-    description, file = read_description(path), policy_folder(path) / WEIGHTS_FILE
+    description, file = read_metadata(path), policy_folder(path) / WEIGHTS_FILE
     check_size(file, file.stat().st_size)
     weights = file.read_bytes()
     if hashlib.sha256(weights).hexdigest() != description.weights_sha256:
-        raise InputError(f"{file}: damaged, or not the weights that {DESCRIPTION_FILE} describes")
+        raise InputError(f"{file}: damaged, or not the weights that {METADATA_FILE} describes")
     return description, weights
 
 
@@ -122,4 +122,4 @@ def policy_folder(path: PathLike) -> Path:
         The folder, with a leading `~` expanded.
     """
     given = user_path(path)
-    return given.parent if given.name in (DESCRIPTION_FILE, WEIGHTS_FILE) else given
+    return given.parent if given.name in (METADATA_FILE, WEIGHTS_FILE) else given

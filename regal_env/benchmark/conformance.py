@@ -18,7 +18,13 @@ import numpy as np
 
 from regal_env.benchmark.execution.audit import UNCHARGED, audited
 from regal_env.core.agent import Agent, SearchFunction, check_signature, find_agent
-from regal_env.core.errors import InputError, MissingExtraError, counted, unknown_name, whole_number
+from regal_env.core.errors import (
+    InputError,
+    MissingExtraError,
+    pluralize,
+    unknown_name,
+    whole_number,
+)
 from regal_env.core.family import FAMILIES, Family, find_family
 from regal_env.core.problem import Problem
 from regal_env.core.registry import check_options
@@ -214,8 +220,8 @@ def _pays_for_each_evaluation(harness: _Harness) -> None:
     uncharged = result.notes.get(UNCHARGED, 0)
     _require(
         not uncharged,
-        f"it made {counted(uncharged, 'evaluation')} outside its budget: go through the evaluator, "
-        "or declare Agent(search, reads_costs=True)",
+        f"it made {pluralize(uncharged, 'evaluation')} outside its budget: go through the "
+        "evaluator, or declare Agent(search, reads_costs=True)",
     )
 
 

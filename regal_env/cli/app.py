@@ -29,7 +29,7 @@ from regal_env.cli import (
     tune,
     validate,
 )
-from regal_env.cli.printing import Failed, describe_error, say
+from regal_env.cli.printing import CommandFailed, describe_error, eprint
 from regal_env.core.errors import RegalError
 
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -43,7 +43,7 @@ def _with_output(command: Callable[..., str]) -> Callable[..., None]:
         try:
             with redirect_stdout(sys.stderr):
                 result = command(**{name: _expanded(value) for name, value in flags.items()})
-        except Failed as failure:
+        except CommandFailed as failure:
             _print_result(str(failure))
             raise typer.Exit(failure.status) from None
         _print_result(result)
@@ -64,7 +64,7 @@ def _print_result(text: str) -> None:
     except OSError as error:
         if error.errno not in _OUT_OF_SPACE:
             raise
-        say(text)
+        eprint(text)
         # Python flushes again at exit, and a second failure would change the exit status.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise OSError(error.errno, error.strerror, "standard output") from None
@@ -102,17 +102,17 @@ def main(arguments: list[str] | None = None) -> None:
     # `--agent module:callable` may name a file in the current folder. Appending shadows no package.
     sys.path.append(str(Path.cwd()))
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+        warnings.showwarning = lambda message, *_, **__: eprint(f"warning: {message}")
         try:
             app(arguments, prog_name="regal-env")
         except RegalError as error:
-            say(f"error: {error}")
+            eprint(f"error: {error}")
             sys.exit(2)
         except MemoryError as error:
-            say(f"error: this is too large for the machine's memory. {error}")
+            eprint(f"error: this is too large for the machine's memory. {error}")
             sys.exit(2)
         except OSError as error:
             if error.filename is None and error.errno not in _OUT_OF_SPACE:
                 raise
-            say(f"error: {describe_error(error)}")
+            eprint(f"error: {describe_error(error)}")
             sys.exit(2)

@@ -12,13 +12,13 @@ from typer import Argument, Exit, Option
 from regal_env.cli import flags, report
 from regal_env.cli.output_files import check_output
 from regal_env.cli.printing import (
-    NotSaved,
+    OutputNotSaved,
     announcing_compilation,
+    eprint,
     format_result,
     progress_bar,
-    say,
 )
-from regal_env.core.errors import InputError, counted, unknown_name
+from regal_env.core.errors import InputError, pluralize, unknown_name
 
 if TYPE_CHECKING:
     from regal_env.benchmark.config.study import Study
@@ -80,7 +80,9 @@ def command(
                 check(loaded)
                 summary = run_study(loaded, store, workers=workers, **options)
     except KeyboardInterrupt:
-        say(f"Stopped. The finished runs are in {store}, and the same command resumes the study.")
+        eprint(
+            f"Stopped. The finished runs are in {store}, and the same command resumes the study."
+        )
         raise
     except (StoreWriteError, LaunchError) as error:
         if launch:
@@ -89,13 +91,13 @@ def command(
             tables = present(None, {"error": str(error)})
         except InputError:  # No run was stored.
             raise error from None
-        say(f"error: {error}")
-        raise NotSaved(tables) from None
+        eprint(f"error: {error}")
+        raise OutputNotSaved(tables) from None
     if summary is None or launch:  # Rank 0, or the process that started mpirun, prints the result.
         raise Exit
-    say(f"Made {counted(summary.made, 'run')}. {store} now has the study's {summary.runs:,}.")
+    eprint(f"Made {pluralize(summary.made, 'run')}. {store} now has the study's {summary.runs:,}.")
     if summary.failed:
-        say(f"warning: {summary.failed:,} of the study's runs failed. --retry repeats them")
+        eprint(f"warning: {summary.failed:,} of the study's runs failed. --retry repeats them")
     return present(out, asdict(summary))
 
 
@@ -138,4 +140,6 @@ def _list_cases(study: "Study", store: Path, *, as_json: bool) -> str:
     if as_json:
         listing = {"cases": cases, "runs": study.runs, "commands": commands}
         return format_result(listing, as_json=True)
-    return "\n".join([*lines, f"{counted(len(study.cases), 'case')}, {counted(study.runs, 'run')}"])
+    return "\n".join(
+        [*lines, f"{pluralize(len(study.cases), 'case')}, {pluralize(study.runs, 'run')}"]
+    )

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument
 
 from regal_env.cli import flags
-from regal_env.cli.printing import Failed, announcing_compilation, format_result
+from regal_env.cli.printing import CommandFailed, announcing_compilation, format_result
 
 
 def command(
@@ -30,5 +30,5 @@ def command(
         lines |= {name: f"skipped: {reason}" for name, reason in skipped.items()}
         text = format_result(lines, as_json=False)
     if failed:
-        raise Failed(text)
+        raise CommandFailed(text)
     return text

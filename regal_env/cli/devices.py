@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from regal_env.cli import flags
-from regal_env.cli.printing import format_result, say
+from regal_env.cli.printing import eprint, format_result
 from regal_env.core.errors import DeviceError
 from regal_env.tuning.backends.opencl.devices import choose_device, find_fault, list_devices
 
@@ -15,7 +15,7 @@ def command(as_json: flags.Json = False) -> str:
         default = choose_device()
     except DeviceError as error:
         default = None
-        say(f"warning: {error}")
+        eprint(f"warning: {error}")
     if as_json:
         records = [asdict(device) | {"fault": find_fault(device)} for device in devices]
         found = {"devices": records, "default": default.index if default else None}

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from typer import Argument
 
 from regal_env.cli import flags, graph_flags
-from regal_env.cli.printing import NotSaved, announcing_compilation, format_result, say
-from regal_env.core.errors import naming
+from regal_env.cli.printing import OutputNotSaved, announcing_compilation, eprint, format_result
+from regal_env.core.errors import prefix_errors
 
 
 @flags.flag_groups(
@@ -38,13 +38,13 @@ def command(
     with announcing_compilation():
         problem = resolve_graph(graph).problem(0, **settings)
         if plan.graph_digest not in (None, problem.graph.digest):
-            say(f"warning: {plan_file} was made for another graph, or other costs, than {graph}")
-        with naming(plan_file):
+            eprint(f"warning: {plan_file} was made for another graph, or other costs, than {graph}")
+        with prefix_errors(plan_file):
             outcome = problem.confirm([problem.evaluate(plan)])
     saved = exports.save(problem, outcome.solution)
     found = {name: value for name, value in outcome.details.items() if name != "lower_bound"}
     found = graph_flags.describe_peak(found | {"feasible": outcome.feasible}, as_json=as_json)
     text = format_result(found | asdict(problem.hardware), as_json=as_json)
     if not saved:
-        raise NotSaved(text)
+        raise OutputNotSaved(text)
     return text

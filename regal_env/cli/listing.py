@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from regal_env.cli import flags
-from regal_env.cli.printing import format_result, say
+from regal_env.cli.printing import eprint, format_result
 from regal_env.core.agent import agent_names, find_agent
 from regal_env.core.errors import InputError
 from regal_env.core.family import FAMILIES, find_family
@@ -55,7 +55,7 @@ def _entries(
         try:
             entries.append({"name": name, **describe(name)})
         except InputError as error:  # One broken plug-in shouldn't hide the rest.
-            say(f"warning: {error}")
+            eprint(f"warning: {error}")
     return entries
 
 

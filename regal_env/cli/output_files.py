@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from regal_env._io.files import read_whole, user_path
-from regal_env.cli.printing import describe_error, say
+from regal_env._io.files import read_file, user_path
+from regal_env.cli.printing import describe_error, eprint
 from regal_env.core.errors import InputError, RegalError
 
 
@@ -111,7 +111,7 @@ def try_to_write(path: Path | None, write: Callable[[Path], object]) -> bool:
         if path:
             write(path)
     except (OSError, RegalError) as error:
-        say(f"error: {describe_error(error)}")
+        eprint(f"error: {describe_error(error)}")
         return False
     return True
 
@@ -140,6 +140,6 @@ def _is_same_file(first: Path, second: Path) -> bool:
 
 def _is_of_kind(path: Path, kind: FileKind) -> bool:
     try:
-        return bool(kind.matches(read_whole(path)))
+        return bool(kind.matches(read_file(path)))
     except (ValueError, RecursionError):
         return False

@@ -16,19 +16,19 @@ from rich.console import Console
 _LOG_EVERY_SECONDS = 10.0
 
 
-class Failed(Exception):
+class CommandFailed(Exception):
     """Carries the output of a command whose check failed. The command exits with `status`."""
 
     status = 1
 
 
-class Stopped(Failed):
+class CommandInterrupted(CommandFailed):
     """Carries the output of a search that Ctrl-C interrupted."""
 
     status = 130
 
 
-class NotSaved(Failed):
+class OutputNotSaved(CommandFailed):
     """Carries the output of a command that finished its work and could not write an output file."""
 
     status = 2
@@ -42,7 +42,7 @@ def describe_error(error: Exception) -> str:
     return str(error)
 
 
-def say(text: str) -> None:
+def eprint(text: str) -> None:
     """Print a message to standard error."""
     print(text, file=sys.stderr, flush=True)
 
@@ -50,10 +50,10 @@ def say(text: str) -> None:
 def format_result(record: Mapping[str, Any], *, as_json: bool) -> str:
     """Format a record as one JSON object, or as a line for each entry that has a value."""
     if as_json:
-        return json.dumps(plain(record))
+        return json.dumps(jsonable(record))
     lines = {
         key: readable(value)
-        for key, value in plain(record).items()
+        for key, value in jsonable(record).items()
         if value not in (None, {}, [], "")
     }
     width = max(map(len, lines))
@@ -63,17 +63,17 @@ def format_result(record: Mapping[str, Any], *, as_json: bool) -> str:
     )
 
 
-def plain(value: Any) -> Any:
+def jsonable(value: Any) -> Any:
     """Convert a value to JSON's types. Infinity, a failed kernel's time, becomes None."""
     match value:
         case np.ndarray() | np.generic():
-            return plain(value.tolist())
+            return jsonable(value.tolist())
         case float():
             return value if math.isfinite(value) else None
         case Mapping():
-            return {str(key): plain(entry) for key, entry in value.items()}
+            return {str(key): jsonable(entry) for key, entry in value.items()}
         case list() | tuple():
-            return [plain(entry) for entry in value]
+            return [jsonable(entry) for entry in value]
     return value if isinstance(value, int | None) else str(value)
 
 
@@ -119,7 +119,7 @@ def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
         bar.update(task, completed=done)
         if bar.disable and time.monotonic() - logged > _LOG_EVERY_SECONDS:
             logged = time.monotonic()
-            say(f"{label}: {done}/{total}")
+            eprint(f"{label}: {done}/{total}")
 
     with bar:
         yield update
@@ -129,4 +129,4 @@ def announcing_compilation() -> AbstractContextManager[object]:
     """Return a context that prints one notice if numba compiles, which could look like a hang."""
     from regal_env._jit.compile_events import on_compilation
 
-    return on_compilation(cache(lambda: say("Compiling the simulator. Later runs reuse it.")))
+    return on_compilation(cache(lambda: eprint("Compiling the simulator. Later runs reuse it.")))

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from regal_env.cli import flags
 from regal_env.cli.output_files import check_output, try_to_write
-from regal_env.cli.printing import NotSaved, format_result, say
+from regal_env.cli.printing import OutputNotSaved, eprint, format_result
 from regal_env.core.errors import InputError
 
 Store = Annotated[Path, Argument(help="The SQLite file that `bench` wrote.")]
@@ -62,7 +62,7 @@ def present(
     """Write a store's report to `out`, if that is given, and return the text to print.
 
     Raises:
-        NotSaved: If a file could not be written. The exception carries the text.
+        OutputNotSaved: If a file could not be written. The exception carries the text.
     """
     from regal_env.benchmark.report import Report
 
@@ -70,7 +70,7 @@ def present(
     files: list[Path] = []
     is_saved = try_to_write(out, lambda folder: files.extend(report.write(folder)))
     if files:
-        say(f"Wrote {len(files)} files. Open {files[0]}")
+        eprint(f"Wrote {len(files)} files. Open {files[0]}")
     if as_json:
         tables = {"summary": report.summary, "scaling": report.scaling}
         rows = {name: table.to_dict("records") for name, table in tables.items()}
@@ -78,5 +78,5 @@ def present(
     else:
         text = report.markdown().rstrip()
     if not is_saved:
-        raise NotSaved(text)
+        raise OutputNotSaved(text)
     return text

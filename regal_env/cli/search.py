@@ -5,9 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from regal_env._io.policy import read_description
+from regal_env._io.policy import read_metadata
 from regal_env.cli.flags import parse_agent_options
-from regal_env.cli.printing import NotSaved, Stopped, format_result, progress_bar, say
+from regal_env.cli.printing import (
+    CommandInterrupted,
+    OutputNotSaved,
+    eprint,
+    format_result,
+    progress_bar,
+)
 from regal_env.core.agent import find_agent
 from regal_env.core.problem import Problem, S
 from regal_env.core.solve import Interrupted, Result, solve
@@ -30,7 +36,7 @@ class SearchSettings:
         options = parse_agent_options(pairs, "problem", "budget", "start")
         if policy:
             options["policy"] = policy
-            agent = agent or read_description(policy).agent
+            agent = agent or read_metadata(policy).agent
         find_agent(agent or "brkga")
         return cls(agent or "brkga", budget, seed, options)
 
@@ -41,7 +47,7 @@ class SearchSettings:
             with progress_bar(self.agent, self.budget) as progress:
                 return solve(problem, self.agent, progress=progress, **given), False
         except Interrupted as interrupt:
-            say("Stopped. This is the best so far.")
+            eprint("Stopped. This is the best so far.")
             return interrupt.result, True
 
 
@@ -64,7 +70,7 @@ def format_search(
         {**found, **run} | ({"interrupted": True} if stopped else {}), as_json=as_json
     )
     if not saved:
-        raise NotSaved(text)
+        raise OutputNotSaved(text)
     if stopped:
-        raise Stopped(text)
+        raise CommandInterrupted(text)
     return text

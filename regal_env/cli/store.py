@@ -13,7 +13,7 @@ from regal_env.cli.printing import format_result, readable
 
 if TYPE_CHECKING:
     from regal_env.tuning.store import Store
-    from regal_env.tuning.store.queries import Standing, Transfer
+    from regal_env.tuning.store.queries import ConfigSummary, Transfer
     from regal_env.tuning.store.records import Case
 
 File = Annotated[Path, Argument(metavar="STORE", help="A file that `tune --store` wrote.")]
@@ -97,7 +97,7 @@ def _open(path: Path, *, create: bool = False) -> "Store":
     return Store(path, create=create)
 
 
-def _format_summaries(key: str, summaries: Sequence["Standing"], as_json: bool) -> str:
+def _format_summaries(key: str, summaries: Sequence["ConfigSummary"], as_json: bool) -> str:
     if as_json:
         records = [_summary_record(s) | {"statistics": asdict(s.statistics)} for s in summaries]
         return format_result({key: records}, as_json=True)
@@ -120,7 +120,7 @@ def _case(case: "Case") -> dict[str, Any]:
     return {"case": case.id, **facts}
 
 
-def _summary_record(summary: "Standing") -> dict[str, Any]:
+def _summary_record(summary: "ConfigSummary") -> dict[str, Any]:
     facts = {key: getattr(summary, key) for key in ("config", "time_ms", "spread", "local_memory")}
     return _case(summary.case) | facts
 

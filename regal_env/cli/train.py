@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from regal_env._io.policy import DESCRIPTION_FILE
+from regal_env._io.policy import METADATA_FILE
 from regal_env.cli import flags, graph_flags, output_files
-from regal_env.cli.printing import announcing_compilation, format_result, progress_bar, say
+from regal_env.cli.printing import announcing_compilation, eprint, format_result, progress_bar
 from regal_env.core.errors import InputError
 from regal_env.envs.training import default_steps, train
 
@@ -61,10 +61,10 @@ def command(
 
     In environments the memory limit is `auto` unless it is given, and in `solve` it is none.
     """
-    output_files.check_output(out / DESCRIPTION_FILE, None)
+    output_files.check_output(out / METADATA_FILE, None)
     if resume and overwrite:
         raise InputError("give --resume or --overwrite, not both")
-    if (out / DESCRIPTION_FILE).exists() and not (overwrite or resume):
+    if (out / METADATA_FILE).exists() and not (overwrite or resume):
         raise InputError(
             f"{out} already holds a policy; add --overwrite to replace it, or --resume to continue"
         )
@@ -91,7 +91,7 @@ def command(
         try:
             record = train(env, out, agent=agent, progress=progress, **arguments)
         except KeyboardInterrupt:
-            say(f"Stopped. With --resume, this command continues from the checkpoint in {out}.")
+            eprint(f"Stopped. With --resume, this command continues from the checkpoint in {out}.")
             raise
     return format_result(
         {"policy": str(out), "env": env, "agent": agent, **record}, as_json=as_json

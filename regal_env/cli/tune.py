@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from regal_env.cli import flags, output_files
-from regal_env.cli.printing import plain, say
+from regal_env.cli.printing import eprint, jsonable
 from regal_env.cli.search import SearchSettings, format_search
 from regal_env.core.errors import InputError
 
@@ -116,7 +116,7 @@ def command(
         result, stopped = search.run(problem)
     saved = _save_winner(problem, result, out, source) if out or source else True
     if error := getattr(problem, "write_error", None):
-        say(f"error: {error}")
+        eprint(f"error: {error}")
         saved = False
     found = {"config": result.solution, "time_ms": result.cost, **result.details}
     return format_search(
@@ -135,7 +135,7 @@ def _live_problem(
     if "cutoff" in settings:
         settings["cutoff"] = flags.parse_value(settings["cutoff"].capitalize())
     problem = KernelProblem(make_kernel(name, **options), **settings)
-    say(f"Tuning {name} on {problem.device}")
+    eprint(f"Tuning {name} on {problem.device}")
     return problem
 
 
@@ -149,7 +149,7 @@ def _replay_problem(
         raise InputError("--kernel-option needs a kernel")
     kernel = make_kernel(name, **options) if name else None
     problem = ReplayProblem(recording, kernel=kernel, **settings)
-    say(f"Replaying {problem.recording.name}")
+    eprint(f"Replaying {problem.recording.name}")
     return problem
 
 
@@ -161,12 +161,12 @@ def _save_winner(
     from regal_env.tuning.winner import Winner, save_config
 
     if not result.feasible:
-        say("warning: there is no winner to write")
+        eprint("warning: there is no winner to write")
         return True
     kept = {
         key: result.details[key] for key in ("device", "statistic", "ties") if key in result.details
     }
-    facts = plain({"time_ms": result.cost, **kept})
+    facts = jsonable({"time_ms": result.cost, **kept})
     if not isinstance(problem, KernelProblem):
         return output_files.try_to_write(
             out, lambda path: save_config(path, result.solution, **facts)

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from regal_env.cli import flags, report
-from regal_env.cli.printing import Failed, announcing_compilation, format_result
+from regal_env.cli.printing import CommandFailed, announcing_compilation, format_result
 
 
 def command(
@@ -25,5 +25,5 @@ def command(
     wrong = found.wrong if as_json else "\n".join(found.wrong)
     text = format_result(asdict(found) | {"wrong": wrong}, as_json=as_json)
     if found.wrong:
-        raise Failed(text)
+        raise CommandFailed(text)
     return text

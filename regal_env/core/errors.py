@@ -14,7 +14,7 @@ from regal_env._exceptions import RegalError as RegalError
 
 
 @contextmanager
-def naming(place: object) -> Iterator[None]:
+def prefix_errors(place: object) -> Iterator[None]:
     """Prefix the message of any `InputError` in the block with `place`, such as a file's name."""
     try:
         yield
@@ -61,6 +61,6 @@ def require_extra(user: str, extra: str, *modules: str) -> None:
         )
 
 
-def counted(count: int, thing: str) -> str:
+def pluralize(count: int, thing: str) -> str:
     """Format a count with a singular or plural noun, as in `1 run` and `1,000 runs`."""
     return f"{count:,} {thing}{'' if count == 1 else 's'}"

@@ -37,7 +37,7 @@ class Registry:
     Args:
         kind: What error messages call a plug-in.
         group: The entry-point group in which packages install plug-ins.
-        also: A type whose instances are accepted as plug-ins, in addition to callables.
+        instance_type: A type whose instances are accepted as plug-ins, in addition to callables.
         built_in: `"module:name"` for each plug-in that is found without an entry point.
 
     Attributes:
@@ -48,10 +48,10 @@ class Registry:
         self,
         kind: str,
         group: str,
-        also: type | tuple[()] = (),
+        instance_type: type | tuple[()] = (),
         built_in: Mapping[str, str] | None = None,
     ) -> None:
-        self._kind, self._group, self._also = kind, group, also
+        self._kind, self._group, self._instance_type = kind, group, instance_type
         self._built_in = built_in or {}
         self.registered: dict[str, Callable[..., Any]] = {}
 
@@ -88,7 +88,7 @@ class Registry:
             plugin: Callable[..., Any] = pkgutil.resolve_name(target)
         except (ImportError, AttributeError, ValueError) as error:
             raise InputError(f"can't load the {self._kind} {name!r}: {error}") from error
-        if not (callable(plugin) or isinstance(plugin, self._also)):
+        if not (callable(plugin) or isinstance(plugin, self._instance_type)):
             raise InputError(f"the {self._kind} {name!r} isn't callable")
         return plugin
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 
-from regal_env.core.errors import InputError, counted
+from regal_env.core.errors import InputError, pluralize
 from regal_env.graph.arrays import GraphArrays, build_arrays
 from regal_env.graph.deferred import Deferrable
 from regal_env.graph.op import Op as Op
@@ -86,7 +86,7 @@ class Graph(Deferrable):
             if not 0 <= port < count:
                 raise InputError(
                     f"{op} reads output port {port} of {self.op(producer)}, "
-                    f"which has {counted(count, 'output')}"
+                    f"which has {pluralize(count, 'output')}"
                 )
 
     def op(self, op_id: int) -> Op:

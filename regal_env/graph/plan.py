@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from regal_env._io.files import PathLike, write_whole
+from regal_env._io.files import PathLike, write_atomic
 from regal_env.graph.deferred import Deferrable
 from regal_env.graph.graph import Tensor
 from regal_env.graph.hardware import Hardware
@@ -81,7 +81,7 @@ class Plan(Deferrable):
         Args:
             path: The file to write.
         """
-        write_whole(path, self.to_json().encode())
+        write_atomic(path, self.to_json().encode())
 
     def to_json(self) -> str:
         """Serialise the plan in the plan file format.
@@ -122,7 +122,7 @@ class Plan(Deferrable):
             path: The file to write.
         """
         text = json.dumps(self.device_map(), ensure_ascii=False, indent=1)
-        write_whole(path, f"{text}\n".encode())
+        write_atomic(path, f"{text}\n".encode())
 
 
 def _record(step: Run | Send) -> dict[str, Any]:

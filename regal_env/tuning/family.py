@@ -52,9 +52,9 @@ class KernelLoader(ProblemLoader):
 
     def reserve(self, problem: "KernelProblem") -> AbstractContextManager[object]:
         """Lock the device for a whole run, so that its wall time includes no waiting."""
-        from regal_env.tuning.worker.locks import whole_run
+        from regal_env.tuning.worker.locks import run_lock
 
-        return whole_run(problem.device)
+        return run_lock(problem.device)
 
     @property
     def title(self) -> str:

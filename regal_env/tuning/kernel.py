@@ -17,7 +17,7 @@ from regal_env.tuning.backends.opencl.backend import OpenCLBackend
 from regal_env.tuning.backends.protocol import Backend, HeaderCache
 from regal_env.tuning.backends.protocol import Launch as Launch
 from regal_env.tuning.backends.protocol import Program as Program
-from regal_env.tuning.space.config_functions import Config, Rule, ask
+from regal_env.tuning.space.config_functions import Config, Rule, call_rule
 from regal_env.tuning.space.parameter_space import ParameterSpace
 
 
@@ -171,7 +171,7 @@ class Kernel:
         Raises:
             InputError: The `launch` function returns anything but two valid sizes.
         """
-        sizes = ask(self.launch, config) if self.launch else (1, None)
+        sizes = call_rule(self.launch, config) if self.launch else (1, None)
         try:
             grid, group = sizes
             launch = Launch(_sizes(grid), None if group is None else _sizes(group))
@@ -211,7 +211,7 @@ class Kernel:
         return self.backend.expand_includes(self.name, self.source, options, values, headers)
 
     def _options(self, config: Config) -> tuple[str, ...]:
-        options = ask(self.options, config) if callable(self.options) else self.options
+        options = call_rule(self.options, config) if callable(self.options) else self.options
         return tuple(filter(None, [options] if isinstance(options, str) else options or ()))
 
 

@@ -16,7 +16,7 @@ KernelLike = Kernel | Callable[..., Kernel] | str | os.PathLike[str]
 `"module:name"`, `"file.py:name"`, or `"file.py"` if the file names it `kernel`.
 """
 
-_KERNELS = Registry("kernel", "regal_env.kernels", also=Kernel)
+_KERNELS = Registry("kernel", "regal_env.kernels", instance_type=Kernel)
 
 
 def make_kernel(kernel: KernelLike, **options: Any) -> Kernel:

@@ -19,7 +19,7 @@ from regal_env.tuning.kernel import Kernel
 from regal_env.tuning.kernel_registry import KernelLike, make_kernel
 from regal_env.tuning.measure.measurement import Measurement, Status
 from regal_env.tuning.measure.measurer import Measurer
-from regal_env.tuning.measure.retiming import Finalist, hold_final
+from regal_env.tuning.measure.retiming import RetimedConfig, retime_interleaved
 from regal_env.tuning.measure.settings import MeasurementSettings
 from regal_env.tuning.measure.statistics import SeveralStatesWarning, find_statistic, summarize
 from regal_env.tuning.space.config_functions import Config
@@ -97,7 +97,7 @@ class KernelProblem(TuningProblem):
         resume: bool = True,
         **options: Any,
     ) -> None:
-        self.method = MeasurementSettings(repeats, statistic, timeout, cutoff, workers, resume)
+        self.settings = MeasurementSettings(repeats, statistic, timeout, cutoff, workers, resume)
         self.finalists = whole_number("finalists", finalists)
         self.rounds = whole_number("rounds", rounds)
         self.options, self._sample_ms = options, sample_ms
@@ -109,7 +109,7 @@ class KernelProblem(TuningProblem):
             store = Store(store, create=True)
         self.store = store
         writer = None if store is None else StoreWriter(store)
-        self._measurer = Measurer(self.kernel, self.space, self.device, self.method, writer)
+        self._measurer = Measurer(self.kernel, self.space, self.device, self.settings, writer)
 
     @property
     def write_error(self) -> RegalError | None:
@@ -290,13 +290,13 @@ class KernelProblem(TuningProblem):
             The outcome of the configuration with the lowest median time over the rounds.
         """
         working = list(dict.fromkeys(self.space.nearest(o.solution) for o in ranked if o.feasible))
-        statistic, outcome = find_statistic(self.method.statistic), ranked[0]
+        statistic, outcome = find_statistic(self.settings.statistic), ranked[0]
         number = self.space.nearest(self.reference)
         for start in range(0, len(working), self.finalists):
-            top = {n: Finalist(n) for n in working[start : start + self.finalists]}
-            reference = top.get(number, Finalist(number))
+            top = {n: RetimedConfig(n) for n in working[start : start + self.finalists]}
+            reference = top.get(number, RetimedConfig(number))
             baseline = None if number in top else reference
-            retimed = hold_final(
+            retimed = retime_interleaved(
                 self._measurer.measure_fully, statistic, [*top.values()], self.rounds, baseline
             )
             if not retimed[0].failure:
@@ -305,7 +305,9 @@ class KernelProblem(TuningProblem):
         details = {**outcome.details, **comparison(math.inf, math.inf)}
         return Outcome(outcome.solution, math.inf, math.inf, False, details)
 
-    def _winner_outcome(self, retimed: Sequence[Finalist], reference: Finalist) -> Outcome[Config]:
+    def _winner_outcome(
+        self, retimed: Sequence[RetimedConfig], reference: RetimedConfig
+    ) -> Outcome[Config]:
         first, compared = retimed[0], reference.failure or Measurement(Status.OK)
         return self._outcome(
             first.number,
@@ -314,7 +316,7 @@ class KernelProblem(TuningProblem):
             **comparison(first.time_ms, reference.time_ms),
             reference_status=compared.status.value,
             reference_message=compared.message,
-            statistic=self.method.statistic,
+            statistic=self.settings.statistic,
             statistics=asdict(summarize(first.samples)),
             ties=[self.space[each.number] for each in retimed[1:] if each.tied],
             finalists=[
@@ -332,7 +334,7 @@ class KernelProblem(TuningProblem):
     def _outcome(
         self, number: int, measurement: Measurement, time_ms: float | None = None, **more: Any
     ) -> Outcome[Config]:
-        time_ms = time_ms or self.method.time_ms(measurement)
+        time_ms = time_ms or self.settings.time_ms(measurement)
         worked = measurement.status is Status.OK
         details = {
             "status": measurement.status.value,

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from regal_env._io.documents import read_json
-from regal_env._io.files import PathLike, write_whole
+from regal_env._io.files import PathLike, write_atomic
 from regal_env.core.errors import DeviceError, InputError
 from regal_env.tuning.arguments import Argument, InOut, Output, array_type, layout
 from regal_env.tuning.backends.protocol import Device
@@ -39,7 +39,7 @@ def save_config(path: PathLike, config: Mapping[str, Any], **facts: Any) -> None
     """Write a winner file. `facts` are extra JSON fields, which `load_config` doesn't read."""
     version = VERSION if "source" in facts else 1  # Older releases can read version 1.
     document = {"format": FORMAT, "version": version, "config": dict(config), **facts}
-    write_whole(path, f"{json.dumps(document, indent=1, allow_nan=False)}\n".encode())
+    write_atomic(path, f"{json.dumps(document, indent=1, allow_nan=False)}\n".encode())
 
 
 def load_config(path: PathLike) -> Config:
@@ -144,7 +144,7 @@ class Winner:
         Args:
             path: The file to write.
         """
-        write_whole(path, self.source.encode())
+        write_atomic(path, self.source.encode())
 
     def __call__(self, *inputs: ArrayLike) -> Any:
         """Launch the kernel on new inputs. The first call builds it and checks its result.

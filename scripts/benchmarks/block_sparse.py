@@ -29,11 +29,11 @@ from scipy.sparse import bsr_array
 import regal_env
 from regal_agents.tuners.bayes import search
 from regal_env import Evaluator, KernelProblem, Measurement, Output
-from regal_env.cli.printing import say
+from regal_env.cli.printing import eprint
 from regal_env.tuning.backends.opencl.devices import choose_device
-from regal_env.tuning.measure.retiming import Finalist, hold_final
+from regal_env.tuning.measure.retiming import RetimedConfig, retime_interleaved
 from regal_env.tuning.measure.statistics import find_statistic
-from regal_env.tuning.worker.locks import turn
+from regal_env.tuning.worker.locks import device_lock
 from regal_env.tuning.worker.messages import Device
 from regal_kernels.block_sparse import CASES, block_sparse, paper_schedules
 
@@ -68,7 +68,7 @@ def tune(numbers: Sequence[int], device: Device, run: Record, path: Path) -> Non
             )
             best = {"config": result.solution, "evaluations": result.evaluations}
             append(path, {"run": run, "case": number, **best, **result.notes})
-            say(f"tuned {CASES[number]} in {result.seconds:.0f} s")
+            eprint(f"tuned {CASES[number]} in {result.seconds:.0f} s")
 
 
 def compare(problem: KernelProblem, record: Record, rounds: int) -> dict[str, list[float]]:
@@ -86,9 +86,9 @@ def compare(problem: KernelProblem, record: Record, rounds: int) -> dict[str, li
     for name, routine in checked_routines(problem).items():
         implementations[name] = partial(measure_routine, problem, routine)
     measures = list(implementations.values())
-    timings = {name: Finalist(number) for number, name in enumerate(implementations)}
-    statistic = find_statistic(problem.method.statistic)
-    hold_final(lambda number: measures[number](), statistic, list(timings.values()), rounds)
+    timings = {name: RetimedConfig(number) for number, name in enumerate(implementations)}
+    statistic = find_statistic(problem.settings.statistic)
+    retime_interleaved(lambda number: measures[number](), statistic, list(timings.values()), rounds)
     for name, timing in timings.items():
         if timing.failure:
             raise SystemExit(f"{name} at {case}: {timing.failure.status}: {timing.failure.message}")
@@ -110,8 +110,8 @@ def checked_routines(problem: KernelProblem) -> dict[str, LibraryRoutine]:
 
 
 def measure_routine(problem: KernelProblem, routine: LibraryRoutine) -> Measurement:
-    with turn(problem.device, alone=True):
-        return routine.measure(problem.method.repeats, problem.kernel.sample_ms)
+    with device_lock(problem.device, exclusive=True):
+        return routine.measure(problem.settings.repeats, problem.kernel.sample_ms)
 
 
 def append(path: Path, record: Record) -> None:
@@ -149,7 +149,7 @@ def measure_cases(arguments: argparse.Namespace) -> dict[int, Record]:
             if "rounds_ms" not in (record := read(path, run)[number]):
                 began = time.monotonic()
                 append(path, record | {"rounds_ms": compare(problem, record, arguments.rounds)})
-                say(f"compared {CASES[number]} in {time.monotonic() - began:.0f} s")
+                eprint(f"compared {CASES[number]} in {time.monotonic() - began:.0f} s")
     return read(path, run)
 
 

@@ -35,7 +35,7 @@ def main() -> None:
                     )
                 winners.append((agent, result.solution))
         rounds = [
-            [problem.method.time_ms(problem.measure(config)) for _, config in winners]
+            [problem.settings.time_ms(problem.measure(config)) for _, config in winners]
             for _ in range(ROUNDS)
         ]
     times_ms = np.median(rounds, axis=0)

@@ -25,9 +25,9 @@ from sgemm_libraries import GemmImplementation, make_implementations
 
 from regal_env import DeviceError, Kernel, KernelProblem, Output, Winner, solve
 from regal_env.cli.flags import given
-from regal_env.cli.printing import progress_bar, readable, say
+from regal_env.cli.printing import eprint, progress_bar, readable
 from regal_env.tuning.backends.opencl.devices import choose_device
-from regal_env.tuning.worker.locks import turn
+from regal_env.tuning.worker.locks import device_lock
 from regal_env.tuning.worker.messages import Device
 from regal_kernels.sgemm import SPACES, sgemm
 
@@ -79,7 +79,7 @@ def tune(kernel: Kernel, device: Device, settings: TuningSettings) -> Winner:
         result = solve(
             problem, settings.agent, budget=settings.budget, seed=settings.seed, progress=progress
         )
-    say(
+    eprint(
         f"{kernel.size} on {device}: {settings.agent} took {time.perf_counter() - start:.0f} s for "
         f"{result.evaluations} evaluations, and chose {readable(result.solution)}"
     )
@@ -91,7 +91,7 @@ def compare(device: Device, size: int, settings: TuningSettings, rounds: int) ->
     matrices: Any = kernel.make_arguments()
     a, b, output = matrices
     winner = tune(replace(kernel, arguments=matrices), device, settings)
-    with turn(device, alone=True):
+    with device_lock(device, exclusive=True):
         seconds = time_implementations(make_implementations(device, winner, a, b), output, rounds)
     rates = {
         name: f"{2e-9 * size**3 / np.median(times):,.1f} GFLOP/s" for name, times in seconds.items()
@@ -114,7 +114,7 @@ def sgemm_gpu(rounds: int) -> Iterator[TableRow]:
     try:
         device = choose_device("gpu")
     except DeviceError as error:
-        say(f"SGEMM on a GPU is skipped: {error}")
+        eprint(f"SGEMM on a GPU is skipped: {error}")
         return
     for size in (2048, 4096):
         yield from compare(device, size, TuningSettings(), 6 * rounds)

@@ -10,7 +10,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from regal_env import Winner
-from regal_env.cli.printing import say
+from regal_env.cli.printing import eprint
 from regal_env.tuning.worker.messages import Device
 
 # Enum values from clblast_c.h, which match those of CBLAS.
@@ -71,7 +71,7 @@ def clblast(queue: cl.CommandQueue, a: Matrix, b: Matrix, c: Matrix) -> GemmImpl
     try:
         gemm = ctypes.CDLL("libclblast.so.1").CLBlastSgemm
     except OSError as error:
-        say(f"CLBlast is skipped: {error}")
+        eprint(f"CLBlast is skipped: {error}")
         return None
     size, real, pointer = ctypes.c_size_t, ctypes.c_float, ctypes.c_void_p
     matrix = (pointer, size, size)
@@ -102,11 +102,11 @@ def cublas(device: Device, a: Matrix, b: Matrix, c: Matrix) -> GemmImplementatio
     try:
         import torch
     except ImportError:
-        say("cuBLAS is skipped: torch isn't installed")
+        eprint("cuBLAS is skipped: torch isn't installed")
         return None
     names = [torch.cuda.get_device_name(each) for each in range(torch.cuda.device_count())]
     if device.name not in names:
-        say(f"cuBLAS is skipped: torch doesn't see {device.name}")
+        eprint(f"cuBLAS is skipped: torch doesn't see {device.name}")
         return None
     gpu = torch.device("cuda", names.index(device.name))
     torch.set_float32_matmul_precision("highest")  # Disables TF32, which would fail the check.

@@ -15,11 +15,11 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from regal_agents.learned.graph_network.hints import SIDES
+from regal_agents.learned.graph_network.priors import SIDES
 from regal_agents.learned.graph_network.proposals import ProposalNetwork
 from regal_agents.learned.regal.constants import ENV_ID, NAME
 from regal_agents.training.policies import weights_of
-from regal_env._io.policy import Description, save_policy
+from regal_env._io.policy import PolicyMetadata, save_policy
 from regal_env.graph.decoding.proposal import LEVELS
 
 
@@ -42,7 +42,7 @@ def main() -> None:
     }
     weights["of_devices.2.bias"][-SIDES:] = torch.tensor(arguments.prior_weights)
     sizes = {"levels": LEVELS}
-    description = Description(NAME, ENV_ID, dict(sizes), {"steps": 0}, network=sizes)
+    description = PolicyMetadata(NAME, ENV_ID, dict(sizes), {"steps": 0}, network=sizes)
     save_policy(arguments.out, description, safetensors.torch.save(weights))
 
 

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from regal_env._io.files import write_packed
+from regal_env._io.files import write_or_gzip
 from regal_env.cli.printing import progress_bar
 from regal_env.graph.suites.selection import passes_filter, select
 from regal_env.graph.suites.synthetic import FAMILY, SPLIT_SIZES, Seed
@@ -56,7 +56,7 @@ def main() -> None:
             index[split]["candidates"].append(seed[0])
             index[split]["digests"].append(graph.digest[:8])
             progress(done)
-    write_packed(arguments.out, json.dumps(index, separators=(",", ":")).encode())
+    write_or_gzip(arguments.out, json.dumps(index, separators=(",", ":")).encode())
 
 
 if __name__ == "__main__":

@@ -140,7 +140,7 @@ def to_row(passes: Sequence[Entry]) -> Row:
 
 
 def describe_method(problem: KernelProblem, passes: int) -> str:
-    units, repeats = problem.device.compute_units, problem.method.repeats
+    units, repeats = problem.device.compute_units, problem.settings.repeats
     if passes == 1:
         return (
             f"One pass over all configurations, in a random order, on {units} compute units. A run "

@@ -6,14 +6,14 @@ import sys
 import pytest
 
 from regal_env import InputError, Plan, Run, Store, load_plan
-from regal_env._io.files import write_whole
+from regal_env._io.files import write_atomic
 from tests import cases
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
-    write_whole(tmp_path / "file", b"old")
+    write_atomic(tmp_path / "file", b"old")
     with pytest.raises(TypeError):
-        write_whole(tmp_path / "file", "not bytes")
+        write_atomic(tmp_path / "file", "not bytes")
     assert [(file.name, file.read_bytes()) for file in tmp_path.iterdir()] == [("file", b"old")]
 
 
@@ -21,7 +21,7 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     reader = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
-    write_whole(tmp_path / "pipe", b"plan")
+    write_atomic(tmp_path / "pipe", b"plan")
     assert os.read(reader, 9) == b"plan"
     os.close(reader)
 

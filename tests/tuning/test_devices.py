@@ -7,7 +7,7 @@ import pytest
 from regal_env import DeviceError
 from regal_env.tuning.backends.opencl import devices
 from regal_env.tuning.backends.protocol import Device
-from regal_env.tuning.worker.locks import turn
+from regal_env.tuning.worker.locks import device_lock
 
 
 @pytest.fixture
@@ -64,14 +64,14 @@ def test_threads_share_a_device_lock_unless_one_holds_it_exclusively():
     def give_up():
         raise TimeoutError
 
-    def acquires_lock(alone):
-        with suppress(TimeoutError), turn(gpu, alone=alone, on_wait=give_up):
+    def acquires_lock(exclusive):
+        with suppress(TimeoutError), device_lock(gpu, exclusive=exclusive, on_wait=give_up):
             return True
         return False
 
     with ThreadPoolExecutor(1) as other:
-        with turn(gpu, alone=False):
+        with device_lock(gpu, exclusive=False):
             assert list(other.map(acquires_lock, (True, False))) == [False, True]
-        with turn(gpu, alone=True):
+        with device_lock(gpu, exclusive=True):
             assert list(other.map(acquires_lock, (True, False))) == [False, False]
         assert list(other.map(acquires_lock, (True, False))) == [True, True]

@@ -12,7 +12,7 @@ from regal_env.tuning.backends.opencl import identity
 from regal_env.tuning.backends.protocol import Device
 from regal_env.tuning.measure.measurement import ExecutionError
 from regal_env.tuning.worker import conditions
-from regal_env.tuning.worker.locks import whole_run
+from regal_env.tuning.worker.locks import run_lock
 
 UUID = "00010203-0405-0607-0809-0a0b0c0d0e0f"
 
@@ -56,7 +56,7 @@ def test_the_vendors_queries_give_the_address(monkeypatch):
 @pytest.mark.parametrize("field", ["uuid", "pci_address"])
 def test_a_lock_and_a_worker_follow_the_card_and_not_its_index(field, monkeypatch):
     first, second, second_alone = (gpu(i, **{field: n}) for i, n in ((0, "a"), (1, "b"), (0, "b")))
-    locks = [whole_run(each).lock_file for each in (first, second, second_alone)]
+    locks = [run_lock(each).lock_file for each in (first, second, second_alone)]
     assert locks[0] != locks[1] == locks[2]
 
     monkeypatch.setattr(opencl, "list_devices", lambda: [first, second])
@@ -69,8 +69,8 @@ def test_a_lock_and_a_worker_follow_the_card_and_not_its_index(field, monkeypatc
 def test_two_drivers_of_one_card_and_cards_without_an_identity_share_a_lock():
     card = gpu(pci_address="0000:c3:00.0", uuid=UUID)
     other_driver = dataclasses.replace(card, index=1, name="Hopper", uuid="another")
-    assert whole_run(card).lock_file == whole_run(other_driver).lock_file
-    assert whole_run(gpu(0)).lock_file == whole_run(gpu(1)).lock_file
+    assert run_lock(card).lock_file == run_lock(other_driver).lock_file
+    assert run_lock(gpu(0)).lock_file == run_lock(gpu(1)).lock_file
 
 
 @pytest.mark.parametrize(

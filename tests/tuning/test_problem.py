@@ -11,7 +11,7 @@ import pytest
 
 from regal_env import InputError, KernelProblem, Store, solve
 from regal_env.tuning.measure.runner import Runner
-from regal_env.tuning.worker.locks import turn
+from regal_env.tuning.worker.locks import device_lock
 from tests import cases
 
 
@@ -105,8 +105,8 @@ def test_an_interrupted_batch_records_no_false_failure(device, tmp_path):
 def test_a_timing_waits_for_another_process_and_not_for_a_killed_one(quick_kernel):
     code = (
         "from regal_env.tuning.backends.protocol import Device\n"
-        "from regal_env.tuning.worker.locks import turn\n"
-        f"with turn({quick_kernel.device!r}, alone=True): input('held\\n')"
+        "from regal_env.tuning.worker.locks import device_lock\n"
+        f"with device_lock({quick_kernel.device!r}, exclusive=True): input('held\\n')"
     )
     quick_kernel.measure(quick_kernel.reference)
     began = time.monotonic()
@@ -161,7 +161,7 @@ def test_a_bad_setting_is_named(name, value):
 def test_a_batch_that_waits_for_the_device_lock_can_be_interrupted(device):
     problem = KernelProblem(cases.twice(), device=device, workers=2)
     before = threading.active_count()
-    with turn(device, alone=True), pytest.raises(KeyboardInterrupt):  # noqa: PT012, SIM117
+    with device_lock(device, exclusive=True), pytest.raises(KeyboardInterrupt):  # noqa: PT012, SIM117
         with problem.preparing(list(problem.space)):
             time.sleep(0.1)
             raise KeyboardInterrupt

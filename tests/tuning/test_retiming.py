@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from regal_env import Measurement, Sample, Status
-from regal_env.tuning.measure.retiming import Finalist, hold_final
+from regal_env.tuning.measure.retiming import RetimedConfig, retime_interleaved
 from regal_env.tuning.measure.statistics import STATISTICS
 
 
@@ -21,8 +21,8 @@ def retime(true_times, rng, statistic="min"):
         )
         return Measurement(Status.OK, tuple(Sample(time, 0) for time in times))
 
-    finalists = [Finalist(number) for number in range(len(true_times))]
-    return hold_final(measure, STATISTICS[statistic], finalists, 10)
+    finalists = [RetimedConfig(number) for number in range(len(true_times))]
+    return retime_interleaved(measure, STATISTICS[statistic], finalists, 10)
 
 
 @pytest.mark.parametrize("statistic", STATISTICS)

@@ -17,7 +17,7 @@ from regal_agents.training.learner import Learner
 from regal_agents.training.policies import Weights, load_weights, weights_of
 from regal_agents.training.recipe import Recipe, check_same_recipe
 from regal_env import InputError
-from regal_env.toolkit.files import read_document, write_whole
+from regal_env.toolkit.files import read_document, write_atomic
 
 FORMAT = "regal-env-checkpoint"
 VERSION = 1
@@ -41,7 +41,7 @@ def save_checkpoint(folder: Path, learner: Learner, state: TrainState) -> None:
     for parameter, moments in learner.optimizer.state_dict()["state"].items():
         tensors |= {f"0/{parameter}/{name}": tensor for name, tensor in moments.items()}
     record = json.dumps({"format": FORMAT, "version": VERSION, **asdict(state)})
-    write_whole(folder / FILE, safetensors.torch.save(tensors, {"standing": record}))
+    write_atomic(folder / FILE, safetensors.torch.save(tensors, {"standing": record}))
 
 
 def is_checkpoint(path: Path) -> bool:

@@ -19,7 +19,7 @@ from regal_agents.training.learner import Learner, torch_threads
 from regal_agents.training.output_folder import LOGS, can_resume, check_output_folder
 from regal_agents.training.policies import read_policy, weights_of
 from regal_agents.training.recipe import make_recipe
-from regal_env.toolkit.files import Description, PathLike, load_policy, save_policy, user_path
+from regal_env.toolkit.files import PathLike, PolicyMetadata, load_policy, save_policy, user_path
 
 _RECENT_ITERATIONS = 10
 
@@ -117,7 +117,7 @@ class _TrainingLoop:
             **learner.extra_record,
         }
         network = dict(learner.architecture)
-        description = Description(agent, env, dict(learner.spaces), record, network=network)
+        description = PolicyMetadata(agent, env, dict(learner.spaces), record, network=network)
         save_policy(self._folder, description, weights)
         checkpoint.save_checkpoint(self._folder, learner, state)
         return score

@@ -19,7 +19,7 @@ def can_resume(folder: Path, config: TrainConfig) -> bool:
     """
     if config.resume and (folder / checkpoint.FILE).exists():
         return True
-    if (folder / files.DESCRIPTION_FILE).exists() and not config.overwrite:
+    if (folder / files.METADATA_FILE).exists() and not config.overwrite:
         raise InputError(
             f"{folder} has a policy, and no {checkpoint.FILE} to resume from. "
             "To continue from its weights, give it as the start of a new training run"
@@ -43,10 +43,10 @@ def check_output_folder(folder: Path, start: files.PathLike | None, *, resumes: 
     for each in (folder, folder / LOGS):
         if each.exists() and not each.is_dir():
             raise InputError(f"{each}: this is a file, but training needs a folder there")
-    description, weights = folder / files.DESCRIPTION_FILE, folder / files.WEIGHTS_FILE
+    description, weights = folder / files.METADATA_FILE, folder / files.WEIGHTS_FILE
     if description.exists():
         try:
-            files.read_description(folder)
+            files.read_metadata(folder)
         except InputError as error:
             raise _would_replace(description, f"isn't a policy's description ({error})") from None
     elif weights.exists():

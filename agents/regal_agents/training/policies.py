@@ -8,7 +8,7 @@ import torch
 
 from regal_env import InputError
 from regal_env.toolkit import check_options
-from regal_env.toolkit.files import Description, PathLike, load_policy
+from regal_env.toolkit.files import PathLike, PolicyMetadata, load_policy
 
 Weights = Mapping[str, torch.Tensor]
 N = TypeVar("N", bound=torch.nn.Module)
@@ -19,7 +19,7 @@ def weights_of(network: torch.nn.Module) -> dict[str, torch.Tensor]:
     return {name: each.cpu().contiguous().clone() for name, each in network.state_dict().items()}
 
 
-def read_policy(path: PathLike, agent: str) -> tuple[Description, Weights]:
+def read_policy(path: PathLike, agent: str) -> tuple[PolicyMetadata, Weights]:
     """Return a saved policy's description and weights, after checking that it is for `agent`."""
     description, content = load_policy(path)
     if description.agent != agent:
@@ -43,7 +43,7 @@ def load_weights(network: torch.nn.Module, weights: Weights, path: PathLike, why
     network.load_state_dict(weights)
 
 
-def load_network(path: PathLike, agent: str, build: Callable[..., N]) -> tuple[Description, N]:
+def load_network(path: PathLike, agent: str, build: Callable[..., N]) -> tuple[PolicyMetadata, N]:
     """Load a saved policy, and return its description and its network.
 
     The network is created by calling `build` with the arguments stored in the description.
@@ -56,6 +56,6 @@ def load_network(path: PathLike, agent: str, build: Callable[..., N]) -> tuple[D
     return description, network
 
 
-def training_summary(description: Description) -> dict[str, object]:
+def training_summary(description: PolicyMetadata) -> dict[str, object]:
     """Return how a policy was trained, for a result's `notes["trained_beforehand"]`."""
     return {"env": description.env, **description.training}

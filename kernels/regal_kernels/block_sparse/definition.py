@@ -14,7 +14,7 @@ from regal_env.toolkit.tuning import Argument
 from regal_kernels.block_sparse.paper import CASES, REFERENCE
 from regal_kernels.block_sparse.schedules import Shape
 from regal_kernels.block_sparse.weights import Block, random_weights, to_bsr
-from regal_kernels.products import MAX_ELEMENTS, TOLERANCE, check_host_memory, three_sizes
+from regal_kernels.products import MAX_ELEMENTS, TOLERANCE, check_host_memory, matmul_sizes
 
 if TYPE_CHECKING:
     from scipy.sparse import bsr_array
@@ -107,7 +107,7 @@ def pattern_digest(w: "bsr_array") -> str:
 
 
 def _sizes(size: Any) -> tuple[int, int, int]:
-    m, n, k = three_sizes(size)
+    m, n, k = matmul_sizes(size)
     if m * max(n, k) > MAX_ELEMENTS:
         raise InputError(f"at size {size} X or Y has 2**31 elements or more, which is too many")
     return m, n, k

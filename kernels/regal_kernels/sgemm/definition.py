@@ -9,7 +9,7 @@ import numpy as np
 from regal_env import InputError, Kernel, Output, ParameterSpace
 from regal_env.toolkit import unknown_name
 from regal_env.toolkit.tuning import Argument
-from regal_kernels.products import MAX_ELEMENTS, TOLERANCE, check_host_memory, three_sizes
+from regal_kernels.products import MAX_ELEMENTS, TOLERANCE, check_host_memory, matmul_sizes
 from regal_kernels.sgemm.standard import STANDARD
 from regal_kernels.sgemm.wide import WIDE
 
@@ -38,7 +38,7 @@ def sgemm(size: int | Sequence[int] = 512, space: str = "standard") -> Kernel:
     if space not in SPACES:
         raise unknown_name("space", space, SPACES)
     variant = SPACES[space]
-    m, n, k = three_sizes(size)
+    m, n, k = matmul_sizes(size)
     if max(m * k, n * k, m * n) > MAX_ELEMENTS:
         raise InputError(f"at size {size} a matrix has 2**31 elements or more, which is too many")
     return Kernel(

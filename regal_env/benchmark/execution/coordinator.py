@@ -20,7 +20,7 @@ from regal_env.benchmark.execution.isolation import run_isolated
 from regal_env.benchmark.execution.mpi import Pools, rank_pools, require_mpi4py
 from regal_env.benchmark.store.run_store import RunStore, open_run_store
 from regal_env.benchmark.store.runs import WRITE_ERROR_PREFIX, Job, RunRecord, WorkerSession
-from regal_env.core.errors import InputError, RegalError, counted, unknown_name, whole_number
+from regal_env.core.errors import InputError, RegalError, pluralize, unknown_name, whole_number
 
 MAX_RUNS = 100_000_000
 
@@ -172,7 +172,7 @@ def _run_mpirun(study: Study, launch: MpiLaunch, command: list[str], store: Path
     if remaining_runs:
         raise LaunchError(
             f"mpirun -n {launch.ranks} ended with status {code}, and "
-            f"{counted(remaining_runs, 'run')} to go. "
+            f"{pluralize(remaining_runs, 'run')} to go. "
             "Those that it finished are stored, and the same command resumes the study"
         )
 

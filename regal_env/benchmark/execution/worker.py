@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from regal_env._io.parent_process import after_parent, end_with_pipe
+from regal_env._io.parent_process import exit_when_pipe_closes, on_parent_exit
 from regal_env.benchmark.config.agents import StudyAgent
 from regal_env.benchmark.config.problems import Instance, InstanceSet, StudyProblem
 from regal_env.benchmark.execution.audit import audited
@@ -36,8 +36,8 @@ def initialize(session: WorkerSession, semaphore: Any, parent: int, parent_pipe:
     _timer = TimeoutTimer(semaphore)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The coordinator handles Ctrl-C.
     os.dup2(2, 1)  # Redirect agents' output to stderr, to keep it out of a command's result.
-    after_parent(parent, lambda: os._exit(1))
-    end_with_pipe(parent_pipe.fileno())
+    on_parent_exit(parent, lambda: os._exit(1))
+    exit_when_pipe_closes(parent_pipe.fileno())
     sys.path.extend(entry for entry in session.module_path if entry not in sys.path)
     with suppress(OSError):  # On another machine the folder may be missing, and unnecessary.
         os.chdir(session.folder)

@@ -10,7 +10,7 @@ from pathlib import Path
 import jinja2
 import pandas as pd
 
-from regal_env._io.files import PathLike, user_path, write_whole
+from regal_env._io.files import PathLike, user_path, write_atomic
 from regal_env.benchmark.config.problems import StudyProblem
 from regal_env.benchmark.report import escaping, tables
 from regal_env.benchmark.report.comparison import Comparison
@@ -20,7 +20,7 @@ from regal_env.benchmark.report.tables import ReportTable
 from regal_env.benchmark.store.database import TITLE_PREFIX, open_store
 from regal_env.benchmark.store.results import read_results
 from regal_env.benchmark.store.runs import to_json
-from regal_env.core.errors import InputError, counted, unknown_name
+from regal_env.core.errors import InputError, pluralize, unknown_name
 
 __all__ = ["Report"]
 
@@ -89,7 +89,7 @@ class Report:
         if reference is not None and reference not in self._agents:
             raise unknown_name("reference agent", reference, self._agents)
         self._warnings = [
-            f"Unfinished: {name} has {counted(remaining, 'run')} left."
+            f"Unfinished: {name} has {pluralize(remaining, 'run')} left."
             for name, remaining in unfinished
         ]
         self._comparisons = [
@@ -97,7 +97,7 @@ class Report:
             for (label, _), group in self.results.groupby(["problem", "budget"], sort=False)
         ]
         self.summary = pd.concat([each.summary for each in self._comparisons], ignore_index=True)
-        agents, subject = counted(len(self._agents), "agent"), counted(len(problems), "problem")
+        agents, subject = pluralize(len(self._agents), "agent"), pluralize(len(problems), "problem")
         self.title = title or stored_title or f"Evaluation of {agents} on {subject}"
 
     def markdown(self) -> str:
@@ -157,7 +157,7 @@ class Report:
         files = {name: self._render(name, sections, is_document=True).encode() for name in pages}
         files |= {f"{name}.csv": _csv(sheet) for name, sheet in sheets.items()} | images
         for name, content in files.items():
-            write_whole(Path(folder, name), content)
+            write_atomic(Path(folder, name), content)
         return [Path(folder, name) for name in files]
 
     def _sections(self) -> Iterator[_ReportSection]:

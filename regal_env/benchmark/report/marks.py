@@ -7,7 +7,7 @@ from typing import Any, Self
 import pandas as pd
 
 from regal_env.benchmark.execution.audit import UNCHARGED
-from regal_env.core.errors import counted
+from regal_env.core.errors import pluralize
 
 _READS_COSTS, _PRIOR_KNOWLEDGE, _OVER_BUDGET = "†", "‡", "§"
 
@@ -70,9 +70,9 @@ def footnotes(marks: list[Marks]) -> Iterator[str]:
     for each in marks:
         if each.uncharged:
             yield (
-                f"{_OVER_BUDGET} {each.agent} made {counted(each.uncharged, 'evaluation')} outside "
-                f"its budget, in {each.uncharged_runs:,} of {counted(each.runs, 'run')}, so its "
-                "results are not comparable with the others'."
+                f"{_OVER_BUDGET} {each.agent} made {pluralize(each.uncharged, 'evaluation')} "
+                f"outside its budget, in {each.uncharged_runs:,} of {pluralize(each.runs, 'run')}, "
+                "so its results are not comparable with the others'."
             )
     for each in marks:
         if each.is_untrained:
@@ -106,11 +106,11 @@ def _describe_training(note: object) -> str:
         return ""
     parts = []
     if type(steps := note.get("steps")) is int:
-        parts.append(f"for {counted(steps, 'step')}")
+        parts.append(f"for {pluralize(steps, 'step')}")
     if isinstance(env := note.get("env"), str):
         parts.append(f"in {env}")
     if isinstance(recordings := note.get("recording_digests"), list) and recordings:
-        parts.append(f"on {counted(len(recordings), 'recording')}")
+        parts.append(f"on {pluralize(len(recordings), 'recording')}")
     if note.get("start"):
         parts.append("(continuing from an earlier policy)")
     return " ".join(parts)

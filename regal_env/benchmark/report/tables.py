@@ -10,7 +10,7 @@ import pandas as pd
 from regal_env.benchmark.report.comparison import Comparison
 from regal_env.benchmark.report.marks import footnotes
 from regal_env.benchmark.store import runs
-from regal_env.core.errors import counted
+from regal_env.core.errors import pluralize
 
 MISSING = "–"
 
@@ -43,7 +43,7 @@ class ReportTable:
 
 
 def title(comparison: Comparison) -> str:
-    return f"{comparison.heading}, {counted(comparison.budget, 'evaluation')}"
+    return f"{comparison.heading}, {pluralize(comparison.budget, 'evaluation')}"
 
 
 def summary_table(comparison: Comparison) -> ReportTable:
@@ -80,8 +80,8 @@ def summary_table(comparison: Comparison) -> ReportTable:
 
 def _caption_sentences(comparison: Comparison) -> Iterable[str]:
     """Yield sentences that explain the columns, so that the table is self-contained."""
-    instances = counted(len(comparison.instances), "instance")
-    yield f"Results are for {instances} and {counted(comparison.seeds, 'seed')}."
+    instances = pluralize(len(comparison.instances), "instance")
+    yield f"Results are for {instances} and {pluralize(comparison.seeds, 'seed')}."
     yield f"The gap is the mean excess cost of feasible runs over {comparison.bound_name}."
     if len(comparison.agents) > 1:
         yield (
@@ -100,7 +100,7 @@ def _caption_sentences(comparison: Comparison) -> Iterable[str]:
         )
     if comparison.has_bound and (below := comparison.below_bound):
         yield (
-            f"Warning: the cost of {counted(below, 'run')} is below {comparison.bound_name}, "
+            f"Warning: the cost of {pluralize(below, 'run')} is below {comparison.bound_name}, "
             "which indicates an error."
         )
 
@@ -168,8 +168,9 @@ def scaling_tables(scaling: pd.DataFrame) -> Iterable[tuple[str, ReportTable]]:
             ]
             for row in group.to_dict("records")
         ]
+        ranks = pluralize(first["ranks"], "rank")
         notes = [
-            f"Speed-up is the rate of runs relative to that on {counted(first['ranks'], 'rank')}.",
+            f"Speed-up is the rate of runs relative to that on {ranks}.",
             "Efficiency is the speed-up divided by the relative number of ranks.",
         ]
         resumed = ["* This launch was resumed, so its time includes start-up more than once."]
@@ -185,7 +186,7 @@ def versions_table(results: pd.DataFrame) -> ReportTable:
             found.setdefault(name, set()).add(version)
     hosts = found.pop("host", set())
     rows = [[name, ", ".join(sorted(each))] for name, each in found.items()]
-    notes = [f"The runs were made on {counted(len(hosts), 'machine')}."] * bool(hosts)
+    notes = [f"The runs were made on {pluralize(len(hosts), 'machine')}."] * bool(hosts)
     return ReportTable(["Software", "Version"], rows, notes, text_columns=2)
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from regal_env._io.policy import DESCRIPTION_FILE
+from regal_env._io.policy import METADATA_FILE
 from regal_env.core.agent import Agent
 
 
@@ -43,7 +43,7 @@ def fingerprint(code: bytes, options: dict[str, Any]) -> str:
     digest = hashlib.sha256(code)
     for name in map(options.get, ("model", "policy", "vec_normalize")):
         # A policy's description file includes a hash of its weights.
-        for file in (Path(name), Path(name, DESCRIPTION_FILE)) if isinstance(name, str) else ():
+        for file in (Path(name), Path(name, METADATA_FILE)) if isinstance(name, str) else ():
             if file.is_file():
                 with file.open("rb") as content:
                     digest.update(hashlib.file_digest(content, "sha256").digest())

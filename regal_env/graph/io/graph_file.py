@@ -6,8 +6,8 @@ from typing import Any
 
 from google.protobuf import text_format
 
-from regal_env._io.files import PathLike, read_whole, user_path, write_packed
-from regal_env.core.errors import InputError, naming
+from regal_env._io.files import PathLike, read_file, user_path, write_or_gzip
+from regal_env.core.errors import InputError, prefix_errors
 from regal_env.graph.graph import Graph, Op, Tensor, check_op_count
 from regal_env.graph.importers.networkx.node_link import format_node_link, parse_node_link
 from regal_env.graph.io.parsing import is_json, parse_message
@@ -74,7 +74,7 @@ def load_graph(
             f"{path}: PyTorch's files can run code, so they aren't read as graphs. Load it "
             "yourself, give it to regal_env.from_torch, and save that with save_graph"
         )
-    content = read_whole(path)
+    content = read_file(path)
     if _format_suffix(path) == ".json" or is_json(path, content):
         graph = parse_node_link(path, content, cost=cost, size=size, size_scale=size_scale)
     elif is_customized:
@@ -123,7 +123,7 @@ def save_graph(graph: Graph, path: PathLike) -> None:
         content = text_format.MessageToString(_to_message(path, graph), as_utf8=True).encode()
     else:
         content = _to_message(path, graph).SerializeToString()
-    write_packed(path, content)
+    write_or_gzip(path, content)
 
 
 def check_graph_name(path: PathLike) -> None:
@@ -137,7 +137,7 @@ def _format_suffix(path: Path) -> str:
 
 
 def _to_graph(path: Path, message: Any) -> Graph:
-    with naming(path):
+    with prefix_errors(path):
         check_op_count(len(message.node))
         ops = join_partitions([_to_op(node) for node in message.node])
         del message.node[:]

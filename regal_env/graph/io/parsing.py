@@ -10,7 +10,7 @@ from google.protobuf import empty_pb2, text_format
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from regal_env.core.errors import InputError, did_you_mean, naming
+from regal_env.core.errors import InputError, did_you_mean, prefix_errors
 from regal_env.graph.graph import check_ops_in
 from regal_env.graph.io.schema import CostGraphDef, field_names
 
@@ -42,7 +42,7 @@ _Fields = dict[tuple[int, int], list[Any]]
 def parse_message(path: Path, content: bytes) -> Any:
     """Parse a CostGraphDef, telling the text and binary formats apart by the file's content."""
     is_binary = _is_binary(path, content)
-    with naming(path):
+    with prefix_errors(path):
         check_ops_in(_binary_nodes(content) if is_binary else _TEXT_NODE.finditer(content))
     try:
         return (_parse_binary if is_binary else _parse_text)(path, content)

@@ -5,7 +5,7 @@ from operator import index
 from typing import Any
 
 from regal_env._jit.decorators import F, building_block
-from regal_env.core.errors import InputError, counted
+from regal_env.core.errors import InputError, pluralize
 
 _PER_DEVICE = ("clock", "finish", "incoming")
 _INDEX_KINDS = {"op": "op", "tensor": "tensor"} | dict.fromkeys(
@@ -37,7 +37,7 @@ def _check(arguments: Mapping[str, Any]) -> None:
     for name, value in arguments.items():
         if (kind := _INDEX_KINDS.get(name)) and not 0 <= index(value) < counts[kind]:
             raise InputError(
-                f"{name} {value} is out of range: the problem has {counted(counts[kind], kind)}, "
+                f"{name} {value} is out of range: the problem has {pluralize(counts[kind], kind)}, "
                 "numbered from 0"
             )
         if name == "machine":

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from regal_env._jit.arrays import Bools, Floats, Ints
 from regal_env._jit.decorators import inner
 from regal_env._jit.intrinsics import clear
-from regal_env.core.errors import InputError, counted
+from regal_env.core.errors import InputError, pluralize
 from regal_env.graph.sim.argument_checks import checked
 from regal_env.graph.sim.rules import (
     Machine,
@@ -78,8 +78,8 @@ class Episode(NamedTuple):
             and {each.shape[1] for each in (lacking, can_run, holds, can_send)} == {devices}
         ):
             raise InputError(
-                f"the episode's arrays don't fit {counted(ops, 'op')} and "
-                f"{counted(tensors, 'tensor')} on {counted(devices, 'device')}; "
+                f"the episode's arrays don't fit {pluralize(ops, 'op')} and "
+                f"{pluralize(tensors, 'tensor')} on {pluralize(devices, 'device')}; "
                 "make it with new_episode(tables)"
             )
         self.machine.check_shapes(ops, devices)

@@ -15,7 +15,7 @@ import numpy as np
 from regal_env._jit.arrays import Floats, Ints
 from regal_env._jit.decorators import inner
 from regal_env._jit.intrinsics import choose, natural
-from regal_env.core.errors import InputError, counted
+from regal_env.core.errors import InputError, pluralize
 from regal_env.graph.sim.argument_checks import checked
 from regal_env.graph.sim.tables import Tables
 
@@ -53,8 +53,8 @@ class Machine(NamedTuple):
             and clock.shape == held.shape == most_held.shape == persistent.shape == (devices,)
         ):
             raise InputError(
-                f"the machine's arrays don't fit {counted(ops, 'op')} on "
-                f"{counted(devices, 'device')}; make it with new_machine(tables)"
+                f"the machine's arrays don't fit {pluralize(ops, 'op')} on "
+                f"{pluralize(devices, 'device')}; make it with new_machine(tables)"
             )
 
 

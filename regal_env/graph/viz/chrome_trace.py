@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from regal_env._io.files import PathLike, write_packed
+from regal_env._io.files import PathLike, write_or_gzip
 from regal_env.graph.sim.profile import Profile
 from regal_env.graph.sim.steps import is_run, sent_tensor
 
@@ -34,7 +34,7 @@ def save_trace(profile: Profile, path: PathLike) -> None:
         ),
     ]
     lines = ",\n".join(json.dumps(event, default=int) for event in names + events)
-    write_packed(path, f'{{"traceEvents": [\n{lines}\n]}}\n'.encode())
+    write_or_gzip(path, f'{{"traceEvents": [\n{lines}\n]}}\n'.encode())
 
 
 def _pid(device: int) -> int:

@@ -12,9 +12,9 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter
 
-from regal_env._io.files import PathLike, write_whole
+from regal_env._io.files import PathLike, write_atomic
 from regal_env._jit.arrays import Floats
-from regal_env.core.errors import InputError, counted
+from regal_env.core.errors import InputError, pluralize
 from regal_env.graph.graph import Graph
 from regal_env.graph.hardware import Hardware
 from regal_env.graph.sim.profile import Profile
@@ -47,7 +47,7 @@ def save_plot(problem: PlottableProblem, steps: Steps, path: PathLike) -> None:
     if suffix not in figure.canvas.get_supported_filetypes():
         raise InputError(f"{path}: a picture's name ends in .png, .svg or .pdf")
     figure.savefig(image, format=suffix)
-    write_whole(path, image.getvalue())
+    write_atomic(path, image.getvalue())
 
 
 def plot_steps(problem: PlottableProblem, steps: Steps) -> Figure:
@@ -63,7 +63,7 @@ def plot_steps(problem: PlottableProblem, steps: Steps) -> Figure:
     title = (
         f"runtime {profile.runtime:,.7g} (bound {problem.runtime_bound:,.7g}), "
         f"peak memory {_format_bytes(profile.peaks.max())}, "
-        f"{counted(sends, 'send')}"
+        f"{pluralize(sends, 'send')}"
     )
     timeline.set_title(": ".join(filter(None, (problem.graph.name[-40:], title))), parse_math=False)
     timeline.set(

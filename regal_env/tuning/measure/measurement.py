@@ -35,7 +35,7 @@ class Status(StrEnum):
     INVALID = "invalid"
 
 
-def verdict(statuses: Sequence[Status]) -> Status:
+def combine_statuses(statuses: Sequence[Status]) -> Status:
     """Return the overall status of a configuration, given its measurements' statuses, oldest first.
 
     One wrong result outweighs any number of correct ones. A success outweighs the other failures,

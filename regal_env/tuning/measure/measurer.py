@@ -22,7 +22,7 @@ from regal_env.tuning.measure.measurement import ExecutionError, Measurement, St
 from regal_env.tuning.measure.prefetch import measure_in_background
 from regal_env.tuning.measure.runner import Runner
 from regal_env.tuning.measure.settings import MeasurementSettings
-from regal_env.tuning.space.config_functions import ask
+from regal_env.tuning.space.config_functions import call_rule
 from regal_env.tuning.space.parameter_space import ParameterSpace
 from regal_env.tuning.store.cache import MeasurementCache
 from regal_env.tuning.store.writer import StoreWriter
@@ -126,7 +126,7 @@ class Measurer:
             if measurement.status in (Status.BUILD_FAILED, Status.LAUNCH_FAILED, Status.CRASHED):
                 self._require_disk_space()
             if self._kernel.local_memory:
-                declared = int(ask(self._kernel.local_memory, config))
+                declared = int(call_rule(self._kernel.local_memory, config))
                 measurement = replace(measurement, local_memory=declared)
             if self._cache:
                 self._cache.add(config, program, measurement)

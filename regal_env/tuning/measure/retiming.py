@@ -19,7 +19,7 @@ _BASELINE_EVERY = 4
 
 
 @dataclass
-class Finalist:
+class RetimedConfig:
     """A configuration that is being re-timed, and its results so far.
 
     Attributes:
@@ -42,13 +42,13 @@ class Finalist:
         return math.inf if self.failure else float(np.median(self.rounds_ms))
 
 
-def hold_final(
+def retime_interleaved(
     measure: Callable[[int], Measurement],
     statistic: Statistic,
-    finalists: Sequence[Finalist],
+    finalists: Sequence[RetimedConfig],
     rounds: int,
-    baseline: Finalist | None = None,
-) -> list[Finalist]:
+    baseline: RetimedConfig | None = None,
+) -> list[RetimedConfig]:
     """Measure each configuration once a round, in rotating order, so that drift affects all alike.
 
     Args:

@@ -10,7 +10,7 @@ from regal_env.core.errors import DeviceError
 from regal_env.tuning.arguments import size_in_bytes
 from regal_env.tuning.backends.protocol import Device, Program
 from regal_env.tuning.measure.measurement import ExecutionError, Measurement, Status
-from regal_env.tuning.worker.locks import turn
+from regal_env.tuning.worker.locks import device_lock
 from regal_env.tuning.worker.messages import Build, Call, CheckOutputs, CheckTimer, Load, Time
 from regal_env.tuning.worker.process import Worker, WorkerLost
 
@@ -123,7 +123,7 @@ class Runner:
         return bool(self._worker and self._worker.usable)
 
     def _lock(self, device: Device | None, exclusive: bool = False) -> AbstractContextManager[None]:
-        return turn(device, alone=exclusive, on_wait=self._raise_if_aborted)
+        return device_lock(device, exclusive=exclusive, on_wait=self._raise_if_aborted)
 
     def _send_arguments(self) -> None:
         assert self._worker

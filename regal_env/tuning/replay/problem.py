@@ -19,7 +19,7 @@ from regal_env.tuning.kernel_registry import KernelLike, make_kernel
 from regal_env.tuning.measure.statistics import summarize
 from regal_env.tuning.replay.alignment import align, merged_with, recognise
 from regal_env.tuning.replay.recording import STATUSES, Recording
-from regal_env.tuning.replay.sources import RecordingLike, load_recordings, the_only
+from regal_env.tuning.replay.sources import RecordingLike, load_recordings, single_recording
 from regal_env.tuning.space.config_functions import Config
 from regal_env.tuning.space.parameter_space import ParameterSpace
 
@@ -92,7 +92,7 @@ class ReplayProblem(TuningProblem):
             for each in loaded
             if recorded_kernel and each.about.get("source") == recorded_kernel.digest
         ]
-        found = the_only(same_source if kernel and same_source else loaded)
+        found = single_recording(same_source if kernel and same_source else loaded)
         found = align(found, recorded_kernel.space.values if recorded_kernel else found.values)
         if noise and np.diff(found.run_starts).max() < 2:
             raise InputError(

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from regal_env._jit.arrays import Floats, Ints
 from regal_env.core.errors import InputError
-from regal_env.tuning.measure.measurement import Status, verdict
+from regal_env.tuning.measure.measurement import Status, combine_statuses
 from regal_env.tuning.measure.statistics import find_statistic
 from regal_env.tuning.space.config_functions import Config
 
@@ -224,7 +224,7 @@ def without_repeats(raw: Recording) -> Recording:
 
 def _merge_rows(rows: Sequence[Row]) -> Row:
     """Combine repeated measurements of one configuration, weighting each by its number of runs."""
-    status = verdict([row.status for row in rows])
+    status = combine_statuses([row.status for row in rows])
     if status is not Status.OK:
         return Row(rows[0].config, status)
     worked = [row for row in rows if row.status is Status.OK]

@@ -10,17 +10,17 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from regal_env._io.documents import parse_json
-from regal_env._io.files import PathLike, check_size, decode, is_sqlite, read_whole
+from regal_env._io.files import PathLike, check_size, decode, is_sqlite, read_file
 from regal_env.core.errors import InputError, did_you_mean
 from regal_env.core.registry import Registry
 from regal_env.tuning.replay.kernel_tuner import parse_interrupted, read_cache
 from regal_env.tuning.replay.recording import Recording, Row, from_rows
-from regal_env.tuning.replay.spellings import plain
+from regal_env.tuning.replay.spellings import normalize_name
 from regal_env.tuning.replay.t4 import read_t4
 from regal_env.tuning.store import Store
 from regal_env.tuning.store.database import Contents
 from regal_env.tuning.store.exchange import FORMAT, read_export
-from regal_env.tuning.store.queries import pooled
+from regal_env.tuning.store.queries import pool_entries
 from regal_env.tuning.store.records import Case, Entry
 from regal_env.tuning.store.selection import Selection
 
@@ -58,12 +58,12 @@ def load_recording(
     Raises:
         InputError: If the file can't be read, or several of its recordings match.
     """
-    return the_only(
+    return single_recording(
         load_recordings(source, parameters=parameters, objective=objective, **selection)
     )
 
 
-def the_only(found: Sequence[Recording]) -> Recording:
+def single_recording(found: Sequence[Recording]) -> Recording:
     """Return the only recording in a list, or raise an error that lists the choices."""
     if not found:
         raise InputError("the list of recordings is empty")
@@ -103,7 +103,7 @@ def load_recordings(
     found = source if isinstance(source, Recording) else _read(source, names, objective)
     recordings = _select(source, found, wanted)
     for each in recordings:
-        if names and {*map(plain, names)} != {*map(plain, each.values)}:
+        if names and {*map(normalize_name, names)} != {*map(normalize_name, each.values)}:
             raise InputError(
                 f"{each.name} states that its parameters are {', '.join(each.values)}. "
                 "They can be chosen only for a CSV or Parquet file"
@@ -137,7 +137,7 @@ def _select(
 def _from_case(name: str, case: Case, entries: Sequence[Entry]) -> Recording:
     """Build a recording from a store's measurements of one case, with each sample as a run."""
     rows = []
-    for config, found in pooled(entries):
+    for config, found in pool_entries(entries):
         runs = found.samples_ms
         rows.append(Row(config, found.status, sum(runs) / len(runs) if runs else math.inf, runs))
     about = {"kernel": case.kernel, "size": case.size, "device": f"{case.device}, {case.driver}"}
@@ -173,7 +173,7 @@ def _read(
         raise InputError(f"{name}: there is no such file.{did_you_mean(name, recording_names())}")
     if is_sqlite(path):
         return Store(path).contents()
-    return _parse(name, read_whole(path, name), parameters, objective)
+    return _parse(name, read_file(path, name), parameters, objective)
 
 
 def _parse(

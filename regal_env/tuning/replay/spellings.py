@@ -45,14 +45,14 @@ _FAILURES = {
 _CAMEL_CASE_BOUNDARY = re.compile("(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
 
 
-def plain(words: str) -> str:
+def normalize_name(words: str) -> str:
     """Normalise a name's letter case, whitespace and Unicode variants, such as the micro sign."""
     return " ".join(unicodedata.normalize("NFKC", words).casefold().split())
 
 
 def name_words(name: str) -> str:
     """Split a name into lower-case words joined by spaces: `GFLOP/s` gives `gflop s`."""
-    return " ".join(re.findall(r"[^\W_]+", plain(_CAMEL_CASE_BOUNDARY.sub(" ", name))))
+    return " ".join(re.findall(r"[^\W_]+", normalize_name(_CAMEL_CASE_BOUNDARY.sub(" ", name))))
 
 
 def failure_named(word: str) -> Status | None:

@@ -8,13 +8,13 @@ from typing import Any, Literal, NotRequired
 from typing_extensions import TypedDict
 
 from regal_env._io.documents import check_version, validate
-from regal_env._io.files import PathLike, write_packed
+from regal_env._io.files import PathLike, write_or_gzip
 from regal_env.core.errors import InputError, unknown_name
 from regal_env.tuning.measure.measurement import Status
 from regal_env.tuning.replay.json_rows import parameter_value, timed_row
 from regal_env.tuning.replay.objectives import other_objectives, rows_meeting_objectives
 from regal_env.tuning.replay.recording import Recording, Row, from_rows
-from regal_env.tuning.replay.spellings import MILLISECONDS, failure_named, plain
+from regal_env.tuning.replay.spellings import MILLISECONDS, failure_named, normalize_name
 
 VERSION = 1
 """The version of this package's extension, which is stored under `metadata.regal_env`."""
@@ -90,7 +90,7 @@ def _rows(name: str, results: list[_T4Result], file_unit: str | None) -> Iterato
     for number, result in enumerate(results):
         config = {key: parameter_value(value) for key, value in result["configuration"].items()}
         measurements = result.get("measurements", ())
-        timing = next((m for m in measurements if plain(str(m.get("name"))) == "time"), {})
+        timing = next((m for m in measurements if normalize_name(str(m.get("name"))) == "time"), {})
         time = timing.get("value")
         if result["invalidity"] != "correct":
             yield Row(config, failure_named(str(time)) or _FAILURES[result["invalidity"]])
@@ -109,7 +109,7 @@ def _rows(name: str, results: list[_T4Result], file_unit: str | None) -> Iterato
 
 
 def _unit_in_ms(where: str, unit: object) -> float:
-    word = plain(str(unit or "ms"))
+    word = normalize_name(str(unit or "ms"))
     if word not in MILLISECONDS:
         raise InputError(f"{where}: {unknown_name('unit', unit, ('s', 'ms', 'us', 'ns'))}")
     return MILLISECONDS[word]
@@ -133,7 +133,7 @@ def save_t4(recording: Recording, path: PathLike) -> None:
         "metadata": {"timeunit": "milliseconds", "regal_env": extension},
         "results": [_result(recording.row(index)) for index in range(len(recording))],
     }
-    write_packed(path, json.dumps(document, allow_nan=False).encode())
+    write_or_gzip(path, json.dumps(document, allow_nan=False).encode())
 
 
 def _result(row: Row) -> dict[str, Any]:

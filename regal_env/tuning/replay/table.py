@@ -20,7 +20,7 @@ from regal_env.tuning.replay.measured_columns import (
     is_correctness_flag,
 )
 from regal_env.tuning.replay.recording import STATUSES, Recording, merged_values, without_repeats
-from regal_env.tuning.replay.spellings import MILLISECONDS, NO_TIME, failure_named, plain
+from regal_env.tuning.replay.spellings import MILLISECONDS, NO_TIME, failure_named, normalize_name
 
 _TIME = re.compile(
     rf"(?:(?:mean|average|avg)(?:[ _]time)?|run[ _-]?time|time|run(?=[ _#-]*\d))[ _#-]*(?P<run>\d*)"
@@ -46,7 +46,7 @@ class TimeColumn(NamedTuple):
 
 def time_column(header: str) -> TimeColumn | None:
     """Parse a header such as `Run2 (ms)` or `time [s]`. Return None if it doesn't name a time."""
-    found = _TIME.fullmatch(plain(header))
+    found = _TIME.fullmatch(normalize_name(header))
     if not found:
         return None
     return TimeColumn(
@@ -77,8 +77,8 @@ def read_table(
         raise InputError(f"{name}: there are no measurements in it")
     parameters, times = _split_columns(name, table, named)
     statuses = np.full(table.num_rows, _OK, dtype=np.uint8)
-    for column in [each for each in parameters if plain(each.name) == "status"]:
-        if "status" not in map(plain, named or ()):
+    for column in [each for each in parameters if normalize_name(each.name) == "status"]:
+        if "status" not in map(normalize_name, named or ()):
             parameters.remove(column)
             statuses = _failure_statuses(column, ~column.matches("|ok|correct"), place)[
                 column.codes
@@ -118,7 +118,11 @@ def read_table(
     unused = [
         header
         for header in map(str.strip, table.column_names)
-        if not (header in used or plain(header) == "status" or _INDEX.fullmatch(plain(header)))
+        if not (
+            header in used
+            or normalize_name(header) == "status"
+            or _INDEX.fullmatch(normalize_name(header))
+        )
     ]
     if unused and len(recording) < table.num_rows:
         notes.append(
@@ -147,8 +151,8 @@ def _remove_results(
     if named is None:
         excluded, doubtful = classify_columns(columns, np.where(statuses == _OK, means, np.inf))
     else:
-        chosen = {*map(plain, named)}
-        excluded, doubtful = {c: "" for c in columns if plain(c.name) not in chosen}, {}
+        chosen = {*map(normalize_name, named)}
+        excluded, doubtful = {c: "" for c in columns if normalize_name(c.name) not in chosen}, {}
     notes = []
     for column, reason in excluded.items():
         del columns[column]
@@ -167,9 +171,9 @@ def _split_columns(
     name: str, table: pa.Table, named: Sequence[str] | None
 ) -> tuple[list[Column], dict[Column, TimeColumn]]:
     """Return the possible parameter columns and the time columns, each in a canonical order."""
-    chosen = {plain(each) for each in named or ()}
+    chosen = {normalize_name(each) for each in named or ()}
     for each in named or ():
-        if plain(each) not in map(plain, table.column_names):
+        if normalize_name(each) not in map(normalize_name, table.column_names):
             raise InputError(f"{name}: {unknown_name('column', each, table.column_names)}")
         if time_column(each):
             raise InputError(f"{name}: {each} is a column of times, and can't be a parameter")
@@ -177,7 +181,7 @@ def _split_columns(
     times: dict[Column, TimeColumn] = {}
     headers: dict[object, str] = {}
     for index, header in enumerate(table.column_names):
-        kind, word = time_column(header), plain(header)
+        kind, word = time_column(header), normalize_name(header)
         if chosen and not (kind or word in (*chosen, "status") or has_correctness_name(header)):
             continue
         column = Column(header.strip(), table.column(index))
@@ -199,7 +203,7 @@ def _split_columns(
             parameters.append(column)
     if not times:
         raise no_times(name, table.column_names)
-    parameters.sort(key=lambda column: plain(column.name))
+    parameters.sort(key=lambda column: normalize_name(column.name))
     return parameters, dict(sorted(times.items(), key=lambda pair: pair[1].run or 0))
 
 

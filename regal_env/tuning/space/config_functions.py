@@ -162,7 +162,7 @@ class BulkRule:
         reads_all = len(cache.names) == len(batch.values)
         for key, config in _decode_keys(cache, new):
             if reads_all:
-                result = ask(self._function, config)
+                result = call_rule(self._function, config)
             else:
                 tracked.known = config
                 try:
@@ -173,14 +173,14 @@ class BulkRule:
                     pass
                 except Exception:
                     # Either the function also fails on a real dict, or it works only on one.
-                    ask(self._function, batch.first(where & (keys == key)))
+                    call_rule(self._function, batch.first(where & (keys == key)))
                     tracked.requested.update(batch.values)
                 if tracked.requested:
                     names = tracked.requested.union(cache.names)
                     return _ResultCache(batch.values, tuple(n for n in batch.values if n in names))
             if not isinstance(result, int | float | np.generic) and _is_sequence(result):
                 config = batch.first(where & (keys == key))
-                result = ask(self._function, config)
+                result = call_rule(self._function, config)
                 raise InputError(f"a function must give one value, but {config} gives {result!r}")
             results.append(result or 0)
         if self._as_condition:
@@ -230,7 +230,7 @@ def _warn_of_inversion(function: Rule, results: Sequence[Any]) -> None:
         )
 
 
-def ask(function: Rule, config: Mapping[str, Any]) -> Any:
+def call_rule(function: Rule, config: Mapping[str, Any]) -> Any:
     """Call a user's function on one configuration, and turn any exception into an `InputError`."""
     try:
         return function(config)

@@ -5,7 +5,7 @@ from typing import Any
 from regal_env._io.files import PathLike, is_sqlite
 from regal_env.tuning.store import exchange, queries
 from regal_env.tuning.store.database import Database
-from regal_env.tuning.store.queries import Standing, Transfer
+from regal_env.tuning.store.queries import ConfigSummary, Transfer
 from regal_env.tuning.store.selection import Selection
 
 
@@ -34,7 +34,7 @@ class Store(Database):
         ```
     """
 
-    def best(self, *, statistic: str = "min", **selection: Any) -> list[Standing]:
+    def best(self, *, statistic: str = "min", **selection: Any) -> list[ConfigSummary]:
         """Find the fastest configuration of each kernel, problem size and device.
 
         Args:
@@ -69,7 +69,7 @@ class Store(Database):
         """
         return queries.transfers(self._rankings(statistic, selection))
 
-    def pareto(self, *, statistic: str = "min", **selection: Any) -> list[Standing]:
+    def pareto(self, *, statistic: str = "min", **selection: Any) -> list[ConfigSummary]:
         """Find the Pareto-optimal configurations in time, timing spread and local memory.
 
         Args:
@@ -118,7 +118,7 @@ class Store(Database):
         ]
         return self.add(each for contents in loaded for each in contents)
 
-    def _rankings(self, statistic: str, selection: dict[str, Any]) -> list[list[Standing]]:
+    def _rankings(self, statistic: str, selection: dict[str, Any]) -> list[list[ConfigSummary]]:
         contents = self.contents(Selection.of(**selection))
         rankings = (queries.rank(case, entries, statistic) for case, entries in contents)
         return [ranking for ranking in rankings if ranking[0].samples]

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from regal_env._io.documents import parse_json, read_document
-from regal_env._io.files import PathLike, check_json_name, decode, read_whole, write_packed
+from regal_env._io.files import PathLike, check_json_name, decode, read_file, write_or_gzip
 from regal_env.tuning.store.database import Contents
 from regal_env.tuning.store.records import Case, Entry
 
@@ -41,7 +41,7 @@ def write_export(path: PathLike, contents: Contents) -> int:
         {"case": asdict(case), "measurements": [_without_log(entry) for entry in entries]}
         for case, entries in contents
     ]
-    write_packed(path, json.dumps({"format": FORMAT, "version": VERSION, "cases": cases}).encode())
+    write_or_gzip(path, json.dumps({"format": FORMAT, "version": VERSION, "cases": cases}).encode())
     return sum(len(entries) for _, entries in contents)
 
 
@@ -51,7 +51,7 @@ def _without_log(entry: Entry) -> dict[str, Any]:
 
 def load_export(path: PathLike) -> Contents:
     name = str(path)
-    return read_export(name, parse_json(name, decode(name, read_whole(path))))
+    return read_export(name, parse_json(name, decode(name, read_file(path))))
 
 
 def read_export(name: str, document: Any) -> Contents:

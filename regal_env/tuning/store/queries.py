@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import permutations
 from operator import le
 
-from regal_env.tuning.measure.measurement import Measurement, Sample, Status, verdict
+from regal_env.tuning.measure.measurement import Measurement, Sample, Status, combine_statuses
 from regal_env.tuning.measure.statistics import Summary, find_statistic, spread, summarize
 from regal_env.tuning.space.config_functions import Config
 from regal_env.tuning.store.database import config_key
@@ -15,7 +15,7 @@ from regal_env.tuning.store.records import Case, Entry, applicable_measurements
 
 
 @dataclass(frozen=True)
-class Standing:
+class ConfigSummary:
     """The combined result of all the measurements of one configuration in one case.
 
     Attributes:
@@ -55,13 +55,13 @@ class Transfer:
             time there.
     """
 
-    best: Standing
+    best: ConfigSummary
     on: Case
-    there: Standing | None
+    there: ConfigSummary | None
     slowdown: float | None
 
 
-def pooled(entries: Iterable[Entry]) -> Iterator[tuple[Config, Measurement]]:
+def pool_entries(entries: Iterable[Entry]) -> Iterator[tuple[Config, Measurement]]:
     """Yield each configuration with one measurement that combines all its stored samples.
 
     Only measurements with the same launch sizes and build options as the latest one are used.
@@ -71,7 +71,7 @@ def pooled(entries: Iterable[Entry]) -> Iterator[tuple[Config, Measurement]]:
         by_config[config_key(entry.config)].append(entry)
     for history in by_config.values():
         applicable = applicable_measurements(history, history[-1].program, history[-1].check)
-        status = verdict([entry.status for entry in applicable])
+        status = combine_statuses([entry.status for entry in applicable])
         samples = (
             tuple(s for entry in applicable for s in entry.samples) if status is Status.OK else ()
         )
@@ -79,19 +79,19 @@ def pooled(entries: Iterable[Entry]) -> Iterator[tuple[Config, Measurement]]:
         yield applicable[0].config, Measurement(status, samples, local_memory=memory)
 
 
-def rank(case: Case, entries: Iterable[Entry], statistic: str) -> list[Standing]:
+def rank(case: Case, entries: Iterable[Entry], statistic: str) -> list[ConfigSummary]:
     """Return a summary of each configuration that was measured in a case, fastest first."""
     time_of, summaries = find_statistic(statistic), []
-    for config, found in pooled(entries):
+    for config, found in pool_entries(entries):
         times = found.samples_ms
         time_ms = float(time_of(times)) if times else math.inf
         ordered = {name: config[name] for name in case.values}
         details = spread(times), found.local_memory, found.samples
-        summaries.append(Standing(case, ordered, found.status, time_ms, *details))
+        summaries.append(ConfigSummary(case, ordered, found.status, time_ms, *details))
     return sorted(summaries, key=lambda summary: summary.time_ms)
 
 
-def transfers(rankings: Sequence[Sequence[Standing]]) -> list[Transfer]:
+def transfers(rankings: Sequence[Sequence[ConfigSummary]]) -> list[Transfer]:
     """Compare each ranking's best configuration with the rankings of the same work elsewhere."""
     found = []
     for (best, *_), others in permutations(rankings, 2):
@@ -102,17 +102,17 @@ def transfers(rankings: Sequence[Sequence[Standing]]) -> list[Transfer]:
     return found
 
 
-def pareto_front(ranking: Sequence[Standing]) -> list[Standing]:
+def pareto_front(ranking: Sequence[ConfigSummary]) -> list[ConfigSummary]:
     """Return the non-dominated configurations, fastest first. Unknown values count as the worst."""
 
-    def costs(summary: Standing) -> tuple[float, ...]:
+    def costs(summary: ConfigSummary) -> tuple[float, ...]:
         values = (summary.time_ms, summary.spread, summary.local_memory)
         return tuple(math.inf if value is None else value for value in values)
 
     def dominates(one: tuple[float, ...], other: tuple[float, ...]) -> bool:
         return one != other and all(map(le, one, other))
 
-    front: list[Standing] = []
+    front: list[ConfigSummary] = []
     # In lexicographic order, no configuration can dominate an earlier one.
     for summary in sorted((each for each in ranking if each.samples), key=costs):
         if not any(dominates(costs(member), costs(summary)) for member in front):

@@ -31,14 +31,14 @@ _THREAD_LOCKS: dict[tuple[int, str], threading.Lock] = {}
 
 
 @contextmanager
-def turn(
-    device: Device | None, *, alone: bool, on_wait: Callable[[], None] = lambda: None
+def device_lock(
+    device: Device | None, *, exclusive: bool, on_wait: Callable[[], None] = lambda: None
 ) -> Iterator[None]:
     """Acquire a device's lock for the duration of a `with` block.
 
     Args:
         device: The device to lock, or None for the host's CPU.
-        alone: Whether the lock is exclusive, as a timing needs, or shared.
+        exclusive: Whether the lock is exclusive, as a timing needs, or shared.
         on_wait: A function that is called periodically while waiting, and may raise to give up.
     """
     name = _lock_name(device)
@@ -53,15 +53,15 @@ def turn(
             # A waiter holds the gate, so that overlapping builds can't starve a timing.
             _wait(lambda seconds: gate.acquire(seconds, poll), on_wait)
             try:
-                _wait(lock.acquire_write if alone else lock.acquire_read, on_wait)
+                _wait(lock.acquire_write if exclusive else lock.acquire_read, on_wait)
             finally:
                 gate.release()
-            if not alone:
+            if not exclusive:
                 thread_queue.close()
             yield
 
 
-def whole_run(device: Device) -> BaseFileLock:
+def run_lock(device: Device) -> BaseFileLock:
     """Return a lock that serialises entire runs on a device, so that wall times are comparable."""
     return FileLock(_lock_path(_lock_name(device)).with_suffix(".run"))
 

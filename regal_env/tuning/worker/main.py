@@ -9,7 +9,7 @@ import threading
 import traceback
 from queue import SimpleQueue
 
-from regal_env._io.parent_process import after_parent
+from regal_env._io.parent_process import on_parent_exit
 from regal_env.tuning.measure.measurement import ExecutionError
 from regal_env.tuning.worker import messages
 from regal_env.tuning.worker.sampling import take_samples
@@ -46,7 +46,9 @@ def main(folder: str, parent: int) -> None:
     os.dup2(2, 1)
     requests: SimpleQueue[object] = SimpleQueue()
     threading.Thread(target=_read_requests, args=(requests, folder), daemon=True).start()
-    after_parent(parent, lambda: _terminate(folder))  # A fork of the parent may hold the pipe open.
+    on_parent_exit(
+        parent, lambda: _terminate(folder)
+    )  # A fork of the parent may hold the pipe open.
 
     while True:
         reply: object = None

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from regal_agents.learned.graph_network.encoder import GraphEncoder, mlp, segment_mean, to_tensors
-from regal_agents.learned.graph_network.hints import NUM_PRIORS, SIDES, placement_priors
 from regal_agents.learned.graph_network.packing import ObservationBatch
+from regal_agents.learned.graph_network.priors import NUM_PRIORS, SIDES, placement_priors
 from regal_env import InputError
 from regal_env.toolkit import Ints
 

@@ -13,7 +13,7 @@ from regal_agents.training.config import SHIPPED_POLICIES
 from regal_agents.training.learner import torch_threads
 from regal_agents.training.policies import load_network, training_summary
 from regal_agents.tuners.bayes import bayes
-from regal_agents.tuners.bayes.loop import follow
+from regal_agents.tuners.bayes.loop import run_search_loop
 from regal_env import Evaluator, InputError, ReplayProblem, TuningProblem
 from regal_env.toolkit import Floats, Ints
 from regal_env.toolkit.files import PathLike
@@ -57,4 +57,4 @@ def run(evaluator: Evaluator[Any], rng: np.random.Generator, policy: PathLike | 
         predicted_best = np.unique(sample[predicted.argsort(axis=0)[:_TOP_PER_DEVICE]])
         first = int(sample[predicted.mean(axis=1).argmin()])
         surrogate = TransferSurrogate(lengths, predicted.shape[1], network.deviation.item())
-        follow(evaluator, rng, encode, surrogate, [first], predicted_best)
+        run_search_loop(evaluator, rng, encode, surrogate, [first], predicted_best)

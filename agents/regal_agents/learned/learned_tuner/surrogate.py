@@ -7,7 +7,7 @@ from scipy.special import logsumexp
 
 from regal_agents.learned.learned_tuner.network import DEFAULT_LENGTH_SCALE
 from regal_agents.tuners.bayes.gaussian_process import matern
-from regal_agents.tuners.bayes.surrogate import Surrogate, log_improvement
+from regal_agents.tuners.bayes.surrogate import Surrogate, log_expected_improvement
 from regal_env.toolkit import Floats
 
 _SWITCH_AFTER = 12
@@ -99,10 +99,10 @@ class TransferSurrogate:
             log_likelihoods.append(np.log(whiten.diagonal()).sum() - (residuals**2).sum(axis=0) / 2)
         self._log_weights = np.array(log_likelihoods) - logsumexp(log_likelihoods)
 
-    def promise(self, x: Floats) -> Floats:
+    def log_acquisition(self, x: Floats) -> Floats:
         """Return the acquisition function, the log of the expected improvement, for each row."""
         if len(self._x) >= _SWITCH_AFTER:
-            return self._standard_gp.promise(self._rescale(x))
+            return self._standard_gp.log_acquisition(self._rescale(x))
         known, parts = x[:, -self._devices :], []
         for h, cross_covariance, (whiten, residuals), log_weights in zip(
             _HYPOTHESES, self._covariances(x, self._x), self._solved, self._log_weights, strict=True
@@ -111,5 +111,7 @@ class TransferSurrogate:
             prior = _OFFSET_STD**2 + h.weight_std**2 * (known**2).mean(axis=1) + h.residual_std**2
             deviation = np.sqrt(np.maximum(prior - (explained**2).sum(axis=1), 1e-12))
             means = h.mean_weight * known + explained @ residuals
-            parts.append(log_weights + log_improvement(self._best, means, deviation[:, None]))
+            parts.append(
+                log_weights + log_expected_improvement(self._best, means, deviation[:, None])
+            )
         return np.asarray(logsumexp(parts, axis=(0, 2)))

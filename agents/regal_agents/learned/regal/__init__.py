@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from regal_agents.learned.regal.constants import ENV_ID as ENV_ID
-from regal_agents.learned.regal.constants import NAME as NAME
+from regal_agents.learned.regal.constants import NAME
 from regal_agents.training import make_train_function, require_rl_extra
 from regal_agents.training.config import GRAPH_OBJECTIVES
 from regal_env import Agent, Evaluator

@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from regal_agents.learned.graph_network.validation import UNCHANGED_OBSERVATIONS
 from regal_agents.sb3.graph_policy import GraphPolicy
 from regal_env import InputError
-from regal_env.toolkit.files import PathLike, read_whole, user_path
+from regal_env.toolkit.files import PathLike, read_file, user_path
 
 _ADVICE = "Give the file that VecNormalize.save wrote as the option vec_normalize"
 
@@ -56,7 +56,7 @@ def normalize_as_trained(
 def _load(path: PathLike) -> VecNormalize:
     if not user_path(path).is_file():
         raise InputError(f"{path}: there is no such file")
-    content, message = read_whole(path), f"{path}: this isn't a file that VecNormalize.save wrote"
+    content, message = read_file(path), f"{path}: this isn't a file that VecNormalize.save wrote"
     try:
         wrapper = pickle.loads(content)
     except Exception as error:  # A damaged pickle can raise any exception.

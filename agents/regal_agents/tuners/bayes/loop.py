@@ -28,7 +28,7 @@ class SurrogateModel(Protocol):
     def learn(self, x: Floats, times_ms: Floats) -> None:
         """Fit the model to all evaluations so far, of which at least one succeeded."""
 
-    def promise(self, x: Floats) -> Floats:
+    def log_acquisition(self, x: Floats) -> Floats:
         """Return the logarithm of the acquisition function for each row of inputs."""
 
 
@@ -50,10 +50,10 @@ def optimise(
     # The other recordings' best configurations replace all but two of the random initial points.
     bests = [each.best for each in transfers]
     initial = list(dict.fromkeys([*bests, *sample[: 2 if bests else starts].tolist()]))
-    follow(evaluator, rng, encode, Surrogate(encode.width), initial, np.empty(0, np.int64))
+    run_search_loop(evaluator, rng, encode, Surrogate(encode.width), initial, np.empty(0, np.int64))
 
 
-def follow(
+def run_search_loop(
     evaluator: Evaluator[Any],
     rng: np.random.Generator,
     encode: Encode,
@@ -113,6 +113,6 @@ def _maximise_acquisition(
         if not len(new):
             break
         scored = np.concatenate((scored, new))
-        scores = np.concatenate((scores, surrogate.promise(encode(new))))
+        scores = np.concatenate((scores, surrogate.log_acquisition(encode(new))))
         new = space.neighbour_numbers(scored[np.argsort(-scores)[:_BEAM_WIDTH]])
     return int(scored[scores.argmax()])

@@ -40,9 +40,9 @@ class Surrogate:
                 model.fit(inputs, targets)
             model.condition(inputs, targets)
 
-    def promise(self, x: Floats) -> Floats:
+    def log_acquisition(self, x: Floats) -> Floats:
         """Return the log of the expected improvement, weighted by the probability of success."""
-        acquisition = log_improvement(self._best, *self._time_model.predict(x))
+        acquisition = log_expected_improvement(self._best, *self._time_model.predict(x))
         if self._success_rate < 1:
             mean, deviation = self._success_model.predict(x)
             success_z = (mean + 2 * self._success_rate - 1) / deviation
@@ -52,7 +52,7 @@ class Surrogate:
         return acquisition
 
 
-def log_improvement(best: float, mean: Floats, deviation: Floats) -> Floats:
+def log_expected_improvement(best: float, mean: Floats, deviation: Floats) -> Floats:
     """Return the log of the expected improvement below `best`, for normally distributed values."""
     z = np.maximum((best - mean) / deviation, _MIN_Z)
     logs: Floats = np.log(deviation * (z * ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi)))

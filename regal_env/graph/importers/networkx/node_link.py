@@ -14,7 +14,7 @@ from typing import Any
 
 from regal_env._io.documents import parse_json
 from regal_env._io.files import decode
-from regal_env.core.errors import InputError, naming
+from regal_env.core.errors import InputError, prefix_errors
 from regal_env.graph.graph import Graph, check_ops_in
 from regal_env.graph.importers.networkx import attributes
 from regal_env.graph.importers.networkx.attributes import AttributedGraph, Edge, Node
@@ -28,14 +28,14 @@ def parse_node_link(
 ) -> Graph:
     """Parse the content of a node-link file. The options are those of `from_networkx`."""
     text = decode(path, content)
-    with naming(path):
+    with prefix_errors(path):
         check_ops_in(_iter_nodes(text))
     try:
         document = parse_json(path, text)
     except InputError:
         _refuse_json_lines(path, text)
         raise
-    with naming(path):
+    with prefix_errors(path):
         given, name = _attributed(document), path.name
         return attributes.from_attributed(
             given, cost=cost, size=size, size_scale=size_scale, name=name

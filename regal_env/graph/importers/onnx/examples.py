@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from regal_env._io.files import PathLike, user_path
-from regal_env.core.errors import InputError, naming, unknown_name
+from regal_env.core.errors import InputError, prefix_errors, unknown_name
 
 if TYPE_CHECKING:
     from onnx import GraphProto, ValueInfoProto
@@ -44,7 +44,7 @@ def check_examples(graph: "GraphProto", given: Mapping[str, ArrayLike]) -> dict[
         raise InputError(f"the example inputs lack {', '.join(map(repr, missing))}")
     examples = {}
     for name, example in given.items():
-        with naming(f"the example input {name!r}"):
+        with prefix_errors(f"the example input {name!r}"):
             examples[name] = _convert(infos[name], example)
     return examples
 

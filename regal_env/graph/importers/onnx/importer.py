@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from google.protobuf.message import DecodeError
 from numpy.typing import ArrayLike
 
-from regal_env._io.files import PathLike, read_whole, user_path
-from regal_env.core.errors import InputError, naming, require_extra
+from regal_env._io.files import PathLike, read_file, user_path
+from regal_env.core.errors import InputError, prefix_errors, require_extra
 from regal_env.graph.graph import Graph
 from regal_env.graph.importers.costs import DEFAULT_COSTS, Costs, check_costs
 from regal_env.graph.importers.machine_load import warn_if_busy
@@ -89,14 +89,14 @@ def from_onnx(
         path = user_path(model)
         place, name, folder = str(path), path.name, path.parent
         try:
-            model = onnx.ModelProto.FromString(read_whole(path))
+            model = onnx.ModelProto.FromString(read_file(path))
         except DecodeError:
             raise InputError(
                 f"{path}: not a binary ONNX model. It may be truncated, or a Git LFS pointer"
             ) from None
     else:
         raise InputError(f"from_onnx takes a path or a ModelProto, not {type(model).__name__}")
-    with naming(place):
+    with prefix_errors(place):
         if not (model.graph.output and model.opset_import):
             raise InputError("not an ONNX model: it lacks outputs or an opset")
         model = functions.inline_functions(model)
