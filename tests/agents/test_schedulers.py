@@ -1,4 +1,4 @@
-"""The graph agents that read the cost model, and what every graph agent owes its user."""
+"""Tests of the graph agents that read the cost model, and of every graph agent's guarantees."""
 
 import json
 
@@ -6,8 +6,8 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from regal_agents.schedulers.list_search.rearranging import Rearranging
-from regal_agents.schedulers.list_search.steering import Steering
+from regal_agents.schedulers.list_search.order_annealer import OrderAnnealer
+from regal_agents.schedulers.list_search.priority_annealer import PriorityAnnealer
 from regal_env import (
     Graph,
     GraphProblem,
@@ -27,21 +27,28 @@ OVERLAPPED = {"transfers": "overlapped", "bandwidth": 1}
 
 @pytest.mark.filterwarnings("ignore::regal_env.InfeasibleWarning")
 @pytest.mark.parametrize("agent", [*SCHEDULERS, "annealing", "brkga", "random"])
-def test_on_any_graph_and_hardware_a_plan_obeys_and_costs_what_the_oracle_says(agent):
+def test_on_any_graph_and_hardware_a_plan_meets_constraints_and_matches_the_oracle(agent):
     rng = np.random.default_rng(0)
     for seed in range(80):
         devices = int(rng.integers(1, 5))
         graph = cases.with_device_costs(rng, cases.random_graph(rng), devices)
         hardware = cases.random_hardware(rng, devices)
-        ties = cases.random_ties(rng, graph, devices) if seed % 2 else {"pins": {}, "groups": []}
+        constraints = (
+            cases.random_ties(rng, graph, devices) if seed % 2 else {"pins": {}, "groups": []}
+        )
         limit = [None, "auto", [150, None, 90, 200][:devices]][seed % 3]
         objective = ["runtime", "peak_memory"][rng.integers(2)]
         problem = GraphProblem(
-            graph, devices=devices, objective=objective, memory_limit=limit, **hardware, **ties
+            graph,
+            devices=devices,
+            objective=objective,
+            memory_limit=limit,
+            **hardware,
+            **constraints,
         )
         budget = int(rng.choice([1, 2, 7, 60]))
         result = solve(problem, agent, budget=budget, seed=seed)
-        assert cases.obeys(result.solution, **ties)
+        assert cases.obeys(result.solution, **constraints)
         runtime, peak = oracle.cost(graph, oracle.steps_of(result.solution), **hardware)
         assert result.cost == (runtime if objective == "runtime" else peak)
         assert result.cost >= problem.lower_bound * (1 - 1e-12)
@@ -52,9 +59,9 @@ def test_on_any_graph_and_hardware_a_plan_obeys_and_costs_what_the_oracle_says(a
 @pytest.mark.parametrize("agent", ["optuna", "ppo", "maskable-ppo"])
 @pytest.mark.slow
 def test_the_slow_agents_obey_pins_and_groups_too(agent):
-    ties = {"pins": {0: 2, 5: 1}, "groups": [[0, 11], [3, 6, 9]]}
-    problem = GraphProblem(cases.chains(), speeds=(1, 2, 3), **ties)
-    assert cases.obeys(solve(problem, agent, budget=4).solution, **ties)
+    constraints = {"pins": {0: 2, 5: 1}, "groups": [[0, 11], [3, 6, 9]]}
+    problem = GraphProblem(cases.chains(), speeds=(1, 2, 3), **constraints)
+    assert cases.obeys(solve(problem, agent, budget=4).solution, **constraints)
 
 
 def test_heft_gives_the_makespan_of_its_paper(data):
@@ -137,16 +144,16 @@ def test_on_a_real_model_list_search_is_no_worse_than_heft_or_one_device(limit):
 
 
 def test_list_search_tries_everything_on_the_device_that_a_pin_names():
-    makers = [Op(op, cost=1, output_sizes=(1000,)) for op in (0, 1)]
-    graph = Graph([*makers, Op(2, cost=1, inputs=(Tensor(0), Tensor(1)))])
+    producers = [Op(op, cost=1, output_sizes=(1000,)) for op in (0, 1)]
+    graph = Graph([*producers, Op(2, cost=1, inputs=(Tensor(0), Tensor(1)))])
     assert solve(GraphProblem(graph, bandwidth=1, pins={2: 1}), "list-search", budget=8).cost == 3
 
 
 @pytest.mark.parametrize("settings", [{}, {"memory_limit": "auto"}, {"objective": "peak_memory"}])
-def test_list_search_pays_for_every_plan_that_it_builds(graphs, settings, monkeypatch):
+def test_list_search_counts_every_plan_that_it_builds(graphs, settings, monkeypatch):
     built = []
-    for annealer in (Rearranging, Steering):
-        for name, count in (("_build", lambda row: 1), ("_try", lambda rows, _: len(rows))):
+    for annealer in (OrderAnnealer, PriorityAnnealer):
+        for name, count in (("_build", lambda row: 1), ("_run_moves", lambda rows, _: len(rows))):
             method = getattr(annealer, name)
 
             def spy(self, plan, *rest, method=method, count=count):

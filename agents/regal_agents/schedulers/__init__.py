@@ -1,1 +1,1 @@
-"""Graph agents that read the cost model."""
+"""Graph agents that use the cost model, rather than treating it as a black box."""

@@ -7,30 +7,42 @@ from operator import itemgetter
 
 import numpy as np
 
-from regal_agents.schedulers.reduced_graph import outline_of
+from regal_agents.schedulers.reduced_graph import reduce_graph
 from regal_env import Agent, Evaluator, GraphProblem, Plan
 from regal_env.toolkit import Floats
 from regal_env.toolkit.jit import owners
 
-Span = tuple[float, float]
+Interval = tuple[float, float]
 
 
 def search(evaluator: Evaluator[Plan], rng: np.random.Generator) -> None:
-    """HEFT, with insertion. It ignores memory, and plans as if transfers were overlapped.
+    """Schedule with insertion-based HEFT, which ignores memory and assumes overlapped transfers.
 
-    Under blocking transfers it tries its schedule twice: with each send as its producer ends, and
-    with each as its first consumer starts. A weight goes where its first consumer does.
+    Under blocking transfers, it evaluates its schedule twice: with each send directly after its
+    producer, and with each directly before its first consumer. A weight or an input is placed on
+    its first consumer's device.
+
+    Args:
+        evaluator: The evaluator of a graph problem.
+        rng: Unused, because the algorithm is deterministic.
     """
     assert isinstance(evaluator.problem, GraphProblem)
     evaluator.evaluate_keys(list(heft_keys(evaluator.problem)))
 
 
 def heft_keys(problem: GraphProblem) -> Iterator[Floats]:
-    """The keys of HEFT's plan, or of its two."""
-    tables, schedule = problem.tables, _Schedule(problem)
+    """Run HEFT, and encode its schedule as random keys.
+
+    Args:
+        problem: The problem to schedule.
+
+    Yields:
+        The plan with early sends and then, under blocking transfers, the plan with late sends.
+    """
+    tables, schedule = problem.tables, _HeftSchedule(problem)
     count, devices = tables.cost.shape
-    # Ops of no cost share their times with others, and then go in the order of scheduling.
-    order = sorted(schedule.span, key=schedule.span.__getitem__)
+    # Zero-cost ops can tie on time. The stable sort keeps them in the order of scheduling.
+    order = sorted(schedule.interval, key=schedule.interval.__getitem__)
     priority = np.empty(count)
     priority[order] = 1 - np.arange(1, count + 1) / (count + 1)
     placement = np.array(schedule.device)
@@ -44,14 +56,14 @@ def heft_keys(problem: GraphProblem) -> Iterator[Floats]:
         yield np.concatenate((device_keys, priority, late.ravel()))
 
 
-class _Schedule:
-    """Takes the ops by upward rank, and puts each in the gap where it ends soonest."""
+class _HeftSchedule:
+    """A schedule that takes ops by upward rank, and inserts each where it finishes earliest."""
 
     def __init__(self, problem: GraphProblem) -> None:
         self._tables = tables = problem.tables
         count, devices = tables.cost.shape
         self.device = [-1] * count
-        self.span: dict[int, Span] = {}
+        self.interval: dict[int, Interval] = {}
         self._cost = tables.cost.tolist()
         self._timelines = [_Timeline() for _ in range(devices)]
         self._group_device: dict[int, int] = {}
@@ -64,10 +76,10 @@ class _Schedule:
             for edge in edges:
                 self._edges_into[tables.successors[edge]].append((op, delays[edge]))
 
-        outline = outline_of(problem)
-        by_rank = sorted(outline.active.tolist(), key=lambda op: -rank[op])
-        for op in outline.roots.tolist() + by_rank:
-            best = min(self._choices(op, range(devices)), key=lambda d: self._span_on(op, d)[1])
+        reduced = reduce_graph(problem)
+        by_rank = sorted(reduced.active.tolist(), key=lambda op: -rank[op])
+        for op in reduced.roots.tolist() + by_rank:
+            best = min(self._choices(op, range(devices)), key=lambda d: self._interval_on(op, d)[1])
             self._place(op, best)
 
     def _choices(self, op: int, wanted: range) -> range:
@@ -77,31 +89,31 @@ class _Schedule:
     def _place(self, op: int, device: int) -> None:
         self._group_device[self._tables.leader[op]] = device
         for lazy, _ in self._edges_into[op]:
-            if lazy not in self.span:
+            if lazy not in self.interval:
                 self._place(lazy, self._choices(lazy, range(device, device + 1))[0])
-        self.span[op] = self._span_on(op, device)
-        self._timelines[device].take(self.span[op])
+        self.interval[op] = self._interval_on(op, device)
+        self._timelines[device].insert(self.interval[op])
         self.device[op] = device
 
-    def _span_on(self, op: int, device: int) -> Span:
+    def _interval_on(self, op: int, device: int) -> Interval:
         arrivals = (
-            self.span[other][1] + delay * (self.device[other] != device)
+            self.interval[other][1] + delay * (self.device[other] != device)
             for other, delay in self._edges_into[op]
-            if other in self.span
+            if other in self.interval
         )
         return self._timelines[device].find(max(arrivals, default=0.0), self._cost[op][device])
 
 
 class _Timeline:
-    """One device's ops. The gaps are listed apart, so that a search skips ops that touch."""
+    """One device's busy intervals, and a separate list of its idle ones for faster searches."""
 
     def __init__(self) -> None:
-        self._ops: list[Span] = [(0.0, 0.0)]
-        self._gaps: list[Span] = [(0.0, math.inf)]
+        self._ops: list[Interval] = [(0.0, 0.0)]
+        self._gaps: list[Interval] = [(0.0, math.inf)]
 
-    def find(self, ready: float, cost: float) -> Span:
-        """The first free span of this length from `ready` on."""
-        if ready + cost == ready:  # It fits between any two ops.
+    def find(self, ready: float, cost: float) -> Interval:
+        """Return the earliest idle interval of length `cost` that starts no sooner than `ready`."""
+        if ready + cost == ready:  # A zero-cost op also fits between two adjacent ops.
             start = max(ready, self._ops[max(bisect_left(self._ops, (ready, ready)) - 1, 0)][1])
             return start, start
         index = bisect_right(self._gaps, ready, key=itemgetter(1))
@@ -109,12 +121,12 @@ class _Timeline:
             index += 1
         return start, start + cost
 
-    def take(self, span: Span) -> None:
-        insort(self._ops, span)
-        index = bisect_right(self._gaps, span[0], key=itemgetter(1))
+    def insert(self, interval: Interval) -> None:
+        insort(self._ops, interval)
+        index = bisect_right(self._gaps, interval[0], key=itemgetter(1))
         opens, closes = self._gaps[index]
-        if opens <= span[0]:
-            left = [gap for gap in ((opens, span[0]), (span[1], closes)) if gap[0] < gap[1]]
+        if opens <= interval[0]:
+            left = [gap for gap in ((opens, interval[0]), (interval[1], closes)) if gap[0] < gap[1]]
             self._gaps[index : index + 1] = left
 
 

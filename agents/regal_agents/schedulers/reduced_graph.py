@@ -1,4 +1,4 @@
-"""A graph as schedule builders see it: without the ops that aren't worth a decision."""
+"""The dependency graph without the ops that need no scheduling decision, such as weights."""
 
 from typing import NamedTuple
 
@@ -9,24 +9,33 @@ from regal_env.toolkit import Bools, Ints
 from regal_env.toolkit.jit import invert_lists, owners, sum_lists
 
 
-class Outline(NamedTuple):
-    """Every op is a root, is lazy, or is active. Builders order and place the active ones.
+class ReducedGraph(NamedTuple):
+    """A classification of ops as root, lazy or active, with the edges among the active ones.
 
-    A root, such as `_SOURCE`, needs nothing, makes nothing and takes no time, so it goes first.
-    A lazy op, a weight or an input, waits for roots at most. It runs just before its first
-    consumer, on that one's device.
+    Schedulers order and place only the active ops.
+
+    Attributes:
+        roots: The ops with no predecessor, memory or cost, such as `_SOURCE`. They run first.
+        is_lazy: `[op]` Whether the op is a weight or an input, which depends on roots at most. It
+            runs just before its first consumer, on that consumer's device.
+        active: All other ops, in a topological order.
+        predecessor_start: `[op + 1]` CSR offsets into `predecessors`.
+        predecessors: The active predecessors of each active op.
+        successor_start: `[op + 1]` CSR offsets into `successors`.
+        successors: The successors of each active op, which are all active.
     """
 
     roots: Ints
-    is_lazy: Bools  # [op]
-    active: Ints  # ops, each after its predecessors
-    before_start: Ints  # [op + 1]
-    before: Ints  # an active op's active predecessors
-    after_start: Ints  # [op + 1]
-    after: Ints  # and its successors
+    is_lazy: Bools
+    active: Ints
+    predecessor_start: Ints
+    predecessors: Ints
+    successor_start: Ints
+    successors: Ints
 
 
-def outline_of(problem: GraphProblem) -> Outline:
+def reduce_graph(problem: GraphProblem) -> ReducedGraph:
+    """Classify a problem's ops, and build the adjacency lists of the active ones."""
     tables, count = problem.tables, len(problem.graph.ops)
     is_free = ~tables.cost.any(axis=1)
     needs = tables.output_size + tables.temporary + tables.persistent
@@ -43,13 +52,16 @@ def outline_of(problem: GraphProblem) -> Outline:
     is_active = ~(is_root | is_lazy)
 
     edges = np.unique((sources * count + targets)[is_active[sources]])
-    after_start, after = np.searchsorted(edges // count, np.arange(count + 1)), edges % count
+    successor_start, successors = (
+        np.searchsorted(edges // count, np.arange(count + 1)),
+        edges % count,
+    )
     order = np.array(problem.graph.topological_order)
-    return Outline(
+    return ReducedGraph(
         np.flatnonzero(is_root),
         is_lazy,
         order[is_active[order]],
-        *invert_lists(after_start, after, count),
-        after_start,
-        after,
+        *invert_lists(successor_start, successors, count),
+        successor_start,
+        successors,
     )

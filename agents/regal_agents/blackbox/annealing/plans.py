@@ -1,4 +1,4 @@
-"""Simulated annealing over a graph's plans, as random keys."""
+"""Simulated annealing over a graph's plans, encoded as random keys."""
 
 import math
 from typing import TYPE_CHECKING, Any, cast
@@ -14,15 +14,20 @@ if TYPE_CHECKING:
 HOT, COLD = 3e-3, 1e-4
 _START_SHARE = 0.02
 _MOST_STARTS = 100
-# The chances of moving an op to another device, and a send in the order. Other moves reorder an op.
+# The probabilities of changing an op's device and of reordering a send. Other moves reorder an op.
 _DEVICE_CHANCE, _SEND_CHANCE = 0.3, 0.3
 
 
 def anneal(evaluator: Evaluator[Any], rng: np.random.Generator, hot: float, cold: float) -> None:
-    """Walk from the start, or else from the best of a few random plans.
+    """Anneal from the user's starting plan, or else from the best of a few random plans.
 
-    A move takes one step of the plan. It goes to another place in the order, or if it is an op,
-    possibly to another device.
+    A move either gives one op or send a new random priority, or puts one op on another device.
+
+    Args:
+        evaluator: The evaluator of a graph problem.
+        rng: The source of all random choices.
+        hot: The initial temperature, in units of relative change in score.
+        cold: The final temperature, which is reached by geometric cooling.
     """
     problem, budget = cast("GraphProblem", evaluator.problem), evaluator.remaining
     if evaluator.start:
@@ -48,7 +53,7 @@ def _neighbour(problem: "GraphProblem", keys: Floats, rng: np.random.Generator) 
         op = problem.free_ops[rng.integers(len(problem.free_ops))]
         device_keys[op] = np.roll(device_keys[op], rng.integers(1, max(devices, 2)))
         return trial
-    # Sends that no consumer needs aren't steps, so a send is drawn as an input that is remote.
+    # Only sends that a consumer needs are steps, so a send is drawn from the cross-device edges.
     if kind < _DEVICE_CHANCE + _SEND_CHANCE and len(tables.inputs):
         placement = np.where(
             tables.pinned < 0, device_keys.argmax(axis=1)[tables.leader], tables.pinned

@@ -1,4 +1,4 @@
-"""Search over schedule builders that know the cost model. They are compiled only when it runs."""
+"""Simulated annealing over the inputs of two schedulers, one for runtime and one for memory."""
 
 import numpy as np
 
@@ -6,14 +6,19 @@ from regal_env import Agent, Evaluator, Plan
 
 
 def search(evaluator: Evaluator[Plan], rng: np.random.Generator) -> None:
-    """Annealing over list schedulers that time their sends well: our best agent for graphs.
+    """Optimise a plan by simulated annealing over list schedules. This is the best graph agent.
 
-    Every plan that it builds is an evaluation. It stops early if one meets the lower bound.
+    Every plan that it builds counts as an evaluation. It stops early if a plan meets the lower
+    bound.
+
+    Args:
+        evaluator: The evaluator of a graph problem.
+        rng: The source of all random choices.
     """
+    from regal_agents.schedulers.list_search.annealer import SearchContext
     from regal_agents.schedulers.list_search.phases import run
-    from regal_agents.schedulers.list_search.walk import Search
 
-    run(Search(evaluator, rng))
+    run(SearchContext(evaluator, rng))
 
 
 list_search = Agent(search, ["graph"], reads_costs=True)

@@ -1,4 +1,4 @@
-"""What the annealers descend: a plan's cost, made smooth enough to show the way."""
+"""The energy that the annealers minimise: a smoothed cost, and the memory limit's violation."""
 
 import math
 from typing import NamedTuple
@@ -19,74 +19,94 @@ from regal_env.graph.builders import (
 from regal_env.toolkit import Floats
 from regal_env.toolkit.jit import compiled, inner
 
-SOFTNESS = 0.04
-"""A step counts e times less for each such share of the peak that it lies below it."""
+SMOOTHING = 0.04
+"""The temperature of the log-sum-exp over the steps' memory use, as a fraction of the peak."""
 _NEGLIGIBLE = 12
-"""So many such shares below the peak, a step counts under 1e-5, and is skipped."""
+"""A step this many temperatures below the peak has a weight under 1e-5, and is skipped."""
 _TINY = 1e-300
 
 
-class Judge(NamedTuple):
-    """The energy's settings, and the simulator's arrays, which keep the last plan's figures."""
+class EnergyFunction(NamedTuple):
+    """The settings of the energy, and working arrays that keep the last plan's simulation.
+
+    Attributes:
+        for_runtime: Whether the energy measures runtime, as opposed to peak memory.
+        has_limit: Whether there is a memory limit that some plan could exceed.
+        capacity: `[device]` The bytes relative to which memory use is measured.
+        decoder: The working arrays for decoding keys.
+        simulation: The working arrays of the simulator.
+    """
 
     for_runtime: bool
-    has_limit: bool  # one that some plan could break
-    room: Floats  # [device] the bytes that count as full: its limit, or any common measure
+    has_limit: bool
+    capacity: Floats
     decoder: Decoder
     simulation: Simulation
 
 
-def new_judge(problem: GraphProblem, room: Floats, *, for_runtime: bool) -> Judge:
+def new_energy_function(
+    problem: GraphProblem, capacity: Floats, *, for_runtime: bool
+) -> EnergyFunction:
     tables, has_limit = problem.tables, bool(problem.limits.min() < worst_memory(problem.tables))
-    return Judge(for_runtime, has_limit, room, new_decoder(tables), new_simulation(tables))
+    return EnergyFunction(
+        for_runtime, has_limit, capacity, new_decoder(tables), new_simulation(tables)
+    )
 
 
 @compiled
-def energy_of(tables: Tables, judge: Judge, row: Floats) -> tuple[float, float]:
-    """The runtime's logarithm and how far memory overshoots; or a soft peak's logarithm and 0."""
-    simulation = judge.simulation
-    count = decode_row(tables, row, simulation.machine.placement, judge.decoder)
-    steps = Steps(judge.decoder.steps.item[:count], judge.decoder.steps.device[:count])
+def energy_of(tables: Tables, energy_function: EnergyFunction, row: Floats) -> tuple[float, float]:
+    """Decode and simulate a row of keys, and return its energy and its constraint violation.
+
+    For runtime, the energy is the logarithm of the runtime, and the violation is positive if the
+    plan exceeds a memory limit. For memory, the energy is the logarithm of a smooth maximum of
+    memory use, and the violation is 0.
+    """
+    simulation = energy_function.simulation
+    count = decode_row(tables, row, simulation.machine.placement, energy_function.decoder)
+    steps = Steps(
+        energy_function.decoder.steps.item[:count], energy_function.decoder.steps.device[:count]
+    )
     runtime = 0.0
-    if judge.for_runtime or tables.overlapped:
+    if energy_function.for_runtime or tables.overlapped:
         runtime = simulate_time(tables, steps, simulation)
-    if judge.for_runtime and not judge.has_limit:
+    if energy_function.for_runtime and not energy_function.has_limit:
         return math.log(runtime + _TINY), 0.0
     simulate_memory(tables, steps, simulation)
     peak = 0.0
-    for device in range(len(judge.room)):
-        most = simulation.machine.most_held[device] + simulation.machine.persistent[device]
-        peak = max(peak, most / judge.room[device])
-    if not judge.for_runtime:
-        return math.log(_soft_peak(judge, steps, peak) + _TINY), 0.0
-    overshoot = _overshoot(judge, steps) + peak - 1 if peak > 1 else 0.0
-    return math.log(runtime + _TINY), overshoot
+    for device in range(len(energy_function.capacity)):
+        peak_bytes = simulation.machine.most_held[device] + simulation.machine.persistent[device]
+        peak = max(peak, peak_bytes / energy_function.capacity[device])
+    if not energy_function.for_runtime:
+        return math.log(_smooth_peak(energy_function, steps, peak) + _TINY), 0.0
+    violation = _mean_violation(energy_function, steps) + peak - 1 if peak > 1 else 0.0
+    return math.log(runtime + _TINY), violation
 
 
 @inner
-def fullness(judge: Judge, step: int, device: int) -> float:
-    """The share of its room that a step's device was using."""
-    simulation = judge.simulation
+def memory_fraction(energy_function: EnergyFunction, step: int, device: int) -> float:
+    """Return the memory in use during a step of the last plan, as a fraction of device capacity."""
+    simulation = energy_function.simulation
     return float(
-        (simulation.in_use[step] + simulation.machine.persistent[device]) / judge.room[device]
+        (simulation.in_use[step] + simulation.machine.persistent[device])
+        / energy_function.capacity[device]
     )
 
 
 @inner
-def _soft_peak(judge: Judge, steps: Steps, peak: float) -> float:
-    """Above the peak by more, the more steps come near it."""
-    scale, total = SOFTNESS * peak + _TINY, 1.0
+def _smooth_peak(energy_function: EnergyFunction, steps: Steps, peak: float) -> float:
+    """Return the log-sum-exp of the steps' memory use, which also falls if a lesser peak does."""
+    scale, total = SMOOTHING * peak + _TINY, 1.0
     for step in range(len(steps.item)):
-        below = (peak - fullness(judge, step, steps.device[step])) / scale
-        if below < _NEGLIGIBLE:
-            total += math.exp(-below)
+        distance = (peak - memory_fraction(energy_function, step, steps.device[step])) / scale
+        if distance < _NEGLIGIBLE:
+            total += math.exp(-distance)
     return peak + scale * math.log(total)
 
 
 @inner
-def _overshoot(judge: Judge, steps: Steps) -> float:
-    """A multiple of the steps' mean, which falls as any one of them is relieved."""
+def _mean_violation(energy_function: EnergyFunction, steps: Steps) -> float:
+    """Return a multiple of the mean excess over the limit, to which every step contributes."""
     total = 0.0
     for step in range(len(steps.item)):
-        total += max(fullness(judge, step, steps.device[step]) - 1, 0.0)
+        total += max(memory_fraction(energy_function, step, steps.device[step]) - 1, 0.0)
     return 4 * total / len(steps.item)

@@ -1,70 +1,83 @@
-"""How the budget is divided. No test split, and no graph of `models-v1`, chose these settings."""
+"""The phases of the search, and their shares of the budget.
+
+The settings were tuned without any test split or any graph of `models-v1`.
+"""
 
 from itertools import chain
 
 import numpy as np
 
-from regal_agents.schedulers.list_search import starts
-from regal_agents.schedulers.list_search.energy import new_judge
-from regal_agents.schedulers.list_search.rearranging import Rearranging
-from regal_agents.schedulers.list_search.steering import Steering
-from regal_agents.schedulers.list_search.walk import Search
-from regal_agents.schedulers.memory_greedy import room_of
+from regal_agents.schedulers.list_search import initial_solutions
+from regal_agents.schedulers.list_search.annealer import SearchContext
+from regal_agents.schedulers.list_search.energy import new_energy_function
+from regal_agents.schedulers.list_search.order_annealer import OrderAnnealer
+from regal_agents.schedulers.list_search.priority_annealer import PriorityAnnealer
+from regal_agents.schedulers.memory_greedy import device_capacities
 
-# Temperatures, as shares of the cost.
+# The initial and final temperatures, in units of relative change in cost.
 _FOR_MEMORY, _FOR_RUNTIME, _UNDER_LIMIT = (3e-3, 3e-4), (1.5e-3, 1e-4), (3e-3, 1e-4)
 
 
-def run(search: Search) -> None:
-    """Spend the budget. Running out of it raises `SearchOver`, in whichever phase that is."""
-    problem = search.problem
-    if problem.memory_limit is not None or not len(search.outline.active):
-        search.charge(starts.safe_plan(search)[None])
-    if not len(search.outline.active):
+def run(context: SearchContext) -> None:
+    """Run the search. Whichever phase exhausts the budget raises `SearchOver`."""
+    problem = context.problem
+    if problem.memory_limit is not None or not len(context.reduced.active):
+        context.evaluate(initial_solutions.greedy_keys(context)[None])
+    if not len(context.reduced.active):
         return
     if problem.objective == "runtime":
-        _shorten(search)
+        _minimize_runtime(context)
     else:
-        _shrink(search, 1.0)
+        _minimize_memory(context, 1.0)
 
 
-def _shrink(search: Search, share: float) -> Rearranging:
-    """Lower the peak memory, with a share of the budget."""
-    problem = search.problem
-    memory = Rearranging(search, new_judge(problem, room_of(problem), for_runtime=False))
-    known = starts.known_arrangements(search)
-    memory.consider(
-        chain(known, starts.arrangements(search)), len(known) + search.share(share / 12)
+def _minimize_memory(context: SearchContext, fraction: float) -> OrderAnnealer:
+    """Minimise peak memory with a fraction of the budget, and return the annealer."""
+    problem = context.problem
+    memory = OrderAnnealer(
+        context, new_energy_function(problem, device_capacities(problem), for_runtime=False)
     )
-    if share == 1:
-        search.charge(np.array(list(starts.plain_plans(search))))
-    memory.anneal(search.share(share), *_FOR_MEMORY)
+    known = initial_solutions.known_schedules(context)
+    memory.initialize(
+        chain(known, initial_solutions.randomized_schedules(context)),
+        len(known) + context.budget_share(fraction / 12),
+    )
+    if fraction == 1:
+        context.evaluate(np.array(list(initial_solutions.baseline_keys(context))))
+    memory.anneal(context.budget_share(fraction), *_FOR_MEMORY)
     return memory
 
 
-def _shorten(search: Search) -> None:
-    """Lower the runtime. Under a limit, a plan of low memory shows the list scheduler the way."""
-    problem = search.problem
-    judge = new_judge(problem, room_of(problem), for_runtime=True)
-    steering = Steering(search, judge)
-    steering.consider(starts.guides(search, []), 1)
-    search.charge(np.array(list(starts.plain_plans(search))))
-    followed = starts.known_arrangements(search)
-    if not judge.has_limit:
-        # On a small graph a walk soon settles, and then a new one gains more.
-        rounds = max(1, int(search.evaluator.budget / (100 + 2 * len(search.outline.active) ** 2)))
-        guides = starts.guides(search, followed)
+def _minimize_runtime(context: SearchContext) -> None:
+    """Minimise runtime. Under a memory limit, low-memory schedules seed the priority rules."""
+    problem = context.problem
+    energy_function = new_energy_function(problem, device_capacities(problem), for_runtime=True)
+    by_priority = PriorityAnnealer(context, energy_function)
+    by_priority.initialize(initial_solutions.priority_rules(context, []), 1)
+    context.evaluate(np.array(list(initial_solutions.baseline_keys(context))))
+    references = initial_solutions.known_schedules(context)
+    if not energy_function.has_limit:
+        # Annealing converges quickly on a small graph, so the budget is divided among restarts.
+        rounds = max(
+            1, int(context.evaluator.budget / (100 + 2 * len(context.reduced.active) ** 2))
+        )
+        priority_rules = initial_solutions.priority_rules(context, references)
         while True:
-            steering.consider(guides, search.share(0.12 / rounds))
-            steering.anneal(search.share(0.88 / rounds), *_FOR_RUNTIME)
+            by_priority.initialize(priority_rules, context.budget_share(0.12 / rounds))
+            by_priority.anneal(context.budget_share(0.88 / rounds), *_FOR_RUNTIME)
 
-    hot, cold = _UNDER_LIMIT
-    followed.append(_shrink(search, 0.15).current)
-    rearranging = Rearranging(search, judge)
-    rearranging.consider(chain(followed, starts.arrangements(search)), search.share(0.02))
-    rearranging.anneal(search.share(0.08), hot, cold)
-    followed.append(rearranging.current)
-    steering.consider(starts.guides(search, followed), search.share(0.12))
-    steering.anneal(search.share(0.15), hot, hot)
-    better = steering if steering.least <= rearranging.least else rearranging
-    better.anneal(search.share(1), hot, cold)
+    initial, final = _UNDER_LIMIT
+    references.append(_minimize_memory(context, 0.15).current)
+    by_order = OrderAnnealer(context, energy_function)
+    by_order.initialize(
+        chain(references, initial_solutions.randomized_schedules(context)),
+        context.budget_share(0.02),
+    )
+    by_order.anneal(context.budget_share(0.08), initial, final)
+    references.append(by_order.current)
+    by_priority.initialize(
+        initial_solutions.priority_rules(context, references), context.budget_share(0.12)
+    )
+    by_priority.anneal(context.budget_share(0.15), initial, initial)
+    better = by_priority if by_priority.lowest <= by_order.lowest else by_order
+    better.anneal(context.budget_share(1), initial, final)

@@ -1,0 +1,179 @@
+"""Simulated annealing with adaptive move selection and an adaptive penalty for memory limits."""
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from itertools import islice
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from regal_agents.schedulers.list_search.energy import EnergyFunction, energy_of
+from regal_agents.schedulers.list_search.subgraphs import new_subgraph_scratch
+from regal_agents.schedulers.reduced_graph import reduce_graph
+from regal_agents.schedulers.rng import RngState, new_rng_state, random_uniform
+from regal_env import Evaluator, GraphProblem, Plan, SearchOver
+from regal_env.toolkit import Floats
+from regal_env.toolkit.jit import inner
+
+P = TypeVar("P")
+
+_BATCH = 100
+# The temperature changes only between batches, so a short run uses smaller batches.
+_MIN_BATCHES = 20
+_MAX_BATCH_KEYS = 2**21
+# Probability matching: half of a move's probability is its prior, and half follows recent gains.
+_ADAPTIVE_SHARE, _DECAY = 0.5, 0.999
+# The penalty rises after each batch that ends over the memory limit, and otherwise falls.
+_INITIAL_PENALTY, _PENALTY_RANGE, _RISE, _FALL = 3.0, (0.3, 1e6), 2.0, 0.8
+# Temperatures are given for this many ops, and are lower on larger graphs, where moves matter less.
+_REFERENCE_OPS = 125
+
+
+class SearchContext:
+    """The problem, evaluator and random generator of one run, with data derived from them."""
+
+    def __init__(self, evaluator: Evaluator[Plan], rng: np.random.Generator) -> None:
+        assert isinstance(evaluator.problem, GraphProblem)
+        self.evaluator, self.problem, self.rng = evaluator, evaluator.problem, rng
+        self.tables, self.reduced = self.problem.tables, reduce_graph(self.problem)
+        self.subgraph = new_subgraph_scratch(self.tables)
+        costs = self.tables.cost[self.reduced.active]
+        self.mean_op_time = float(costs.mean()) if costs.any() else 1.0
+
+    def budget_share(self, fraction: float) -> int:
+        """Return the number of evaluations in a fraction of the budget, which is at least 1."""
+        return max(1, round(fraction * self.evaluator.budget))
+
+    def evaluate(self, rows: Floats) -> None:
+        """Evaluate keys. Raise `SearchOver` if the budget is spent or the lower bound is met."""
+        self.evaluator.evaluate_keys(rows)
+        best = self.evaluator.trace[-1]
+        if not self.evaluator.remaining or (best.feasible and best.score <= 1):
+            raise SearchOver
+
+
+class AnnealerState(NamedTuple):
+    """The state of an annealer, apart from its current solution.
+
+    Attributes:
+        rng_state: The state of the random number generator.
+        energy: `[2]` The current solution's energy and violation. The energy is infinite until the
+            first step has evaluated that solution.
+        penalty: `[1]` The weight of the violation relative to the energy.
+        move_probs: `[move]` The probability of each kind of move.
+        tries: `[move]` An exponentially decayed count of the attempts of each kind.
+        gains: `[move]` An exponentially decayed sum of the square roots of their improvements.
+    """
+
+    rng_state: RngState
+    energy: Floats
+    penalty: Floats
+    move_probs: Floats
+    tries: Floats
+    gains: Floats
+
+
+class Annealer(ABC, Generic[P]):
+    """Simulated annealing over solutions of type `P`, which a scheduler turns into plans.
+
+    Every plan that it builds counts as an evaluation.
+
+    Attributes:
+        move_probs: The relative prior probability of each kind of move.
+        current: The current solution.
+        lowest: The lexicographically lowest pair of violation and energy among the initial
+            solutions and the solutions at the ends of batches.
+    """
+
+    move_probs: ClassVar[tuple[float, ...]]
+    current: P
+
+    def __init__(self, context: SearchContext, energy_function: EnergyFunction) -> None:
+        self._context, self._energy_function = context, energy_function
+        self._prior = np.array(self.move_probs) / sum(self.move_probs)
+        tries, gains = np.zeros((2, len(self._prior)))
+        energy, penalty = np.full(2, np.inf), np.array([_INITIAL_PENALTY])
+        self._state = AnnealerState(
+            new_rng_state(context.rng), energy, penalty, self._prior.copy(), tries, gains
+        )
+        self._batch = max(1, min(_BATCH, _MAX_BATCH_KEYS // context.problem.num_keys))
+        self.lowest = (math.inf, math.inf)
+
+    @abstractmethod
+    def _build(self, solution: P, row: Floats) -> None: ...
+
+    @abstractmethod
+    def _run_moves(self, trial: P, rows: Floats, temperature: float) -> None:
+        """Run one annealing step per row, writing its keys there. `trial` is working space."""
+
+    def initialize(self, starts: Iterable[P], count: int) -> None:
+        """Evaluate up to `count` initial solutions, and make the best one the current solution."""
+        lowest = self._state.energy[0] = math.inf
+        chosen = islice(starts, min(count, self._context.evaluator.remaining))
+        while batch := list(islice(chosen, self._batch)):
+            rows = np.empty((len(batch), self._context.problem.num_keys))
+            for start, row in zip(batch, rows, strict=True):
+                self._build(start, row)
+                energy, violation = energy_of(self._context.tables, self._energy_function, row)
+                self.lowest = min(self.lowest, (violation, energy))
+                if energy + _INITIAL_PENALTY * violation < lowest:
+                    self.current, lowest = (
+                        copy.deepcopy(start),
+                        energy + _INITIAL_PENALTY * violation,
+                    )
+            self._context.evaluate(rows)
+
+    def anneal(self, count: int, initial: float, final: float) -> None:
+        """Run up to `count` steps, cooling geometrically between the two temperatures."""
+        count = min(count, self._context.evaluator.remaining)
+        batch = max(1, min(self._batch, count // _MIN_BATCHES))
+        scaled = initial * (_REFERENCE_OPS / len(self._context.reduced.active)) ** 0.5
+        rows, trial = np.empty((batch, self._context.problem.num_keys)), copy.deepcopy(self.current)
+        for done in range(0, count, batch):
+            tried = rows[: count - done]
+            self._run_moves(trial, tried, scaled * (final / initial) ** (done / count))
+            self._context.evaluate(tried)
+            self._adapt(len(tried))
+
+    def _adapt(self, moves: int) -> None:
+        """Update the penalty and the move probabilities after a batch of moves."""
+        annealer = self._state
+        energy, violation = annealer.energy
+        self.lowest = min(self.lowest, (violation, energy))
+        annealer.penalty[0] = np.clip(
+            annealer.penalty[0] * (_RISE if violation else _FALL), *_PENALTY_RANGE
+        )
+        mean_gains = annealer.gains / (annealer.tries + 10)  # The 10 damps noisy estimates.
+        if mean_gains.any():
+            adapted = _ADAPTIVE_SHARE * mean_gains / mean_gains.sum()
+            annealer.move_probs[:] = (1 - _ADAPTIVE_SHARE) * self._prior + adapted
+        for record in (annealer.gains, annealer.tries):
+            record *= _DECAY**moves
+
+
+@inner
+def choose_move(annealer: AnnealerState) -> int:
+    """Sample a kind of move by roulette-wheel selection."""
+    left = random_uniform(annealer.rng_state)
+    for move in range(len(annealer.move_probs) - 1):
+        left -= annealer.move_probs[move]
+        if left < 0:
+            return move
+    return len(annealer.move_probs) - 1
+
+
+@inner
+def metropolis_accept(
+    annealer: AnnealerState, move: int, energy: tuple[float, float], temperature: float
+) -> bool:
+    """Accept or reject a candidate by the Metropolis criterion, and record the move's gain."""
+    gain = annealer.energy[0] - energy[0] + annealer.penalty[0] * (annealer.energy[1] - energy[1])
+    annealer.tries[move] += 1
+    if 0 < gain < math.inf:
+        annealer.gains[move] += math.sqrt(gain)
+    if gain < temperature * math.log(random_uniform(annealer.rng_state)):
+        return False
+    annealer.energy[0], annealer.energy[1] = energy
+    return True

@@ -1,0 +1,301 @@
+"""A list scheduler for runtime, which groups blocking sends at synchronisation points.
+
+At each step it picks the ready op and the device with the lowest score under a `PriorityRule`.
+
+A blocking send synchronises two devices, so the one that is ahead must wait. To avoid new waits, an
+input is sent at the two devices' last synchronisation point if it had been produced by then.
+Otherwise it is sent at the first boundary between the sender's ops at which the receiver is free.
+The scheduler's clocks omit the duration of blocking sends, which delays both devices equally.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from regal_agents.schedulers.reduced_graph import ReducedGraph
+from regal_env.graph.builders import ReadyQueue, Tables, is_empty, new_queue, pop, push
+from regal_env.graph.rules import Machine, new_machine, release_time
+from regal_env.toolkit import Floats, Ints
+from regal_env.toolkit.jit import compiled, inner
+
+_UNSENT = -1.0
+
+
+class PriorityRule(NamedTuple):
+    """The parameters of the score by which the list scheduler ranks pairs of an op and a device.
+
+    The score is a weighted sum of times, and the lowest score wins.
+
+    Attributes:
+        due: `[op]` The op's due date. Ops that are due earlier tend to be scheduled earlier.
+        device: `[op]` The op's preferred device, or -1 for no preference.
+        weights: The weights of the score's terms, at the indices `WAIT` to `WINDOW`.
+    """
+
+    due: Floats
+    device: Ints
+    weights: Floats
+
+
+WAIT, START, DUE, SEND, AFFINITY, WINDOW = range(6)
+"""Indices into `PriorityRule.weights`. The first four weight the device's idle time, the op's start
+time, its due date and the duration of its sends. `AFFINITY` is the penalty for not using the
+preferred device, and `WINDOW` is the largest number of ready ops that are candidates at once."""
+
+
+class ListSchedulerState(NamedTuple):
+    """The working arrays of `list_schedule`.
+
+    Attributes:
+        machine: The placement, the finish times and the device clocks.
+        waiting: `[op]` The number of active predecessors that haven't run.
+        ready: The candidates, which are the ready ops with the earliest due dates, latest first.
+        backlog: The ready ops that don't fit in the window of candidates.
+        urgency: `[op]` The due dates mapped to [0, 1], as priorities for `backlog`.
+        group_device: `[op]` Each colocation group's device at its leader's index, or -1 if not
+            chosen.
+        sent_at: `[tensor, device]` The time of the send, or `_UNSENT`.
+        synced_at: `[device, device]` The time of the last blocking send between two devices.
+        op_ends: `[device, op + 1]` The boundaries between the device's ops, in time order from 0.
+        num_op_ends: `[device]` The number of entries in use in `op_ends`.
+        next_op_end: `[sender, receiver]` A cursor into the sender's `op_ends`. The receiver is busy
+            at all earlier entries.
+    """
+
+    machine: Machine
+    waiting: Ints
+    ready: Ints
+    backlog: ReadyQueue
+    urgency: Floats
+    group_device: Ints
+    sent_at: Floats
+    synced_at: Floats
+    op_ends: Floats
+    num_op_ends: Ints
+    next_op_end: Ints
+
+
+def new_list_scheduler(tables: Tables) -> ListSchedulerState:
+    """Allocate the working arrays of `list_schedule`, which can be reused for any rule."""
+    ops, devices = tables.cost.shape
+    return ListSchedulerState(
+        machine=new_machine(tables),
+        waiting=np.zeros(ops, dtype=np.int64),
+        ready=np.zeros(ops, dtype=np.int64),
+        backlog=new_queue(ops),
+        urgency=np.zeros(ops),
+        group_device=np.zeros(ops, dtype=np.int64),
+        sent_at=np.zeros((len(tables.size), devices)),
+        synced_at=np.zeros((devices, devices)),
+        op_ends=np.zeros((devices, ops + 1)),
+        num_op_ends=np.zeros(devices, dtype=np.int64),
+        next_op_end=np.zeros((devices, devices), dtype=np.int64),
+    )
+
+
+@compiled
+def list_schedule(
+    tables: Tables,
+    reduced: ReducedGraph,
+    rule: PriorityRule,
+    state: ListSchedulerState,
+    row: Floats,
+) -> None:
+    """Build a plan by list scheduling, and encode it as random keys.
+
+    Args:
+        tables: The problem's arrays.
+        reduced: The problem's reduced graph.
+        rule: The priority rule.
+        state: The working arrays. Afterwards, `state.machine` has the ops' devices and finish
+            times.
+        row: The output, a vector of `num_keys` keys.
+    """
+    _reset(tables, state)
+    _rank_by_due_date(rule, state)
+    for op in reduced.roots:
+        _run(tables, state, op, max(state.group_device[tables.leader[op]], 0), 0.0)
+    count = 0
+    for op in reduced.active:
+        state.waiting[op] = reduced.predecessor_start[op + 1] - reduced.predecessor_start[op]
+        if state.waiting[op] == 0:
+            count = _add_ready(rule, state, count, op)
+    while count:
+        index, device = _best_candidate(tables, rule, state, count)
+        op, count = state.ready[index], count - 1
+        for later in range(index, count):
+            state.ready[later] = state.ready[later + 1]
+        if not is_empty(state.backlog):
+            count = _add_ready(rule, state, count, pop(state.backlog, state.urgency))
+        _place(tables, state, op, device)
+        for edge in range(reduced.successor_start[op], reduced.successor_start[op + 1]):
+            state.waiting[reduced.successors[edge]] -= 1
+            if state.waiting[reduced.successors[edge]] == 0:
+                count = _add_ready(rule, state, count, reduced.successors[edge])
+    _write_keys(tables, state, row)
+
+
+@inner
+def _reset(tables: Tables, state: ListSchedulerState) -> None:
+    num_ops, num_devices = tables.cost.shape
+    for op in range(num_ops):
+        state.machine.placement[op], state.machine.finish[op] = -1, 0.0
+        state.group_device[op] = tables.pinned[op]
+    for device in range(num_devices):
+        state.machine.clock[device], state.num_op_ends[device] = 0.0, 1
+        for other in range(num_devices):
+            state.synced_at[device, other], state.next_op_end[device, other] = 0.0, 0
+        for tensor in range(len(tables.size)):
+            state.sent_at[tensor, device] = _UNSENT
+
+
+@inner
+def _rank_by_due_date(rule: PriorityRule, state: ListSchedulerState) -> None:
+    first = last = rule.due[0]
+    for due in rule.due:
+        first, last = min(first, due), max(last, due)
+    for op in range(len(rule.due)):
+        state.urgency[op] = (last - rule.due[op]) / (last - first + 1e-300)
+
+
+@inner
+def _add_ready(rule: PriorityRule, state: ListSchedulerState, count: int, op: int) -> int:
+    """Add a ready op to the `count` candidates or to the backlog, and return the new count."""
+    if count == int(rule.weights[WINDOW]):
+        if rule.due[op] >= rule.due[state.ready[0]]:
+            push(state.backlog, state.urgency, op)
+            return count
+        push(state.backlog, state.urgency, state.ready[0])
+        count -= 1
+        for index in range(count):
+            state.ready[index] = state.ready[index + 1]
+    index = count
+    while index and rule.due[state.ready[index - 1]] < rule.due[op]:
+        state.ready[index] = state.ready[index - 1]
+        index -= 1
+    state.ready[index] = op
+    return count + 1
+
+
+@inner
+def _best_candidate(
+    tables: Tables, rule: PriorityRule, state: ListSchedulerState, count: int
+) -> tuple[int, int]:
+    """Return the index in `state.ready` and the device of the pair with the lowest score."""
+    weights, clock = rule.weights, state.machine.clock
+    least, choice, earliest = np.inf, (0, 0), np.inf
+    for device in range(len(clock)):
+        earliest = min(earliest, clock[device])
+    for index in range(count - 1, -1, -1):
+        op = state.ready[index]
+        base = weights[DUE] * rule.due[op]
+        if base + weights[START] * earliest >= least:
+            break
+        required, fastest = state.group_device[tables.leader[op]], np.inf
+        for device in range(len(clock)):
+            fastest = min(fastest, tables.cost[op, device])
+        for device in range(len(clock)):
+            score = base + tables.cost[op, device] - fastest + weights[START] * clock[device]
+            if required < 0 and rule.device[op] not in (-1, device):
+                score += weights[AFFINITY]
+            if score >= least or required not in (-1, device):
+                continue
+            start, sending = _preview(tables, state, op, device)
+            score += (weights[WAIT] + weights[START]) * (start - clock[device])
+            score += weights[SEND] * sending
+            if score < least:
+                least, choice = score, (index, device)
+    return choice
+
+
+@inner
+def _preview(
+    tables: Tables, state: ListSchedulerState, op: int, device: int
+) -> tuple[float, float]:
+    """Return when an op would start on a device, and the total duration of the sends it needs."""
+    machine, sending = state.machine, 0.0
+    start = max(machine.clock[device], release_time(tables, machine, op, device))
+    for edge in range(tables.input_start[op], tables.input_start[op + 1]):
+        tensor = tables.inputs[edge]
+        producer = tables.producer[tensor]
+        home = machine.placement[producer]
+        if home not in (-1, device) and state.sent_at[tensor, device] == _UNSENT:
+            sending += tables.send_time[tensor]
+            if not tables.overlapped:
+                start = max(start, _send_start(state, home, device, machine.finish[producer]))
+    return start, sending
+
+
+@inner
+def _send_start(state: ListSchedulerState, home: int, device: int, produced_at: float) -> float:
+    """Return when to send a tensor from `home` to `device`, by the module docstring's policy."""
+    free = state.machine.clock[device]
+    if produced_at <= state.synced_at[home, device]:
+        return float(state.synced_at[home, device])
+    if produced_at >= free:
+        return produced_at
+    if state.machine.clock[home] <= free:
+        return float(free)
+    while state.op_ends[home, state.next_op_end[home, device]] < free:
+        state.next_op_end[home, device] += 1
+    return float(state.op_ends[home, state.next_op_end[home, device]])
+
+
+@inner
+def _place(tables: Tables, state: ListSchedulerState, op: int, device: int) -> None:
+    """Schedule an op on a device, after its lazy predecessors and the sends of its inputs."""
+    machine = state.machine
+    state.group_device[tables.leader[op]] = device
+    for edge in range(tables.input_start[op], tables.input_start[op + 1]):
+        lazy = tables.producer[tables.inputs[edge]]
+        if machine.placement[lazy] < 0:
+            required = state.group_device[tables.leader[lazy]]
+            home = device if required < 0 else required
+            _run(tables, state, lazy, home, machine.clock[home])
+    for edge in range(tables.input_start[op], tables.input_start[op + 1]):
+        tensor = tables.inputs[edge]
+        producer = tables.producer[tensor]
+        home, produced_at = machine.placement[producer], machine.finish[producer]
+        if home == device or state.sent_at[tensor, device] != _UNSENT:
+            continue
+        time = state.sent_at[tensor, device] = _send_start(state, home, device, produced_at)
+        if not tables.overlapped:
+            state.synced_at[home, device] = state.synced_at[device, home] = time
+            for either in (home, device):
+                if machine.clock[either] < time:
+                    _idle_until(state, either, time)
+    start = max(machine.clock[device], release_time(tables, machine, op, device))
+    _run(tables, state, op, device, start)
+
+
+@inner
+def _idle_until(state: ListSchedulerState, device: int, time: float) -> None:
+    """Keep a device idle until a time, which becomes its latest op boundary."""
+    state.machine.clock[device] = state.op_ends[device, state.num_op_ends[device] - 1] = time
+
+
+@inner
+def _run(tables: Tables, state: ListSchedulerState, op: int, device: int, start: float) -> None:
+    machine = state.machine
+    machine.placement[op] = state.group_device[tables.leader[op]] = device
+    machine.clock[device] = machine.finish[op] = start + tables.cost[op, device]
+    state.op_ends[device, state.num_op_ends[device]] = machine.clock[device]
+    state.num_op_ends[device] += 1
+
+
+@inner
+def _write_keys(tables: Tables, state: ListSchedulerState, row: Floats) -> None:
+    """Encode the plan. Ops are ordered by their midpoints, so a send falls between adjacent ops."""
+    machine, (num_ops, num_devices) = state.machine, tables.cost.shape
+    priorities, latest = row[num_ops * num_devices :], 1e-300
+    for device in range(num_devices):
+        latest = max(latest, machine.clock[device])
+    for op in range(num_ops):
+        middle = machine.finish[op] - tables.cost[op, machine.placement[op]] / 2
+        priorities[op] = 1 - middle / latest
+        for device in range(num_devices):
+            row[op * num_devices + device] = device == machine.placement[op]
+    for tensor in range(len(tables.size)):
+        for device in range(num_devices):
+            time = max(state.sent_at[tensor, device], 0.0)
+            priorities[num_ops + tensor * num_devices + device] = 1 - time / latest

@@ -1,0 +1,161 @@
+"""Simulated annealing over the list scheduler's due dates, preferred devices and weights."""
+
+import math
+
+import numpy as np
+
+from regal_agents.schedulers.list_search.annealer import (
+    Annealer,
+    AnnealerState,
+    SearchContext,
+    choose_move,
+    metropolis_accept,
+)
+from regal_agents.schedulers.list_search.energy import EnergyFunction, energy_of
+from regal_agents.schedulers.list_search.list_scheduler import (
+    AFFINITY,
+    ListSchedulerState,
+    PriorityRule,
+    list_schedule,
+    new_list_scheduler,
+)
+from regal_agents.schedulers.list_search.subgraphs import SubgraphScratch, grow_subgraph
+from regal_agents.schedulers.reduced_graph import ReducedGraph
+from regal_agents.schedulers.rng import RngState, random_index, random_log_uniform, random_uniform
+from regal_env.graph.builders import Tables
+from regal_env.toolkit import Floats
+from regal_env.toolkit.jit import compiled, inner
+
+SHIFT_DUE, PLACE_OP, PLACE_SUBGRAPH, SHIFT_SUBGRAPH_DUE, PLACE_INTERVAL, SCALE_WEIGHT = range(6)
+_MAX_SHIFT_OPS = 6
+"""A move shifts a due date by at most this multiple of the mean op time."""
+
+
+class PriorityAnnealer(Annealer[PriorityRule]):
+    """An annealer whose solutions are priority rules, which `list_schedule` turns into plans."""
+
+    move_probs = (5, 2, 1, 1, 1, 0.3)
+
+    def __init__(self, context: SearchContext, energy_function: EnergyFunction) -> None:
+        super().__init__(context, energy_function)
+        self._builder = new_list_scheduler(context.tables)
+        self._finish = np.zeros(len(context.tables.cost))
+
+    def _build(self, solution: PriorityRule, row: Floats) -> None:
+        list_schedule(self._context.tables, self._context.reduced, solution, self._builder, row)
+
+    def _run_moves(self, trial: PriorityRule, rows: Floats, temperature: float) -> None:
+        context = self._context
+        _anneal_batch(
+            context.tables,
+            context.reduced,
+            self._energy_function,
+            self._builder,
+            context.subgraph,
+            self._state,
+            self.current,
+            trial,
+            self._finish,
+            context.mean_op_time * _MAX_SHIFT_OPS,
+            rows,
+            temperature,
+        )
+
+
+@compiled
+def _anneal_batch(
+    tables: Tables,
+    reduced: ReducedGraph,
+    energy_function: EnergyFunction,
+    state: ListSchedulerState,
+    subgraph: SubgraphScratch,
+    annealer: AnnealerState,
+    current: PriorityRule,
+    trial: PriorityRule,
+    finish: Floats,
+    max_shift: float,
+    rows: Floats,
+    temperature: float,
+) -> None:
+    """Run one annealing step per row, and write each candidate plan's keys to its row.
+
+    `finish` holds the ops' finish times in the current plan. `max_shift` is the largest change that
+    one move makes to a due date.
+    """
+    for row in range(len(rows)):
+        move = choose_move(annealer)
+        _copy(current, trial)
+        if annealer.energy[0] < math.inf:
+            _mutate(tables, reduced, subgraph, annealer.rng_state, trial, finish, max_shift, move)
+        list_schedule(tables, reduced, trial, state, rows[row])
+        if metropolis_accept(
+            annealer, move, energy_of(tables, energy_function, rows[row]), temperature
+        ):
+            _copy(trial, current)
+            for op in range(len(finish)):
+                finish[op] = state.machine.finish[op]
+
+
+@inner
+def _copy(source: PriorityRule, target: PriorityRule) -> None:
+    for op in range(len(source.due)):
+        target.due[op], target.device[op] = source.due[op], source.device[op]
+    for index in range(len(source.weights)):
+        target.weights[index] = source.weights[index]
+
+
+@inner
+def _mutate(
+    tables: Tables,
+    reduced: ReducedGraph,
+    subgraph: SubgraphScratch,
+    rng_state: RngState,
+    rule: PriorityRule,
+    finish: Floats,
+    max_shift: float,
+    move: int,
+) -> None:
+    """Apply a random move of the given kind to a rule, in place."""
+    active, num_devices = reduced.active, tables.cost.shape[1]
+    op, device = (
+        active[random_index(rng_state, len(active))],
+        random_index(rng_state, num_devices + 1) - 1,
+    )
+    shift = (2 * random_uniform(rng_state) - 1) * max_shift
+    if move == SHIFT_DUE:
+        rule.due[op] += shift
+        for _ in range(random_index(rng_state, 2 + len(active) // 200)):
+            rule.due[active[random_index(rng_state, len(active))]] += (
+                2 * random_uniform(rng_state) - 1
+            ) * max_shift
+    elif move == PLACE_OP:
+        rule.device[op] = (rule.device[op] + 2 + random_index(rng_state, num_devices)) % (
+            num_devices + 1
+        ) - 1
+    elif move == SCALE_WEIGHT:
+        rule.weights[random_index(rng_state, AFFINITY + 1)] *= 4 ** (
+            random_uniform(rng_state) - 0.5
+        )
+    elif move == PLACE_INTERVAL:
+        span = random_log_uniform(rng_state, len(active)) / len(active) * _latest(finish)
+        first = finish[op] - span * random_uniform(rng_state)
+        for other in active:
+            if first <= finish[other] <= first + span:
+                rule.device[other] = device
+    else:
+        size = grow_subgraph(
+            tables, subgraph, rng_state, op, 1 + random_log_uniform(rng_state, len(active) // 2)
+        )
+        for other in subgraph.ops[:size]:
+            if move == PLACE_SUBGRAPH:
+                rule.device[other] = device
+            else:
+                rule.due[other] += shift
+
+
+@inner
+def _latest(times: Floats) -> float:
+    latest = 0.0
+    for time in times:
+        latest = max(latest, time)
+    return latest

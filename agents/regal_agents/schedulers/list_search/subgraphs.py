@@ -1,0 +1,79 @@
+"""Random connected subgraphs, for moves that change several related ops at once."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from regal_agents.schedulers.rng import RngState, random_index
+from regal_env.graph.builders import Tables
+from regal_env.toolkit import Bools, Ints
+from regal_env.toolkit.jit import inner
+
+
+class SubgraphScratch(NamedTuple):
+    """The working arrays of `grow_subgraph`.
+
+    Attributes:
+        ops: The subgraph's ops, in the order in which they were visited.
+        has_op: `[op]` Whether the op has been visited. It is all false between calls.
+        has_tensor: `[tensor]` Whether the tensor has been visited. It is all false between calls.
+    """
+
+    ops: Ints
+    has_op: Bools
+    has_tensor: Bools
+
+
+def new_subgraph_scratch(tables: Tables) -> SubgraphScratch:
+    ops, tensors = len(tables.cost), len(tables.size)
+    return SubgraphScratch(
+        np.zeros(ops, np.int64), np.zeros(ops, np.bool_), np.zeros(tensors, np.bool_)
+    )
+
+
+@inner
+def grow_subgraph(
+    tables: Tables, subgraph: SubgraphScratch, rng_state: RngState, seed: int, max_ops: int
+) -> int:
+    """Collect up to `max_ops` ops by breadth-first search from `seed`, and return their number.
+
+    The search follows only tensors of at least a randomly drawn size, so the edges that leave the
+    subgraph tend to be cheap to send. The ops are written to `subgraph.ops`.
+    """
+    min_size = (
+        tables.sent_size[random_index(rng_state, len(tables.size))] if len(tables.size) else 0
+    )
+    count, done = _add(subgraph, 0, max_ops, seed), 0
+    while done < count < max_ops:
+        op = subgraph.ops[done]
+        done += 1
+        for edge in range(tables.input_start[op], tables.input_start[op + 1]):
+            count = _add_endpoints(tables, subgraph, count, max_ops, tables.inputs[edge], min_size)
+        for tensor in range(tables.output_start[op], tables.output_start[op + 1]):
+            count = _add_endpoints(tables, subgraph, count, max_ops, tensor, min_size)
+    for op in subgraph.ops[:count]:
+        subgraph.has_op[op] = False
+    for tensor in range(len(tables.size)):
+        subgraph.has_tensor[tensor] = False
+    return count
+
+
+@inner
+def _add_endpoints(
+    tables: Tables, subgraph: SubgraphScratch, count: int, max_ops: int, tensor: int, min_size: int
+) -> int:
+    if tables.sent_size[tensor] < min_size or subgraph.has_tensor[tensor]:
+        return count
+    subgraph.has_tensor[tensor] = True
+    count = _add(subgraph, count, max_ops, tables.producer[tensor])
+    for edge in range(tables.consumer_start[tensor], tables.consumer_start[tensor + 1]):
+        count = _add(subgraph, count, max_ops, tables.consumers[edge])
+    return count
+
+
+@inner
+def _add(subgraph: SubgraphScratch, count: int, max_ops: int, op: int) -> int:
+    if count == max_ops or subgraph.has_op[op]:
+        return count
+    subgraph.ops[count], subgraph.has_op[op] = op, True
+    return count + 1
