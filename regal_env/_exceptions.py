@@ -6,10 +6,7 @@ class RegalError(Exception):
 
     The `regal-env` command prints the message without a traceback, and exits with status 2.
 
-    Args:
-        *args: The message.
-
-    Example:
+    Examples:
         >>> import regal_env
         >>> try:
         ...     regal_env.load_suite("no-such-suite")
@@ -22,10 +19,7 @@ class RegalError(Exception):
 class InputError(RegalError, ValueError):
     """A file, name or value that the user gave is wrong. This is also a `ValueError`.
 
-    Args:
-        *args: The message, which names the cause.
-
-    Example:
+    Examples:
         >>> import regal_env
         >>> try:
         ...     regal_env.find_agent("brgka")
@@ -36,16 +30,8 @@ class InputError(RegalError, ValueError):
 
 
 class DeviceError(RegalError, RuntimeError):
-    """No OpenCL device is available that can run the kernel. This is also a `RuntimeError`.
-
-    Args:
-        *args: The message, which names the cause.
-    """
+    """No OpenCL device is available that can run the kernel. This is also a `RuntimeError`."""
 
 
 class MissingExtraError(RegalError, ImportError):
-    """An optional dependency isn't installed. This is also an `ImportError`.
-
-    Args:
-        *args: The message, which gives the command that installs the dependency.
-    """
+    """An optional dependency isn't installed. This is also an `ImportError`."""

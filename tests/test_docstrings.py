@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import regal_env
+from regal_env import toolkit
 from tests import cases
 
 PACKAGES = ("regal_env", "regal_agents", "regal_kernels")
@@ -21,10 +22,22 @@ REFERENCE = [
     for page in sorted((cases.ROOT / "docs" / "api").glob("*.md"))
     for name in re.findall(r"^::: (\S+)", page.read_text("utf-8"), re.M)
 ]
+TOOLKIT = [
+    "regal_env.graph.builders",
+    "regal_env.toolkit",
+    *(each.name for each in pkgutil.iter_modules(toolkit.__path__, "regal_env.toolkit.")),
+]
 
 
 def is_ours(value):
     return getattr(value, "__module__", "").startswith(PACKAGES)
+
+
+def is_defined_in(owner, member):
+    """Tell a member from a name that a module imports, or a private function that a class holds."""
+    if inspect.ismodule(owner):
+        return getattr(member, "__module__", "") == owner.__name__
+    return is_ours(member) and not getattr(member, "__name__", "").startswith("_")
 
 
 def public_callables(name, value):
@@ -33,7 +46,7 @@ def public_callables(name, value):
     if inspect.ismodule(value) or inspect.isclass(value):
         for key in vars(value):
             member = getattr(value, key, None)
-            if not key.startswith("_") and callable(member) and is_ours(member):
+            if not key.startswith("_") and callable(member) and is_defined_in(value, member):
                 yield from public_callables(f"{name}.{key}", member)
     if inspect.isclass(value) or inspect.isroutine(value):
         yield name, value
@@ -45,7 +58,9 @@ def omissions(value):
     if not text:
         yield "docstring"
         return
-    if isinstance(value, enum.EnumMeta) or (inspect.isclass(value) and issubclass(value, BaseException)):
+    if isinstance(value, enum.EnumMeta) or (
+        inspect.isclass(value) and issubclass(value, BaseException)
+    ):
         return
     signature = inspect.signature(value)
     if inspect.isclass(value) and not dataclasses.is_dataclass(value) and is_ours(value.__init__):
@@ -62,8 +77,21 @@ def test_the_api_reference_has_every_exported_name():
     assert {f"regal_env.{name}" for name in regal_env.__all__} - set(REFERENCE) == set()
 
 
+@pytest.mark.parametrize("module", TOOLKIT)
+def test_the_api_reference_has_every_name_of_the_toolkit(module):
+    documented = [pkgutil.resolve_name(name) for name in REFERENCE]
+    assert [
+        name
+        for name, value in vars(import_module(module)).items()
+        if not (name.startswith("_") or inspect.ismodule(value))
+        and not any(value is each for each in documented)
+    ] == []
+
+
 def test_every_public_name_documents_its_arguments_and_its_result():
-    found = (each for name in REFERENCE for each in public_callables(name, pkgutil.resolve_name(name)))
+    found = (
+        each for name in REFERENCE for each in public_callables(name, pkgutil.resolve_name(name))
+    )
     assert {name: missing for name, value in found if (missing := sorted(omissions(value)))} == {}
 
 

@@ -174,7 +174,7 @@ def check_agent(agent: str | SearchFunction, /, *, budget: int = BUDGET, **optio
         AssertionError: If any check fails. The message lists them with their reasons.
         InputError: If one of the agent's families is misspelt, or no check applies.
 
-    Example:
+    Examples:
         >>> def search(evaluator, rng):
         ...     evaluator.evaluate_keys(evaluator.problem.sample_keys(rng, evaluator.remaining))
         >>> check_agent(Agent(search, families="kernel"))

@@ -39,7 +39,7 @@ class Agent:
         objectives: The values of `Problem.objective` that it can optimize, as a collection or a
             string. None means all.
 
-    Example:
+    Examples:
         >>> def search(evaluator, rng):
         ...     evaluator.evaluate_keys(evaluator.problem.sample_keys(rng, evaluator.remaining))
         >>> agent = Agent(search, families="graph", objectives="runtime")
@@ -114,7 +114,7 @@ def find_agent(agent: str | SearchFunction) -> Agent:
     Raises:
         InputError: If the name is unknown, or its module can't be imported.
 
-    Example:
+    Examples:
         >>> find_agent("heft").supports("kernel")
         False
     """
@@ -176,7 +176,7 @@ def register_agent(
     Raises:
         InputError: If an installed agent has this name.
 
-    Example:
+    Examples:
         >>> @register_agent("one-sample", families=["graph"], objectives=["runtime"])
         ... def one_sample(evaluator, rng):
         ...     evaluator.evaluate_keys(evaluator.problem.sample_keys(rng, 1))

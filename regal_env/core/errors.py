@@ -37,14 +37,36 @@ def did_you_mean(name: object, known: Iterable[str]) -> str:
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
-    """Create the error for a name that isn't in `known`, with a suggestion and the choices."""
+    """Create the error for a name that isn't in `known`, with a suggestion and the choices.
+
+    Args:
+        kind: What the name should refer to, such as `"agent"`.
+        name: The name that the user gave.
+        known: The valid names.
+
+    Returns:
+        The error, for the caller to raise.
+    """
     names = list(known)
     choices = f"Choose from: {', '.join(names)}." if names else "There are none."
     return InputError(f"unknown {kind} {name!r}.{did_you_mean(name, names)} {choices}")
 
 
 def whole_number(name: str, value: object, *, minimum: int = 1, maximum: int | None = None) -> int:
-    """Return `value` as an int, or raise `InputError` unless it is an integer within the bounds."""
+    """Check that an argument is an integer within a range.
+
+    Args:
+        name: The argument's name, for the error message.
+        value: The value to check. A NumPy integer is accepted, and a bool is not.
+        minimum: The lowest valid value.
+        maximum: The highest valid value, or None for no limit.
+
+    Returns:
+        The value as a Python int.
+
+    Raises:
+        InputError: If the value isn't an integer or is out of range.
+    """
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
     if maximum is not None and int(value) > maximum:
@@ -53,7 +75,16 @@ def whole_number(name: str, value: object, *, minimum: int = 1, maximum: int | N
 
 
 def require_extra(user: str, extra: str, *modules: str) -> None:
-    """Raise `MissingExtraError` if a module is missing that `user` needs and `extra` installs."""
+    """Check that optional dependencies are installed, without importing them.
+
+    Args:
+        user: The feature that needs them, for the error message.
+        extra: The name of the extra that installs them, such as `"rl"`.
+        *modules: The names under which they are imported.
+
+    Raises:
+        MissingExtraError: If any is missing. The message gives the command that installs it.
+    """
     if missing := [module for module in modules if not find_spec(module)]:
         raise MissingExtraError(
             f"{user} needs {', '.join(missing)}, from the extra `{extra}`. In regal-env's "

@@ -62,7 +62,7 @@ class Evaluator(Generic[S]):
         trace: An `Improvement` for each evaluation that was better than all earlier ones.
         notes: Remarks that the agent adds to its result, such as training done beforehand.
 
-    Example:
+    Examples:
         >>> import regal_env
         >>> problem = regal_env.GraphProblem(regal_env.generate_graph(0))
         >>> evaluator = Evaluator(problem, budget=10)

@@ -327,7 +327,7 @@ def find_family(name: str) -> Family:
     Raises:
         InputError: If there is no such family, or it can't be imported.
 
-    Example:
+    Examples:
         >>> [loader.key for loader in find_family("kernel").loaders]
         ['recording', 'kernel']
     """

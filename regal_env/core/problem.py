@@ -53,7 +53,7 @@ class Outcome(Generic[S]):
             ran and computed the right result.
         details: Further results by name, such as a plan's peak memory or a configuration's status.
 
-    Example:
+    Examples:
         >>> outcome = Outcome({"TILE": 16}, score=2.5, cost=2.5, feasible=True)
         >>> outcome.solution["TILE"], outcome.cost
         (16, 2.5)
@@ -90,7 +90,7 @@ class Problem(ABC, Generic[S]):
     A problem does not count evaluations. Agents evaluate through an `Evaluator`, which enforces the
     budget. A problem is a context manager that calls `close` on exit.
 
-    Example:
+    Examples:
         >>> import regal_env
         >>> class Parabola(Problem[float]):
         ...     family, num_keys, parameters = "toy", 1, [Parameter("x")]

@@ -106,7 +106,15 @@ def expand_home(value: Any) -> Any:
 
 
 def keyword_options(function: Callable[..., Any], skip: int = 0) -> dict[str, inspect.Parameter]:
-    """Return a callable's parameters that can be passed by keyword, ignoring the first `skip`."""
+    """Find the parameters of a callable that can be passed by keyword.
+
+    Args:
+        function: A function or a class.
+        skip: The number of leading parameters to ignore, such as 2 for `(evaluator, rng)`.
+
+    Returns:
+        The parameters by name, in the order of the signature.
+    """
     parameters = list(inspect.signature(function).parameters.values())[skip:]
     return {p.name: p for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)}
 
@@ -125,6 +133,12 @@ def check_options(
     """Raise `InputError` if an option is unknown to `function`, missing or of the wrong type.
 
     Types are checked only for parameters that are annotated as int, float, bool or str.
+
+    Args:
+        owner: What the options belong to, such as an agent's name, for error messages.
+        function: The function or class that will be called with the options.
+        options: The keyword arguments to check.
+        skip: The number of leading parameters that are passed by position, and aren't options.
     """
     known, unknown = keyword_options(function, skip), unknown_options(function, options, skip)
     for name, value in options.items():

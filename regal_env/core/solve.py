@@ -20,11 +20,7 @@ if TYPE_CHECKING:
 
 
 class InfeasibleWarning(UserWarning):
-    """A run ended without finding a feasible solution, so its result is the least infeasible.
-
-    Args:
-        *args: The message.
-    """
+    """A run ended without finding a feasible solution, so its result is the least infeasible."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,7 @@ class Result(Generic[S]):
         seed: The run's random seed.
         notes: What the agent reported about itself, such as training done before the run.
 
-    Example:
+    Examples:
         >>> import regal_env
         >>> result = regal_env.solve(regal_env.ReplayProblem("sgemm-cpu-v1"), "random", budget=20)
         >>> result.feasible, len(result.history), result.cost == result.trace[-1].cost
@@ -133,7 +129,7 @@ def solve(
         Interrupted: On Ctrl-C, with the best result so far. Live tuning first re-times its best
             configurations.
 
-    Example:
+    Examples:
         >>> import regal_env
         >>> graph = regal_env.Graph((regal_env.Op(0, "a", 3), regal_env.Op(1, "b", 4)))
         >>> solve(regal_env.GraphProblem(graph, devices=2), "random", budget=50).cost

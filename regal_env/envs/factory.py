@@ -11,12 +11,26 @@ from regal_env.core.family import FAMILIES, find_family
 
 
 def env_ids() -> list[str]:
-    """Return the ids of the environments in Gymnasium's `regal` namespace."""
+    """List the environments in Gymnasium's `regal` namespace.
+
+    Returns:
+        The ids, such as `"regal/GraphSchedule-v0"`, in the order of registration.
+    """
     return [env_id for env_id, spec in gym.registry.items() if spec.namespace == "regal"]
 
 
 def env_class(env_id: str) -> Any:
-    """Return the class that is registered for an id. It must declare a problem `family`."""
+    """Import the environment class that is registered for an id.
+
+    Args:
+        env_id: The id of an environment in Gymnasium's registry.
+
+    Returns:
+        The class, whose attribute `family` names the kind of problem that it is for.
+
+    Raises:
+        InputError: If the id isn't registered, or its class declares no `family`.
+    """
     creator: Any = gym.registry[env_id].entry_point if env_id in gym.registry else None
     # Gymnasium's own environments have no family, and importing some of them fails.
     if isinstance(creator, str) and not creator.startswith("gymnasium."):
@@ -27,7 +41,14 @@ def env_class(env_id: str) -> Any:
 
 
 def is_live(env_id: str) -> bool:
-    """Return whether an environment's rewards are measured on a real device."""
+    """Return whether an environment's rewards are measured on a real device.
+
+    Args:
+        env_id: The id of an environment in Gymnasium's registry.
+
+    Returns:
+        True for live tuning, and False for simulated or replayed rewards.
+    """
     return gym.spec(env_id).nondeterministic
 
 
@@ -53,7 +74,7 @@ def make_env(
     Raises:
         InputError: If the id or an option is unknown, or the environment is for another family.
 
-    Example:
+    Examples:
         >>> import regal_env
         >>> def random_actions(evaluator, rng):
         ...     env = make_env(evaluator)

@@ -36,7 +36,7 @@ def make_vec_env(env_id: str, n_envs: int = 1, seed: int | None = None, **option
     Raises:
         InputError: If the id has no native vector environment.
 
-    Example:
+    Examples:
         >>> envs = make_vec_env("regal/SgemmReplay-v0", n_envs=4, seed=0)
         >>> envs.reset()["progress"].shape
         (4, 1)

@@ -47,7 +47,7 @@ def train(
     Raises:
         InputError: The agent can't be trained on this environment, or an option is wrong.
 
-    Example:
+    Examples:
         >>> import regal_env
         >>> record = regal_env.train("regal/SgemmReplay-v0", "policy", agent="ppo", steps=64)
         >>> problem = regal_env.ReplayProblem("sgemm-cpu-v1")

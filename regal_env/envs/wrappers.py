@@ -30,7 +30,7 @@ class GraphObservation(
     Args:
         env: A graph environment with `observation="full"`.
 
-    Example:
+    Examples:
         >>> import gymnasium as gym
         >>> import regal_env
         >>> env = GraphObservation(gym.make("regal/GraphPlacement-v0"))

@@ -47,7 +47,7 @@ class Graph(Deferrable):
         InputError: If the graph is empty or has a cycle, a repeated id, an input that doesn't
             exist, or an invalid cost or size.
 
-    Example:
+    Examples:
         >>> load = Op(0, "load", cost=5, output_sizes=(1024,))
         >>> graph = Graph([load, Op(1, "sum", cost=2, inputs=(Tensor(0),))])
         >>> len(graph.ops), graph.num_edges

@@ -49,7 +49,7 @@ class Hardware:
     Raises:
         InputError: If a value can't be parsed, or a list doesn't have one entry per device.
 
-    Example:
+    Examples:
         >>> hardware = Hardware(devices=4, memory_limit="1KiB", bandwidth="16GB/s")
         >>> hardware.limits, hardware.bandwidth
         ((1024, 1024, 1024, 1024), 16000.0)

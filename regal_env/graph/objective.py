@@ -70,7 +70,7 @@ class Objective:
         description: What reports call the cost, such as `"peak memory"`.
         unit: The cost's unit, such as `"bytes"`. It is empty for the graph's own unit of time.
 
-    Example:
+    Examples:
         >>> from regal_env import Graph, GraphProblem, Op
         >>> byte_seconds = Objective(
         ...     "byte_seconds",

@@ -62,7 +62,7 @@ class Plan(Deferrable):
         hardware: The hardware on which the plan was evaluated, if known.
         graph_digest: The `Graph.digest` of the graph on which it was evaluated, if known.
 
-    Example:
+    Examples:
         >>> plan = Plan([Run(0, 0, "load"), Send((0, 0), 1), Run(1, 1, "sum")])
         >>> plan.device_map()
         {'load': 0, 'sum': 1}

@@ -111,7 +111,7 @@ class GraphProblem(Problem[Plan]):
             latency, and none of `bandwidth`, `latency` and `hardware` is given. `Suite.problem`
             applies the suite's hardware.
 
-    Example:
+    Examples:
         >>> from regal_env import Graph, Op
         >>> graph = Graph([Op(0, cost=6), Op(1, cost=6), Op(2, cost=6)])
         >>> problem = GraphProblem(graph, hardware={"speeds": (1, 2)}, memory_limit="1GiB")

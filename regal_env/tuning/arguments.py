@@ -29,7 +29,7 @@ class Output:
     Raises:
         InputError: The array is empty or has an unsupported type, or a tolerance is invalid.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> output = Output(np.array([1.0, 2.0]), tolerance=0.1)
         >>> output.mismatch(np.array([1.05, 2.0])) is None
@@ -124,7 +124,7 @@ class InOut(Output):
     Raises:
         InputError: The two arrays differ in shape, or a tolerance is invalid.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> counts = np.array([1, 2], dtype=np.int32)
         >>> incremented = InOut(counts, expected=counts + 1)

@@ -36,7 +36,7 @@ class TuningProblem(Problem[Config], Generic[SpaceT]):
         features: Named functions of a configuration that help a model to predict its time.
         case: Named numbers that describe the kernel's workload, such as its matrix sizes.
 
-    Example:
+    Examples:
         >>> import regal_env
         >>> class Tiles(TuningProblem):
         ...     space = ParameterSpace({"TILE": [8, 16, 32]})

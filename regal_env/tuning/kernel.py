@@ -60,7 +60,7 @@ class Kernel:
     Raises:
         InputError: The description is inconsistent, or doesn't suit the backend.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from regal_env import Output, ParameterSpace
         >>> x = np.arange(64, dtype=np.float32)

@@ -69,7 +69,7 @@ class KernelProblem(TuningProblem):
         InputError: The kernel can't be found, or an argument is invalid.
         DeviceError: No working device matches, or no configuration fits the device.
 
-    Example:
+    Examples:
         ```python
         with KernelProblem("sgemm", size=256, device="cpu") as problem:
             result = solve(problem, "bayes", budget=30)

@@ -78,7 +78,7 @@ class Winner:
     Raises:
         InputError: The configuration isn't in the kernel's search space.
 
-    Example:
+    Examples:
         ```python
         with KernelProblem("sgemm", size=256) as problem:
             result = solve(problem, "bayes", budget=30)

@@ -76,7 +76,7 @@ class GraphPolicy(MaskableActorCriticPolicy):
     Raises:
         InputError: The observation has no edges, or `use_sde` is true.
 
-    Example:
+    Examples:
         >>> import gymnasium as gym
         >>> from stable_baselines3 import PPO
         >>> env = gym.make("regal/GraphSchedule-v0")

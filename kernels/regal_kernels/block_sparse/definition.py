@@ -49,7 +49,7 @@ def block_sparse(
     Raises:
         InputError: The sizes, the block size and the weights are invalid or don't fit together.
 
-    Example:
+    Examples:
         >>> block_sparse((8, 64, 64), block=8, sparsity=0.75).case["sparsity"]
         0.75
     """

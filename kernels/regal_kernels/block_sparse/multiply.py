@@ -101,7 +101,7 @@ def linear(
         InputError: The shapes don't match, or the weights or the configuration are invalid.
         DeviceError: No device works, or the kernel failed on it.
 
-    Example:
+    Examples:
         ```python
         # After: regal-env tune block-sparse --out winner.json
         weights = scipy.sparse.load_npz("weights.npz")

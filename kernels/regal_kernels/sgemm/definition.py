@@ -31,7 +31,7 @@ def sgemm(size: int | Sequence[int] = 512, space: str = "standard") -> Kernel:
     Raises:
         InputError: The size is invalid or too large, or the space is unknown.
 
-    Example:
+    Examples:
         >>> len(sgemm(256).space)
         241600
     """

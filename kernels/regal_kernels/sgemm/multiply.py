@@ -37,7 +37,7 @@ def matmul(
         InputError: The shapes don't match, or the configuration is invalid.
         DeviceError: No device works, or the kernel failed on it.
 
-    Example:
+    Examples:
         ```python
         # After: regal-env tune sgemm --out winner.json
         a, b = np.ones((300, 200)), np.ones((200, 100))

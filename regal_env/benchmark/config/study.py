@@ -81,7 +81,7 @@ class Study:
         digests: For each problem, the content hashes of the instances that can change, by name.
         title: The first line of the study's `DESCRIPTION`, which is the title of its reports.
 
-    Example:
+    Examples:
         >>> template = {"problem": {"recording": "sgemm-cpu-v1"}, "agent": "random", "budget": 10}
         >>> study = load_study({"TEMPLATES": {"main": template | {"seed": [0, 1, 2]}}})
         >>> study.runs, [agent.label for agent in study.agents]
@@ -161,7 +161,7 @@ def load_study(study: StudyLike) -> Study:
         InputError: If a value is wrong, or an agent doesn't support a problem's family or
             objective. The message gives the file and the key.
 
-    Example:
+    Examples:
         >>> template = {"problem": {"recording": "sgemm-cpu-v1"}, "agent": ["random", "brkga"]}
         >>> len(load_study({"TEMPLATES": {"main": template | {"budget": [10, 100]}}}).cases)
         4

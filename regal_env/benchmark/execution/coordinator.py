@@ -83,7 +83,7 @@ def run_study(
         InputError: If the study is wrong, an instance has changed since its runs were stored, or
             the store is in use or can't be written.
 
-    Example:
+    Examples:
         >>> template = {"problem": {"recording": "sgemm-cpu-v1"}, "agent": "random", "budget": 10}
         >>> summary = run_study({"TEMPLATES": {"main": template}}, "example.db", workers=1)
         >>> summary.runs, summary.failed

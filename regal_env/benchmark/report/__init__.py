@@ -64,7 +64,7 @@ class Report:
     Raises:
         InputError: If the store can't be read or has no runs, or `reference` is unknown.
 
-    Example:
+    Examples:
         >>> import regal_env
         >>> template = {"problem": {"recording": "sgemm-cpu-v1"}, "agent": "random", "budget": 10}
         >>> _ = regal_env.run_study({"TEMPLATES": {"main": template}}, "example.db", workers=1)

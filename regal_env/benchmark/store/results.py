@@ -45,7 +45,7 @@ def load_results(store: PathLike, *, full: bool = False) -> pd.DataFrame:
     Raises:
         InputError: If the file is missing, or isn't a store of runs.
 
-    Example:
+    Examples:
         >>> import regal_env
         >>> template = {"problem": {"recording": "sgemm-cpu-v1"}, "agent": "random", "budget": 10}
         >>> _ = regal_env.run_study({"TEMPLATES": {"main": template}}, "example.db", workers=1)

@@ -85,10 +85,18 @@ class GraphEnv(BaseEnv[np.int64]):
             unit.
         info: `"full"`, or `"numeric"` for an `info` of numbers with the same keys at every step.
         render_mode: `"rgb_array"` to plot the plan so far, or None.
-        **keywords: The hardware keywords `devices`, `memory_limit`, `bandwidth`, `latency`,
-            `transfers` and `speeds`, as in `Hardware`. `memory_limit` defaults to `"auto"`, the
-            smaller peak of the two greedy plans. `bandwidth` and `latency` default to the suite's,
-            and `bandwidth="none"` is unlimited.
+        **keywords: Any of the following hardware keywords, which `Hardware` describes in full.
+
+    Keyword Args:
+        devices (int | None): The number of devices. By default it is the number of speeds, memory
+            limits or op costs if those are listed per device, and otherwise 2.
+        memory_limit (Limits): Each device's memory, or None for no limit. The default is `"auto"`,
+            the smaller peak of the two greedy plans.
+        bandwidth (float | str | None): Such as `"16GB/s"`, or `"none"` for unlimited. The default
+            is the suite's.
+        latency (float | str | None): The fixed time of every send. The default is the suite's.
+        transfers (str): `"blocking"` (the default) or `"overlapped"`.
+        speeds (Speeds): Each device's relative speed.
     """
 
     family = GraphProblem.family

@@ -33,7 +33,7 @@ class EpisodeBatch:
     Raises:
         InputError: If the environment doesn't build a plan step by step.
 
-    Example:
+    Examples:
         >>> import regal_env
         >>> graph = regal_env.load_suite("synthetic-v1", split="test")[0]
         >>> evaluator = regal_env.Evaluator(regal_env.GraphProblem(graph), budget=6)

@@ -196,16 +196,24 @@ class GraphPlacementEnv(GraphEnv):
             unit.
         info: `"full"`, or `"numeric"` for an `info` of numbers with the same keys at every step.
         render_mode: `"rgb_array"` to plot the plan so far, or None.
-        **keywords: The hardware keywords `devices`, `memory_limit`, `bandwidth`, `latency`,
-            `transfers` and `speeds`, as in `Hardware`. `memory_limit` defaults to `"auto"`, the
-            smaller peak of the two greedy plans. `bandwidth` and `latency` default to the suite's,
-            and `bandwidth="none"` is unlimited.
+        **keywords: Any of the following hardware keywords, which `Hardware` describes in full.
+
+    Keyword Args:
+        devices (int | None): The number of devices. By default it is the number of speeds, memory
+            limits or op costs if those are listed per device, and otherwise 2.
+        memory_limit (Limits): Each device's memory, or None for no limit. The default is `"auto"`,
+            the smaller peak of the two greedy plans.
+        bandwidth (float | str | None): Such as `"16GB/s"`, or `"none"` for unlimited. The default
+            is the suite's.
+        latency (float | str | None): The fixed time of every send. The default is the suite's.
+        transfers (str): `"blocking"` (the default) or `"overlapped"`.
+        speeds (Speeds): Each device's relative speed.
 
     Attributes:
         problem: The current episode's `GraphProblem`.
         last_plan: The plan of the episode that ended most recently, or None.
 
-    Example:
+    Examples:
         >>> import gymnasium as gym
         >>> import regal_env
         >>> env = gym.make("regal/GraphPlacement-v0", devices=4, memory_limit=None)
@@ -234,9 +242,11 @@ class GraphPlacementEnv(GraphEnv):
         """Convert a plan for the current graph to actions, for imitation learning.
 
         Args:
-            plan: A valid plan.  Returns: The actions that put each op on the plan's device. The ops
-                still run in the environment's
-            order, which may differ from the plan's.
+            plan: A valid plan.
+
+        Returns:
+            The actions that put each op on the plan's device. The ops still run in the
+                environment's order, which may differ from the plan's.
         """
         problem = self.problem
         steps = problem.steps_of(plan)

@@ -83,7 +83,7 @@ class GraphProposalEnv(BaseEnv[Any]):
             `max_ops` and `hardware`, and the hardware keywords `devices`, `memory_limit`,
             `bandwidth`, `latency`, `transfers` and `speeds`.
 
-    Example:
+    Examples:
         >>> import gymnasium as gym
         >>> import numpy as np
         >>> import regal_env

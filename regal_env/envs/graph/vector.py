@@ -157,12 +157,34 @@ class GraphVectorEnv(NativeVectorEnv):
 
 
 class GraphScheduleVectorEnv(GraphVectorEnv):
-    """A batch of `GraphScheduleEnv` episodes. `GraphVectorEnv` lists the arguments."""
+    """A batch of `GraphScheduleEnv` episodes, which `gym.make_vec` creates.
+
+    Args:
+        num_envs: The number of environments.
+        autoreset_mode: An `AutoresetMode`, or `"next-step"`, `"same-step"` or `"disabled"`.
+        threads: The number of threads that share a step. It doesn't affect the results.
+        copy: If False, every observation is the same arrays, which the next step overwrites.
+        max_episode_steps: Truncate episodes after this many steps. None or -1 means no limit.
+        disable_env_checker: Accepted for compatibility with `gym.make`, and ignored.
+        **options: The arguments of `GraphScheduleEnv`. The whole batch shares one `cache` of
+            problems, whose default size is `"1GiB"`.
+    """
 
     _make_single = partial(GraphScheduleEnv, cache=_SHARED_CACHE)
 
 
 class GraphPlacementVectorEnv(GraphVectorEnv):
-    """A batch of `GraphPlacementEnv` episodes. `GraphVectorEnv` lists the arguments."""
+    """A batch of `GraphPlacementEnv` episodes, which `gym.make_vec` creates.
+
+    Args:
+        num_envs: The number of environments.
+        autoreset_mode: An `AutoresetMode`, or `"next-step"`, `"same-step"` or `"disabled"`.
+        threads: The number of threads that share a step. It doesn't affect the results.
+        copy: If False, every observation is the same arrays, which the next step overwrites.
+        max_episode_steps: Truncate episodes after this many steps. None or -1 means no limit.
+        disable_env_checker: Accepted for compatibility with `gym.make`, and ignored.
+        **options: The arguments of `GraphPlacementEnv`. The whole batch shares one `cache` of
+            problems, whose default size is `"1GiB"`.
+    """
 
     _make_single = partial(GraphPlacementEnv, cache=_SHARED_CACHE)

@@ -111,7 +111,7 @@ class TuningEnv(BaseEnv[Ints]):
     Attributes:
         problem: The problem that evaluates configurations.
 
-    Example:
+    Examples:
         ```python
         import gymnasium as gym
         import regal_env

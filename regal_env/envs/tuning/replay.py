@@ -77,7 +77,7 @@ class ReplayEnv(TuningEnv):
         problems: A `ReplayProblem` for each recording.
         problem: The current episode's problem.
 
-    Example:
+    Examples:
         >>> import gymnasium as gym
         >>> import regal_env
         >>> env = gym.make("regal/SgemmReplay-v0")

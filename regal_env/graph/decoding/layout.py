@@ -24,7 +24,7 @@ class KeyLayout(NamedTuple):
         send_start: the position of the first send priority.
         size: the number of keys in a row.
 
-    Example:
+    Examples:
         >>> from regal_env import Graph, GraphProblem, Op
         >>> problem = GraphProblem(Graph([Op(0, cost=3), Op(1, cost=4)]), devices=2)
         >>> layout = key_layout(problem.tables)

@@ -22,7 +22,7 @@ class Roofline:
     Raises:
         InputError: A rate is below 1e6, which suggests a wrong unit, or the overhead is negative.
 
-    Example:
+    Examples:
         >>> from regal_env import Roofline
         >>> device = Roofline(flops_per_second=1e12, bytes_per_second=1e11, launch_overhead=2)
         >>> device.cost(flops=5e6, bytes_moved=1e5)  # Compute-bound: 2 + 5.

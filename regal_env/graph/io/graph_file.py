@@ -56,7 +56,7 @@ def load_graph(
         InputError: The file isn't a valid graph in one of these formats.
         OSError: The file can't be read.
 
-    Example:
+    Examples:
         >>> from pathlib import Path
         >>> from regal_env import load_graph
         >>> _ = Path("one_op.pbtxt").write_text('node { name: "matmul" compute_cost: 7 }')
@@ -108,7 +108,7 @@ def save_graph(graph: Graph, path: PathLike) -> None:
             per-device costs can be saved only as JSON.
         OSError: The file can't be written.
 
-    Example:
+    Examples:
         >>> from regal_env import Graph, Op, load_graph, save_graph
         >>> graph = Graph([Op(0, "matmul", cost=2.5)])
         >>> save_graph(graph, "graph.json")

@@ -94,7 +94,7 @@ def new_episode(tables: Tables) -> Episode:
     Returns:
         An episode that is large enough for this problem, or a smaller one with as many devices.
 
-    Example:
+    Examples:
         >>> from regal_env import Graph, GraphProblem, Op
         >>> tables = GraphProblem(Graph([Op(0, cost=3), Op(1, cost=5)])).tables
         >>> episode = new_episode(tables)

@@ -23,7 +23,7 @@ def load_suite(name: str, split: str = "train") -> Suite:
     Raises:
         InputError: If the name or the split is unknown.
 
-    Example:
+    Examples:
         >>> suite = load_suite("synthetic-v1", split="test")
         >>> len(suite), suite[0].name
         (1000, 'synthetic-v1/test/0')

@@ -40,7 +40,7 @@ def generate_graph(seed: int | Sequence[int], *, name: str = "") -> Graph:
     Returns:
         The graph.
 
-    Example:
+    Examples:
         >>> generate_graph(0) == generate_graph(0) != generate_graph(1)
         True
     """

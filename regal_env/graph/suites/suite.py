@@ -100,7 +100,7 @@ class Suite(Sequence[Graph]):
         Returns:
             The problem.
 
-        Example:
+        Examples:
             >>> from regal_env import load_suite
             >>> problem = load_suite("models-v1").problem("squeezenet-infer", devices=4)
             >>> problem.hardware.devices, problem.hardware.latency

@@ -101,7 +101,7 @@ def summarize(samples: Iterable[Sample] | Iterable[float]) -> Summary:
     Raises:
         InputError: There are no samples, or a time isn't finite and positive.
 
-    Example:
+    Examples:
         >>> summary = summarize([4.0, 1.0, 2.0, 9.0])
         >>> summary.min, summary.median, summary.mean
         (1.0, 3.0, 4.0)

@@ -57,7 +57,7 @@ class ReplayProblem(TuningProblem):
         rows: For each configuration number in `space`, the index of its row in the recording.
         optimum_ms: The best recorded time. It is for reports, and agents must not read it.
 
-    Example:
+    Examples:
         >>> import pathlib, regal_env
         >>> _ = pathlib.Path("times.csv").write_text("TILE,time\n8,3.0\n16,2.0\n32,4.0\n")
         >>> result = regal_env.solve(ReplayProblem("times.csv"), "random", budget=3)

@@ -58,7 +58,7 @@ class Recording:
         about: Whichever of `kernel`, `size`, `device`, `method` and `source` (a digest of the
             kernel's source code) the file states.
 
-    Example:
+    Examples:
         >>> import pathlib, regal_env
         >>> _ = pathlib.Path("times.csv").write_text("TILE,time\n8,3.5\n16,2.0\n32,failed\n")
         >>> recording = regal_env.load_recording("times.csv")

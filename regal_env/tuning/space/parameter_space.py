@@ -66,7 +66,7 @@ class ParameterSpace:
         InputError: If no configuration is valid, a constraint raises an exception, or the product
             has more than 50 million combinations and `among` is not given.
 
-    Example:
+    Examples:
         >>> space = ParameterSpace(
         ...     {"X": [8, 16, 32], "Y": [1, 2]}, [lambda c: c["X"] * c["Y"] <= 32]
         ... )

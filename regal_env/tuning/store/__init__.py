@@ -23,7 +23,7 @@ class Store(Database):
     Raises:
         InputError: The file is missing, isn't a store, or has a newer format.
 
-    Example:
+    Examples:
         ```python
         with KernelProblem("sgemm", size=256, store="sgemm.db") as problem:
             solve(problem, "random", budget=20)

@@ -40,7 +40,7 @@ def from_networkx(
     Raises:
         InputError: The graph is undirected or cyclic, or an attribute is missing or invalid.
 
-    Example:
+    Examples:
         >>> import networkx as nx
         >>> from regal_env import from_networkx
         >>> tasks = nx.DiGraph()
@@ -69,7 +69,7 @@ def to_networkx(graph: Graph) -> "nx.DiGraph[int]":
         A `DiGraph` whose nodes are the op ids, with the attributes that `from_networkx` reads. It
         is a `MultiDiGraph` if two edges connect the same pair of ops.
 
-    Example:
+    Examples:
         >>> from regal_env import Graph, Op, Tensor, to_networkx
         >>> graph = Graph([Op(0, cost=4, output_sizes=(100,)), Op(1, cost=2, inputs=(Tensor(0),))])
         >>> list(to_networkx(graph).edges(data="size"))

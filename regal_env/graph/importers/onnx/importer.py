@@ -52,7 +52,7 @@ def from_onnx(
         InputError: The model or an option is invalid, or a tensor's size can't be determined.
         MissingExtraError: The `onnx` extra isn't installed.
 
-    Example:
+    Examples:
         >>> import onnx
         >>> from regal_env import from_onnx
         >>> model = onnx.parser.parse_model('''<ir_version: 10, opset_import: ["" : 21]>

@@ -50,7 +50,7 @@ def from_torch(
         InputError: The model can't be exported, or it uses an unsupported op.
         MissingExtraError: The `torch` extra isn't installed.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from regal_env import from_torch
         >>> model = torch.nn.Sequential(torch.nn.Linear(10, 20, bias=False), torch.nn.ReLU())
