@@ -1,4 +1,4 @@
-"""The types of the arrays that compiled code takes."""
+"""Type aliases for the arrays that compiled code takes."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -1,4 +1,4 @@
-"""Hearing when numba compiles, which takes far longer than a search does."""
+"""Callbacks for numba's compilation events, so that compile time can be reported or excluded."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -7,20 +7,27 @@ from numba.core import event
 
 
 class _Listener(event.Listener):  # type: ignore[misc]
-    def __init__(self, began: Callable[[], None], ended: Callable[[], None]) -> None:
-        self._began, self._ended = began, ended
+    def __init__(self, on_start: Callable[[], None], on_end: Callable[[], None]) -> None:
+        self._on_start, self._on_end = on_start, on_end
 
     def on_start(self, _: object) -> None:
-        self._began()
+        self._on_start()
 
     def on_end(self, _: object) -> None:
-        self._ended()
+        self._on_end()
 
 
 def on_compilation(
-    began: Callable[[], None], ended: Callable[[], None] = lambda: None
+    on_start: Callable[[], None], on_end: Callable[[], None] = lambda: None
 ) -> AbstractContextManager[object]:
-    """A context in which each compilation calls both functions. Compilations nest."""
-    listening: AbstractContextManager[object]
-    listening = event.install_listener("numba:compile", _Listener(began, ended))
-    return listening
+    """Return a context manager within which every numba compilation triggers two callbacks.
+
+    Compiling a function also compiles those that it calls, so the pairs of callbacks can be nested.
+
+    Args:
+        on_start: Called when a compilation starts.
+        on_end: Called when a compilation ends.
+    """
+    context: AbstractContextManager[object]
+    context = event.install_listener("numba:compile", _Listener(on_start, on_end))
+    return context

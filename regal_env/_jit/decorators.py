@@ -1,12 +1,13 @@
-"""How the hot loops are compiled and cached, and what a call from Python runs.
+"""Decorators that compile functions with numba and cache the machine code on disk.
 
 | Decorator | Use | A call from Python runs |
 |---|---|---|
 | `compiled` | An entry point, whose caller validates its arguments | Machine code, unchecked |
 | `building_block` | A function that other modules or users call | The Python source |
-| `inner`, `seldom` | A function that only compiled code needs | The Python source |
+| `inner` | A function that only compiled code needs | The Python source |
+| `cold` | An `inner` function on a rarely taken path | The Python source |
 
-With `NUMBA_DISABLE_JIT=1`, every one of them runs as plain Python.
+With `NUMBA_DISABLE_JIT=1`, every decorated function runs as plain Python.
 """
 
 import contextlib
@@ -29,15 +30,22 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 JIT_DISABLED = bool(numba.config.DISABLE_JIT)
 
-_ALWAYS_READ = ("decorators.py", "handles.py", "intrinsics.py")
-_NO_ENTRY = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_ALWAYS_HASHED = ("decorators.py", "handles.py", "intrinsics.py")
 
 
 def compiled(function: F) -> F:
-    """Compile with numba: cached on disk, and without the GIL. It may not allocate arrays.
+    """Compile a function with numba, so that it releases the GIL and is cached on disk.
 
-    Ruling out allocation lets numba drop its reference counting, which otherwise costs more than
-    the cost model's own arithmetic whenever a tuple of arrays is passed on. No index is checked.
+    Reference counting is disabled, because passing a tuple of arrays to another function would
+    otherwise cost more than the simulator's own arithmetic. The function therefore can't allocate
+    arrays, and must take its scratch arrays as arguments. Indices aren't bounds-checked, so the
+    caller must validate the arguments.
+
+    Args:
+        function: A function that numba can compile in nopython mode, and that allocates no array.
+
+    Returns:
+        A function that is compiled at its first call, from Python or from other compiled code.
     """
     if JIT_DISABLED:
         return cast(F, interpreted(function))
@@ -48,8 +56,8 @@ def building_block(function: F, check: Check | None = None) -> F:
     """Compile a function for compiled callers, and run its Python source for Python callers.
 
     Args:
-        function: a function that meets the requirements of `compiled`.
-        check: what validates the arguments of a call from Python.
+        function: A function that meets the requirements of `compiled`.
+        check: A function that validates the arguments of each call from Python.
 
     Returns:
         A function that is safe to call from Python with any arguments.
@@ -61,36 +69,49 @@ def building_block(function: F, check: Check | None = None) -> F:
 
 
 def unchecked(function: F) -> F:
-    """Give Python access to the machine code of a building block.
+    """Let Python call the machine code of a `building_block` function instead of its source.
 
     Args:
-        function: a `building_block`.
+        function: A function that is decorated with `building_block`.
 
     Returns:
-        A function that checks no index, for a Python caller that has validated the arguments.
+        A function without bounds checks, for a Python caller that has validated the arguments.
     """
     return function if JIT_DISABLED else cast(F, partial(CPUDispatcher.__call__, function))
 
 
 def inner(function: F) -> F:
-    """`compiled`, for a function that only compiled code needs. Python runs its source instead.
+    """Compile a function that is inlined into the compiled functions that call it.
 
-    It has no entry for Python, which would take longer to compile than the function itself.
+    No Python wrapper is generated, since it would take longer to compile than the function itself.
+    A call from Python runs the Python source, in which NumPy checks every index.
+
+    Args:
+        function: A function that meets the requirements of `compiled`.
+
+    Returns:
+        A function that both compiled code and Python can call.
     """
-    if JIT_DISABLED:
-        return function
-    return cast(F, _compile(_InterpretingDispatcher, function, forceinline=True, **_NO_ENTRY))
+    return _compile_without_wrapper(function, forceinline=True)
 
 
-def seldom(function: F) -> F:
-    """`inner`, for a rare path. Inlined, it would take registers from the loop that calls it."""
+def cold(function: F) -> F:
+    """Compile a rarely called function as `inner` does, but without forcing it to be inlined.
+
+    Inlining it would increase the register pressure in the hot loop that calls it.
+    """
+    return _compile_without_wrapper(function)
+
+
+def _compile_without_wrapper(function: F, **options: bool) -> F:
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     if JIT_DISABLED:
         return function
-    return cast(F, _compile(_InterpretingDispatcher, function, **_NO_ENTRY))
+    return cast(F, _compile(_InterpretingDispatcher, function, **options))
 
 
 class _InterpretingDispatcher(CPUDispatcher):  # type: ignore[misc]
-    """Compiled callers link to its machine code, and Python callers run its source."""
+    """A numba dispatcher that runs the function's Python source when it is called from Python."""
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self._interpreted(*arguments, **keywords)
@@ -101,9 +122,10 @@ class _InterpretingDispatcher(CPUDispatcher):  # type: ignore[misc]
 
 
 def _compile(dispatcher: type, function: Callable[..., Any], **options: bool) -> Any:
-    # numba's cache notices edits to a function's own file only, so an upgrade that changed a rule
-    # elsewhere would go on running the old one. The cache file is named after `__qualname__`.
-    function.__qualname__ += f"_{_digest_of_imports(function)}"
+    # numba invalidates cached code only when the function's own file changes, so an edit to a
+    # callee in another file would leave stale code. Cache files are named after `__qualname__`,
+    # so a hash of the dependencies is appended to it.
+    function.__qualname__ += f"_{_digest_of_dependencies(function)}"
     shared = {"nopython": True, "nogil": True, "boundscheck": None, "_nrt": False}
     return dispatcher(function, targetoptions=shared | options)
 
@@ -142,7 +164,7 @@ class _ChecksummedCode(caching.CompileResultCacheImpl):  # type: ignore[misc]
 
 
 class _OptionalCache(caching.FunctionCache):  # type: ignore[misc]
-    """A cache whose failures cost a compilation, and never fail a run."""
+    """A disk cache that recompiles after a failed read, and warns on a failed write."""
 
     _impl_class = _ChecksummedCode
 
@@ -153,7 +175,7 @@ class _OptionalCache(caching.FunctionCache):  # type: ignore[misc]
             with contextlib.suppress(OSError):
                 self.flush()
             return None
-        # Processes that compile for different types at the same time can choose one file name.
+        # Processes that compile different signatures at once can overwrite each other's file.
         arguments, _ = sigutils.normalize_signature(signature)
         return result if result and result.signature.args == tuple(arguments) else None
 
@@ -179,12 +201,16 @@ def _warn_once(cause: str) -> None:
         )
 
 
-def _digest_of_imports(function: Callable[..., Any]) -> str:
-    """Changes with numbers, and with the files of imported compiled functions and named tuples."""
-    stamps = {_digest_of_file(str(Path(__file__).with_name(name))) for name in _ALWAYS_READ}
+def _digest_of_dependencies(function: Callable[..., Any]) -> str:
+    """Hash the dependencies of a function that numba's own cache key leaves out.
+
+    They are the module's numeric constants, the source files of the compiled functions and named
+    tuples that it imports, and the files that control code generation.
+    """
+    stamps = {_digest_of_file(str(Path(__file__).with_name(name))) for name in _ALWAYS_HASHED}
     stamps.add(f"NUMBA_BOUNDSCHECK={numba.config.BOUNDSCHECK}")
     for name, value in function.__globals__.items():
-        if type(value) in (int, float):  # They are compiled in as they are.
+        if type(value) in (int, float):  # numba compiles numeric globals in as constants.
             stamps.add(f"{name}={value}")
         source = getattr(value, "py_func", value)
         is_named_tuple = isinstance(value, type) and issubclass(value, tuple)

@@ -1,9 +1,10 @@
-"""Handing compiled code many tuples of arrays, at no cost for each call.
+"""Passing tuples of arrays to compiled code by address, to avoid numba's unboxing on every call.
 
-Passing an array from Python takes a third of a microsecond, and an episode has over fifty. A
-*handle* is a row of words that holds such a tuple as compiled code has it: addresses and shapes.
-It owns nothing. Whoever fills one keeps the tuple alive, and fills it again after unpickling.
-With `NUMBA_DISABLE_JIT=1`, a handle holds a key to a table of weak references instead.
+Unboxing an array takes a third of a microsecond, and an episode has over fifty arrays. A handle is
+an int64 array that stores such a tuple in numba's native representation: data pointers and shapes.
+It holds no references, so the code that writes a handle must keep the tuple alive, and must write
+the handle again after unpickling. With `NUMBA_DISABLE_JIT=1`, a handle instead stores a key into a
+table of weak references.
 """
 
 import weakref
@@ -23,29 +24,30 @@ T = TypeVar("T")
 
 
 class Handles(Generic[T]):
-    """For tuples that are typed as `example` is: its classes, dtypes and numbers of axes.
+    """The functions that write and read handles for one type of tuple.
+
+    Args:
+        example: A tuple with the same classes, dtypes and numbers of dimensions as those to store.
 
     Attributes:
-        put: `put(handle, value)`, in compiled code. A value of another type doesn't compile.
-        get: `get(handle)`, in compiled code.
+        put: `put(handle, value)` stores a tuple, in compiled code. Other types fail to compile.
+        get: `get(handle)` returns the stored tuple, in compiled code.
     """
 
     def __init__(self, example: T) -> None:
         kind, target = numba.typeof(example), cpu_target.target_context
         self._words = -(-target.get_abi_sizeof(target.get_data_type(kind)) // 8)
 
-        def address(context: Any, builder: Any, signature: Any, handle: Any) -> Any:
-            words = context.make_array(signature.args[0])(context, builder, handle)
+        def address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            words = context.make_array(signature.args[0])(context, builder, args[0])
             return builder.bitcast(words.data, context.get_data_type(kind).as_pointer())
 
-        def emit_put(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-            to = address(context, builder, signature, given[0])
-            context.pack_value(builder, kind, given[1], to)
+        def emit_put(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            context.pack_value(builder, kind, args[1], address(context, builder, signature, args))
             return context.get_dummy_value()
 
-        def emit_get(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-            at = address(context, builder, signature, given[0])
-            return context.unpack_value(builder, kind, at)
+        def emit_get(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return context.unpack_value(builder, kind, address(context, builder, signature, args))
 
         def type_put(typing: Any, handle: Any, value: Any) -> Any:
             return numba.void(handle, value) if value == kind else None
@@ -64,7 +66,7 @@ class Handles(Generic[T]):
         self.get: Callable[[Ints], T] = get
 
     def new(self, count: int) -> Ints:
-        """Empty handles, [count, word]. Each must be filled before it is read."""
+        """Allocate `count` handles, one per row. Each must be written before it is read."""
         return np.zeros((count, self._words), dtype=np.int64)
 
 
@@ -74,7 +76,7 @@ def _require_disabled_jit() -> None:
 
 
 _registered: dict[int, Any] = {}
-"""What the handles of plain Python refer to: tuples with a weak reference for each array."""
+"""The tuples that handles refer to when the JIT is disabled, with each array held weakly."""
 
 
 def _register(value: Any) -> int:

@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 
 Check = Callable[[Mapping[str, Any]], None]
-"""Takes a call's arguments by name, and raises if one is invalid."""
+"""A function that takes a call's arguments by name, and raises an error if one is invalid."""
 
 
 def interpreted(function: Callable[..., Any], check: Check | None = None) -> Callable[..., Any]:
     """Wrap a function so that it treats numbers as its compiled version does.
 
-    Integers wrap around without a warning, and arguments and results are Python's own numbers.
+    Integer overflow wraps around without a warning, and NumPy scalars among the arguments and
+    results are converted to Python numbers.
 
     Args:
-        function: the plain Python function.
-        check: what validates the arguments before each call.
+        function: The plain Python function.
+        check: A function that validates the arguments before each call.
 
     Returns:
         A function with the same arguments.
@@ -40,7 +41,7 @@ def without_compiled_calls(function: Callable[..., Any]) -> Callable[..., Any]:
     """Copy a function so that it calls the Python source of every compiled function that it uses.
 
     Args:
-        function: the Python source of a compiled function that isn't recursive.
+        function: The Python source of a compiled function that isn't recursive.
 
     Returns:
         The copy. Its code object is the original's, so tracebacks and breakpoints work.

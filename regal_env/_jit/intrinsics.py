@@ -1,4 +1,4 @@
-"""Operations that numba has no fast form of, each in plain Python and as LLVM instructions."""
+"""Operations that numba lacks a fast version of, each defined in Python and in LLVM IR."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,74 +11,78 @@ from numpy.typing import NDArray
 
 T = TypeVar("T")
 
-_FLAGS = (numba.boolean, numba.int8)
+_BYTE_TYPES = (numba.boolean, numba.int8)
 
 
 def compile_as(
     function: Callable[..., Any], signature_of: Callable[..., Any], emit: Callable[..., Any]
 ) -> None:
-    """Tell numba which instructions replace a call to a plain Python function.
+    """Register the LLVM IR that numba generates for a call to a plain Python function.
 
     Args:
-        function: what Python callers run.
-        signature_of: takes the typing context and the type of each argument, and returns the
-            call's signature, or None if the types aren't supported.
-        emit: takes the target context, the IR builder, the signature and the arguments, and
-            returns the result.
+        function: The implementation that Python callers run.
+        signature_of: A function that takes the typing context and the type of each argument, and
+            returns the call's signature, or None if the types aren't supported.
+        emit: A function that takes the target context, the IR builder, the signature and the
+            arguments, generates the instructions, and returns their result.
     """
     type_callable(function)(lambda typing: partial(signature_of, typing))
     lower_builtin(function, numba.types.VarArg(numba.types.Any))(emit)
 
 
-def natural(index: Any) -> int:
-    """Promise that an index isn't negative, so that compiled code needn't allow for that."""
+def nonnegative(index: Any) -> int:
+    """Return an index, and let the compiler assume that it isn't negative.
+
+    This removes the wraparound check that numba adds to every signed array index. A negative index
+    raises an `IndexError` in plain Python, and is undefined behaviour in compiled code.
+    """
     if index < 0:
         raise IndexError(f"the index {index} is negative; -1 stands for an op that isn't placed")
     return int(index)
 
 
-def _emit_natural(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-    builder.assume(builder.icmp_signed(">=", given[0], given[0].type(0)))
-    return given[0]
+def _emit_nonnegative(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    builder.assume(builder.icmp_signed(">=", args[0], args[0].type(0)))
+    return args[0]
 
 
-compile_as(natural, lambda typing, index: numba.int64(numba.int64), _emit_natural)
+compile_as(nonnegative, lambda typing, index: numba.int64(numba.int64), _emit_nonnegative)
 
 
-def choose(condition: Any, yes: T, no: T, /) -> T:
-    """`yes if condition else no`, without the branch that a coin flip would slow."""
-    return yes if condition else no
+def select(condition: Any, if_true: T, if_false: T, /) -> T:
+    """Return one of two values without branching, for conditions that are hard to predict."""
+    return if_true if condition else if_false
 
 
-def _type_choose(typing: Any, condition: Any, yes: Any, no: Any) -> Any:
-    kind = typing.unify_types(numba.types.unliteral(yes), numba.types.unliteral(no))
+def _type_select(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    kind = typing.unify_types(numba.types.unliteral(if_true), numba.types.unliteral(if_false))
     return kind(numba.boolean, kind, kind)
 
 
-def _emit_choose(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-    chosen = builder.select(*given)
+def _emit_select(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    chosen = builder.select(*args)
     chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
     return chosen
 
 
-compile_as(choose, _type_choose, _emit_choose)
+compile_as(select, _type_select, _emit_select)
 
 
 def trailing_zeros(word: Any) -> int:
-    """The position of the lowest set bit of a 64-bit word, or 64 if there is none."""
+    """Return the position of the lowest set bit of a 64-bit word, or 64 if there is none."""
     bits = int(word) | 1 << 64
     return (bits & -bits).bit_length() - 1
 
 
-def _emit_trailing_zeros(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-    return builder.cttz(given[0], cgutils.false_bit)
+def _emit_trailing_zeros(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.cttz(args[0], cgutils.false_bit)
 
 
 compile_as(trailing_zeros, lambda typing, word: numba.int64(numba.int64), _emit_trailing_zeros)
 
 
 def clear(array: NDArray[Any]) -> None:
-    """Fill a contiguous array with zeros."""
+    """Fill a contiguous array with zeros. Compiled code uses `memset`."""
     array.fill(0)
 
 
@@ -86,9 +90,9 @@ def _type_clear(typing: Any, array: Any) -> Any:
     return numba.void(array) if array.layout == "C" else None
 
 
-def _emit_clear(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-    made = context.make_array(signature.args[0])(context, builder, given[0])
-    cgutils.memset(builder, made.data, builder.mul(made.nitems, made.itemsize), 0)
+def _emit_clear(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    cgutils.memset(builder, array.data, builder.mul(array.nitems, array.itemsize), 0)
     return context.get_dummy_value()
 
 
@@ -96,21 +100,21 @@ compile_as(clear, _type_clear, _emit_clear)
 
 
 def copy_flags(target: NDArray[Any], source: NDArray[Any], count: int) -> None:
-    """Copy the first so many entries of a contiguous array of booleans or int8."""
+    """Copy the first `count` entries between contiguous bool or int8 arrays, with `memcpy`."""
     if not 0 <= count <= min(target.size, source.size):
         raise IndexError(f"can't copy {count} entries from {source.size} to {target.size}")
     target.reshape(-1)[:count] = source.reshape(-1)[:count]
 
 
 def _type_copy_flags(typing: Any, target: Any, source: Any, count: Any) -> Any:
-    are_flags = all(each.layout == "C" and each.dtype in _FLAGS for each in (target, source))
-    return numba.void(target, source, numba.int64) if are_flags else None
+    are_bytes = all(each.layout == "C" and each.dtype in _BYTE_TYPES for each in (target, source))
+    return numba.void(target, source, numba.int64) if are_bytes else None
 
 
-def _emit_copy_flags(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-    pairs = zip(signature.args[:2], given, strict=False)
-    to, of = (context.make_array(kind)(context, builder, own).data for kind, own in pairs)
-    cgutils.raw_memcpy(builder, to, of, given[2], 1)
+def _emit_copy_flags(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    pairs = zip(signature.args[:2], args, strict=False)
+    target, source = (context.make_array(kind)(context, builder, arg).data for kind, arg in pairs)
+    cgutils.raw_memcpy(builder, target, source, args[2], 1)
     return context.get_dummy_value()
 
 

@@ -1,4 +1,4 @@
-"""Sharing a batch out among threads, for compiled code that releases the GIL."""
+"""Splitting a batch across a thread pool, for compiled code that releases the GIL."""
 
 import os
 from collections.abc import Callable
@@ -7,26 +7,32 @@ from functools import cache
 
 
 def run_in_parts(work: Callable[[int, int], object], count: int, threads: int) -> None:
-    """Call `work(first, end)` on even parts of `range(count)`. The caller's thread takes one."""
+    """Split `range(count)` into nearly equal parts, run them in parallel, and wait for them all.
+
+    Args:
+        work: Called as `work(first, end)` for each part, where `end` is exclusive.
+        count: The number of items.
+        threads: The maximum number of threads, including the caller's, which takes the first part.
+    """
     parts = min(threads, count)
     if parts < 2:
         work(0, count)
         return
-    cuts = [count * part // parts for part in range(parts + 1)]
+    bounds = [count * part // parts for part in range(parts + 1)]
     pool = _pool(os.getpid(), threads - 1)
-    others = []
+    futures = []
     try:
         for part in range(1, parts):
-            others.append(pool.submit(work, cuts[part], cuts[part + 1]))
-        work(0, cuts[1])
-        for other in others:
-            other.result()
+            futures.append(pool.submit(work, bounds[part], bounds[part + 1]))
+        work(0, bounds[1])
+        for future in futures:
+            future.result()
     except BaseException:
-        wait(others)  # They write to arrays that the caller may now drop or reuse.
+        wait(futures)  # The threads write to arrays that the caller may free or reuse.
         raise
 
 
 @cache
 def _pool(process: int, threads: int) -> ThreadPoolExecutor:
-    """One for each process, since a fork inherits a pool without its threads."""
+    """Return a thread pool for a process ID. A forked child can't use its parent's pool."""
     return ThreadPoolExecutor(threads, "regal-env")

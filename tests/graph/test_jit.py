@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-HEAD = "from regal_env._jit.decorators import compiled, inner, seldom\n"
+HEAD = "from regal_env._jit.decorators import compiled, inner, cold\n"
 TWO_FUNCTIONS = f"""{HEAD}
 @compiled
 def double(x): return 2 * x
@@ -50,7 +50,7 @@ def test_python_can_call_an_inner_function_and_gets_an_error_for_a_bad_index(scr
 import numpy as np
 @compiled
 def read(values, index): return values[index]
-@seldom
+@cold
 def rare(values, index): return read(values, index)
 @inner
 def common(values, index): return rare(values, index) + 1

@@ -4,7 +4,7 @@ import numpy as np
 
 from regal_env._jit.arrays import Floats, Ints
 from regal_env._jit.decorators import compiled
-from regal_env._jit.intrinsics import choose
+from regal_env._jit.intrinsics import select
 from regal_env._jit.rng import Draws, short_draws
 from regal_env.core.errors import InputError
 
@@ -27,4 +27,4 @@ def _cross(keys: Floats, elites: Ints, others: Ints, draws: Draws, below: int, o
         elite, other = keys[elites[child]], keys[others[child]]
         own, drawn = out[child], draws[child]
         for key in range(len(own)):
-            own[key] = choose(drawn[key] < below, elite[key], other[key])
+            own[key] = select(drawn[key] < below, elite[key], other[key])

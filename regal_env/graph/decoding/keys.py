@@ -12,7 +12,7 @@ import numpy as np
 
 from regal_env._jit.arrays import Floats, Ints
 from regal_env._jit.decorators import building_block, compiled, inner, unchecked
-from regal_env._jit.intrinsics import choose, natural
+from regal_env._jit.intrinsics import nonnegative, select
 from regal_env.core.errors import InputError
 from regal_env.graph.decoding.adjacency import Indices, Wiring, wire
 from regal_env.graph.decoding.ready_queue import ReadyQueue, bucket_of, new_queue, put, take
@@ -144,7 +144,7 @@ def decode_row(tables: Tables, row: Floats, placement: Ints, decoder: Decoder) -
     for op in range(num_ops):
         first_key, pinned = tables.leader[op] * num_devices, tables.pinned[op]
         placement[op] = _highest(row, first_key, num_devices) if pinned < 0 else pinned
-        device_of[op], unlocked[natural(fresh)] = placement[op], op
+        device_of[op], unlocked[nonnegative(fresh)] = placement[op], op
         fresh += waiting[op] == 0
 
     # The loop notes only each step's slot, so that all it needs stays in registers.
@@ -156,15 +156,15 @@ def decode_row(tables: Tables, row: Floats, placement: Ints, decoder: Decoder) -
         if not words:
             break
         taken, words = take(queue, priorities, words)
-        slots[natural(count)], count, device, fresh = taken, count + 1, device_of[taken], 0
-        link, end = natural(wiring.start[taken]), natural(wiring.start[taken + 1])
+        slots[nonnegative(count)], count, device, fresh = taken, count + 1, device_of[taken], 0
+        link, end = nonnegative(wiring.start[taken]), nonnegative(wiring.start[taken + 1])
         while link < end:
             consumer, instead = links[link], links[link + 1]
-            there, link = device_of[consumer], natural(link + 2)
-            elsewhere = np.uint32(instead + choose(instead >= first_send, there, np.uint32(0)))
-            target = choose(there == device, consumer, elsewhere)
+            there, link = device_of[consumer], nonnegative(link + 2)
+            elsewhere = np.uint32(instead + select(instead >= first_send, there, np.uint32(0)))
+            target = select(there == device, consumer, elsewhere)
             waiting[target] = lacking = np.uint32(waiting[target] - 1)
-            unlocked[natural(fresh)] = target
+            unlocked[nonnegative(fresh)] = target
             fresh += lacking == 0
     for step in range(count):
         taken = np.uint32(slots[step])
@@ -177,8 +177,8 @@ _decode_row = unchecked(decode_row)
 
 @inner
 def _highest(keys: Floats, first: int, count: int) -> int:
-    best, highest = 0, keys[natural(first)]
+    best, highest = 0, keys[nonnegative(first)]
     for index in range(1, count):
-        key = keys[natural(first + index)]
-        best, highest = choose(key > highest, index, best), max(highest, key)
+        key = keys[nonnegative(first + index)]
+        best, highest = select(key > highest, index, best), max(highest, key)
     return best

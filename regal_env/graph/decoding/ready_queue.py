@@ -1,7 +1,7 @@
 """A compiled priority queue of numbered slots, for priorities in [0, 1].
 
 The range is cut into 4,096 buckets, and two levels of bit masks find the highest that isn't empty.
-Random priorities seldom share a bucket, so both operations take constant time, and none of the
+Random priorities cold share a bucket, so both operations take constant time, and none of the
 unpredictable branches that make a binary heap slow. Those that do share one form a skew heap.
 """
 
@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regal_env._jit.arrays import Floats, Ints
-from regal_env._jit.decorators import building_block, inner, seldom
-from regal_env._jit.intrinsics import choose, trailing_zeros
+from regal_env._jit.decorators import building_block, cold, inner
+from regal_env._jit.intrinsics import select, trailing_zeros
 
 _WORD = 64
 _BUCKETS = _WORD * _WORD
@@ -87,14 +87,14 @@ def take(queue: ReadyQueue, priorities: Floats, words: int) -> tuple[Any, int]:
     slot = queue.root[bucket]
     if queue.left[slot] == _NONE:  # A skew heap has no right child without a left one.
         queue.masks[word] = rest = mask & (mask - 1)
-        return slot, choose(rest == 0, words & (_int(words) - 1), words)
+        return slot, select(rest == 0, words & (_int(words) - 1), words)
     first, second = _int(queue.left[slot]), _int(queue.right[slot])
     queue.left[slot] = queue.right[slot] = _NONE
     queue.root[bucket] = _merge(queue.left, queue.right, priorities, first, second)
     return slot, words
 
 
-@seldom
+@cold
 def _merge(
     left: Children, right: Children, priorities: Floats, first: int, second: int
 ) -> np.uint32:

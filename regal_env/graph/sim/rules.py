@@ -14,7 +14,7 @@ import numpy as np
 
 from regal_env._jit.arrays import Floats, Ints
 from regal_env._jit.decorators import inner
-from regal_env._jit.intrinsics import choose, natural
+from regal_env._jit.intrinsics import nonnegative, select
 from regal_env.core.errors import InputError, pluralize
 from regal_env.graph.sim.argument_checks import checked
 from regal_env.graph.sim.tables import Tables
@@ -90,7 +90,7 @@ def home_of(tables: Tables, machine: Machine, tensor: int) -> int:
     Returns:
         The producer's device, or -1 if the producer hasn't been placed.
     """
-    device: int = machine.placement[natural(tables.producer[natural(tensor)])]
+    device: int = machine.placement[nonnegative(tables.producer[nonnegative(tensor)])]
     return device
 
 
@@ -154,15 +154,15 @@ def release_time(tables: Tables, machine: Machine, op: int, device: int) -> floa
         The time.
     """
     time = 0.0
-    first, end = natural(tables.control_start[op]), natural(tables.control_start[op + 1])
+    first, end = nonnegative(tables.control_start[op]), nonnegative(tables.control_start[op + 1])
     # The first two control edges are read without branching, even if the op has fewer, because the
     # exit of a short loop is often mispredicted.
     for edge in (first, first + 1):
         if len(tables.controls):
-            control = natural(tables.controls[natural(choose(edge < end, edge, 0))])
-            time = max(time, min(machine.finish[control], (0.0, np.inf)[natural(edge < end)]))
+            control = nonnegative(tables.controls[nonnegative(select(edge < end, edge, 0))])
+            time = max(time, min(machine.finish[control], (0.0, np.inf)[nonnegative(edge < end)]))
     for edge in range(first + 2, end):
-        time = max(time, machine.finish[natural(tables.controls[natural(edge)])])
+        time = max(time, machine.finish[nonnegative(tables.controls[nonnegative(edge)])])
     if tables.overlapped:
         for edge in range(tables.input_start[op], tables.input_start[op + 1]):
             tensor = tables.inputs[edge]
@@ -174,6 +174,23 @@ def release_time(tables: Tables, machine: Machine, op: int, device: int) -> floa
                 ready += transfer_time(tables, tensor, source, device)
             time = max(time, ready)
     return time
+
+
+@checked
+def earliest_start(tables: Tables, machine: Machine, op: int, device: int) -> float:
+    """Return the time at which `time_op` would start an op, without changing the machine.
+
+    Args:
+        tables: The problem's arrays.
+        machine: The state of the devices.
+        op: The op's index.
+        device: The device on which the op would run.
+
+    Returns:
+        The later of the op's `release_time` and the time at which the device is free.
+    """
+    start: float = max(machine.clock[device], release_time(tables, machine, op, device))
+    return start
 
 
 @checked
@@ -189,7 +206,7 @@ def time_op(tables: Tables, machine: Machine, op: int, device: int) -> float:
     Returns:
         The op's start time.
     """
-    start: float = max(machine.clock[device], release_time(tables, machine, op, device))
+    start = earliest_start(tables, machine, op, device)
     machine.clock[device] = machine.finish[op] = start + tables.cost[op, device]
     return start
 
@@ -209,7 +226,7 @@ def time_send(tables: Tables, machine: Machine, tensor: int, device: int) -> flo
     """
     if tables.overlapped:
         return float(machine.finish[tables.producer[tensor]])
-    source = natural(home_of(tables, machine, tensor))
+    source = nonnegative(home_of(tables, machine, tensor))
     start: float = max(machine.clock[source], machine.clock[device])
     machine.clock[source] = machine.clock[device] = start + transfer_time(
         tables, tensor, source, device
@@ -296,8 +313,8 @@ def freed_size(tables: Tables, machine: Machine, tensor: int, device: int) -> in
     Returns:
         The copy's size in bytes, or 0 for a final output on its producer's device.
     """
-    local = choose(is_final_output(tables, tensor), 0, tables.size[tensor])
-    return int(choose(device == home_of(tables, machine, tensor), local, tables.sent_size[tensor]))
+    local = select(is_final_output(tables, tensor), 0, tables.size[tensor])
+    return int(select(device == home_of(tables, machine, tensor), local, tables.sent_size[tensor]))
 
 
 @checked

@@ -6,7 +6,7 @@ import numpy as np
 
 from regal_env._jit.arrays import Floats, Ints
 from regal_env._jit.decorators import building_block, inner, unchecked
-from regal_env._jit.intrinsics import choose, clear, natural
+from regal_env._jit.intrinsics import clear, nonnegative, select
 from regal_env._jit.sorting import sort_by
 from regal_env.core.errors import InputError
 from regal_env.graph.sim.rules import (
@@ -107,7 +107,7 @@ def simulate_plan(tables: Tables, steps: Steps, simulation: Simulation) -> float
     check_steps(tables, steps)
     placement = simulation.machine.placement
     for step in range(len(steps.item)):
-        item = natural(steps.item[step])
+        item = nonnegative(steps.item[step])
         if is_run(tables, item):
             placement[item] = steps.device[step]
         elif home_of(tables, simulation.machine, sent_tensor(tables, item)) < 0:
@@ -136,7 +136,7 @@ def simulate_time(tables: Tables, steps: Steps, simulation: Simulation) -> float
     for device in range(len(machine.clock)):
         machine.clock[device] = 0.0
     for step in range(len(steps.item)):
-        item, device = natural(steps.item[step]), natural(steps.device[step])
+        item, device = nonnegative(steps.item[step]), nonnegative(steps.device[step])
         if is_run(tables, item):
             start = time_op(tables, machine, item, device)
             end = machine.finish[item]
@@ -209,7 +209,7 @@ def _sort_events_by_time(tables: Tables, steps: Steps, simulation: Simulation) -
 
 @inner
 def _begin_step(tables: Tables, steps: Steps, simulation: Simulation, step: int) -> None:
-    item, device = natural(steps.item[step]), natural(steps.device[step])
+    item, device = nonnegative(steps.item[step]), nonnegative(steps.device[step])
     if is_run(tables, item):
         simulation.in_use[step] = allocate_op(tables, simulation.machine, item, device)
     else:
@@ -239,16 +239,16 @@ def _find_last_uses(tables: Tables, steps: Steps, simulation: Simulation) -> Non
             last[tensor, device] = -1
     # Until the last loop, `last` holds positions in the event order rather than step indices.
     for step in range(count):
-        item, device = natural(steps.item[step]), natural(steps.device[step])
+        item, device = nonnegative(steps.item[step]), nonnegative(steps.device[step])
         position = simulation.rank[2 * step + 1] if tables.overlapped else 2 * step + 1
         if is_run(tables, item):
             simulation.ended[item], freed[step, device] = position, tables.temporary[item]
         else:
             tensor = sent_tensor(tables, item)
-            home = natural(home_of(tables, machine, tensor))
+            home = nonnegative(home_of(tables, machine, tensor))
             last[tensor, device], last[tensor, home] = position, max(last[tensor, home], position)
     for edge in range(len(tables.inputs)):
-        tensor, reader = natural(tables.inputs[edge]), natural(tables.readers[edge])
+        tensor, reader = nonnegative(tables.inputs[edge]), nonnegative(tables.readers[edge])
         device = machine.placement[reader]
         if device >= 0:
             last[tensor, device] = max(last[tensor, device], simulation.ended[reader])
@@ -260,5 +260,5 @@ def _find_last_uses(tables: Tables, steps: Steps, simulation: Simulation) -> Non
         for device in range(num_devices):
             position = last[tensor, device]
             event = simulation.events[position] if tables.overlapped else position
-            last[tensor, device] = step = choose(position < 0, count, event >> 1)
-            freed[natural(step), device] += freed_size(tables, machine, tensor, device)
+            last[tensor, device] = step = select(position < 0, count, event >> 1)
+            freed[nonnegative(step), device] += freed_size(tables, machine, tensor, device)
