@@ -41,15 +41,15 @@ class PolicyMetadata:
     network: dict[str, Any] = field(default_factory=dict)
 
 
-def save_policy(folder: PathLike, description: PolicyMetadata, weights: bytes) -> None:
+def save_policy(folder: PathLike, metadata: PolicyMetadata, weights: bytes) -> None:
     """Write a policy to a folder. If writing fails, an existing policy there stays usable.
 
     Args:
         folder: The policy's folder, which is created if necessary.
-        description: The policy's metadata.
+        metadata: The policy's metadata.
         weights: The network's weights, serialized in the safetensors format.
     """
-    hashed = replace(description, weights_sha256=hashlib.sha256(weights).hexdigest())
+    hashed = replace(metadata, weights_sha256=hashlib.sha256(weights).hexdigest())
     record = {"format": FORMAT, "version": VERSION, **asdict(hashed)}
     text = f"{json.dumps(record, indent=2)}\n"
     _write_together(user_path(folder), {WEIGHTS_FILE: weights, METADATA_FILE: text.encode()})
@@ -86,10 +86,10 @@ def read_metadata(path: PathLike) -> PolicyMetadata:
     file = policy_folder(path) / METADATA_FILE
     if not file.is_file():
         raise InputError(f"{path}: not a folder with a {METADATA_FILE}, as `train` writes")
-    description = read_json(file, PolicyMetadata, format_name=FORMAT, version=VERSION)
-    if ":" in description.agent:
+    metadata = read_json(file, PolicyMetadata, format_name=FORMAT, version=VERSION)
+    if ":" in metadata.agent:
         raise InputError(f"{file}: a policy names an installed agent, not code to import")
-    return description
+    return metadata
 
 
 def load_policy(path: PathLike) -> tuple[PolicyMetadata, bytes]:
@@ -104,12 +104,12 @@ def load_policy(path: PathLike) -> tuple[PolicyMetadata, bytes]:
     Raises:
         InputError: The metadata is missing or invalid, or the weights don't match the checksum.
     """
-    description, file = read_metadata(path), policy_folder(path) / WEIGHTS_FILE
+    metadata, file = read_metadata(path), policy_folder(path) / WEIGHTS_FILE
     check_size(file, file.stat().st_size)
     weights = file.read_bytes()
-    if hashlib.sha256(weights).hexdigest() != description.weights_sha256:
+    if hashlib.sha256(weights).hexdigest() != metadata.weights_sha256:
         raise InputError(f"{file}: damaged, or not the weights that {METADATA_FILE} describes")
-    return description, weights
+    return metadata, weights
 
 
 def policy_folder(path: PathLike) -> Path:

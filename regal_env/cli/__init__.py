@@ -1,1 +1,1 @@
-"""The `regal-env` command, one module a subcommand."""
+"""The `regal-env` command, with one module for each subcommand."""

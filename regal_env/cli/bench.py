@@ -62,7 +62,7 @@ def command(
         raise InputError("give --store FILE to hold the results, or --dry-run")
     if mpi and workers is not None:
         raise InputError("with --mpi each rank is a worker, so leave out --workers")
-    present = partial(report.present, store, reference=reference, title=title, as_json=as_json)
+    render = partial(report.format_report, store, reference=reference, title=title, as_json=as_json)
 
     def check(loaded: "Study") -> None:
         """Check the outputs. Under MPI only rank 0 does this, as the others never write them."""
@@ -88,7 +88,7 @@ def command(
         if launch:
             raise
         try:
-            tables = present(None, {"error": str(error)})
+            tables = render(None, {"error": str(error)})
         except InputError:  # No run was stored.
             raise error from None
         eprint(f"error: {error}")
@@ -98,7 +98,7 @@ def command(
     eprint(f"Made {pluralize(summary.made, 'run')}. {store} now has the study's {summary.runs:,}.")
     if summary.failed:
         eprint(f"warning: {summary.failed:,} of the study's runs failed. --retry repeats them")
-    return present(out, asdict(summary))
+    return render(out, asdict(summary))
 
 
 def _check_reference(reference: str | None, study: "Study", store: Path) -> None:

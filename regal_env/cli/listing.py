@@ -5,7 +5,7 @@ from typing import Any
 
 from regal_env.cli import flags
 from regal_env.cli.printing import eprint, format_result
-from regal_env.core.agent import agent_names, find_agent
+from regal_env.core.agent import AGENTS, find_agent
 from regal_env.core.errors import InputError
 from regal_env.core.family import FAMILIES, find_family
 from regal_env.core.registry import keyword_options, summary_line
@@ -23,7 +23,7 @@ def command(as_json: flags.Json = False) -> str:
         "environments": _entries(
             env_ids(), lambda name: {"summary": summary_line(env_class(name))}
         ),
-        "agents": _entries(agent_names(), _agent),
+        "agents": _entries(AGENTS.names(), _agent),
     }
     for family in sections["families"]:
         for title, catalog in find_family(family["name"]).catalogs().items():

@@ -110,7 +110,7 @@ def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
         console=console,
         transient=True,
         disable=not console.is_terminal,
-        refresh_per_second=2,  # Drawing takes the CPU from kernels that are being timed on it.
+        refresh_per_second=2,  # Redrawing would disturb a kernel that is timed on the CPU.
     )
     task = bar.add_task(label, total=total)
 

@@ -31,7 +31,7 @@ def command(
 ) -> str:
     """Print the tables for a store's runs, and optionally write a full report."""
     check_folder(out, store)
-    return present(store, out, {}, reference=reference, title=title, as_json=as_json)
+    return format_report(store, out, {}, reference=reference, title=title, as_json=as_json)
 
 
 def check_folder(out: Path | None, store: Path) -> None:
@@ -50,7 +50,7 @@ def check_folder(out: Path | None, store: Path) -> None:
     check_report_folder(out)
 
 
-def present(
+def format_report(
     store: Path,
     out: Path | None,
     extra_fields: dict[str, Any],

@@ -38,7 +38,7 @@ def command(
 
     Hardware that no flag sets is taken from the --start plan, or else from the graph's suite.
     """
-    from regal_env.graph.io.plan_file import format_plan, load_plan
+    from regal_env.graph.io.plan_file import load_plan
     from regal_env.graph.suites.sources import resolve_graph
 
     search = SearchSettings.from_flags(agent, budget, seed, option, policy)
@@ -58,6 +58,6 @@ def command(
     found = graph_flags.describe_peak(found, as_json=as_json)
     found["score"] = result.score
     if not plan_saved:  # Printing the plan keeps the search from being lost.
-        text = format_plan(result.solution)
+        text = result.solution.to_json()
         found["plan"] = json.loads(text) if as_json else text.rstrip()
     return format_search(found, result, stopped, as_json, saved=saved)

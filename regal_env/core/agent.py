@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from importlib.metadata import EntryPoints
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -16,7 +15,7 @@ SearchFunction = Callable[..., object]
 """A callable `search(evaluator, rng, **options)`. Its return value is ignored."""
 F = TypeVar("F", bound=SearchFunction)
 
-_AGENTS = Registry("agent", "regal_env.agents")
+AGENTS = Registry("agent", "regal_env.agents")
 
 
 @dataclass(frozen=True)
@@ -118,7 +117,7 @@ def find_agent(agent: str | SearchFunction) -> Agent:
         >>> find_agent("heft").supports("kernel")
         False
     """
-    found = _AGENTS.find(agent) if isinstance(agent, str) else agent
+    found = AGENTS.find(agent) if isinstance(agent, str) else agent
     return found if isinstance(found, Agent) else Agent(found)
 
 
@@ -128,16 +127,6 @@ def check_signature(name: str, agent: Agent) -> None:
         inspect.signature(agent.search).bind_partial("evaluator", "rng")
     except (TypeError, ValueError):
         raise InputError(f"the agent {name!r} must take (evaluator, rng, **options)") from None
-
-
-def installed_agents() -> EntryPoints:
-    """Return the agents' entry points. Any process can find these agents by name."""
-    return _AGENTS.installed()
-
-
-def agent_names() -> list[str]:
-    """Return the names of the installed agents and of those registered in this process."""
-    return _AGENTS.names()
 
 
 @overload
@@ -187,7 +176,7 @@ def register_agent(
     def register(search: F) -> F:
         declared: dict[str, Any] = {"families": families, "objectives": objectives}
         changes = {key: value for key, value in declared.items() if value is not None}
-        _AGENTS.register(name, replace(find_agent(search), **changes))
+        AGENTS.register(name, replace(find_agent(search), **changes))
         return search
 
     return register if agent is None else register(agent)

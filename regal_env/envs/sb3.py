@@ -43,7 +43,7 @@ def make_vec_env(env_id: str, n_envs: int = 1, seed: int | None = None, **option
     """
     if not gym.spec(env_id.rpartition(":")[2]).vector_entry_point:
         raise InputError(
-            f"{env_id} has no native vector environment: use Stable-Baselines3's entry make_vec_env"
+            f"{env_id} has no native vector environment: use Stable-Baselines3's own make_vec_env"
         )
     envs = gym.make_vec(env_id, n_envs, autoreset_mode=AutoresetMode.SAME_STEP, **options)
     assert isinstance(envs, NativeVectorEnv)

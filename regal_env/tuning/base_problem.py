@@ -206,7 +206,7 @@ class TuningProblem(Problem[Config], Generic[SpaceT]):
         return f"no configuration that was tried worked. One ended as {cause}"
 
 
-def comparison(time_ms: float, reference_ms: float) -> dict[str, float | None]:
+def speedup_details(time_ms: float, reference_ms: float) -> dict[str, float | None]:
     """Return the result details `reference_time_ms` and `speedup`, which is None on a failure."""
     both_work = math.isfinite(time_ms) and math.isfinite(reference_ms)
     return {

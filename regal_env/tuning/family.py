@@ -97,8 +97,8 @@ class KernelFamily(Family):
         return CHECKS
 
     def catalogs(self) -> Mapping[str, Catalog]:
-        from regal_env.tuning.kernel_registry import find_kernel, kernel_names
-        from regal_env.tuning.replay.sources import find_recording, recording_names
+        from regal_env.tuning.kernel_registry import KERNELS, find_kernel
+        from regal_env.tuning.replay.sources import RECORDINGS
 
         def describe_kernel(name: str) -> dict[str, Any]:
             found = find_kernel(name)
@@ -107,9 +107,9 @@ class KernelFamily(Family):
             return {"summary": summary_line(found), "options": list(keyword_options(found))}
 
         def describe_recording(name: str) -> dict[str, Any]:
-            return {"summary": summary_line(find_recording(name))}
+            return {"summary": summary_line(RECORDINGS.find(name))}
 
         return {
-            "kernels": (kernel_names(), describe_kernel),
-            "recordings": (recording_names(), describe_recording),
+            "kernels": (KERNELS.names(), describe_kernel),
+            "recordings": (RECORDINGS.names(), describe_recording),
         }

@@ -16,7 +16,7 @@ KernelLike = Kernel | Callable[..., Kernel] | str | os.PathLike[str]
 `"module:name"`, `"file.py:name"`, or `"file.py"` if the file names it `kernel`.
 """
 
-_KERNELS = Registry("kernel", "regal_env.kernels", instance_type=Kernel)
+KERNELS = Registry("kernel", "regal_env.kernels", instance_type=Kernel)
 
 
 def make_kernel(kernel: KernelLike, **options: Any) -> Kernel:
@@ -27,7 +27,7 @@ def make_kernel(kernel: KernelLike, **options: Any) -> Kernel:
         check_options(name, found, options)
         found = found(**options)
     elif not isinstance(found, Kernel):
-        raise unknown_name("kernel", kernel, kernel_names())
+        raise unknown_name("kernel", kernel, KERNELS.names())
     elif options:
         raise InputError(f"this Kernel is already made, and takes no {', '.join(options)}")
     if not isinstance(found, Kernel):
@@ -46,7 +46,7 @@ def find_kernel(name: str) -> Any:
             "that describes it as a regal_env.Kernel"
         )
     if not file.endswith(".py"):
-        return _KERNELS.find(name)
+        return KERNELS.find(name)
     if not (path := user_path(file)).is_file():
         raise InputError(f"{file}: there is no such file")
     if (folder := str(path.resolve().parent)) not in sys.path:
@@ -58,8 +58,3 @@ def find_kernel(name: str) -> Any:
     if attribute not in defined:
         raise InputError(f"{file}: {unknown_name('kernel', attribute, kernels)}")
     return defined[attribute]
-
-
-def kernel_names() -> list[str]:
-    """Return the names of the installed kernels."""
-    return _KERNELS.names()

@@ -14,7 +14,7 @@ from regal_env._io.files import PathLike
 from regal_env.core.errors import DeviceError, InputError, RegalError, whole_number
 from regal_env.core.problem import CannotContinue, Outcome
 from regal_env.tuning.backends.protocol import Device
-from regal_env.tuning.base_problem import TuningProblem, comparison
+from regal_env.tuning.base_problem import TuningProblem, speedup_details
 from regal_env.tuning.kernel import Kernel
 from regal_env.tuning.kernel_registry import KernelLike, make_kernel
 from regal_env.tuning.measure.measurement import Measurement, Status
@@ -270,7 +270,7 @@ class KernelProblem(TuningProblem):
                 stacklevel=3,
             )
             best = ranked[0]
-            return replace(best, details={**best.details, **comparison(best.cost, math.inf)})
+            return replace(best, details={**best.details, **speedup_details(best.cost, math.inf)})
         finally:
             self._measurer.flush()
         if outcome.feasible and (warning := outcome.details["statistics"]["warning"]):
@@ -302,7 +302,7 @@ class KernelProblem(TuningProblem):
             if not retimed[0].failure:
                 return self._winner_outcome(retimed, reference)
             outcome = self._outcome(retimed[0].number, retimed[0].failure)
-        details = {**outcome.details, **comparison(math.inf, math.inf)}
+        details = {**outcome.details, **speedup_details(math.inf, math.inf)}
         return Outcome(outcome.solution, math.inf, math.inf, False, details)
 
     def _winner_outcome(
@@ -313,7 +313,7 @@ class KernelProblem(TuningProblem):
             first.number,
             Measurement(Status.OK, tuple(first.samples)),
             first.time_ms,
-            **comparison(first.time_ms, reference.time_ms),
+            **speedup_details(first.time_ms, reference.time_ms),
             reference_status=compared.status.value,
             reference_message=compared.message,
             statistic=self.settings.statistic,

@@ -3,10 +3,10 @@ import pytest
 
 from regal_env import Agent, InputError, check_agent
 from regal_env.benchmark.conformance import checks_for, run_checks, skipped_checks
-from regal_env.core.agent import installed_agents
+from regal_env.core.agent import AGENTS
 from tests.cases import with_slow_marks
 
-OURS = [each.name for each in installed_agents() if each.module.startswith("regal_agents")]
+OURS = [each.name for each in AGENTS.installed() if each.module.startswith("regal_agents")]
 
 
 # A saved model suits the problems that it was trained for, and no others.

@@ -78,8 +78,8 @@ def load_graph_policy(
         has_limit = problem.objective == "runtime" and problem.memory_limit is not None
         task = "memory-limit" if has_limit else problem.objective.replace("_", "-")
         path = SHIPPED_POLICIES / agent / task
-    description, network = load_network(path, agent, build)
-    if description.env not in ids:
-        raise InputError(f"{path}: {agent} doesn't support {description.env}")
-    evaluator.notes["trained_beforehand"] = training_summary(description)
-    return description.env, network
+    metadata, network = load_network(path, agent, build)
+    if metadata.env not in ids:
+        raise InputError(f"{path}: {agent} doesn't support {metadata.env}")
+    evaluator.notes["trained_beforehand"] = training_summary(metadata)
+    return metadata.env, network

@@ -117,7 +117,7 @@ class _TrainingLoop:
             **learner.extra_record,
         }
         network = dict(learner.architecture)
-        description = PolicyMetadata(agent, env, dict(learner.spaces), record, network=network)
-        save_policy(self._folder, description, weights)
+        metadata = PolicyMetadata(agent, env, dict(learner.spaces), record, network=network)
+        save_policy(self._folder, metadata, weights)
         checkpoint.save_checkpoint(self._folder, learner, state)
         return score

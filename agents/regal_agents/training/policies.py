@@ -21,11 +21,11 @@ def weights_of(network: torch.nn.Module) -> dict[str, torch.Tensor]:
 
 def read_policy(path: PathLike, agent: str) -> tuple[PolicyMetadata, Weights]:
     """Return a saved policy's description and weights, after checking that it is for `agent`."""
-    description, content = load_policy(path)
-    if description.agent != agent:
-        raise InputError(f"{path}: this policy is for the agent {description.agent}, not {agent}")
+    metadata, content = load_policy(path)
+    if metadata.agent != agent:
+        raise InputError(f"{path}: this policy is for the agent {metadata.agent}, not {agent}")
     try:
-        return description, safetensors.torch.load(content)
+        return metadata, safetensors.torch.load(content)
     except safetensors.SafetensorError as error:
         raise InputError(f"{path}: the weights aren't in the safetensors format: {error}") from None
 
@@ -48,14 +48,14 @@ def load_network(path: PathLike, agent: str, build: Callable[..., N]) -> tuple[P
 
     The network is created by calling `build` with the arguments stored in the description.
     """
-    description, weights = read_policy(path, agent)
-    check_options(f"{path}: the network", build, description.network)
+    metadata, weights = read_policy(path, agent)
+    check_options(f"{path}: the network", build, metadata.network)
     with torch.random.fork_rng([]):
-        network = build(**description.network)
+        network = build(**metadata.network)
     load_weights(network, weights, path)
-    return description, network
+    return metadata, network
 
 
-def training_summary(description: PolicyMetadata) -> dict[str, object]:
+def training_summary(metadata: PolicyMetadata) -> dict[str, object]:
     """Return how a policy was trained, for a result's `notes["trained_beforehand"]`."""
-    return {"env": description.env, **description.training}
+    return {"env": metadata.env, **metadata.training}

@@ -21,7 +21,7 @@ from regal_env.benchmark.config.sections import (
 )
 from regal_env.benchmark.config.study_file import StudyValueError
 from regal_env.benchmark.store.fingerprint import agent_source, fingerprint
-from regal_env.core.agent import Agent, check_signature, find_agent, installed_agents
+from regal_env.core.agent import AGENTS, Agent, check_signature, find_agent
 from regal_env.core.errors import InputError
 from regal_env.core.registry import check_options, expand_home
 
@@ -84,7 +84,7 @@ class StudyAgent:
         definition: dict[str, Any] = {"name": display_name, "options": options}
         if not isinstance(name, str):  # Two closures may share a name, and differ only by label.
             definition["label"] = section.label
-        is_installed = isinstance(name, str) and name in installed_agents().names
+        is_installed = isinstance(name, str) and name in AGENTS.installed().names
         is_importable = is_installed or (
             isinstance(name, str) and ":" in name and "__main__:" not in name
         )

@@ -15,7 +15,7 @@ LIST_VALUED_KEYS = ("speeds", "groups")
 _RANGE = re.compile(r"\[RANGE\](add|mul)((?::\s*-?[0-9]{1,18}\s*){3})")
 
 
-def too_many(count: int) -> InputError:
+def too_many_cases(count: int) -> InputError:
     """Create the error for a study that expands to more than `MAX_CASES` cases."""
     return InputError(f"this expands to {count:,} cases, and the most is {MAX_CASES:,}")
 
@@ -30,7 +30,7 @@ def merge(first: Any, second: Any) -> Any:
     if not (_holds_tables(first) and _holds_tables(second)):
         return second
     if (total := _count_tables(first) * _count_tables(second)) > MAX_CASES:
-        raise too_many(total)
+        raise too_many_cases(total)
     return [merge(left, right) for left in as_list(first) for right in as_list(second)]
 
 

@@ -217,7 +217,7 @@ class _CaseBuilder:
             tables = template.merged()
             self._total += sum(map(expansion.count, tables))
             if self._total > expansion.MAX_CASES:
-                raise expansion.too_many(self._total)
+                raise expansion.too_many_cases(self._total)
         for table in tables:
             self._add_table(template, {"seed": 0, "bench": {}, "data": {}} | table)
 

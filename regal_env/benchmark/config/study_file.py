@@ -200,7 +200,7 @@ def _normalize(name: str, keys: Keys, value: Any) -> Any:
         return {str(key): _normalize(name, (*keys, str(key)), each) for key, each in value.items()}
     if isinstance(value, range):
         if len(value) > expansion.MAX_CASES:
-            raise _error_at(name, keys, expansion.too_many(len(value)))
+            raise _error_at(name, keys, expansion.too_many_cases(len(value)))
         value = list(value)
     if isinstance(value, list | tuple):
         if not value and keys[-1] not in ("INCLUDE", "SETS", *expansion.LIST_VALUED_KEYS):

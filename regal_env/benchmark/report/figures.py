@@ -27,7 +27,7 @@ _STYLE: dict[Any, Any] = {
     "text.usetex": False,
     "svg.fonttype": "none",
     "svg.hashsalt": "regal-env",
-    "pdf.fonttype": 42,  # Publishers refuse matplotlib's default, Type 3.
+    "pdf.fonttype": 42,  # Publishers refuse the default Type 3 fonts.
 }
 _PLAIN = FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 100 else f"{value:.3g}")
 _MAX_LABEL, _LEGEND_LETTERS = 85, 100

@@ -37,7 +37,8 @@ class Marks:
     @classmethod
     def from_runs(cls, agent: str, runs: pd.DataFrame) -> Self:
         """Determine the marks from an agent's rows of the results."""
-        notes = {id(each): each for each in runs["notes"]}.values()  # Equal notes are one object.
+        # Runs with equal notes share one dict.
+        notes = {id(each): each for each in runs["notes"]}.values()
         uncharged = runs[UNCHARGED].fillna(0)
         return cls(
             agent=agent,

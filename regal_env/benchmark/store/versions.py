@@ -7,7 +7,7 @@ from functools import cache
 from importlib import metadata
 
 from regal_env.benchmark.config.agents import StudyAgent
-from regal_env.core.agent import installed_agents
+from regal_env.core.agent import AGENTS
 
 _LIBRARIES = (
     *("regal-env", "numpy", "numba", "scipy", "gymnasium", "pyopencl"),
@@ -19,7 +19,7 @@ _LIBRARIES = (
 def versions_for(agent: StudyAgent) -> str:
     """Return the versions of Python, the main libraries and the agent's package, as JSON."""
     versions = dict(_common_versions())
-    if agent.is_installed and (package := installed_agents()[agent.name].dist):
+    if agent.is_installed and (package := AGENTS.installed()[agent.name].dist):
         versions[package.name] = package.version
     return json.dumps(versions)
 

@@ -75,6 +75,3 @@ def load_plan(path: PathLike) -> Plan:
     """
     file = read_json(path, _PlanFile, format_name=FORMAT, version=VERSION)
     return Plan(tuple(step.to_step() for step in file.steps), file.hardware, file.graph_digest)
-
-
-format_plan = Plan.to_json

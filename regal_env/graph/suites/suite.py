@@ -106,9 +106,8 @@ class Suite(Sequence[Graph]):
             >>> problem.hardware.devices, problem.hardware.latency
             (4, 5.0)
         """
-        from regal_env.graph.problem import (
-            GraphProblem,  # Listing suites needn't load the simulator.
-        )
+        # This is imported late, so that listing suites doesn't load the simulator.
+        from regal_env.graph.problem import GraphProblem
 
         found, settings = self[graph], merge_hardware(hardware, {}) | settings
         index = self.names.index(graph) if isinstance(graph, str) else graph

@@ -10,7 +10,7 @@ import numpy as np
 
 from regal_env.core.errors import InputError
 from regal_env.tuning.kernel import Kernel
-from regal_env.tuning.kernel_registry import kernel_names, make_kernel
+from regal_env.tuning.kernel_registry import KERNELS, make_kernel
 from regal_env.tuning.replay.recording import Recording, merged_values
 
 Values = Mapping[str, tuple[Any, ...]]
@@ -67,9 +67,9 @@ def _matching_names(recording: Recording, values: Values) -> dict[str, str]:
     return {name: match for name, match in pairs if match}
 
 
-def recognise(recordings: Sequence[Recording]) -> Kernel | None:
+def recognise_kernel(recordings: Sequence[Recording]) -> Kernel | None:
     """Return the first installed kernel whose parameters and values match every recording's."""
-    for name in kernel_names():
+    for name in KERNELS.names():
         kernel = _default_kernel(name)
         if not kernel:
             continue

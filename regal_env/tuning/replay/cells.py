@@ -108,7 +108,7 @@ def read_numbers(columns: Sequence[Column], place: Place, delimiter: str) -> lis
             raise found[0].error(
                 place,
                 found[1],
-                "predicate could be decimals or thousands. Save the table with commas between "
+                "which could be decimals or thousands. Save the table with commas between "
                 "columns, decimal points and no thousands separators",
             )
     return [each.comma if use_comma else each.point for each in parsed]

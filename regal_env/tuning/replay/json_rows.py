@@ -13,10 +13,8 @@ from regal_env.tuning.replay.spellings import NO_TIME, failure_named
 
 def parameter_value(value: Any) -> Any:
     """Return a value that a parameter can have. Other tuners' lists and nulls become JSON text."""
-    normalize_name = isinstance(value, int | str) or (
-        isinstance(value, float) and math.isfinite(value)
-    )
-    return value if normalize_name else json.dumps(value)
+    is_scalar = isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value))
+    return value if is_scalar else json.dumps(value)
 
 
 def timed_row(

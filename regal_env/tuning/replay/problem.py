@@ -12,12 +12,12 @@ import numpy as np
 from regal_env._io.documents import parse_json, validate
 from regal_env.core.errors import InputError
 from regal_env.core.problem import Outcome
-from regal_env.tuning.base_problem import TuningProblem, comparison
+from regal_env.tuning.base_problem import TuningProblem, speedup_details
 from regal_env.tuning.history import FailedConfigurationsWarning
 from regal_env.tuning.kernel import Kernel
 from regal_env.tuning.kernel_registry import KernelLike, make_kernel
 from regal_env.tuning.measure.statistics import summarize
-from regal_env.tuning.replay.alignment import align, merged_with, recognise
+from regal_env.tuning.replay.alignment import align, merged_with, recognise_kernel
 from regal_env.tuning.replay.recording import STATUSES, Recording
 from regal_env.tuning.replay.sources import RecordingLike, load_recordings, single_recording
 from regal_env.tuning.space.config_functions import Config
@@ -174,7 +174,7 @@ class ReplayProblem(TuningProblem):
         best = self.winner(ranked)
         runs = best.details["samples_ms"]
         more: dict[str, Any] = {
-            **comparison(best.cost, self.evaluate_reference().cost),
+            **speedup_details(best.cost, self.evaluate_reference().cost),
             "optimum_ms": self.optimum_ms,
             "share_of_optimum": self.optimum_ms / best.cost,
             "statistics": asdict(summarize(runs)) if runs else None,
@@ -213,4 +213,4 @@ def _recorded_kernel(
 ) -> Kernel | None:
     if kernel is False:
         return None
-    return recognise(recordings) if kernel is None else make_kernel(kernel)
+    return recognise_kernel(recordings) if kernel is None else make_kernel(kernel)

@@ -5,7 +5,7 @@ import json
 import math
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -27,7 +27,7 @@ from regal_env.tuning.store.selection import Selection
 RecordingLike = Recording | Store | PathLike
 """A recording, a store of measurements, a name from `regal-env list`, or a path."""
 
-_RECORDINGS = Registry("recording", "regal_env.recordings")
+RECORDINGS = Registry("recording", "regal_env.recordings")
 _TABLES = (".csv", ".tsv", ".parquet")
 
 
@@ -147,16 +147,6 @@ def _from_case(name: str, case: Case, entries: Sequence[Entry]) -> Recording:
     return from_rows(name, rows, case.values, reference=case.reference, about=about)
 
 
-def recording_names() -> list[str]:
-    """Return the names of the installed recordings."""
-    return _RECORDINGS.names()
-
-
-def find_recording(name: str) -> Callable[[], PathLike]:
-    """Return the function that provides the path of an installed recording."""
-    return _RECORDINGS.find(name)
-
-
 def _read(
     source: Store | PathLike, parameters: Sequence[str] | None, objective: str | None
 ) -> Recording | Contents:
@@ -165,12 +155,12 @@ def _read(
     if not isinstance(source, str) and not hasattr(source, "__fspath__"):
         raise InputError(f"a recording is a name or a file, not {source!r}")
     name = str(source)
-    is_named = isinstance(source, str) and name in recording_names()
-    path = Path(find_recording(name)() if is_named else source).expanduser()
+    is_named = isinstance(source, str) and name in RECORDINGS.names()
+    path = Path(RECORDINGS.find(name)() if is_named else source).expanduser()
     if path.is_dir():
         raise InputError(f"{name}: this is a folder, not a recording's file")
     if not path.exists():
-        raise InputError(f"{name}: there is no such file.{did_you_mean(name, recording_names())}")
+        raise InputError(f"{name}: there is no such file.{did_you_mean(name, RECORDINGS.names())}")
     if is_sqlite(path):
         return Store(path).contents()
     return _parse(name, read_file(path, name), parameters, objective)

@@ -46,9 +46,8 @@ def main(folder: str, parent: int) -> None:
     os.dup2(2, 1)
     requests: SimpleQueue[object] = SimpleQueue()
     threading.Thread(target=_read_requests, args=(requests, folder), daemon=True).start()
-    on_parent_exit(
-        parent, lambda: _terminate(folder)
-    )  # A fork of the parent may hold the pipe open.
+    # A fork of the parent may hold the pipe open.
+    on_parent_exit(parent, lambda: _terminate(folder))
 
     while True:
         reply: object = None

@@ -28,7 +28,7 @@ def run(evaluator: Evaluator[Any], rng: np.random.Generator, policy: PathLike | 
     assert isinstance(problem, TuningProblem)
     size = len(require_enumerated(problem.space, NAME))
     path = SHIPPED_POLICIES / NAME / "sgemm" if policy is None else policy
-    description, network = load_network(path, NAME, PriorNetwork)
+    metadata, network = load_network(path, NAME, PriorNetwork)
     if not network.supports(problem):
         if policy is not None:
             raise InputError(
@@ -38,8 +38,8 @@ def run(evaluator: Evaluator[Any], rng: np.random.Generator, policy: PathLike | 
         evaluator.notes["untrained"] = "this kernel has no pretrained policy, so `bayes` was used"
         bayes(evaluator, rng)
         return
-    evaluator.notes["trained_beforehand"] = training_summary(description)
-    digests = description.training.get(DIGESTS_KEY, ())
+    evaluator.notes["trained_beforehand"] = training_summary(metadata)
+    digests = metadata.training.get(DIGESTS_KEY, ())
     if isinstance(problem, ReplayProblem) and problem.recording.digest[:DIGEST_LENGTH] in digests:
         evaluator.notes["trained_on_this"] = problem.recording.name
         warnings.warn(f"{NAME} was trained on this recording, so it isn't held out", stacklevel=2)

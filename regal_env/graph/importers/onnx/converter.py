@@ -87,7 +87,7 @@ class OnnxConverter:
                 name, dead = protos.node_name(node), last_uses.get(index, [])
                 try:
                     self._convert_node(node, prefix + name, scope, dead)
-                except InputError as error:  # Unlike `naming`, this keeps the error's class.
+                except InputError as error:  # Unlike `prefix_errors`, this keeps the error's class.
                     raise type(error)(f"node {name!r} ({protos.op_type(node)}): {error}") from None
                 for each in dead:  # This frees the arrays of the example run.
                     scope.maps[0].pop(each, None)
