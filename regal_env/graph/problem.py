@@ -16,8 +16,7 @@ from regal_env.core.errors import InputError, whole_number
 from regal_env.core.problem import Batch, Outcome, Parameter, Problem
 from regal_env.graph.builders.greedy import plan_for_memory, plan_for_runtime
 from regal_env.graph.constraints import Groups, Pins
-from regal_env.graph.decoding.adjacency import Wiring, wire
-from regal_env.graph.decoding.keys import KeyCoster, decode_keys, encode_steps, new_decoder
+from regal_env.graph.decoding.keys import KeyEvaluator, encode_steps
 from regal_env.graph.decoding.layout import KeyLayout, key_layout
 from regal_env.graph.graph import Graph
 from regal_env.graph.hardware import (
@@ -154,7 +153,7 @@ class GraphProblem(Problem[Plan]):
         if self.objective_definition.needs_time and not math.isfinite(self.runtime_bound):
             raise InputError("the costs over the devices' speeds add up to more than a float holds")
         self.memory_bound = bounds.memory_bound(tables)
-        self._idle_evaluators: list[KeyCoster] = []
+        self._idle_evaluators: list[KeyEvaluator] = []
         self._greedy_plans: dict[str, _GreedyPlan] = {}
         if is_auto:
             least = min(int(self._greedy(planner).peaks.max()) for planner in _GREEDY_PLANNERS)
@@ -257,9 +256,12 @@ class GraphProblem(Problem[Plan]):
             *(Parameter(f"send {t} to {device}") for t in self.graph.tensors for device in devices),
         )
 
-    @cached_property
-    def _wiring(self) -> Wiring:
-        return wire(self.tables)
+    def _take_evaluator(self) -> KeyEvaluator:
+        """Return an evaluator that isn't in use. Append it to `_idle_evaluators` after use."""
+        try:
+            return self._idle_evaluators.pop()
+        except IndexError:
+            return KeyEvaluator(self.tables)
 
     def steps_of_keys(self, keys: ArrayLike) -> Steps:
         """Decode random keys to the array form of a plan, which is faster than `decode`.
@@ -271,7 +273,10 @@ class GraphProblem(Problem[Plan]):
             The plan's steps.
         """
         (row,) = self.check_keys(np.asarray(keys)[None])
-        return decode_keys(self.tables, new_decoder(self.tables, self._wiring), row)
+        evaluator = self._take_evaluator()
+        steps = evaluator.decode(row)
+        self._idle_evaluators.append(evaluator)
+        return steps
 
     def decode(self, keys: ArrayLike) -> Plan:
         """Decode random keys to a valid plan, without evaluating it.
@@ -445,12 +450,9 @@ class GraphProblem(Problem[Plan]):
         peaks = np.zeros((len(rows), self.hardware.devices), dtype=np.int64)
 
         def evaluate_part(first: int, end: int) -> None:
-            part = self.check_keys(rows[first:end])
-            try:
-                evaluator = self._idle_evaluators.pop()
-            except IndexError:
-                evaluator = KeyCoster(self.tables, self._wiring)
-            evaluator.cost(part, runtimes[first:end], peaks[first:end], time=time, memory=memory)
+            span = slice(first, end)
+            part, evaluator = self.check_keys(rows[span]), self._take_evaluator()
+            evaluator.evaluate(part, runtimes[span], peaks[span], time=time, memory=memory)
             self._idle_evaluators.append(evaluator)
 
         run_in_parts(evaluate_part, len(rows), self.threads)

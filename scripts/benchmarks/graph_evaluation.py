@@ -19,7 +19,7 @@ import numpy as np
 
 import regal_env
 from regal_env._jit.arrays import Floats
-from regal_env.graph.decoding.keys import KeyCoster
+from regal_env.graph.decoding.keys import KeyEvaluator
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 from tests import oracle
@@ -34,7 +34,7 @@ def by_oracle(problem: regal_env.GraphProblem, keys: Floats) -> list[tuple[float
 
 def by_batch(problem: regal_env.GraphProblem, keys: Floats) -> list[tuple[float, int]]:
     runtimes, peaks = np.zeros(len(keys)), np.zeros((len(keys), problem.hardware.devices), np.int64)
-    KeyCoster(problem.tables).cost(keys, runtimes, peaks, time=True, memory=True)
+    KeyEvaluator(problem.tables).evaluate(keys, runtimes, peaks, time=True, memory=True)
     return list(zip(runtimes.tolist(), peaks.max(axis=1).tolist(), strict=True))
 
 

@@ -13,7 +13,7 @@ from regal_agents.learned.graph_network.choice_features import ChoiceFinder
 from regal_agents.sb3.graph_policy import GraphPolicy
 from regal_env import InputError
 from regal_env.envs.sb3 import make_vec_env
-from regal_env.graph.decoding.crossover import breed
+from regal_env.graph.decoding.crossover import uniform_crossover
 from tests import cases
 
 OPTIONS = {"graphs": cases.chains(), "max_ops": 15, "max_tensors": 14, "max_edges": 13}
@@ -65,7 +65,9 @@ def check_crossover():
     keys, rng = np.zeros((4, 3)), np.random.default_rng(0)
     for parents, width in (([0, 2**40], 3), ([0], 3), ([0, 1], 10**6)):
         with pytest.raises(InputError, match="children"):
-            breed(keys, np.array(parents), np.array([1, 2]), 0.5, rng, np.empty((2, width)))
+            uniform_crossover(
+                keys, np.array(parents), np.array([1, 2]), 0.5, rng, np.empty((2, width))
+            )
 
 
 if __name__ == "__main__":

@@ -14,8 +14,8 @@ from regal_env import (
     make_env,
     solve,
 )
-from regal_env.graph.decoding.brkga import Generation, evolve
-from regal_env.graph.decoding.proposal import KeySampler, owners_of_keys
+from regal_env.graph.decoding.brkga import BrkgaConfig, evolve
+from regal_env.graph.decoding.proposal import KeySampler, proposal_indices
 from tests import cases
 
 ID = "regal/GraphProposal-v0"
@@ -39,7 +39,7 @@ def test_keys_follow_the_beta_distribution_of_their_levels(m, v, k):
 
 def test_each_key_belongs_to_its_op():
     problem = GraphProblem(generate_graph(1), devices=3)
-    ops, owners = len(problem.graph.ops), owners_of_keys(problem.tables)
+    ops, owners = len(problem.graph.ops), proposal_indices(problem.tables)
     op, key = np.divmod(owners, 5)
     assert len(owners) == problem.num_keys
     assert key[: 3 * ops].tolist() == [0, 1, 2] * ops
@@ -78,7 +78,7 @@ def test_the_unguided_run_is_charged_and_the_rest_of_the_budget_goes_to_guided_b
     action, rng = env.action_space.sample(), pickle.loads(pickle.dumps(env.np_random))
     env.step(action)
     control = Evaluator(problem, 960)
-    evolve(control, rng, Generation(), KeySampler(problem.tables, action, env.levels), 960)
+    evolve(control, rng, BrkgaConfig(), KeySampler(problem.tables, action, env.levels), 960)
     assert (evaluator.spent, evaluator.best.score) == (1000, control.best.score)
     env.reset()
     with pytest.raises(SearchOver):

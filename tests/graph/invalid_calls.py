@@ -5,11 +5,13 @@ import inspect
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 import pytest
 
 from regal_env import Graph, GraphProblem, Hardware, InputError, Op, Tensor, generate_graph
+from regal_env._jit.decorators import unchecked
 from regal_env.graph.decoding import keys, ready_queue
 from regal_env.graph.sim import episode, rules
 from regal_env.graph.sim.steps import Steps
@@ -57,7 +59,7 @@ def rules_and_episode_steps():
         and not name.startswith("_")
         and name not in ("is_final_output", "send_item")  # These also accept arrays.
     }
-    assert len(functions) == 17
+    assert len(functions) == 18
     for function in functions.values():
         names = inspect.signature(function.py_func).parameters
         valid = {name: value for name, value in arguments_for(problem).items() if name in names}
@@ -109,17 +111,31 @@ def steps():
 
 def rows_of_keys():
     tables = GraphProblem(GRAPH).tables
-    with pytest.raises(InputError):
-        keys.decode_keys(tables, keys.new_decoder(tables), np.zeros(1))
+    evaluator = keys.KeyEvaluator(tables)
+    with pytest.raises(InputError, match="different problem"):
+        evaluator.decode(np.zeros(1))
     runtimes, peaks = np.zeros(3), np.zeros((3, 2), dtype=np.int64)
     with pytest.raises(InputError):
-        keys.KeyCoster(tables).cost(np.zeros((3, 1)), runtimes, peaks, time=True, memory=True)
+        evaluator.evaluate(np.zeros((3, 1)), runtimes, peaks, time=True, memory=True)
     # Another thread can overwrite keys after they were checked. Any plan takes 1 + 2 + 3.
     rows = np.array([[np.nan], [-1e5], [np.inf]]).repeat(GraphProblem(GRAPH).num_keys, axis=1)
-    keys.KeyCoster(tables).cost(rows, runtimes, peaks, time=True, memory=True)
+    evaluator.evaluate(rows, runtimes, peaks, time=True, memory=True)
     assert runtimes.tolist() == [6, 6, 6]
     with pytest.raises(IndexError):
         ready_queue.push(ready_queue.new_queue(2), np.zeros(2), HUGE_INDEX)
+
+
+def arrays_of_another_problem():
+    small, large = GraphProblem(GRAPH), GraphProblem(generate_graph(0))
+    for problem, other in permutations((small, large, GraphProblem(GRAPH, devices=3)), 2):
+        tables, foreign = problem.tables, keys.new_decoder(other.tables)
+        for constructor in (keys.KeyEvaluator, keys.new_decoder):
+            with pytest.raises(TypeError):
+                constructor(tables, foreign.adjacency)
+        row, placement = np.zeros(problem.num_keys), np.zeros(len(tables.cost), dtype=np.int64)
+        for decode_row in (keys.decode_row, unchecked(keys.decode_row)):
+            with pytest.raises(InputError, match="different problem"):
+                decode_row(tables, row, placement, foreign)
 
 
 def overwritten_arrays():
@@ -178,7 +194,7 @@ def extreme_numbers():
         GraphProblem(Graph([Op(0, cost=1e308), Op(1, cost=1e308, control_inputs=(0,))]))
     many = GraphProblem(Graph([Op(0, output_sizes=(1,) * 2**19)]), devices=4096)
     with pytest.raises(InputError, match="32-bit"):
-        many._wiring  # noqa: B018
+        keys.new_decoder(many.tables)
 
 
 def threads_that_share_a_problem():
@@ -194,6 +210,7 @@ if __name__ == "__main__":
     an_episode_with_too_many_steps()
     steps()
     rows_of_keys()
+    arrays_of_another_problem()
     overwritten_arrays()
     replaced_attributes()
     inconsistent_graph_arrays()

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from regal_env import Evaluator
-from regal_env.toolkit.brkga import Generation, evolve
+from regal_env.toolkit.brkga import BrkgaConfig, evolve
 
 
 def brkga(
@@ -13,9 +13,9 @@ def brkga(
     rng: np.random.Generator,
     *,
     population: int | None = None,
-    elite_share: float = Generation.elite_share,
-    mutant_share: float = Generation.mutant_share,
-    elite_bias: float = Generation.elite_bias,
+    elite_share: float = BrkgaConfig.elite_share,
+    mutant_share: float = BrkgaConfig.mutant_share,
+    elite_bias: float = BrkgaConfig.elite_bias,
 ) -> None:
     """The biased random-key genetic algorithm (BRKGA), the baseline for every reported gain.
 
@@ -29,6 +29,6 @@ def brkga(
         elite_bias: The probability that a child inherits a key from its elite parent.
     """
     if population is None:
-        population = Generation.for_budget(evaluator.budget).population
-    generation = Generation(population, elite_share, mutant_share, elite_bias)
-    evolve(evaluator, rng, generation, evaluator.problem.sample_keys)
+        population = BrkgaConfig.for_budget(evaluator.budget).population
+    config = BrkgaConfig(population, elite_share, mutant_share, elite_bias)
+    evolve(evaluator, rng, config, evaluator.problem.sample_keys)

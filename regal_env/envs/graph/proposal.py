@@ -17,7 +17,7 @@ from regal_env.envs.graph.context import Observation
 from regal_env.envs.graph.info import NO_RESULT, problem_info, result_info
 from regal_env.envs.graph.schedule import GraphScheduleEnv
 from regal_env.envs.graph.spaces import features
-from regal_env.graph.decoding.brkga import Generation, evolve
+from regal_env.graph.decoding.brkga import BrkgaConfig, evolve
 from regal_env.graph.decoding.proposal import LEVELS, KeySampler, survey
 from regal_env.graph.plan import Plan
 from regal_env.graph.problem import GraphProblem
@@ -233,7 +233,7 @@ class GraphProposalEnv(BaseEnv[Any]):
             sampler = KeySampler(self.problem.tables, self._check_action(action), self.levels)
             evaluator.require_budget()
             left = min(self.budget - (evaluator.spent - self._spent_at_reset), evaluator.remaining)
-            evolve(evaluator, self.np_random, Generation.for_budget(self.budget), sampler, left)
+            evolve(evaluator, self.np_random, BrkgaConfig.for_budget(self.budget), sampler, left)
             best, spent = evaluator.best, evaluator.spent - self._spent_at_reset
             assert best
             self._evaluator, self._best, self._inner.last_plan = None, best, best.solution
@@ -263,8 +263,8 @@ class GraphProposalEnv(BaseEnv[Any]):
         index, problem = self._inner.graph_index, self.problem
         if (index, self.budget) in self._brkga_scores:
             return self._brkga_scores[index, self.budget]
-        baseline, generation = Evaluator(problem, self.budget), Generation.for_budget(self.budget)
-        evolve(baseline, np.random.default_rng(0), generation, problem.sample_keys, self.budget)
+        baseline, config = Evaluator(problem, self.budget), BrkgaConfig.for_budget(self.budget)
+        evolve(baseline, np.random.default_rng(0), config, problem.sample_keys, self.budget)
         if index is not None:
             self._brkga_scores[index, self.budget] = baseline.trace[-1].score
         return baseline.trace[-1].score

@@ -1,9 +1,10 @@
-"""Two deterministic greedy planners, one for runtime and one for memory.
+"""Two deterministic greedy list schedulers, one for runtime and one for peak memory.
 
-They define the `"auto"` memory limit and GraphPlacement's order of ops, so their plans are frozen:
-a better heuristic belongs in an agent. Each fixes an order of ops and then places them one by one,
-sending an op's inputs just before it runs. Ties go to the op that comes first in the graph, and to
-the device that needs fewer bytes sent, then to the lower one. Pins and groups overrule the choice.
+They define the `"auto"` memory limit and the order of ops in GraphPlacement, so their plans must
+never change: a better heuristic belongs in an agent. Each repeatedly picks a ready op and a device,
+and sends the op's inputs just before it runs. A tie between ops goes to the one that comes first in
+the graph. A tie between devices goes to the one that needs fewer bytes sent, and then to the lower
+index. Pins and colocation groups override the choice of device.
 """
 
 import numpy as np
@@ -24,13 +25,28 @@ from regal_env.graph.sim.tables import Tables
 
 
 def plan_for_runtime(tables: Tables, path_after: Floats) -> Steps:
-    """Run the ready op that starts the costliest path, on the device where it ends soonest."""
-    # Floats that aren't negative are in the order of their bits, so integer ranks serve both.
+    """Schedule ops by the critical-path rule, each on the device with the earliest finish time.
+
+    Args:
+        tables: The problem's arrays.
+        path_after: `[op]` The length of the longest path that starts at the op (its bottom level).
+
+    Returns:
+        The plan.
+    """
+    # Non-negative floats sort as their bit patterns do, so both planners can use integer ranks.
     return _plan(tables, -np.abs(path_after).view(np.int64), for_memory=False)
 
 
 def plan_for_memory(tables: Tables) -> Steps:
-    """Run the ready op that adds least to the live tensors, on the device that then holds least."""
+    """Schedule the ready op that increases live memory least, on the device that uses least memory.
+
+    Args:
+        tables: The problem's arrays.
+
+    Returns:
+        The plan.
+    """
     return _plan(tables, tables.output_size.copy(), for_memory=True)
 
 
@@ -38,72 +54,82 @@ def _plan(tables: Tables, rank: Ints, *, for_memory: bool) -> Steps:
     episode, (ops, devices) = new_episode(tables), tables.cost.shape
     if rank.shape != (ops,):
         raise InputError(f"there are {ops} ops, and priorities of the shape {rank.shape}")
-    winners, times = np.empty(2 * ops, dtype=np.int64), np.empty((2, devices))
-    _build(tables, episode, rank, for_memory, winners, times, np.empty(devices, dtype=np.int64))
+    tree, times = np.empty(2 * ops, dtype=np.int64), np.empty((2, devices))
+    _list_schedule(
+        tables, episode, rank, for_memory, tree, times, np.empty(devices, dtype=np.int64)
+    )
     return steps_taken(episode)
 
 
 @compiled
-def _build(
+def _list_schedule(
     tables: Tables,
     episode: Episode,
     rank: Ints,
     for_memory: bool,
-    winners: Ints,
+    tree: Ints,
     times: Floats,
     incoming: Ints,
 ) -> None:
-    """Place the ready op of lowest rank, again and again. The last three are working space."""
+    """Place the ready op of lowest rank until all are placed.
+
+    `tree`, `times` and `incoming` are scratch arrays. If `for_memory` is set, an op's rank starts
+    as the size of its outputs, and is reduced by the size of each tensor that running it frees.
+    """
     restart(tables, episode)
-    for node in range(len(winners)):
-        winners[node] = -1
+    for node in range(len(tree)):
+        tree[node] = -1
     for tensor in range(len(tables.size) * for_memory):
         if episode.unread[tensor] == 0:
-            rank[tables.producer[tensor]] -= _freed(tables, tensor)
-        _credit_last_reader(tables, episode, rank, winners, tensor)
+            rank[tables.producer[tensor]] -= _freed_size(tables, tensor)
+        _credit_last_consumer(tables, episode, rank, tree, tensor)
     for op in range(len(rank)):
-        _enter(episode, rank, winners, op)
-    while winners[1] >= 0:
-        op = winners[1]
+        _update_tree(episode, rank, tree, op)
+    while tree[1] >= 0:
+        op = tree[1]
         device = _best_device(tables, episode, op, for_memory, times[0], times[1], incoming)
         place_op(tables, episode, op, device if episode.required[op] < 0 else episode.required[op])
-        _enter(episode, rank, winners, op)
+        _update_tree(episode, rank, tree, op)
         if for_memory:
             for edge in range(tables.input_start[op], tables.input_start[op + 1]):
-                _credit_last_reader(tables, episode, rank, winners, tables.inputs[edge])
+                _credit_last_consumer(tables, episode, rank, tree, tables.inputs[edge])
         for edge in range(tables.successor_start[op], tables.successor_start[op + 1]):
-            _enter(episode, rank, winners, tables.successors[edge])
+            _update_tree(episode, rank, tree, tables.successors[edge])
 
 
 @inner
-def _freed(tables: Tables, tensor: int) -> int:
+def _freed_size(tables: Tables, tensor: int) -> int:
     return 0 if tables.is_final[tables.producer[tensor]] else int(tables.size[tensor])
 
 
 @inner
-def _credit_last_reader(
-    tables: Tables, episode: Episode, rank: Ints, winners: Ints, tensor: int
+def _credit_last_consumer(
+    tables: Tables, episode: Episode, rank: Ints, tree: Ints, tensor: int
 ) -> None:
+    """If only one consumer of a tensor is left, subtract the bytes that it frees from its rank."""
     if episode.unread[tensor] == 1:
         for edge in range(tables.consumer_start[tensor], tables.consumer_start[tensor + 1]):
-            reader = tables.consumers[edge]
-            if episode.machine.placement[reader] < 0:
-                rank[reader] -= _freed(tables, tensor)
-                _enter(episode, rank, winners, reader)
+            consumer = tables.consumers[edge]
+            if episode.machine.placement[consumer] < 0:
+                rank[consumer] -= _freed_size(tables, tensor)
+                _update_tree(episode, rank, tree, consumer)
 
 
 @inner
-def _enter(episode: Episode, rank: Ints, winners: Ints, op: int) -> None:
-    """Replay an op's matches in a knock-out among the ready ops, whose final is node 1."""
+def _update_tree(episode: Episode, rank: Ints, tree: Ints, op: int) -> None:
+    """Update an op in the tournament tree of ready ops, whose root is node 1.
+
+    Each node holds the ready op of lowest rank in its subtree, or -1 if there is none.
+    """
     if episode.waiting[op]:
         return
     node = len(rank) + op
-    winners[node] = op if episode.machine.placement[op] < 0 else -1
+    tree[node] = op if episode.machine.placement[op] < 0 else -1
     while node > 1:
-        one, other = winners[node], winners[node ^ 1]
+        one, other = tree[node], tree[node ^ 1]
         node >>= 1
-        loses = one < 0 or (other >= 0 and (rank[other], other) < (rank[one], one))
-        winners[node] = other if loses else one
+        other_wins = one < 0 or (other >= 0 and (rank[other], other) < (rank[one], one))
+        tree[node] = other if other_wins else one
 
 
 @inner
@@ -113,15 +139,16 @@ def _best_device(
     op: int,
     for_memory: bool,
     clock: Floats,
-    regret: Floats,
+    cost: Floats,
     incoming: Ints,
 ) -> int:
+    """Return the device with the op's earliest finish time, or with the least memory in use."""
     machine, best = episode.machine, 0
-    preview_placement(tables, episode, op, clock, regret, incoming)
-    for device in range(len(regret)):
+    preview_placement(tables, episode, op, clock, cost, incoming)
+    for device in range(len(cost)):
         if for_memory:
-            regret[device] = machine.held[device] + machine.persistent[device] + incoming[device]
-        tied = regret[device] == regret[best]
-        if regret[device] < regret[best] or (tied and incoming[device] < incoming[best]):
+            cost[device] = machine.held[device] + machine.persistent[device] + incoming[device]
+        tied = cost[device] == cost[best]
+        if cost[device] < cost[best] or (tied and incoming[device] < incoming[best]):
             best = device
     return best

@@ -1,1 +1,1 @@
-"""Random-key encoding of plans, and the genetic search over such keys."""
+"""The random-key encoding of plans, and the genetic algorithm that searches over it."""

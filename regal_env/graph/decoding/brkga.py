@@ -1,4 +1,4 @@
-"""The biased random-key genetic algorithm, against which every gain is quoted."""
+"""The biased random-key genetic algorithm (BRKGA), the baseline for every reported gain."""
 
 import sys
 from collections.abc import Callable
@@ -16,14 +16,20 @@ _MIN_GENERATIONS = 4
 
 
 @dataclass(frozen=True)
-class Generation:
-    """What each generation is made of. The defaults are the reference search."""
+class BrkgaConfig:
+    """The hyperparameters of BRKGA. The defaults are those of the baseline.
+
+    Attributes:
+        population: The number of solutions in each generation.
+        elite_share: The fraction of the population, taken from the best, that survives unchanged.
+        mutant_share: The fraction of each generation that is sampled at random.
+        elite_bias: The probability that a child inherits a key from its elite parent.
+    """
 
     population: int = 100
     elite_share: float = 0.2
     mutant_share: float = 0.15
     elite_bias: float = 0.7
-    """The probability that a child takes a key from its elite parent."""
 
     def __post_init__(self) -> None:
         whole_number("population", self.population, minimum=2)
@@ -38,58 +44,84 @@ class Generation:
 
     @classmethod
     def for_budget(cls, budget: int) -> Self:
-        """The reference search's, with a smaller population where that would leave no breeding."""
+        """Return the default hyperparameters, with a smaller population if the budget is small.
+
+        Args:
+            budget: The number of evaluations available.
+
+        Returns:
+            Hyperparameters whose population is a quarter of the budget, clipped to [10, 100].
+        """
         return cls(min(cls.population, max(_MIN_POPULATION, budget // _MIN_GENERATIONS)))
 
     @property
     def elites(self) -> int:
+        """The number of solutions that survive unchanged into the next generation."""
         return max(1, round(self.population * self.elite_share))
 
     @property
     def mutants(self) -> int:
+        """The number of solutions in each generation that are sampled at random."""
         return round(self.population * self.mutant_share)
 
     @property
     def children(self) -> int:
+        """The number of solutions in each generation that are produced by crossover."""
         return self.population - self.elites - self.mutants
 
 
 def evolve(
     evaluator: Evaluator[Any],
     rng: np.random.Generator,
-    generation: Generation,
+    config: BrkgaConfig,
     sample: Callable[[np.random.Generator, int], Floats],
     evaluations: int | None = None,
 ) -> Floats:
-    """Spend so many evaluations, and return the keys of the elites, best first.
+    """Run BRKGA. If the evaluator has a starting solution, it joins the initial population.
 
-    By default it spends the whole budget, and `SearchOver` ends a generation that doesn't fit.
+    Args:
+        evaluator: The evaluator that scores rows of keys and enforces the budget.
+        rng: The source of randomness.
+        config: The hyperparameters.
+        sample: Called as `sample(rng, count)` to draw the initial population and the mutants.
+        evaluations: The number of evaluations to spend. By default the search uses the whole
+            budget, and the evaluator raises `SearchOver` if that ends within a generation.
 
-    `sample(rng, count)` draws the keys of the first generation and of the mutants. The evaluator's
-    start, if it has one, is in the first generation.
+    Returns:
+        `[elite, key]` The keys of the last generation's elites, best first.
+
+    Example:
+        >>> from regal_env import GraphProblem, generate_graph
+        >>> problem = GraphProblem(generate_graph(0))
+        >>> evaluator, rng = Evaluator(problem, 1000), np.random.default_rng(0)
+        >>> elites = evolve(evaluator, rng, BrkgaConfig(), problem.sample_keys, evaluations=300)
+        >>> len(elites), evaluator.spent
+        (20, 300)
     """
-    from regal_env.graph.decoding.crossover import breed  # Only a search loads numba.
+    # Importing this here means that numba is loaded only when a search runs.
+    from regal_env.graph.decoding.crossover import uniform_crossover
 
     end = sys.maxsize if evaluations is None else evaluator.spent + evaluations
 
     def evaluate(rows: Floats) -> Floats:
         return evaluator.evaluate_keys(rows[: end - evaluator.spent])
 
-    keys = sample(rng, generation.population)
+    keys = sample(rng, config.population)
     if evaluator.start:
         keys[0] = evaluator.problem.encode(evaluator.start.solution)
     scores = evaluate(keys)
-    following = np.empty_like(keys)  # Slow to allocate, so two generations' arrays take turns.
-    num_elites, num_children = generation.elites, generation.children
+    next_keys = np.empty_like(keys)  # Two buffers alternate, since allocating them is slow.
+    num_elites, num_children = config.elites, config.children
     while evaluator.remaining and evaluator.spent < end:
         ranking = scores.argsort(kind="stable")
         elites, others = ranking[:num_elites], ranking[num_elites:]
         elite_parents = elites[rng.integers(len(elites), size=num_children)]
         other_parents = others[rng.integers(len(others), size=num_children)]
-        keys.take(elites, axis=0, out=following[:num_elites], mode="clip")  # "raise" copies twice.
-        children = following[num_elites : num_elites + num_children]
-        breed(keys, elite_parents, other_parents, generation.elite_bias, rng, children)
-        following[num_elites + num_children :] = sample(rng, generation.mutants)
-        keys, following = following, keys
+        # In its default mode, `take` would copy the rows through a temporary buffer.
+        keys.take(elites, axis=0, out=next_keys[:num_elites], mode="clip")
+        children = next_keys[num_elites : num_elites + num_children]
+        uniform_crossover(keys, elite_parents, other_parents, config.elite_bias, rng, children)
+        next_keys[num_elites + num_children :] = sample(rng, config.mutants)
+        keys, next_keys = next_keys, keys
         scores = np.concatenate((scores[elites], evaluate(keys[num_elites:])))
     return keys[scores.argsort(kind="stable")[:num_elites]]

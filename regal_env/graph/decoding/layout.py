@@ -17,12 +17,12 @@ class KeyLayout(NamedTuple):
     Compiled code indexes them with `device_key`, `priority_key` and `send_key`.
 
     Attributes:
-        num_ops: the number of ops.
-        num_tensors: the number of tensors.
-        num_devices: the number of devices.
-        priority_start: the position of the first op priority.
-        send_start: the position of the first send priority.
-        size: the number of keys in a row.
+        num_ops: The number of ops.
+        num_tensors: The number of tensors.
+        num_devices: The number of devices.
+        priority_start: The position of the first op priority.
+        send_start: The position of the first send priority.
+        size: The number of keys in a row.
 
     Examples:
         >>> from regal_env import Graph, GraphProblem, Op
@@ -46,7 +46,7 @@ class KeyLayout(NamedTuple):
         """Return views of the three parts of a row, through which it can also be changed.
 
         Args:
-            row: a one-dimensional array of `size` keys.
+            row: A one-dimensional array of `size` keys.
 
         Returns:
             The device keys `[op, device]`, the op priorities `[op]`, and the send priorities
@@ -71,7 +71,7 @@ class KeyLayout(NamedTuple):
             device_keys: `[op, device]`. An op runs on the device with the highest key.
             op_priorities: `[op]`. The ready op or send with the highest priority goes next.
             send_priorities: `[tensor, device]`. Those of sends that no op needs are ignored.
-            dtype: the type of the row's entries.
+            dtype: The type of the row's entries.
 
         Returns:
             A new row.
@@ -87,7 +87,7 @@ def key_layout(tables: Tables) -> KeyLayout:
     """Return the layout of a problem's rows of keys, in Python or in compiled code.
 
     Args:
-        tables: the problem's tables.
+        tables: The problem's tables.
 
     Returns:
         The layout.
@@ -104,9 +104,9 @@ def device_key(layout: KeyLayout, op: int, device: int) -> int:
     """Return the position in a row of an op's key for a device.
 
     Args:
-        layout: the row's layout.
-        op: the op's position in `Graph.ops`.
-        device: the device.
+        layout: The row's layout.
+        op: The op's position in `Graph.ops`.
+        device: The device.
 
     Returns:
         An index into the row.
@@ -119,8 +119,8 @@ def priority_key(layout: KeyLayout, op: int) -> int:
     """Return the position in a row of an op's priority.
 
     Args:
-        layout: the row's layout.
-        op: the op's position in `Graph.ops`.
+        layout: The row's layout.
+        op: The op's position in `Graph.ops`.
 
     Returns:
         An index into the row.
@@ -133,9 +133,9 @@ def send_key(layout: KeyLayout, tensor: int, device: int) -> int:
     """Return the position in a row of the priority of sending a tensor to a device.
 
     Args:
-        layout: the row's layout.
-        tensor: the tensor's position in `Graph.tensors`.
-        device: the device that receives it.
+        layout: The row's layout.
+        tensor: The tensor's position in `Graph.tensors`.
+        device: The device that receives it.
 
     Returns:
         An index into the row.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from regal_env.core.evaluator import Evaluator, SearchOver
-from regal_env.graph.decoding.brkga import Generation, evolve
+from regal_env.graph.decoding.brkga import BrkgaConfig, evolve
 from regal_env.graph.graph import Graph
 from regal_env.graph.problem import GraphProblem
 from regal_env.graph.suites.generator import generate_graph
@@ -42,7 +42,7 @@ def passes_filter(seed: Seed) -> bool:
 
     evaluator: Evaluator[Any] = Evaluator(problem, LONG_BUDGET, progress=stop_once_decided)
     with contextlib.suppress(SearchOver):
-        evolve(evaluator, np.random.default_rng((*seed, 1)), Generation(), problem.sample_keys)
+        evolve(evaluator, np.random.default_rng((*seed, 1)), BrkgaConfig(), problem.sample_keys)
     return evaluator.trace[-1].cost <= goal()
 
 

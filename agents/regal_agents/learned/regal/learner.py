@@ -21,7 +21,7 @@ from regal_agents.training.graphs import require_env, validation_setup, variant_
 from regal_agents.training.learner import IterationResult, Learner, check_nonnegative
 from regal_env import GraphProblem
 from regal_env.toolkit import Floats, Ints, whole_number
-from regal_env.toolkit.brkga import KeySampler, owners_of_keys, shapes
+from regal_env.toolkit.brkga import KeySampler, beta_parameters, proposal_indices
 
 _EPSILON = 1e-7
 
@@ -89,7 +89,7 @@ class RegalLearner(Learner):
         # The advantages sum to zero, so the beta distribution's normalising constant cancels.
         sums = centres.new_tensor(np.concatenate([sums for sums, _ in sampled], axis=1))
         mean_levels, variance_levels = centres.T
-        alpha, beta = shapes(mean_levels, variance_levels, self.network.levels)
+        alpha, beta = beta_parameters(mean_levels, variance_levels, self.network.levels)
         entropy = torch.distributions.Beta(alpha, beta).entropy()  # type: ignore[no-untyped-call]
         objective = alpha * sums[0] + beta * sums[1] + self._ent_coef * entropy
         self.gradient_step(-objective.sum() / count, steps_done)
@@ -110,7 +110,7 @@ class RegalLearner(Learner):
         scores = problem.evaluate_keys(keys).scores
         advantages = (rankdata(-scores) / len(scores)) ** self._rank_exponent
         advantages = ((advantages - advantages.mean()) / len(scores)).astype(np.float32)
-        owners, samples = owners_of_keys(problem.tables), keys.astype(np.float32)
+        owners, samples = proposal_indices(problem.tables), keys.astype(np.float32)
         sums = [
             np.bincount(owners, advantages @ np.log(each + _EPSILON), proposal.size // 2)
             for each in (samples, 1 - samples)
