@@ -1,4 +1,11 @@
-"""Compiling functions with numba, and CSR arrays, for agents."""
+"""Support for agents that use numba: decorators, CSR arrays and random numbers."""
 
 from regal_env._jit.csr import invert_lists, owners, starts_of, sum_lists
 from regal_env._jit.decorators import compiled, inner
+from regal_env._jit.rng import (
+    RngState,
+    new_rng_state,
+    random_index,
+    random_log_uniform,
+    random_uniform,
+)

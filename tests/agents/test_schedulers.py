@@ -6,8 +6,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from regal_agents.schedulers.list_search.order_annealer import OrderAnnealer
-from regal_agents.schedulers.list_search.priority_annealer import PriorityAnnealer
+from regal_agents.schedulers.list_search import order_annealer, priority_annealer
 from regal_env import (
     Graph,
     GraphProblem,
@@ -152,15 +151,13 @@ def test_list_search_tries_everything_on_the_device_that_a_pin_names():
 @pytest.mark.parametrize("settings", [{}, {"memory_limit": "auto"}, {"objective": "peak_memory"}])
 def test_list_search_counts_every_plan_that_it_builds(graphs, settings, monkeypatch):
     built = []
-    for annealer in (OrderAnnealer, PriorityAnnealer):
-        for name, count in (("_build", lambda row: 1), ("_run_moves", lambda rows, _: len(rows))):
-            method = getattr(annealer, name)
+    for module in (order_annealer, priority_annealer):
 
-            def spy(self, plan, *rest, method=method, count=count):
-                built.append(count(*rest))
-                method(self, plan, *rest)
+        def spy(*arguments, anneal_batch=module._anneal_batch):
+            built.append(len(arguments[-2]))  # One plan is built for each row of keys.
+            anneal_batch(*arguments)
 
-            monkeypatch.setattr(annealer, name, spy)
+        monkeypatch.setattr(module, "_anneal_batch", spy)
     result = solve(GraphProblem(graphs[0], **settings), "list-search", budget=333)
     assert result.evaluations == 333
     assert 333 - 4 <= sum(built) <= 333  # The rest are the greedy, one-device and HEFT plans.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regal_agents.schedulers.reduced_graph import ReducedGraph
-from regal_env.graph.builders import Tables
+from regal_env.graph.builders import Tables, is_final_output
 from regal_env.toolkit import Floats, Ints
 from regal_env.toolkit.jit import compiled, inner
 
@@ -105,6 +105,6 @@ def _live_bytes_change(
         is_first_read = unread == tables.consumer_start[tensor + 1] - tables.consumer_start[tensor]
         if reduced.is_lazy[producer] and (unread == 1 if backwards else is_first_read):
             allocated += tables.size[tensor]
-        if not tables.is_final[producer] and (is_first_read or not backwards):
+        if not is_final_output(tables, tensor) and (is_first_read or not backwards):
             freed += tables.size[tensor] / (unread**0.5 if backwards else unread)
     return freed - allocated if backwards else allocated - freed

@@ -9,8 +9,8 @@ import numpy as np
 
 from regal_agents.schedulers.reduced_graph import reduce_graph
 from regal_env import Agent, Evaluator, GraphProblem, Plan
+from regal_env.graph.builders import mean_transfer_times
 from regal_env.toolkit import Floats
-from regal_env.toolkit.jit import owners
 
 Interval = tuple[float, float]
 
@@ -46,14 +46,13 @@ def heft_keys(problem: GraphProblem) -> Iterator[Floats]:
     priority = np.empty(count)
     priority[order] = 1 - np.arange(1, count + 1) / (count + 1)
     placement = np.array(schedule.device)
-    device_keys = (placement[:, None] == np.arange(devices)).ravel()
-    yield np.concatenate((device_keys, priority, np.ones(len(tables.size) * devices)))
+    device_keys = placement[:, None] == np.arange(devices)
+    yield problem.key_layout.join(device_keys, priority, 1.0)
     if not tables.overlapped:
         late = np.zeros((len(tables.size), devices))
-        consumers = owners(tables.input_start)
-        needed_at = priority[consumers] + 0.5 / (count + 1)
-        np.maximum.at(late, (tables.inputs, placement[consumers]), needed_at)
-        yield np.concatenate((device_keys, priority, late.ravel()))
+        needed_at = priority[tables.readers] + 0.5 / (count + 1)
+        np.maximum.at(late, (tables.inputs, placement[tables.readers]), needed_at)
+        yield problem.key_layout.join(device_keys, priority, late)
 
 
 class _HeftSchedule:
@@ -68,7 +67,7 @@ class _HeftSchedule:
         self._timelines = [_Timeline() for _ in range(devices)]
         self._group_device: dict[int, int] = {}
         self._edges_into: list[list[tuple[int, float]]] = [[] for _ in range(count)]
-        delays = np.append(tables.send_time, 0.0)[tables.carried].tolist()
+        delays = np.append(mean_transfer_times(tables), 0.0)[tables.carried].tolist()
         rank = tables.cost.mean(axis=1).tolist()
         for op in reversed(problem.graph.topological_order):
             edges = range(tables.successor_start[op], tables.successor_start[op + 1])

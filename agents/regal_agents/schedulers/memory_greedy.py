@@ -10,7 +10,6 @@ from regal_agents.schedulers.send_scheduler import OpSchedule, new_send_schedule
 from regal_env import Agent, Evaluator, GraphProblem, Plan
 from regal_env.graph.builders import Tables
 from regal_env.toolkit import Floats, Ints
-from regal_env.toolkit.jit import owners
 
 
 def search(evaluator: Evaluator[Plan], rng: np.random.Generator) -> None:
@@ -52,7 +51,8 @@ def greedy_schedules(
     Yields:
         Eight schedules.
     """
-    tables, shares = problem.tables, device_capacities(problem) / device_capacities(problem).sum()
+    tables, capacity = problem.tables, device_capacities(problem)
+    shares = capacity / capacity.sum()
     for backwards in (True, False):
         order = greedy_order(tables, reduced, bias, backwards=backwards)
         live, weights = _live_bytes(tables, order)
@@ -69,7 +69,7 @@ def _live_bytes(tables: Tables, order: Ints) -> tuple[Floats, Floats]:
     """Return the live bytes at each position, and the persistent bytes first needed there."""
     position = np.full(len(tables.cost), len(order))
     position[order] = np.arange(len(order))
-    read_at = position[owners(tables.input_start)]
+    read_at = position[tables.readers]
     np.minimum.at(position, tables.producer[tables.inputs], read_at)
     allocated_at = position[tables.producer]
     freed_at = np.where(tables.is_final[tables.producer], len(order), allocated_at)

@@ -9,7 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from regal_agents.schedulers.reduced_graph import ReducedGraph
-from regal_env.graph.builders import ReadyQueue, Tables, is_empty, new_queue, pop, push
+from regal_env.graph.builders import (
+    ReadyQueue,
+    Tables,
+    device_key,
+    is_empty,
+    is_final_output,
+    key_layout,
+    new_queue,
+    pop,
+    priority_key,
+    push,
+    send_key,
+)
 from regal_env.graph.rules import (
     Machine,
     allocate_copy,
@@ -95,29 +107,28 @@ def schedule_sends(
         state: The working arrays.
         row: The output, a vector of `num_keys` keys.
     """
-    machine, (num_ops, num_devices) = state.machine, tables.cost.shape
+    machine, layout = state.machine, key_layout(tables)
     for key in range(len(row)):
         row[key] = 0.0
     _place(tables, reduced, schedule, state)
-    priorities = row[num_ops * num_devices :]
     state.next_priority[0] = 1.0
-    for op in range(num_ops):
-        row[op * num_devices + machine.placement[op]] = 1.0
+    for op in range(layout.num_ops):
+        row[device_key(layout, op, machine.placement[op])] = 1.0
     for op in reduced.roots:
-        priorities[op] = 1.0
+        row[priority_key(layout, op)] = 1.0
     for op in schedule.order:
         device, need = machine.placement[op], tables.output_size[op] + tables.temporary[op]
         for edge in range(tables.input_start[op], tables.input_start[op + 1]):
             tensor = tables.inputs[edge]
-            if not priorities[tables.producer[tensor]]:
-                _run(tables, state, priorities, tables.producer[tensor])
-            if _needs_send(tables, state, priorities, tensor, device):
+            if not row[priority_key(layout, tables.producer[tensor])]:
+                _run(tables, state, row, tables.producer[tensor])
+            if _needs_send(tables, state, row, tensor, device):
                 need += tables.sent_size[tensor]
-        _balance_memory(tables, state, priorities, device, need, capacity)
+        _balance_memory(tables, state, row, device, need, capacity)
         for edge in range(tables.input_start[op], tables.input_start[op + 1]):
-            if _needs_send(tables, state, priorities, tables.inputs[edge], device):
-                _send(tables, state, priorities, tables.inputs[edge], device)
-        _run(tables, state, priorities, op)
+            if _needs_send(tables, state, row, tables.inputs[edge], device):
+                _send(tables, state, row, tables.inputs[edge], device)
+        _run(tables, state, row, op)
 
 
 @inner
@@ -133,10 +144,8 @@ def _place(
     """Assign every op to a device, and count each tensor's consumers on each device."""
     machine, (num_ops, num_devices) = state.machine, tables.cost.shape
     for op in range(num_ops):
-        follows_consumer = (
-            reduced.is_lazy[op] and tables.next_member[op] == op and tables.pinned[op] < 0
-        )
-        machine.placement[op] = -1 if follows_consumer else device_of(tables, schedule, op)
+        follows = reduced.is_lazy[op] and tables.next_member[op] == op and tables.pinned[op] < 0
+        machine.placement[op] = -1 if follows else device_of(tables, schedule, op)
     for position, op in enumerate(schedule.order):
         device = machine.placement[op]
         for edge in range(tables.input_start[op], tables.input_start[op + 1]):
@@ -158,24 +167,19 @@ def _place(
 
 
 @inner
-def _send_slot(tables: Tables, tensor: int, device: int) -> int:
-    return int(len(tables.cost) + tensor * tables.cost.shape[1] + device)
-
-
-@inner
 def _needs_send(
-    tables: Tables, state: SendSchedulerState, priorities: Floats, tensor: int, device: int
+    tables: Tables, state: SendSchedulerState, row: Floats, tensor: int, device: int
 ) -> bool:
     """Return whether a tensor is produced on another device and hasn't been sent to this one."""
     is_remote = home_of(tables, state.machine, tensor) != device
-    return is_remote and not priorities[_send_slot(tables, tensor, device)]
+    return is_remote and not row[send_key(key_layout(tables), tensor, device)]
 
 
 @inner
-def _append_step(state: SendSchedulerState, priorities: Floats, slot: int) -> None:
+def _append_step(tables: Tables, state: SendSchedulerState, row: Floats, key: int) -> None:
     """Give a step a lower priority than all earlier steps, so that it is decoded after them."""
-    state.next_priority[0] -= 1 / (len(priorities) + 1)
-    priorities[slot] = state.next_priority[0]
+    state.next_priority[0] -= 1 / (len(row) - key_layout(tables).priority_start + 1)
+    row[key] = state.next_priority[0]
 
 
 @inner
@@ -185,9 +189,9 @@ def _queue(state: SendSchedulerState, device: int) -> ReadyQueue:
 
 
 @inner
-def _run(tables: Tables, state: SendSchedulerState, priorities: Floats, op: int) -> None:
+def _run(tables: Tables, state: SendSchedulerState, row: Floats, op: int) -> None:
     device = state.machine.placement[op]
-    _append_step(state, priorities, op)
+    _append_step(tables, state, row, priority_key(key_layout(tables), op))
     allocate_op(tables, state.machine, op, device)
     free_temporary(tables, state.machine, op, device)
     for edge in range(tables.input_start[op], tables.input_start[op + 1]):
@@ -198,10 +202,8 @@ def _run(tables: Tables, state: SendSchedulerState, priorities: Floats, op: int)
 
 
 @inner
-def _send(
-    tables: Tables, state: SendSchedulerState, priorities: Floats, tensor: int, device: int
-) -> None:
-    _append_step(state, priorities, _send_slot(tables, tensor, device))
+def _send(tables: Tables, state: SendSchedulerState, row: Floats, tensor: int, device: int) -> None:
+    _append_step(tables, state, row, send_key(key_layout(tables), tensor, device))
     allocate_copy(tables, state.machine, tensor, device)
     state.unsent[tensor] -= 1
     _release(tables, state, tensor, home_of(tables, state.machine, tensor))
@@ -214,11 +216,7 @@ def _release(tables: Tables, state: SendSchedulerState, tensor: int, device: int
         return
     if device != home_of(tables, state.machine, tensor) or not state.unsent[tensor]:
         free_copy(tables, state.machine, tensor, device)
-    elif (
-        state.unsent[tensor] == 1
-        and tables.size[tensor]
-        and not tables.is_final[tables.producer[tensor]]
-    ):
+    elif state.unsent[tensor] == 1 and tables.size[tensor] and not is_final_output(tables, tensor):
         push(_queue(state, device), state.urgency, tensor)
 
 
@@ -226,7 +224,7 @@ def _release(tables: Tables, state: SendSchedulerState, tensor: int, device: int
 def _balance_memory(
     tables: Tables,
     state: SendSchedulerState,
-    priorities: Floats,
+    row: Floats,
     device: int,
     need: int,
     capacity: Floats,
@@ -239,10 +237,10 @@ def _balance_memory(
     while not is_empty(queue):
         tensor = pop(queue, state.urgency)
         other = state.needed_on[tensor]
-        if not _needs_send(tables, state, priorities, tensor, other):
+        if not _needs_send(tables, state, row, tensor, other):
             continue
         fraction_there = (held[other] + tables.size[tensor]) / capacity[other]
         if fraction_there >= (held[device] + need) / capacity[device]:
             push(queue, state.urgency, tensor)
             return
-        _send(tables, state, priorities, tensor, other)
+        _send(tables, state, row, tensor, other)

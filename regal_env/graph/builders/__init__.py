@@ -22,6 +22,7 @@ from regal_env.graph.sim import bounds
 from regal_env.graph.sim.bounds import worst_memory
 from regal_env.graph.sim.profile import Profile
 from regal_env.graph.sim.rules import (
+    earliest_start,
     is_final_output,
     max_transfer_times,
     mean_transfer_times,

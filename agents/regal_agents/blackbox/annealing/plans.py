@@ -15,7 +15,7 @@ HOT, COLD = 3e-3, 1e-4
 _START_SHARE = 0.02
 _MOST_STARTS = 100
 # The probabilities of changing an op's device and of reordering a send. Other moves reorder an op.
-_DEVICE_CHANCE, _SEND_CHANCE = 0.3, 0.3
+_DEVICE_PROB, _SEND_PROB = 0.3, 0.3
 
 
 def anneal(evaluator: Evaluator[Any], rng: np.random.Generator, hot: float, cold: float) -> None:
@@ -46,22 +46,23 @@ def anneal(evaluator: Evaluator[Any], rng: np.random.Generator, hot: float, cold
 
 def _neighbour(problem: "GraphProblem", keys: Floats, rng: np.random.Generator) -> Floats:
     tables, trial = problem.tables, keys.copy()
-    count, devices = tables.cost.shape
-    device_keys, priorities = trial[: count * devices].reshape(count, -1), trial[count * devices :]
-    kind, slot = rng.random(), rng.integers(count)
-    if kind < _DEVICE_CHANCE and len(problem.free_ops):
+    device_keys, priorities, send_priorities = problem.key_layout.split(trial)
+    count, devices = device_keys.shape
+    kind, op = rng.random(), rng.integers(count)
+    if kind < _DEVICE_PROB and len(problem.free_ops):
         op = problem.free_ops[rng.integers(len(problem.free_ops))]
         device_keys[op] = np.roll(device_keys[op], rng.integers(1, max(devices, 2)))
         return trial
     # Only sends that a consumer needs are steps, so a send is drawn from the cross-device edges.
-    if kind < _DEVICE_CHANCE + _SEND_CHANCE and len(tables.inputs):
+    if kind < _DEVICE_PROB + _SEND_PROB and len(tables.inputs):
         placement = np.where(
             tables.pinned < 0, device_keys.argmax(axis=1)[tables.leader], tables.pinned
         )
-        receivers = np.repeat(placement, np.diff(tables.input_start))
+        receivers = placement[tables.readers]
         remote = np.flatnonzero(receivers != placement[tables.producer[tables.inputs]])
         if len(remote):
             edge = remote[rng.integers(len(remote))]
-            slot = count + tables.inputs[edge] * devices + receivers[edge]
-    priorities[slot] = rng.random()
+            send_priorities[tables.inputs[edge], receivers[edge]] = rng.random()
+            return trial
+    priorities[op] = rng.random()
     return trial

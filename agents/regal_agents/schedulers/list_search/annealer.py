@@ -2,20 +2,17 @@
 
 import copy
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from regal_agents.schedulers.list_search.energy import EnergyFunction, energy_of
 from regal_agents.schedulers.list_search.subgraphs import new_subgraph_scratch
 from regal_agents.schedulers.reduced_graph import reduce_graph
-from regal_agents.schedulers.rng import RngState, new_rng_state, random_uniform
 from regal_env import Evaluator, GraphProblem, Plan, SearchOver
 from regal_env.toolkit import Floats
-from regal_env.toolkit.jit import inner
+from regal_env.toolkit.jit import RngState, inner, new_rng_state, random_uniform
 
 P = TypeVar("P")
 
@@ -75,7 +72,13 @@ class AnnealerState(NamedTuple):
     gains: Floats
 
 
-class Annealer(ABC, Generic[P]):
+RunMoves = Callable[[AnnealerState, P, P, Floats, float], None]
+"""A function of the state, the current solution, working space for a candidate, rows of keys and a
+temperature. It runs one annealing step per row, and writes each candidate plan's keys to its row.
+While the state's energy is infinite, a step evaluates the current solution unchanged."""
+
+
+class Annealer(Generic[P]):
     """Simulated annealing over solutions of type `P`, which a scheduler turns into plans.
 
     Every plan that it builds counts as an evaluation.
@@ -90,8 +93,8 @@ class Annealer(ABC, Generic[P]):
     move_probs: ClassVar[tuple[float, ...]]
     current: P
 
-    def __init__(self, context: SearchContext, energy_function: EnergyFunction) -> None:
-        self._context, self._energy_function = context, energy_function
+    def __init__(self, context: SearchContext, run_moves: RunMoves[P]) -> None:
+        self._context, self._run_moves = context, run_moves
         self._prior = np.array(self.move_probs) / sum(self.move_probs)
         tries, gains = np.zeros((2, len(self._prior)))
         energy, penalty = np.full(2, np.inf), np.array([_INITIAL_PENALTY])
@@ -101,28 +104,21 @@ class Annealer(ABC, Generic[P]):
         self._batch = max(1, min(_BATCH, _MAX_BATCH_KEYS // context.problem.num_keys))
         self.lowest = (math.inf, math.inf)
 
-    @abstractmethod
-    def _build(self, solution: P, row: Floats) -> None: ...
-
-    @abstractmethod
-    def _run_moves(self, trial: P, rows: Floats, temperature: float) -> None:
-        """Run one annealing step per row, writing its keys there. `trial` is working space."""
-
     def initialize(self, starts: Iterable[P], count: int) -> None:
         """Evaluate up to `count` initial solutions, and make the best one the current solution."""
         lowest = self._state.energy[0] = math.inf
+        # Steps on a copy of the state evaluate the solutions, so only one entry point is compiled.
+        probe = copy.deepcopy(self._state)
         chosen = islice(starts, min(count, self._context.evaluator.remaining))
         while batch := list(islice(chosen, self._batch)):
             rows = np.empty((len(batch), self._context.problem.num_keys))
             for start, row in zip(batch, rows, strict=True):
-                self._build(start, row)
-                energy, violation = energy_of(self._context.tables, self._energy_function, row)
+                probe.energy[0] = math.inf
+                self._run_moves(probe, start, start, row[None], 0.0)
+                energy, violation = probe.energy.tolist()
                 self.lowest = min(self.lowest, (violation, energy))
-                if energy + _INITIAL_PENALTY * violation < lowest:
-                    self.current, lowest = (
-                        copy.deepcopy(start),
-                        energy + _INITIAL_PENALTY * violation,
-                    )
+                if (penalized := energy + _INITIAL_PENALTY * violation) < lowest:
+                    self.current, lowest = copy.deepcopy(start), penalized
             self._context.evaluate(rows)
 
     def anneal(self, count: int, initial: float, final: float) -> None:
@@ -133,23 +129,23 @@ class Annealer(ABC, Generic[P]):
         rows, trial = np.empty((batch, self._context.problem.num_keys)), copy.deepcopy(self.current)
         for done in range(0, count, batch):
             tried = rows[: count - done]
-            self._run_moves(trial, tried, scaled * (final / initial) ** (done / count))
+            temperature = scaled * (final / initial) ** (done / count)
+            self._run_moves(self._state, self.current, trial, tried, temperature)
             self._context.evaluate(tried)
             self._adapt(len(tried))
 
     def _adapt(self, moves: int) -> None:
         """Update the penalty and the move probabilities after a batch of moves."""
-        annealer = self._state
-        energy, violation = annealer.energy
+        state = self._state
+        energy, violation = state.energy
         self.lowest = min(self.lowest, (violation, energy))
-        annealer.penalty[0] = np.clip(
-            annealer.penalty[0] * (_RISE if violation else _FALL), *_PENALTY_RANGE
-        )
-        mean_gains = annealer.gains / (annealer.tries + 10)  # The 10 damps noisy estimates.
+        penalty = state.penalty[0] * (_RISE if violation else _FALL)
+        state.penalty[0] = np.clip(penalty, *_PENALTY_RANGE)
+        mean_gains = state.gains / (state.tries + 10)  # The 10 damps noisy estimates.
         if mean_gains.any():
             adapted = _ADAPTIVE_SHARE * mean_gains / mean_gains.sum()
-            annealer.move_probs[:] = (1 - _ADAPTIVE_SHARE) * self._prior + adapted
-        for record in (annealer.gains, annealer.tries):
+            state.move_probs[:] = (1 - _ADAPTIVE_SHARE) * self._prior + adapted
+        for record in (state.gains, state.tries):
             record *= _DECAY**moves
 
 

@@ -10,7 +10,7 @@ from regal_agents.schedulers.list_search.annealer import SearchContext
 from regal_agents.schedulers.list_search.list_scheduler import PriorityRule
 from regal_agents.schedulers.memory_greedy import greedy_schedules
 from regal_agents.schedulers.send_scheduler import OpSchedule
-from regal_env.graph.builders import Steps
+from regal_env.graph.builders import Steps, is_run, max_transfer_times
 from regal_env.toolkit import Floats
 
 _WINDOW = 16
@@ -36,8 +36,7 @@ def baseline_keys(context: SearchContext) -> Iterator[Floats]:
     pins = np.bincount(tables.pinned[tables.pinned >= 0], minlength=devices)
     ranked = np.lexsort((tables.cost.sum(axis=0), -pins))
     for device in dict.fromkeys((ranked[0], ranked[problem.limits[ranked].argmax()])):
-        device_keys = np.tile(np.arange(devices) == device, count)
-        yield np.concatenate((device_keys, priority, np.ones(len(tables.size) * devices)))
+        yield problem.key_layout.join(np.arange(devices) == device, priority, 1.0)
     yield from heft_keys(problem)
     if problem.memory_limit is None:
         yield greedy_keys(context)
@@ -50,9 +49,9 @@ def known_schedules(context: SearchContext) -> list[OpSchedule]:
 
 
 def _schedule_of(context: SearchContext, steps: Steps) -> OpSchedule:
-    count = len(context.tables.cost)
-    ops, device = steps.item[steps.item < count], np.zeros(count, dtype=np.int64)
-    device[ops] = steps.device[steps.item < count]
+    runs = is_run(context.tables, steps.item)
+    ops, device = steps.item[runs], np.zeros(len(context.tables.cost), dtype=np.int64)
+    device[ops] = steps.device[runs]
     return OpSchedule(ops[np.isin(ops, context.reduced.active)], device)
 
 
@@ -77,25 +76,21 @@ def priority_rules(
     problem, tables, rng = context.problem, context.tables, context.rng
     count, devices = tables.cost.shape
     by_path, no_preference = problem.critical_path - problem.path_after, np.full(count, -1)
-    strict = 1e3 * (tables.cost.max() + tables.send_time.sum() + 1)
-    yield PriorityRule(
-        by_path, no_preference, _weights(wait=1, due=0.3, send=2, affinity=context.mean_op_time)
-    )
+    strict = 1e3 * (tables.cost.max() + max_transfer_times(tables).sum() + 1)
+    weights = _weights(wait=1, due=0.3, send=2, affinity=context.mean_op_time)
+    yield PriorityRule(by_path, no_preference, weights)
     due_dates = []
     for order, device in references:
         due_dates.append(np.zeros(count))
         due_dates[-1][order] = tables.cost[order].mean(axis=1).cumsum() / devices
-        yield PriorityRule(
-            due_dates[-1], device, _weights(wait=1, due=1, send=2, affinity=strict, window=1)
-        )
+        weights = _weights(wait=1, due=1, send=2, affinity=strict, window=1)
+        yield PriorityRule(due_dates[-1], device, weights)
     while True:
         due, device = by_path, no_preference
         if references and rng.random() < 0.6:
             chosen = int(rng.integers(len(references)))
-            due, device = (
-                due_dates[chosen],
-                references[chosen].device if rng.random() < 0.5 else no_preference,
-            )
+            due = due_dates[chosen]
+            device = references[chosen].device if rng.random() < 0.5 else no_preference
         weights = _weights(
             affinity=context.mean_op_time * _log_uniform(context, 0.3, 300),
             wait=_log_uniform(context, 0.1, 4),

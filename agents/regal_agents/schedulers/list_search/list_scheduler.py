@@ -13,10 +13,23 @@ from typing import NamedTuple
 import numpy as np
 
 from regal_agents.schedulers.reduced_graph import ReducedGraph
-from regal_env.graph.builders import ReadyQueue, Tables, is_empty, new_queue, pop, push
-from regal_env.graph.rules import Machine, new_machine, release_time
+from regal_env.graph.builders import (
+    ReadyQueue,
+    Tables,
+    device_key,
+    earliest_start,
+    is_empty,
+    key_layout,
+    new_queue,
+    pop,
+    priority_key,
+    push,
+    send_key,
+    transfer_time,
+)
+from regal_env.graph.rules import Machine, home_of, new_machine, runtime_of, time_op
 from regal_env.toolkit import Floats, Ints
-from regal_env.toolkit.jit import compiled, inner
+from regal_env.toolkit.jit import inner
 
 _UNSENT = -1.0
 
@@ -93,7 +106,7 @@ def new_list_scheduler(tables: Tables) -> ListSchedulerState:
     )
 
 
-@compiled
+@inner
 def list_schedule(
     tables: Tables,
     reduced: ReducedGraph,
@@ -114,7 +127,7 @@ def list_schedule(
     _reset(tables, state)
     _rank_by_due_date(rule, state)
     for op in reduced.roots:
-        _run(tables, state, op, max(state.group_device[tables.leader[op]], 0), 0.0)
+        _run(tables, state, op, max(state.group_device[tables.leader[op]], 0))
     count = 0
     for op in reduced.active:
         state.waiting[op] = reduced.predecessor_start[op + 1] - reduced.predecessor_start[op]
@@ -214,13 +227,12 @@ def _preview(
 ) -> tuple[float, float]:
     """Return when an op would start on a device, and the total duration of the sends it needs."""
     machine, sending = state.machine, 0.0
-    start = max(machine.clock[device], release_time(tables, machine, op, device))
+    start = earliest_start(tables, machine, op, device)
     for edge in range(tables.input_start[op], tables.input_start[op + 1]):
         tensor = tables.inputs[edge]
-        producer = tables.producer[tensor]
-        home = machine.placement[producer]
+        home, producer = home_of(tables, machine, tensor), tables.producer[tensor]
         if home not in (-1, device) and state.sent_at[tensor, device] == _UNSENT:
-            sending += tables.send_time[tensor]
+            sending += transfer_time(tables, tensor, home, device)
             if not tables.overlapped:
                 start = max(start, _send_start(state, home, device, machine.finish[producer]))
     return start, sending
@@ -251,21 +263,20 @@ def _place(tables: Tables, state: ListSchedulerState, op: int, device: int) -> N
         if machine.placement[lazy] < 0:
             required = state.group_device[tables.leader[lazy]]
             home = device if required < 0 else required
-            _run(tables, state, lazy, home, machine.clock[home])
+            _run(tables, state, lazy, home)
     for edge in range(tables.input_start[op], tables.input_start[op + 1]):
         tensor = tables.inputs[edge]
-        producer = tables.producer[tensor]
-        home, produced_at = machine.placement[producer], machine.finish[producer]
+        home, producer = home_of(tables, machine, tensor), tables.producer[tensor]
         if home == device or state.sent_at[tensor, device] != _UNSENT:
             continue
-        time = state.sent_at[tensor, device] = _send_start(state, home, device, produced_at)
+        time = _send_start(state, home, device, machine.finish[producer])
+        state.sent_at[tensor, device] = time
         if not tables.overlapped:
             state.synced_at[home, device] = state.synced_at[device, home] = time
             for either in (home, device):
                 if machine.clock[either] < time:
                     _idle_until(state, either, time)
-    start = max(machine.clock[device], release_time(tables, machine, op, device))
-    _run(tables, state, op, device, start)
+    _run(tables, state, op, device)
 
 
 @inner
@@ -275,10 +286,10 @@ def _idle_until(state: ListSchedulerState, device: int, time: float) -> None:
 
 
 @inner
-def _run(tables: Tables, state: ListSchedulerState, op: int, device: int, start: float) -> None:
+def _run(tables: Tables, state: ListSchedulerState, op: int, device: int) -> None:
     machine = state.machine
     machine.placement[op] = state.group_device[tables.leader[op]] = device
-    machine.clock[device] = machine.finish[op] = start + tables.cost[op, device]
+    time_op(tables, machine, op, device)
     state.op_ends[device, state.num_op_ends[device]] = machine.clock[device]
     state.num_op_ends[device] += 1
 
@@ -286,16 +297,14 @@ def _run(tables: Tables, state: ListSchedulerState, op: int, device: int, start:
 @inner
 def _write_keys(tables: Tables, state: ListSchedulerState, row: Floats) -> None:
     """Encode the plan. Ops are ordered by their midpoints, so a send falls between adjacent ops."""
-    machine, (num_ops, num_devices) = state.machine, tables.cost.shape
-    priorities, latest = row[num_ops * num_devices :], 1e-300
-    for device in range(num_devices):
-        latest = max(latest, machine.clock[device])
-    for op in range(num_ops):
+    machine, layout = state.machine, key_layout(tables)
+    latest = max(runtime_of(machine), 1e-300)
+    for op in range(layout.num_ops):
         middle = machine.finish[op] - tables.cost[op, machine.placement[op]] / 2
-        priorities[op] = 1 - middle / latest
-        for device in range(num_devices):
-            row[op * num_devices + device] = device == machine.placement[op]
-    for tensor in range(len(tables.size)):
-        for device in range(num_devices):
+        row[priority_key(layout, op)] = 1 - middle / latest
+        for device in range(layout.num_devices):
+            row[device_key(layout, op, device)] = device == machine.placement[op]
+    for tensor in range(layout.num_tensors):
+        for device in range(layout.num_devices):
             time = max(state.sent_at[tensor, device], 0.0)
-            priorities[num_ops + tensor * num_devices + device] = 1 - time / latest
+            row[send_key(layout, tensor, device)] = 1 - time / latest

@@ -1,6 +1,7 @@
 """Simulated annealing over the order and placement of ops, with moves that target memory peaks."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,6 @@ from regal_agents.schedulers.list_search.energy import (
 )
 from regal_agents.schedulers.list_search.subgraphs import SubgraphScratch, grow_subgraph
 from regal_agents.schedulers.reduced_graph import ReducedGraph
-from regal_agents.schedulers.rng import RngState, random_index, random_log_uniform, random_uniform
 from regal_agents.schedulers.send_scheduler import (
     OpSchedule,
     SendSchedulerState,
@@ -28,9 +28,16 @@ from regal_agents.schedulers.send_scheduler import (
     new_send_scheduler,
     schedule_sends,
 )
-from regal_env.graph.builders import Tables
+from regal_env.graph.builders import Tables, is_run
 from regal_env.toolkit import Bools, Floats, Ints
-from regal_env.toolkit.jit import compiled, inner
+from regal_env.toolkit.jit import (
+    RngState,
+    compiled,
+    inner,
+    random_index,
+    random_log_uniform,
+    random_uniform,
+)
 
 (
     SHIFT,
@@ -78,49 +85,23 @@ class OrderAnnealer(Annealer[OpSchedule]):
 
     move_probs = (1, 1, 1, 1, 1, 0.4, 0.4, 1)
 
-    def __init__(self, context: SearchContext, energy_function: EnergyFunction) -> None:
-        super().__init__(context, energy_function)
-        self._builder = new_send_scheduler(context.tables)
-        self._scratch = new_move_scratch(context.tables, context.reduced)
-
-    def _build(self, schedule: OpSchedule, row: Floats) -> None:
-        schedule_sends(
-            self._context.tables,
-            self._context.reduced,
-            schedule,
-            self._energy_function.capacity,
-            self._builder,
-            row,
-        )
-
-    def _run_moves(self, trial: OpSchedule, rows: Floats, temperature: float) -> None:
-        context = self._context
-        _anneal_batch(
-            context.tables,
-            context.reduced,
-            self._energy_function,
-            self._builder,
-            context.subgraph,
-            self._state,
-            self.current,
-            trial,
-            self._scratch,
-            rows,
-            temperature,
-        )
+    def __init__(self, context: SearchContext, energy_fn: EnergyFunction) -> None:
+        tables, reduced = context.tables, context.reduced
+        scratch = new_send_scheduler(tables), context.subgraph, new_move_scratch(tables, reduced)
+        super().__init__(context, partial(_anneal_batch, tables, reduced, energy_fn, *scratch))
 
 
 @compiled
 def _anneal_batch(
     tables: Tables,
     reduced: ReducedGraph,
-    energy_function: EnergyFunction,
+    energy_fn: EnergyFunction,
     state: SendSchedulerState,
     subgraph: SubgraphScratch,
+    scratch: MoveScratch,
     annealer: AnnealerState,
     current: OpSchedule,
     trial: OpSchedule,
-    scratch: MoveScratch,
     rows: Floats,
     temperature: float,
 ) -> None:
@@ -131,12 +112,11 @@ def _anneal_batch(
         for _ in range(_MAX_ATTEMPTS if annealer.energy[0] < math.inf else 0):
             if _mutate(tables, reduced, subgraph, annealer.rng_state, trial, scratch, move):
                 break
-        schedule_sends(tables, reduced, trial, energy_function.capacity, state, rows[row])
-        if metropolis_accept(
-            annealer, move, energy_of(tables, energy_function, rows[row]), temperature
-        ):
+        schedule_sends(tables, reduced, trial, energy_fn.capacity, state, rows[row])
+        energy = energy_of(tables, energy_fn, rows[row], energy_fn.capacity)
+        if metropolis_accept(annealer, move, energy, temperature):
             _copy(trial, current)
-            _index_schedule(tables, energy_function, current, scratch)
+            _index_schedule(tables, energy_fn, current, scratch)
 
 
 @inner
@@ -149,21 +129,19 @@ def _copy(source: OpSchedule, target: OpSchedule) -> None:
 
 @inner
 def _index_schedule(
-    tables: Tables, energy_function: EnergyFunction, schedule: OpSchedule, scratch: MoveScratch
+    tables: Tables, energy_fn: EnergyFunction, schedule: OpSchedule, scratch: MoveScratch
 ) -> None:
     """Update `position` and `peak_weight` for the schedule that has just been simulated."""
     for position, op in enumerate(schedule.order):
         scratch.position[op] = position
-    steps, step, num_run, peak = energy_function.decoder.steps, 0, 0, 1e-300
+    steps, step, num_run, peak = energy_fn.decoder.steps, 0, 0, 1e-300
     while num_run < len(tables.cost):
         op = steps.item[step]
-        if op < len(tables.cost):
+        if is_run(tables, op):
             num_run += 1
             if scratch.position[op] >= 0:
-                scratch.peak_weight[scratch.position[op]] = memory_fraction(
-                    energy_function, step, steps.device[step]
-                )
-                peak = max(peak, scratch.peak_weight[scratch.position[op]])
+                fraction = memory_fraction(energy_fn, step, steps.device[step])
+                scratch.peak_weight[scratch.position[op]], peak = fraction, max(peak, fraction)
         step += 1
     total = 0.0
     for position in range(len(scratch.peak_weight)):

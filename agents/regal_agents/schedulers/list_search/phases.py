@@ -7,12 +7,11 @@ from itertools import chain
 
 import numpy as np
 
-from regal_agents.schedulers.list_search import initial_solutions
+from regal_agents.schedulers.list_search import initial_solutions as starts
 from regal_agents.schedulers.list_search.annealer import SearchContext
 from regal_agents.schedulers.list_search.energy import new_energy_function
 from regal_agents.schedulers.list_search.order_annealer import OrderAnnealer
 from regal_agents.schedulers.list_search.priority_annealer import PriorityAnnealer
-from regal_agents.schedulers.memory_greedy import device_capacities
 
 # The initial and final temperatures, in units of relative change in cost.
 _FOR_MEMORY, _FOR_RUNTIME, _UNDER_LIMIT = (3e-3, 3e-4), (1.5e-3, 1e-4), (3e-3, 1e-4)
@@ -22,7 +21,7 @@ def run(context: SearchContext) -> None:
     """Run the search. Whichever phase exhausts the budget raises `SearchOver`."""
     problem = context.problem
     if problem.memory_limit is not None or not len(context.reduced.active):
-        context.evaluate(initial_solutions.greedy_keys(context)[None])
+        context.evaluate(starts.greedy_keys(context)[None])
     if not len(context.reduced.active):
         return
     if problem.objective == "runtime":
@@ -33,51 +32,40 @@ def run(context: SearchContext) -> None:
 
 def _minimize_memory(context: SearchContext, fraction: float) -> OrderAnnealer:
     """Minimise peak memory with a fraction of the budget, and return the annealer."""
-    problem = context.problem
-    memory = OrderAnnealer(
-        context, new_energy_function(problem, device_capacities(problem), for_runtime=False)
-    )
-    known = initial_solutions.known_schedules(context)
-    memory.initialize(
-        chain(known, initial_solutions.randomized_schedules(context)),
-        len(known) + context.budget_share(fraction / 12),
-    )
+    memory = OrderAnnealer(context, new_energy_function(context.problem, for_runtime=False))
+    known = starts.known_schedules(context)
+    count = len(known) + context.budget_share(fraction / 12)
+    memory.initialize(chain(known, starts.randomized_schedules(context)), count)
     if fraction == 1:
-        context.evaluate(np.array(list(initial_solutions.baseline_keys(context))))
+        context.evaluate(np.array(list(starts.baseline_keys(context))))
     memory.anneal(context.budget_share(fraction), *_FOR_MEMORY)
     return memory
 
 
 def _minimize_runtime(context: SearchContext) -> None:
     """Minimise runtime. Under a memory limit, low-memory schedules seed the priority rules."""
-    problem = context.problem
-    energy_function = new_energy_function(problem, device_capacities(problem), for_runtime=True)
-    by_priority = PriorityAnnealer(context, energy_function)
-    by_priority.initialize(initial_solutions.priority_rules(context, []), 1)
-    context.evaluate(np.array(list(initial_solutions.baseline_keys(context))))
-    references = initial_solutions.known_schedules(context)
-    if not energy_function.has_limit:
+    energy_fn = new_energy_function(context.problem, for_runtime=True)
+    by_priority = PriorityAnnealer(context, energy_fn)
+    by_priority.initialize(starts.priority_rules(context, []), 1)
+    context.evaluate(np.array(list(starts.baseline_keys(context))))
+    references = starts.known_schedules(context)
+    if energy_fn.capacity is None:
         # Annealing converges quickly on a small graph, so the budget is divided among restarts.
-        rounds = max(
-            1, int(context.evaluator.budget / (100 + 2 * len(context.reduced.active) ** 2))
-        )
-        priority_rules = initial_solutions.priority_rules(context, references)
+        per_round = 100 + 2 * len(context.reduced.active) ** 2
+        rounds = max(1, int(context.evaluator.budget / per_round))
+        priority_rules = starts.priority_rules(context, references)
         while True:
             by_priority.initialize(priority_rules, context.budget_share(0.12 / rounds))
             by_priority.anneal(context.budget_share(0.88 / rounds), *_FOR_RUNTIME)
 
     initial, final = _UNDER_LIMIT
     references.append(_minimize_memory(context, 0.15).current)
-    by_order = OrderAnnealer(context, energy_function)
-    by_order.initialize(
-        chain(references, initial_solutions.randomized_schedules(context)),
-        context.budget_share(0.02),
-    )
+    by_order = OrderAnnealer(context, energy_fn)
+    schedules = chain(references, starts.randomized_schedules(context))
+    by_order.initialize(schedules, context.budget_share(0.02))
     by_order.anneal(context.budget_share(0.08), initial, final)
     references.append(by_order.current)
-    by_priority.initialize(
-        initial_solutions.priority_rules(context, references), context.budget_share(0.12)
-    )
+    by_priority.initialize(starts.priority_rules(context, references), context.budget_share(0.12))
     by_priority.anneal(context.budget_share(0.15), initial, initial)
     better = by_priority if by_priority.lowest <= by_order.lowest else by_order
     better.anneal(context.budget_share(1), initial, final)

@@ -1,6 +1,7 @@
 """Simulated annealing over the list scheduler's due dates, preferred devices and weights."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -21,10 +22,16 @@ from regal_agents.schedulers.list_search.list_scheduler import (
 )
 from regal_agents.schedulers.list_search.subgraphs import SubgraphScratch, grow_subgraph
 from regal_agents.schedulers.reduced_graph import ReducedGraph
-from regal_agents.schedulers.rng import RngState, random_index, random_log_uniform, random_uniform
 from regal_env.graph.builders import Tables
 from regal_env.toolkit import Floats
-from regal_env.toolkit.jit import compiled, inner
+from regal_env.toolkit.jit import (
+    RngState,
+    compiled,
+    inner,
+    random_index,
+    random_log_uniform,
+    random_uniform,
+)
 
 SHIFT_DUE, PLACE_OP, PLACE_SUBGRAPH, SHIFT_SUBGRAPH_DUE, PLACE_INTERVAL, SCALE_WEIGHT = range(6)
 _MAX_SHIFT_OPS = 6
@@ -36,44 +43,25 @@ class PriorityAnnealer(Annealer[PriorityRule]):
 
     move_probs = (5, 2, 1, 1, 1, 0.3)
 
-    def __init__(self, context: SearchContext, energy_function: EnergyFunction) -> None:
-        super().__init__(context, energy_function)
-        self._builder = new_list_scheduler(context.tables)
-        self._finish = np.zeros(len(context.tables.cost))
-
-    def _build(self, solution: PriorityRule, row: Floats) -> None:
-        list_schedule(self._context.tables, self._context.reduced, solution, self._builder, row)
-
-    def _run_moves(self, trial: PriorityRule, rows: Floats, temperature: float) -> None:
-        context = self._context
-        _anneal_batch(
-            context.tables,
-            context.reduced,
-            self._energy_function,
-            self._builder,
-            context.subgraph,
-            self._state,
-            self.current,
-            trial,
-            self._finish,
-            context.mean_op_time * _MAX_SHIFT_OPS,
-            rows,
-            temperature,
-        )
+    def __init__(self, context: SearchContext, energy_fn: EnergyFunction) -> None:
+        tables, max_shift = context.tables, context.mean_op_time * _MAX_SHIFT_OPS
+        scratch = new_list_scheduler(tables), context.subgraph, np.zeros(len(tables.cost))
+        run_moves = partial(_anneal_batch, tables, context.reduced, energy_fn, max_shift, *scratch)
+        super().__init__(context, run_moves)
 
 
 @compiled
 def _anneal_batch(
     tables: Tables,
     reduced: ReducedGraph,
-    energy_function: EnergyFunction,
+    energy_fn: EnergyFunction,
+    max_shift: float,
     state: ListSchedulerState,
     subgraph: SubgraphScratch,
+    finish: Floats,
     annealer: AnnealerState,
     current: PriorityRule,
     trial: PriorityRule,
-    finish: Floats,
-    max_shift: float,
     rows: Floats,
     temperature: float,
 ) -> None:
@@ -88,9 +76,8 @@ def _anneal_batch(
         if annealer.energy[0] < math.inf:
             _mutate(tables, reduced, subgraph, annealer.rng_state, trial, finish, max_shift, move)
         list_schedule(tables, reduced, trial, state, rows[row])
-        if metropolis_accept(
-            annealer, move, energy_of(tables, energy_function, rows[row]), temperature
-        ):
+        energy = energy_of(tables, energy_fn, rows[row], energy_fn.capacity)
+        if metropolis_accept(annealer, move, energy, temperature):
             _copy(trial, current)
             for op in range(len(finish)):
                 finish[op] = state.machine.finish[op]
@@ -117,25 +104,20 @@ def _mutate(
 ) -> None:
     """Apply a random move of the given kind to a rule, in place."""
     active, num_devices = reduced.active, tables.cost.shape[1]
-    op, device = (
-        active[random_index(rng_state, len(active))],
-        random_index(rng_state, num_devices + 1) - 1,
-    )
+    op = active[random_index(rng_state, len(active))]
+    device = random_index(rng_state, num_devices + 1) - 1
     shift = (2 * random_uniform(rng_state) - 1) * max_shift
     if move == SHIFT_DUE:
         rule.due[op] += shift
         for _ in range(random_index(rng_state, 2 + len(active) // 200)):
-            rule.due[active[random_index(rng_state, len(active))]] += (
-                2 * random_uniform(rng_state) - 1
-            ) * max_shift
+            other = active[random_index(rng_state, len(active))]
+            rule.due[other] += (2 * random_uniform(rng_state) - 1) * max_shift
     elif move == PLACE_OP:
-        rule.device[op] = (rule.device[op] + 2 + random_index(rng_state, num_devices)) % (
-            num_devices + 1
-        ) - 1
+        offset = 1 + random_index(rng_state, num_devices)
+        rule.device[op] = (rule.device[op] + 1 + offset) % (num_devices + 1) - 1
     elif move == SCALE_WEIGHT:
-        rule.weights[random_index(rng_state, AFFINITY + 1)] *= 4 ** (
-            random_uniform(rng_state) - 0.5
-        )
+        weight = random_index(rng_state, AFFINITY + 1)
+        rule.weights[weight] *= 4 ** (random_uniform(rng_state) - 0.5)
     elif move == PLACE_INTERVAL:
         span = random_log_uniform(rng_state, len(active)) / len(active) * _latest(finish)
         first = finish[op] - span * random_uniform(rng_state)
@@ -143,9 +125,8 @@ def _mutate(
             if first <= finish[other] <= first + span:
                 rule.device[other] = device
     else:
-        size = grow_subgraph(
-            tables, subgraph, rng_state, op, 1 + random_log_uniform(rng_state, len(active) // 2)
-        )
+        max_ops = 1 + random_log_uniform(rng_state, len(active) // 2)
+        size = grow_subgraph(tables, subgraph, rng_state, op, max_ops)
         for other in subgraph.ops[:size]:
             if move == PLACE_SUBGRAPH:
                 rule.device[other] = device

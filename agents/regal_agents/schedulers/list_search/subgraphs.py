@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regal_agents.schedulers.rng import RngState, random_index
 from regal_env.graph.builders import Tables
 from regal_env.toolkit import Bools, Ints
-from regal_env.toolkit.jit import inner
+from regal_env.toolkit.jit import RngState, inner, random_index
 
 
 class SubgraphScratch(NamedTuple):
