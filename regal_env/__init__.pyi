@@ -26,6 +26,7 @@ from .core.problem import Problem as Problem
 from .core.solve import InfeasibleWarning as InfeasibleWarning
 from .core.solve import Interrupted as Interrupted
 from .core.solve import Result as Result
+from .core.solve import UnusedFeatureWarning as UnusedFeatureWarning
 from .core.solve import solve as solve
 from .envs.arguments import IgnoredAttributeWarning as IgnoredAttributeWarning
 from .envs.factory import make_env as make_env

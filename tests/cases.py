@@ -252,3 +252,59 @@ def interrupted(evaluator, rng, *, after=3):
     """An agent whose user presses Ctrl-C."""
     evaluator.evaluate_keys(evaluator.problem.sample_keys(rng, after))
     raise KeyboardInterrupt
+
+
+def training_chain(layers, *, size=100, cost=10):
+    """A forward chain, and a backward chain in which each op reads one forward op's output."""
+    forward = [Op(0, "input", output_sizes=(size,))]
+    for layer in range(1, layers + 1):
+        forward.append(Op(layer, f"forward{layer}", cost, (Tensor(layer - 1),), (), (size,)))
+    backward = [
+        Op(
+            op,
+            f"backward{layer}",
+            2 * cost,
+            (Tensor(op - 1), Tensor(layer - 1)),
+            output_sizes=(size,),
+            is_final=layer == 1,
+        )
+        for op, layer in enumerate(range(layers, 0, -1), layers + 1)
+    ]
+    return Graph(forward + backward, "chain")
+
+
+def random_plan_with_repeats(rng, graph, devices, *, relays):
+    """A valid plan with recomputation. With `relays`, sends are also repeated and forwarded."""
+    steps, latest, newest, sent = [], {}, {}, set()
+
+    def send(tensor, target):
+        sources = [
+            source
+            for source in range(devices)
+            if source != target and (copy := newest.get((tensor, source)))
+            if relays or (copy[1] == source and (tensor, copy, target) not in sent)
+        ]
+        if sources:
+            source = sources[rng.integers(len(sources))]
+            is_named = source != latest[tensor.producer] or rng.random() < 0.2
+            steps.append(Send(tensor, target, source=source if is_named else None))
+            newest[tensor, target] = copy = newest[tensor, source]
+            sent.add((tensor, copy, target))
+
+    def run(op, device):
+        for tensor in op.inputs:
+            if (tensor, device) not in newest or rng.random() < 0.3:
+                send(tensor, device)
+        if all((tensor, device) in newest for tensor in op.inputs):
+            steps.append(Run(op.id, device))
+            latest[op.id] = device
+            for port in range(len(op.output_sizes)):
+                newest[Tensor(op.id, port), device] = (len(steps), device)
+
+    for index in graph.topological_order:
+        while graph.ops[index].id not in latest:
+            run(graph.ops[index], int(rng.integers(devices)))
+        repeatable = [op for op in graph.ops if op.id in latest and op.may_repeat]
+        while repeatable and rng.random() < 0.5:
+            run(repeatable[rng.integers(len(repeatable))], int(rng.integers(devices)))
+    return Plan(steps)

@@ -6,7 +6,9 @@ is live at each moment. A step is ("op", id, device) or ("send", (producer id, p
 
 import heapq
 from collections import defaultdict
+from dataclasses import replace
 from itertools import accumulate
+from types import SimpleNamespace
 
 
 def steps_of(plan):
@@ -172,3 +174,77 @@ def decode(graph, keys, devices):
             if not needs[later]:
                 heapq.heappush(ready, (rank[later], later))
     return steps
+
+
+def cost_with_recomputation(graph, plan, *, bandwidth=None, latency=0, speeds=None):
+    """Return the runtime and each device's peak of a plan with repeats, under blocking transfers.
+
+    It follows each copy of a tensor from the step that makes it to the last step that reads it.
+    """
+    ops = {op.id: op for op in graph.ops}
+    free, first_end, latest_device = defaultdict(float), {}, {}
+    newest, blocks = {}, []  # A block of memory is [device, first step, last step, bytes].
+
+    def allocate(device, first, last, size):
+        blocks.append([device, first, last, max(size, 0)])
+        return blocks[-1]
+
+    def read(tensor, device, index):
+        block = newest[tuple(tensor), device]
+        block[2] = max(block[2], index)
+
+    end = len(plan.steps)
+    for index, step in enumerate(plan.steps):
+        if hasattr(step, "op"):
+            op, device = ops[step.op], step.device
+            own = op.cost[device] if isinstance(op.cost, tuple) else op.cost
+            start = max([free[device], *(first_end[other] for other in op.control_inputs)])
+            free[device] = start + (own / speeds[device] if speeds else own)
+            first_end.setdefault(op.id, free[device])
+            latest_device[op.id] = device
+            for tensor in op.inputs:
+                read(tensor, device, index)
+            allocate(device, 0, end, op.persistent_memory)
+            allocate(device, index, index, op.temporary_memory)
+            for port, size in enumerate(op.output_sizes):
+                last = end if op.is_final else index
+                newest[(op.id, port), device] = allocate(device, index, last, size)
+        else:
+            source = latest_device[step.tensor[0]] if step.source is None else step.source
+            size = _copy_size(ops, step.tensor)
+            duration = latency + (size / bandwidth if bandwidth else 0)
+            free[source] = free[step.to] = max(free[source], free[step.to]) + duration
+            read(step.tensor, source, index)
+            newest[tuple(step.tensor), step.to] = allocate(step.to, index, index, size)
+    peaks = {
+        device: max(
+            sum(size for d, first, last, size in blocks if d == device and first <= index <= last)
+            for index in range(end)
+        )
+        for device in {block[0] for block in blocks}
+    }
+    return max(free.values()), peaks
+
+
+def with_repeats_as_ops(graph, plan):
+    """Return the graph in which each run is an op of its own, and the plan's steps in that graph.
+
+    Each send must leave a device on which its producer ran, and not repeat an earlier one.
+    """
+    ops, steps, first_run, latest_device, newest = [], [], {}, {}, {}
+    for step in plan.steps:
+        if hasattr(step, "op"):
+            op, number = graph.op(step.op), len(ops)
+            inputs = tuple(newest[tuple(tensor), step.device] for tensor in op.inputs)
+            controls = tuple(first_run[other] for other in op.control_inputs)
+            ops.append(replace(op, id=number, inputs=inputs, control_inputs=controls))
+            first_run.setdefault(op.id, number)
+            latest_device[op.id] = step.device
+            for port in range(len(op.output_sizes)):
+                newest[(op.id, port), step.device] = (number, port)
+            steps.append(("op", number, step.device))
+        else:
+            source = latest_device[step.tensor[0]] if step.source is None else step.source
+            newest[tuple(step.tensor), step.to] = copy = newest[tuple(step.tensor), source]
+            steps.append(("send", copy, step.to))
+    return SimpleNamespace(ops=ops), steps

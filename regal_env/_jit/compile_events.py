@@ -18,7 +18,10 @@ class _Listener(event.Listener):  # type: ignore[misc]
 
 
 def on_compilation(
-    on_start: Callable[[], None], on_end: Callable[[], None] = lambda: None
+    on_start: Callable[[], None],
+    on_end: Callable[[], None] = lambda: None,
+    *,
+    including_cache: bool = False,
 ) -> AbstractContextManager[object]:
     """Return a context manager within which every numba compilation triggers two callbacks.
 
@@ -27,7 +30,9 @@ def on_compilation(
     Args:
         on_start: Called when a compilation starts.
         on_end: Called when a compilation ends.
+        including_cache: Whether loading code from the cache triggers them too.
     """
     context: AbstractContextManager[object]
-    context = event.install_listener("numba:compile", _Listener(on_start, on_end))
+    kind = "numba:compiler_lock" if including_cache else "numba:compile"
+    context = event.install_listener(kind, _Listener(on_start, on_end))
     return context

@@ -20,6 +20,7 @@ def command(
     *,
     graph: graph_flags.GraphArgument,
     plan_file: Annotated[Path, Argument(metavar="PLAN", help="A plan's JSON file.")],
+    recompute: graph_flags.RecomputeFlag = False,
     hardware: dict[str, Any],
     constraints: dict[str, Any],
     exports: graph_flags.PlanExports,
@@ -27,7 +28,8 @@ def command(
 ) -> str:
     """Validate a plan, and simulate its runtime and memory.
 
-    Hardware that no flag sets is taken from the plan's file, if that records any.
+    Hardware that no flag sets is taken from the plan's file, if that records any. A plan that
+    repeats ops implies --recompute.
     """
     from regal_env.graph.io.plan_file import load_plan
     from regal_env.graph.suites.sources import resolve_graph
@@ -35,6 +37,7 @@ def command(
     exports.check(graph, plan_file)
     plan = load_plan(plan_file)
     settings = graph_flags.with_recorded_hardware(plan, hardware) | constraints
+    settings["recompute"] = recompute or plan.recomputes
     with announcing_compilation():
         problem = resolve_graph(graph).problem(0, **settings)
         if plan.graph_digest not in (None, problem.graph.digest):

@@ -22,6 +22,9 @@ GraphArgument = Annotated[
     ),
 ]
 ObjectiveFlag = Annotated[str | None, Option(help="runtime or peak_memory. [default: runtime]")]
+RecomputeFlag = Annotated[
+    bool, Option("--recompute", help="Let plans run an op again instead of keeping its outputs.")
+]
 
 
 def hardware_flags(
@@ -30,7 +33,7 @@ def hardware_flags(
     ] = None,
     memory_limit: Annotated[
         str | None,
-        Option(help="Per device: bytes, a size such as 16GiB, auto, none, or a list: 16GiB,8GiB."),
+        Option(help="Per device: bytes, a size such as 16GiB, 50%, auto, none, or 16GiB,8GiB."),
     ] = None,
     bandwidth: Annotated[
         str | None,

@@ -24,6 +24,7 @@ def command(
     budget: flags.Budget = 5000,
     seed: flags.Seed = 0,
     objective: graph_flags.ObjectiveFlag = None,
+    recompute: graph_flags.RecomputeFlag = False,
     hardware: dict[str, Any],
     constraints: dict[str, Any],
     threads: Annotated[int, Option(help="The threads that evaluate a batch of plans.")] = 1,
@@ -49,6 +50,7 @@ def command(
         search = replace(search, start=load_plan(start))
     settings = graph_flags.with_recorded_hardware(search.start, hardware) | constraints
     settings |= flags.given(objective=objective, threads=threads)
+    settings["recompute"] = recompute or bool(search.start and search.start.recomputes)
     with announcing_compilation():
         problem = resolve_graph(graph).problem(0, **settings)
         result, stopped = search.run(problem)

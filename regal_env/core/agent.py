@@ -37,6 +37,8 @@ class Agent:
             only the scores that the evaluator returns. Reports mark such agents.
         objectives: The values of `Problem.objective` that it can optimize, as a collection or a
             string. None means all.
+        features: The optional `Problem.features` that it makes use of, such as `"recompute"`.
+            `solve` warns if the problem has one that the agent lacks.
 
     Examples:
         >>> def search(evaluator, rng):
@@ -51,9 +53,10 @@ class Agent:
     train: Callable[..., Mapping[str, Any]] | None = None
     reads_costs: bool = False
     objectives: Collection[str] | None = None
+    features: Collection[str] = ()
 
     def __post_init__(self) -> None:
-        for name in ("families", "objectives"):
+        for name in ("families", "objectives", "features"):
             # Left as a string, `in` would match any substring of it.
             if isinstance(value := getattr(self, name), str):
                 object.__setattr__(self, name, tuple(value.replace(",", " ").split()))

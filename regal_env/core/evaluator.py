@@ -2,9 +2,10 @@
 
 import bisect
 import contextlib
-import time
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from operator import itemgetter
 from typing import Any, Generic
 
@@ -12,11 +13,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from regal_env._jit.arrays import Floats
-from regal_env.core.errors import whole_number
+from regal_env.core.clock import RunClock
+from regal_env.core.errors import InputError, whole_number
 from regal_env.core.problem import Outcome, Problem, S
 
 MAX_IDLE_PROPOSALS = 1000
 """The number of consecutive repeated solutions or empty batches that ends a run."""
+UNLIMITED_BUDGET = 2**62
+"""`Evaluator.budget` in a run that has only a time limit."""
+_MAX_REMAINING_IF_UNLIMITED = 1000
 
 
 class SearchOver(Exception):
@@ -33,7 +38,8 @@ class Improvement:
         score: The solution's score, which agents minimise.
         cost: The solution's objective value.
         feasible: Whether the solution is feasible.
-        seconds: The wall-clock time since the evaluator was created.
+        seconds: The wall-clock time since the evaluator was created. In a run with a time limit, it
+            leaves out numba's compilation.
     """
 
     evaluation: int
@@ -41,6 +47,15 @@ class Improvement:
     cost: float
     feasible: bool
     seconds: float = field(compare=False)
+
+
+def check_max_seconds(value: object) -> float | None:
+    """Return a time limit as a float, or raise `InputError` unless it is positive or None."""
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise InputError(f"max_seconds must be a finite number above 0, not {value!r}")
+    return float(value)
 
 
 class Evaluator(Generic[S]):
@@ -52,12 +67,16 @@ class Evaluator(Generic[S]):
 
     Args:
         problem: The problem to evaluate solutions of.
-        budget: The maximum number of evaluations.
+        budget: The maximum number of evaluations. It is optional if `max_seconds` is given.
+        max_seconds: A time limit. The run ends with the first evaluation or batch that finishes
+            after it, so there is always at least one.
         progress: A function that is called with `spent` after each evaluation or batch.
 
     Attributes:
         problem: The problem.
-        budget: The maximum number of evaluations.
+        budget: The maximum number of evaluations, or 2**62 if there is only a time limit.
+        max_seconds: The time limit, or None.
+        clock: The `RunClock` whose `seconds` count towards the time limit.
         start: The outcome of the user's initial solution, or None if none was given.
         trace: An `Improvement` for each evaluation that was better than all earlier ones.
         notes: Remarks that the agent adds to its result, such as training done beforehand.
@@ -74,10 +93,20 @@ class Evaluator(Generic[S]):
     """
 
     def __init__(
-        self, problem: Problem[S], budget: int, *, progress: Callable[[int], None] | None = None
+        self,
+        problem: Problem[S],
+        budget: int | None = None,
+        *,
+        max_seconds: float | None = None,
+        progress: Callable[[int], None] | None = None,
     ) -> None:
         self.problem = problem
-        self.budget = whole_number("budget", budget)
+        self.max_seconds = check_max_seconds(max_seconds)
+        if budget is None and max_seconds is None:
+            raise InputError("a run needs a budget of evaluations, max_seconds, or both")
+        self.budget = UNLIMITED_BUDGET if budget is None else whole_number("budget", budget)
+        self.clock = RunClock()
+        self._is_out_of_time = False
         self.start: Outcome[S] | None = None
         self.trace: list[Improvement] = []
         self.notes: dict[str, Any] = {}
@@ -88,7 +117,6 @@ class Evaluator(Generic[S]):
         self._cache: dict[Hashable, Outcome[S]] = {}
         # Evaluating a batch builds no solutions, so its best row of keys is decoded lazily.
         self._best: Outcome[S] | Floats | None = None
-        self._start_time = time.perf_counter()
         # The episodes that ended since the last charge, in order, and the trace before they did.
         self._batch: list[tuple[int, Improvement]] = []
         self._trace_before_batch: list[Improvement] = []
@@ -110,10 +138,35 @@ class Evaluator(Generic[S]):
 
     @property
     def remaining(self) -> int:
-        """The number of evaluations left. It is 0 if the agent stalled or tried every solution."""
-        if self.stalled:
+        """The number of evaluations left.
+
+        It is 0 if the time is up, or if the agent stalled or tried every solution. In a run with
+        only a time limit it is at most 1,000, so that it can serve as the size of a batch.
+        """
+        left = self._evaluations_left
+        return min(left, _MAX_REMAINING_IF_UNLIMITED) if self.budget == UNLIMITED_BUDGET else left
+
+    @property
+    def _evaluations_left(self) -> int:
+        if self.stalled or self._is_out_of_time:
             return 0
         return min(self.budget, self.problem.num_solutions or self.budget) - self._spent
+
+    @property
+    def seconds_left(self) -> float:
+        """The time until the time limit, which is infinite if there is none."""
+        if self.max_seconds is None:
+            return math.inf
+        return max(self.max_seconds - self.clock.seconds, 0.0)
+
+    @property
+    def fraction_spent(self) -> float:
+        """How far the run has progressed, from 0 to 1, by whichever limit is closer.
+
+        Agents use it to schedule their phases, or a temperature.
+        """
+        by_time = 1 - self.seconds_left / self.max_seconds if self.max_seconds else 0.0
+        return max(self._spent / self.budget, by_time)
 
     @property
     def best(self) -> Outcome[S] | None:
@@ -184,7 +237,7 @@ class Evaluator(Generic[S]):
         if self.problem.caches_outcomes:
             return self._evaluate_with_cache([self.problem.decode(row) for row in rows])
         self.require_budget()
-        batch = self.problem.evaluate_keys(rows[: self.remaining])
+        batch = self.problem.evaluate_keys(rows[: self._evaluations_left])
         count = len(batch.scores)
         self._charge(count)
         before = self.trace[-1].score if self.trace else np.nan
@@ -203,7 +256,7 @@ class Evaluator(Generic[S]):
         pairs = [(self.problem.identity(solution), solution) for solution in solutions]
         new = [solution for key, solution in dict(pairs).items() if key not in self._cache]
         scores = []
-        with self.problem.preparing(new[: self.remaining]), contextlib.suppress(SearchOver):
+        with self.problem.preparing(new[: self._evaluations_left]), contextlib.suppress(SearchOver):
             for identity, solution in pairs:
                 scores.append(self._outcome(solution, identity).score)
         if len(scores) < len(solutions):
@@ -305,6 +358,7 @@ class Evaluator(Generic[S]):
 
     def _count_idle(self) -> None:
         self._idle += 1
+        self._check_time()
         if self.stalled:
             raise SearchOver(f"{MAX_IDLE_PROPOSALS} proposals in a row held nothing new")
 
@@ -314,10 +368,15 @@ class Evaluator(Generic[S]):
         self._batch.clear()
 
     def _point(self, number: int, score: float, cost: float, feasible: bool) -> Improvement:
-        seconds = time.perf_counter() - self._start_time
-        return Improvement(number, float(score), float(cost), bool(feasible), seconds)
+        return Improvement(number, float(score), float(cost), bool(feasible), self.clock.seconds)
+
+    def _check_time(self) -> None:
+        """End the run if its time is up. Between evaluations, `remaining` doesn't change."""
+        if self.max_seconds is not None and self._finished:
+            self._is_out_of_time = not self.seconds_left
 
     def _finish(self, count: int) -> None:
         self._finished += count
+        self._check_time()
         if self._progress:
             self._progress(self._spent)

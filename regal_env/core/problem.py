@@ -1,7 +1,7 @@
 """The abstract optimization problem, and the values that describe its search space and results."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
@@ -115,6 +115,25 @@ class Problem(ABC, Generic[S]):
     """The kind of problem, such as `"graph"` or `"kernel"`. Agents declare which they support."""
     objective: str = "cost"
     """The name of what is minimized. Agents declare which objectives they support."""
+
+    @property
+    def features(self) -> Collection[str]:
+        """The optional freedoms that solutions have, such as `"recompute"`.
+
+        An agent that doesn't list one in `Agent.features` can still run, but won't make use of it.
+        """
+        return ()
+
+    def features_of(self, solution: S) -> Collection[str]:
+        """Return the optional features that a solution makes use of.
+
+        Args:
+            solution: A valid solution.
+
+        Returns:
+            A subset of `features`.
+        """
+        return ()
 
     @property
     @abstractmethod

@@ -1,6 +1,7 @@
 """Running one agent on one problem."""
 
 import contextlib
+import inspect
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -9,9 +10,15 @@ from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 
-from regal_env.core.agent import SearchFunction, check_signature, check_support, find_agent
+from regal_env.core.agent import Agent, SearchFunction, check_signature, check_support, find_agent
 from regal_env.core.errors import InputError, whole_number
-from regal_env.core.evaluator import MAX_IDLE_PROPOSALS, Evaluator, Improvement, SearchOver
+from regal_env.core.evaluator import (
+    MAX_IDLE_PROPOSALS,
+    UNLIMITED_BUDGET,
+    Evaluator,
+    Improvement,
+    SearchOver,
+)
 from regal_env.core.problem import CannotContinue, Problem, S
 from regal_env.core.registry import check_options
 
@@ -21,6 +28,14 @@ if TYPE_CHECKING:
 
 class InfeasibleWarning(UserWarning):
     """A run ended without finding a feasible solution, so its result is the least infeasible."""
+
+
+class UnusedFeatureWarning(UserWarning):
+    """The problem allows something, such as recomputation, that the agent can't make use of.
+
+    Args:
+        *args: The message.
+    """
 
 
 @dataclass(frozen=True)
@@ -101,19 +116,24 @@ def solve(
     problem: Problem[S],
     agent: str | SearchFunction = "brkga",
     *,
-    budget: int,
+    budget: int | None = None,
+    max_seconds: float | None = None,
     seed: int = 0,
     start: S | None = None,
     progress: Callable[[int], None] | None = None,
     **options: Any,
 ) -> Result[S]:
-    """Run an agent on a problem, with a budget of evaluations, and return the best solution.
+    """Run an agent on a problem, for a number of evaluations or seconds.
 
     Args:
         problem: The problem, such as a `GraphProblem`, a `KernelProblem` or a `ReplayProblem`.
         agent: A name from `regal-env list`, `"module:callable"`, an `Agent`, or a callable
             `search(evaluator, rng, **options)`.
         budget: The maximum number of solutions that the agent may evaluate.
+        max_seconds: A time limit, which doesn't count numba's compilation. Give this, `budget`, or
+            both, and the run ends at whichever comes first. The evaluation in progress is finished,
+            and live tuning then re-times its best configurations. A run that is ended by its time
+            limit isn't reproducible.
         seed: The seed of the agent's random number generator.
         start: A solution to start the search from. It counts as the first evaluation.
         progress: A function that is called with the number of evaluations made so far.
@@ -144,25 +164,22 @@ def solve(
     check_support(f"the agent {name!r}", found, problem.family, problem.objective)
     check_signature(name, found)
     check_options(name, found.search, options, skip=2)
+    if max_seconds is not None and "max_seconds" in inspect.signature(found.search).parameters:
+        options["max_seconds"] = max_seconds  # The agent has an option of the same name.
     rng = np.random.default_rng(whole_number("seed", seed, minimum=0))
 
     began = time.perf_counter()
-    evaluator = Evaluator(problem, budget, progress=progress)
+    evaluator = Evaluator(problem, budget, max_seconds=max_seconds, progress=progress)
     problem.begin_run(rng.spawn(1)[0])
+    timing = evaluator.clock.excluding_compilation if max_seconds else contextlib.nullcontext
     if start is not None:
-        try:
-            evaluator.start = evaluator.outcome(start)
-        except InputError as error:
-            raise InputError(f"can't start from this: {error}") from None
-        if problem.caches_outcomes and not problem.is_valid(start):
-            warnings.warn(
-                f"the start {start} isn't valid, so the search starts from the nearest valid "
-                f"one, {evaluator.start.solution}",
-                stacklevel=2,
-            )
+        with timing():
+            _evaluate_start(evaluator, start)
+    if isinstance(agent, str | Agent):  # A plain function declares nothing.
+        _check_features(name, found, evaluator)
     interrupted = False
     try:
-        with contextlib.suppress(SearchOver):
+        with timing(), contextlib.suppress(SearchOver):
             if evaluator.remaining:
                 found(evaluator, rng, **options)
     except KeyboardInterrupt:
@@ -171,16 +188,13 @@ def solve(
     except CannotContinue as error:
         if not evaluator.trace:
             raise
-        warnings.warn(
-            f"the search ended after {evaluator.spent} of {budget} evaluations: {error}",
-            stacklevel=2,
-        )
+        warnings.warn(f"the search ended after {_spent(evaluator)}: {error}", stacklevel=2)
     ranked = evaluator.ranked()
     if not ranked:
         raise InputError(f"the agent {name!r} returned without evaluating anything")
     if evaluator.stalled:
         warnings.warn(
-            f"{name} was stopped after {evaluator.spent} of {budget} evaluations: "
+            f"{name} was stopped after {_spent(evaluator)}: "
             f"{MAX_IDLE_PROPOSALS} consecutive proposals contained no new solution",
             stacklevel=2,
         )
@@ -205,3 +219,36 @@ def solve(
     if interrupted:
         raise Interrupted(result)
     return result
+
+
+def _evaluate_start(evaluator: Evaluator[S], start: S) -> None:
+    try:
+        evaluator.start = evaluator.outcome(start)
+    except InputError as error:
+        raise InputError(f"can't start from this: {error}") from None
+    if evaluator.problem.caches_outcomes and not evaluator.problem.is_valid(start):
+        warnings.warn(
+            f"the start {start} isn't valid, so the search starts from the nearest valid one, "
+            f"{evaluator.start.solution}",
+            stacklevel=3,
+        )
+
+
+def _check_features(name: str, agent: Agent, evaluator: Evaluator[S]) -> None:
+    """Warn of each feature of the problem that the agent lacks, and refuse a start that uses it."""
+    problem, start = evaluator.problem, evaluator.start
+    for feature in sorted(set(problem.features).difference(agent.features)):
+        if start and feature in problem.features_of(start.solution):
+            raise InputError(f"the agent {name!r} can't {feature}, so it can't start from this")
+        evaluator.notes.setdefault("unused_features", []).append(feature)
+        warnings.warn(
+            f"the agent {name!r} can't {feature}, so it searches only the solutions that don't. "
+            f"The agent 'auto' can {feature}",
+            UnusedFeatureWarning,
+            stacklevel=3,
+        )
+
+
+def _spent(evaluator: Evaluator[S]) -> str:
+    total = "" if evaluator.budget == UNLIMITED_BUDGET else f" of {evaluator.budget}"
+    return f"{evaluator.spent}{total} evaluations"

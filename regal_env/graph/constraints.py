@@ -28,12 +28,17 @@ class PlacementConstraints(NamedTuple):
     pinned: Ints  # [op] the device that the whole group must run on, or -1 for any
 
 
+def no_constraints(num_ops: int) -> PlacementConstraints:
+    """Return the constraints under which each op is a group of its own, and none is pinned."""
+    ops = np.arange(num_ops, dtype=np.int64)
+    return PlacementConstraints(ops, ops.copy(), np.full(num_ops, -1, dtype=np.int64))
+
+
 def resolve_constraints(
     graph: Graph, devices: int, pins: Pins = None, groups: Groups = None
 ) -> PlacementConstraints:
     """Look up the ops that pins and groups name, and raise an `InputError` if they conflict."""
-    count = len(graph.arrays.cost)
-    leader, next_member = np.arange(count, dtype=np.int64), np.arange(count, dtype=np.int64)
+    leader, next_member, pinned = no_constraints(len(graph.arrays.cost))
     if not isinstance(pins, Mapping | None):
         raise InputError(f"pins maps ops to devices, as in {{'embedding': 0}}; it isn't {pins!r}")
     if isinstance(groups, str) or not isinstance(groups, Iterable | None):
@@ -42,7 +47,6 @@ def resolve_constraints(
     for members in _merge_overlapping([finder.group(group) for group in groups or ()]):
         leader[members], next_member[members] = members[0], np.roll(members, -1)
 
-    pinned = np.full(count, -1, dtype=np.int64)
     pinned_by: dict[int, int] = {}
     for selector, device in (pins or {}).items():
         is_integer = isinstance(device, Integral) and not isinstance(device, bool)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from regal_env.graph.problem import GraphProblem
     from regal_env.graph.suites import Suite
 
-_DEFAULTS = (("objective", "runtime"), ("transfers", "blocking"))
+_DEFAULTS = (("objective", "runtime"), ("transfers", "blocking"), ("recompute", False))
 
 
 class GraphLoader(ProblemLoader):
@@ -89,7 +89,7 @@ class GraphFamily(Family):
     name = "graph"
     loaders = (GraphLoader,)
     default_env = "regal/GraphPlacement-v0"
-    evaluating_methods = ("evaluate_steps", "outcome", "profile")
+    evaluating_methods = ("evaluate_steps", "outcome", "profile", "profile_steps")
     free_methods = ("greedy_plan",)
     unstored_details = ("peak_tensors",)
     uses_numba = True
@@ -107,14 +107,24 @@ class GraphFamily(Family):
         return problem.lower_bound
 
     def encode_solution(self, solution: Plan) -> list[tuple[int, ...]]:
-        """Store a run as `[op, device]` and a send as `[producer, port, receiver]`."""
+        """Store a run as `[op, device]` and a send as `[producer, port, receiver]`.
+
+        A send that names its source has that as a fourth entry.
+        """
         return [
-            (step.op, step.device) if isinstance(step, Run) else (*step.tensor, step.to)
+            (step.op, step.device)
+            if isinstance(step, Run)
+            else (*step.tensor, step.to, *([] if step.source is None else [step.source]))
             for step in solution.steps
         ]
 
     def decode_solution(self, stored: Any) -> Plan:
-        return Plan(tuple(Run(*s) if len(s) == 2 else Send(Tensor(*s[:2]), s[2]) for s in stored))
+        return Plan(
+            tuple(
+                Run(*step) if len(step) == 2 else Send(Tensor(*step[:2]), step[2], None, *step[3:])
+                for step in stored
+            )
+        )
 
     def example_problem(self, objective: str) -> "GraphProblem":
         from regal_env.graph.conformance import example_problem

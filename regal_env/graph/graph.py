@@ -1,6 +1,7 @@
 """A computation graph: ops, the tensors that flow between them, and their costs."""
 
 import hashlib
+import heapq
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -136,6 +137,21 @@ class Graph(Deferrable):
             if len(names) > 30:
                 names[15:-15] = [f"{len(names) - 30} more"]
             raise InputError(f"the graph has a cycle: {' -> '.join(names)}") from None
+
+    @cached_property
+    def program_order(self) -> tuple[int, ...]:
+        """The indices of `ops` in their listed order, with each op delayed until it is ready."""
+        sorter = TopologicalSorter(
+            {at: map(self.index_of.__getitem__, op.predecessors) for at, op in enumerate(self.ops)}
+        )
+        sorter.prepare()
+        ready, order = sorted(sorter.get_ready()), []
+        while ready:
+            order.append(heapq.heappop(ready))
+            sorter.done(order[-1])
+            for index in sorter.get_ready():
+                heapq.heappush(ready, index)
+        return tuple(order)
 
     @cached_property
     def digest(self) -> str:

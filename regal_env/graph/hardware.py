@@ -78,7 +78,7 @@ class Hardware:
         if transfers not in TRANSFERS:
             raise unknown_name("kind of transfers", transfers, TRANSFERS)
         limits = _parse_limits(memory_limit)
-        factors = () if speeds is None else tuple(map(_parse_speed, _entries(speeds)))
+        factors = () if speeds is None else tuple(map(_parse_speed, list_entries(speeds)))
         if devices is None:
             devices = len(factors) or (len(limits) if len(limits) > 1 else 2)
         count = whole_number("devices", devices, maximum=MAX_DEVICES)
@@ -171,14 +171,15 @@ def shows_hardware_keywords(function: _Function, **defaults: Any) -> _Function:
     return function
 
 
-def _entries(value: object) -> list[object]:
+def list_entries(value: object) -> list[object]:
+    """Split a per-device setting: a comma-separated string, an iterable or a single value."""
     if isinstance(value, str):
         return [*value.split(",")]
     return list(value) if isinstance(value, Iterable) else [value]
 
 
 def _parse_limits(value: Limits) -> tuple[int | None, ...]:
-    entries = _entries(value)
+    entries = list_entries(value)
     bare = [parts for parts in map(split_amount, entries) if parts and not parts[1]]
     if isinstance(value, str) and len(entries) > 1 and bare:
         raise InputError(

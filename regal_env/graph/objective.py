@@ -42,12 +42,14 @@ class ObjectiveContext(NamedTuple):
         hardware: The devices, with memory limits in bytes.
         runtime_bound: A lower bound on any plan's runtime.
         memory_bound: A lower bound on any plan's peak memory.
+        recompute: Whether plans may run an op more than once.
     """
 
     tables: Tables
     hardware: Hardware
     runtime_bound: float
     memory_bound: int
+    recompute: bool = False
 
 
 @dataclass(frozen=True)
@@ -102,8 +104,12 @@ class Objective:
         return (find_objective, (self.name,)) if is_built_in else super().__reduce_ex__(protocol)
 
 
+MAX_SLOWDOWN = 20
+"""With recomputation, runtimes are scored up to this multiple of the worst runtime without it."""
+
+
 def _runtime_ceiling(context: ObjectiveContext) -> float:
-    return bounds.worst_runtime(context.tables)
+    return bounds.worst_runtime(context.tables) * (MAX_SLOWDOWN if context.recompute else 1)
 
 
 def _memory_ceiling(context: ObjectiveContext) -> float | None:
@@ -162,7 +168,8 @@ class Scorer:
     """The conversion of one problem's simulation results to costs and scores.
 
     A feasible plan's score is its cost divided by the objective's lower bound. A plan that exceeds
-    a memory limit scores higher than every feasible plan.
+    a memory limit scores higher than every feasible plan. Recomputation can make a plan arbitrarily
+    slow, so under a limit its cost counts towards the score only up to the objective's ceiling.
 
     Attributes:
         bound: The objective's lower bound.
@@ -176,6 +183,7 @@ class Scorer:
         self._exact_limits = np.array([limit or 2**63 - 1 for limit in limits])
         self._has_limit = context.hardware.memory_limit is not None
         self._ceiling = objective.ceiling(context) if self._has_limit else None
+        self._cap = self._ceiling if context.recompute and self._ceiling is not None else np.inf
 
     def score_batch(self, runtimes: Floats, peaks: Ints) -> Batch:
         """Score plans from their runtimes, `[plan]`, and peak memories, `[plan, device]`."""
@@ -192,7 +200,7 @@ class Scorer:
         cost = cost.item() if isinstance(cost, np.generic) else cost
         feasible = not self._has_limit or all(map(le, peaks, self._exact_limits.tolist()))
         if feasible or self._ceiling is None:
-            return self._normalise(float(cost)), cost, feasible
+            return self._normalise(min(float(cost), self._cap)), cost, feasible
         return float(max(map(self._penalty, peaks, self.limits.tolist()))), cost, False
 
     def fits(self, peaks: Ints) -> Any:

@@ -38,6 +38,8 @@ class Op:
         is_final: Whether the outputs stay on the op's device until the end of the run.
         unmodelled: The serialised CostGraphDef node that the op was read from. It lets `save_graph`
             preserve the fields that the cost model ignores.
+        recomputable: Whether a plan with recomputation may run the op more than once. Set it to
+            False for an op with a side effect. By default, `may_repeat` decides.
     """
 
     id: int
@@ -50,6 +52,7 @@ class Op:
     persistent_memory: int = 0
     is_final: bool = False
     unmodelled: bytes = field(default=b"", repr=False, compare=False)
+    recomputable: bool | None = None
 
     def __str__(self) -> str:
         return f"op {self.id} ({self.name!r})" if self.name else f"op {self.id}"
@@ -63,6 +66,18 @@ class Op:
     def sizes(self) -> tuple[int, ...]:
         """The op's output sizes, followed by its temporary and persistent memory."""
         return (*self.output_sizes, self.temporary_memory, self.persistent_memory)
+
+    @property
+    def may_repeat(self) -> bool:
+        """Whether the op may be recomputed.
+
+        Unless `recomputable` says otherwise, every op may be except one that has persistent memory,
+        is final, or is an input of the graph, which is an op with no data input and no cost.
+        """
+        if self.recomputable is not None:
+            return bool(self.recomputable)
+        is_input = not self.inputs and not any(self.costs)
+        return not (self.persistent_memory > 0 or self.is_final or is_input)
 
     @property
     def predecessors(self) -> list[int]:

@@ -11,8 +11,11 @@ from regal_env.graph.graph import Tensor
 from regal_env.graph.hardware import Hardware
 
 FORMAT = "regal-env-plan"
-VERSION = 2
-"""Version 2 adds overlapped transfers and heterogeneous devices. Other plans are saved as 1."""
+VERSION = 3
+"""Version 2 adds overlapped transfers and heterogeneous devices, and version 3 recomputation.
+
+A plan is saved in the lowest version that can hold it.
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,17 +37,20 @@ class Run:
 
 @dataclass(frozen=True, slots=True)
 class Send:
-    """A plan step that sends a tensor from its producer's device to another device.
+    """A plan step that sends a tensor to another device.
 
     Attributes:
         tensor: A `Tensor`, or a pair of the producer's id and the output's index.
         to: The receiving device's index.
         start: The start time, which evaluation fills in. It doesn't affect equality or cost.
+        source: The sending device, which is `"from"` in a plan file. By default it is the device of
+            the producer's latest run. Only a plan with recomputation can choose another.
     """
 
     tensor: Tensor
     to: int
     start: float | None = field(default=None, compare=False)
+    source: int | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tensor", Tensor(*self.tensor))
@@ -75,6 +81,16 @@ class Plan(Deferrable):
     def __post_init__(self) -> None:
         object.__setattr__(self, "steps", tuple(self.steps))
 
+    @property
+    def recomputes(self) -> bool:
+        """Whether the plan repeats a run or a send, or names a send's source.
+
+        Only a problem with `recompute=True` accepts such a plan.
+        """
+        sends = [step for step in self.steps if isinstance(step, Send)]
+        distinct = {step.op if isinstance(step, Run) else step for step in self.steps}
+        return len(distinct) < len(self.steps) or any(send.source is not None for send in sends)
+
     def save(self, path: PathLike) -> None:
         """Write the plan to a JSON file, which `load_plan` reads.
 
@@ -92,9 +108,10 @@ class Plan(Deferrable):
         hardware = self.hardware or Hardware()
         is_uniform = not hardware.speeds and len(set(hardware.limits)) == 1
         settings = {key: value for key, value in vars(hardware).items() if key != "speeds" or value}
+        version = 1 if is_uniform and hardware.transfers == "blocking" else 2
         head = {
             "format": FORMAT,
-            "version": 1 if is_uniform and hardware.transfers == "blocking" else VERSION,
+            "version": VERSION if self.recomputes else version,
             "graph_digest": self.graph_digest,
             "hardware": settings if self.hardware else None,
         }
@@ -102,12 +119,16 @@ class Plan(Deferrable):
         return f'{_dump(head)[:-1]},\n "steps": [\n  {steps}\n]}}\n'
 
     def device_map(self) -> dict[str, int]:
-        """Return the device of each op.
+        """Return the device of each op or, for an op that is recomputed, of its first run.
 
         Returns:
             A mapping from op names to device indices. An empty or repeated name becomes `name#id`.
         """
-        runs = [step for step in self.steps if isinstance(step, Run)]
+        first_runs: dict[int, Run] = {}
+        for step in self.steps:
+            if isinstance(step, Run):
+                first_runs.setdefault(step.op, step)
+        runs = first_runs.values()
         uses = Counter(run.name for run in runs)
 
         def key(run: Run) -> str:
@@ -128,7 +149,7 @@ class Plan(Deferrable):
 def _record(step: Run | Send) -> dict[str, Any]:
     if isinstance(step, Run):
         return asdict(step)
-    return {"send": step.tensor, "to": step.to, "start": step.start}
+    return {"send": step.tensor, "from": step.source, "to": step.to, "start": step.start}
 
 
 def _dump(record: dict[str, Any]) -> str:

@@ -1,7 +1,7 @@
 """The problem of placing and scheduling one graph on a set of devices."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, Unpack
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from regal_env._io.files import PathLike
-from regal_env._jit.arrays import Floats, Ints
+from regal_env._jit.arrays import Bools, Floats, Ints
 from regal_env._jit.threads import run_in_parts
 from regal_env.core.errors import InputError, whole_number
 from regal_env.core.problem import Batch, Outcome, Parameter, Problem
@@ -27,6 +27,7 @@ from regal_env.graph.hardware import (
     shows_hardware_keywords,
 )
 from regal_env.graph.loading import as_graph
+from regal_env.graph.memory_limits import baseline_peak, has_percentage, with_percentages_replaced
 from regal_env.graph.objective import Objective, ObjectiveContext, Scorer, find_objective
 from regal_env.graph.plan import Plan
 from regal_env.graph.sim import bounds
@@ -35,6 +36,7 @@ from regal_env.graph.sim.profile import Peak, Profile
 from regal_env.graph.sim.simulator import simulate
 from regal_env.graph.sim.steps import Steps, is_run
 from regal_env.graph.sim.tables import Tables, build_tables, protect_indices, same_structure
+from regal_env.graph.sim.unrolling import unroll
 from regal_env.graph.suite_hardware import hardware_of_suite, warn_of_other_hardware
 from regal_env.graph.viz.chrome_trace import save_trace
 
@@ -74,6 +76,8 @@ class GraphProblem(Problem[Plan]):
         pins: A mapping from ops to the devices that they must run on. An op is given as an id, a
             name or a glob pattern for names.
         groups: Lists of ops that must run on the same device. A single pattern is also a group.
+        recompute: Whether a plan may run an op more than once, so that its outputs needn't stay in
+            memory in between. This is also called rematerialization or activation checkpointing.
         threads: The number of threads that evaluate a batch of keys. It doesn't affect results.
         **keywords: Any of the following hardware keywords.
 
@@ -82,7 +86,8 @@ class GraphProblem(Problem[Plan]):
             limits or op costs if those are listed per device, and otherwise 2.
         memory_limit (Limits): Each device's memory: bytes, a string such as `"16GiB"`, None for no
             limit (the default), or a list of those with one entry per device. `"auto"` is the lower
-            peak of the two greedy plans, which is a limit that can always be met.
+            peak of the two greedy plans, which is a limit that can always be met. `"50%"` is the
+            persistent memory plus half of the rest of `baseline_peak`, divided among the devices.
         bandwidth (float | str | None): Bytes per unit of the graph's time, or a string such as
             `"16GB/s"`. By default a send's size doesn't affect its duration.
         latency (float | str): The fixed time that every send takes, such as `"5us"`. By default 0.
@@ -94,7 +99,7 @@ class GraphProblem(Problem[Plan]):
         graph: The graph.
         objective: The objective's name.
         objective_definition: The `Objective` of that name.
-        hardware: The devices, with any `"auto"` limit resolved to bytes.
+        hardware: The devices, with any `"auto"` or percentage limit resolved to bytes.
         tables: The arrays that compiled code reads. Those that hold indices are read-only.
         runtime_bound: A lower bound on any plan's runtime.
         memory_bound: A lower bound on any plan's peak memory, in bytes.
@@ -119,6 +124,7 @@ class GraphProblem(Problem[Plan]):
     """
 
     family = "graph"
+    recompute = False
 
     @shows_hardware_keywords
     def __init__(
@@ -129,6 +135,7 @@ class GraphProblem(Problem[Plan]):
         hardware: HardwareLike = None,
         pins: Pins = None,
         groups: Groups = None,
+        recompute: bool = False,
         threads: int = 1,
         **keywords: Unpack[HardwareKeywords],
     ) -> None:
@@ -136,6 +143,9 @@ class GraphProblem(Problem[Plan]):
         self.objective_definition = find_objective(objective)
         self.objective = self.objective_definition.name
         self.graph = as_graph(graph)
+        if not isinstance(recompute, bool | np.bool_):
+            raise InputError(f"recompute is true or false, not {recompute!r}")
+        self.recompute = bool(recompute)
         self.threads = whole_number("threads", threads)
         has_links = hardware is not None or "bandwidth" in keywords or "latency" in keywords
         if not has_links and (intended := hardware_of_suite(self.graph)):
@@ -145,6 +155,9 @@ class GraphProblem(Problem[Plan]):
         limit = settings.get("memory_limit")
         if is_auto := isinstance(limit, str) and limit.strip().lower() == "auto":
             del settings["memory_limit"]
+        elif is_relative := has_percentage(limit):
+            # The number of limits can decide the number of devices, which the tables depend on.
+            settings["memory_limit"] = with_percentages_replaced(limit, 0, 0, 1)
         self.hardware = Hardware(**settings)
         self.tables = tables = build_tables(self.graph, self.hardware, pins, groups)
         self.path_before, self.path_after = bounds.longest_paths(tables)
@@ -158,7 +171,13 @@ class GraphProblem(Problem[Plan]):
         if is_auto:
             least = min(int(self._greedy(planner).peaks.max()) for planner in _GREEDY_PLANNERS)
             self.hardware = replace(self.hardware, memory_limit=max(1, least))
-        context = ObjectiveContext(tables, self.hardware, self.runtime_bound, self.memory_bound)
+        elif is_relative:
+            sizes = int(tables.persistent.sum()), self.baseline_peak, self.hardware.devices
+            limits: Any = with_percentages_replaced(limit, *sizes)
+            self.hardware = replace(self.hardware, memory_limit=limits)
+        context = ObjectiveContext(
+            tables, self.hardware, self.runtime_bound, self.memory_bound, self.recompute
+        )
         self._scorer = Scorer(self.objective_definition, context)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -191,6 +210,32 @@ class GraphProblem(Problem[Plan]):
     def lower_bound(self) -> float:
         """A cost that no plan can beat. Scores are costs divided by this."""
         return self._scorer.bound
+
+    @property
+    def features(self) -> Collection[str]:
+        """`("recompute",)` if plans may recompute ops, and otherwise empty."""
+        return ("recompute",) if self.recompute else ()
+
+    def features_of(self, solution: Plan) -> Collection[str]:
+        """Return the optional features that a plan uses.
+
+        Args:
+            solution: A plan.
+
+        Returns:
+            `("recompute",)` if `Plan.recomputes` is true, and otherwise nothing.
+        """
+        return ("recompute",) if solution.recomputes else ()
+
+    @cached_property
+    def recomputable(self) -> Bools:
+        """`[op]` Whether a plan may run the op more than once. None may without `recompute`."""
+        return np.array([self.recompute and op.may_repeat for op in self.graph.ops])
+
+    @cached_property
+    def baseline_peak(self) -> int:
+        """The peak memory in bytes of one device that runs each op once, in the graph's order."""
+        return baseline_peak(self.graph, self.tables)
 
     def greedy_plan(self, objective: str | Objective | None = None) -> Plan:
         """Return the plan of a greedy list scheduler, which is the same in every release.
@@ -320,6 +365,8 @@ class GraphProblem(Problem[Plan]):
         Returns:
             The keys that `encode` gives for that plan.
         """
+        if self.recompute and to_plan(self.graph, self.hardware, steps).recomputes:
+            raise InputError("random keys and parameters can't express a plan that recomputes")
         row = np.empty(self.num_keys)
         encode_steps(self.tables, steps, row)
         return row
@@ -371,7 +418,7 @@ class GraphProblem(Problem[Plan]):
         Raises:
             InputError: If the plan violates a dependency, a pin or a colocation group.
         """
-        return to_steps(self.graph, self.tables, plan)
+        return to_steps(self.graph, self.tables, plan, recompute=self.recompute)
 
     def is_valid(self, solution: Plan) -> bool:
         """Check a plan's dependencies, pins and groups. Memory limits don't affect validity.
@@ -411,9 +458,19 @@ class GraphProblem(Problem[Plan]):
         Returns:
             The outcome that `evaluate` gives for that plan.
         """
+        if self.recompute:
+            return self._evaluate_unrolled(steps)
         runtime, peaks, simulation = simulate(self.tables, steps)
         plan = to_plan(self.graph, self.hardware, steps, simulation.times[::2])
         return self.outcome(plan, runtime, peaks.tolist())
+
+    def _evaluate_unrolled(self, steps: Steps) -> Outcome[Plan]:
+        unrolled = unroll(self.graph, self.tables, steps)
+        runtime, peaks, simulation = simulate(unrolled.tables, unrolled.steps)
+        starts = simulation.times[::2][unrolled.original_steps]
+        plan = to_plan(self.graph, self.hardware, steps, starts)
+        outcome = self.outcome(plan, runtime, peaks.tolist())
+        return replace(outcome, details={**outcome.details, **unrolled.summary()})
 
     def outcome(self, plan: Plan, runtime: float, peaks: Sequence[int]) -> Outcome[Plan]:
         """Score a plan that has already been simulated.
@@ -467,7 +524,20 @@ class GraphProblem(Problem[Plan]):
         Returns:
             Each step's start and end times, and each device's memory over time.
         """
-        return Profile(self.graph, self.tables, self.steps_of(plan), self.limits)
+        return self.profile_steps(self.steps_of(plan))
+
+    def profile_steps(self, steps: Steps) -> Profile:
+        """Simulate the array form of a plan, or of a prefix of one, in detail.
+
+        Args:
+            steps: The steps.
+
+        Returns:
+            The profile that `profile` gives for those steps.
+        """
+        if self.recompute:
+            return Profile(*unroll(self.graph, self.tables, steps), self.limits)
+        return Profile(self.graph, self.tables, steps, self.limits)
 
     def peak(self, plan: Plan, device: int | None = None) -> Peak:
         """Find what is in a device's memory when its usage peaks.
@@ -526,9 +596,15 @@ class GraphProblem(Problem[Plan]):
         peaks = self.profile(best.solution).peaks
         device = (peaks / self.limits).argmax()
         where = f" on device {device}" * isinstance(self.memory_limit, tuple)
-        is_impossible = self.memory_bound > self.limits.max()
+        advice = ""
+        if self.memory_bound > self.limits.max():
+            advice = f". No plan can fit in less than {self.memory_bound}"
+        elif not self.recompute:
+            advice = (
+                ". Recomputing ops may make it fit: pass recompute=True or --recompute, and use "
+                "the agent 'auto'"
+            )
         return (
             f"no feasible plan was found: the smallest peak memory reached is {peaks[device]} "
-            f"bytes{where}, over the limit of {self.hardware.limits[device]}"
-            + (f". No plan can fit in less than {self.memory_bound}" if is_impossible else "")
+            f"bytes{where}, over the limit of {self.hardware.limits[device]}{advice}"
         )

@@ -32,10 +32,16 @@ def split_amount(amount: object) -> tuple[Decimal, str] | None:
 def parse_bytes(amount: object) -> int:
     """Parse a number of bytes from a number or a string such as `"16GiB"` or `"1.5 GB"`."""
     parts = split_amount(amount)
+    if str(amount).rstrip().endswith("%"):
+        raise InputError(
+            f"the memory limit {amount!r} depends on the graph; pass it as memory_limit= to the "
+            "problem or the environment, rather than to Hardware"
+        )
     if not parts or parts[1].lower() not in _BYTES_BY_LOWER_CASE:
         raise InputError(
-            f"can't read the memory limit {amount!r}: give 'auto', or a number that isn't "
-            f"negative, with a point for decimals and at most one of the units {', '.join(_BYTES)}"
+            f"can't read the memory limit {amount!r}: give 'auto', a percentage, or a number that "
+            "isn't negative, with a point for decimals and at most one of the units "
+            + ", ".join(_BYTES)
         )
     count = int(parts[0] * _BYTES_BY_LOWER_CASE[parts[1].lower()])
     if not 1 <= count <= _MAX_BYTES:

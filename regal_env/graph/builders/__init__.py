@@ -37,5 +37,12 @@ from regal_env.graph.sim.simulator import (
     simulate_memory,
     simulate_time,
 )
-from regal_env.graph.sim.steps import is_run, num_items, send_item, sent_tensor
+from regal_env.graph.sim.steps import (
+    is_run,
+    num_items,
+    send_item,
+    send_item_from,
+    sent_tensor,
+    split_send_item,
+)
 from regal_env.graph.sim.tables import Tables

@@ -1,6 +1,7 @@
 """The loading and saving of graphs as TensorFlow's CostGraphDef, node-link JSON and ONNX."""
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -105,7 +106,7 @@ def save_graph(graph: Graph, path: PathLike) -> None:
 
     Raises:
         InputError: The suffix is unknown, or the graph doesn't fit the format. Fractional and
-            per-device costs can be saved only as JSON.
+            per-device costs, and `Op.recomputable`, can be saved only as JSON.
         OSError: The file can't be written.
 
     Examples:
@@ -150,6 +151,14 @@ def _to_message(path: PathLike, graph: Graph) -> Any:
         if op.costs != (op.cost,) or op.costs[0] % 1:
             raise InputError(
                 f"{path}: {op} costs {op.cost}, and CostGraphDef holds whole costs, one an op. "
+                "Save the graph as .json"
+            )
+        if (
+            op.recomputable is not None
+            and op.may_repeat != replace(op, recomputable=None).may_repeat
+        ):
+            raise InputError(
+                f"{path}: {op} sets recomputable, which CostGraphDef can't hold. "
                 "Save the graph as .json"
             )
         try:

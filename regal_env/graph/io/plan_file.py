@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import BaseModel, field_validator, model_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from regal_env._io.documents import read_json
 from regal_env._io.files import PathLike
@@ -17,6 +17,7 @@ class _Step(BaseModel):
     device: int | None = None
     send: tuple[int, int] | None = None
     to: int | None = None
+    source: int | None = Field(None, alias="from")
     name: str | None = None
     start: float | None = None
 
@@ -25,12 +26,14 @@ class _Step(BaseModel):
         given = {key for key in ("op", "device", "send", "to") if getattr(self, key) is not None}
         if given not in ({"op", "device"}, {"send", "to"}):
             raise ValueError('a step has either "op" and "device", or "send" and "to"')
+        if self.source is not None and self.send is None:
+            raise ValueError('only a send has "from"')
         return self
 
     def to_step(self) -> Run | Send:
         if self.send is None:
             return Run(self.op or 0, self.device or 0, self.name, self.start)
-        return Send(Tensor(*self.send), self.to or 0, self.start)
+        return Send(Tensor(*self.send), self.to or 0, self.start, self.source)
 
 
 class _PlanFile(BaseModel, extra="allow"):

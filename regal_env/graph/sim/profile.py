@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from regal_env._jit.arrays import Floats, Ints
+from regal_env._jit.arrays import Bools, Floats, Ints
 from regal_env.core.errors import InputError
 from regal_env.graph.graph import Graph
 from regal_env.graph.sim.rules import is_final_output
 from regal_env.graph.sim.simulator import simulate
 from regal_env.graph.sim.steps import Steps, is_run, sent_tensor
 from regal_env.graph.sim.tables import Tables
+from regal_env.graph.sim.unrolling import UnrolledGraph
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,8 @@ class Profile:
     """The timeline and memory usage of a simulated plan.
 
     Args:
-        graph: The graph.
+        graph: The graph or, for a plan with recomputation, its unrolled graph, in which each
+            repeated run is an op of its own. The steps and the tables refer to this graph.
         tables: The problem's arrays.
         steps: A valid plan, or a prefix of one, which is simulated as if the plan ended there.
         limits: `[device]` The memory limits in bytes, infinite for no limit.
@@ -67,9 +69,17 @@ class Profile:
         ends: `[step]` Each step's end time.
         peaks: `[device]` Each device's peak memory in bytes.
         placement: `[op]` Each op's device, or -1 if it hasn't run.
+        is_repeat: `[op]` Whether the op is a recomputation of an earlier one.
     """
 
-    def __init__(self, graph: Graph, tables: Tables, steps: Steps, limits: Floats) -> None:
+    def __init__(
+        self, graph: Graph | UnrolledGraph, tables: Tables, steps: Steps, limits: Floats
+    ) -> None:
+        self.is_repeat: Bools = (
+            graph.is_repeat
+            if isinstance(graph, UnrolledGraph)
+            else np.zeros(len(tables.cost), dtype=np.bool_)
+        )
         self.graph, self.tables, self.steps, self._limits = graph, tables, steps, limits
         self.runtime, self.peaks, simulation = simulate(tables, steps)
         self.placement, count = simulation.machine.placement, 2 * len(steps.item)

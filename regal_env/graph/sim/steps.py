@@ -21,7 +21,8 @@ class Steps(NamedTuple):
 
     Attributes:
         item: What each step does. For a run, this is the op's index in `Graph.ops`. For a send, it
-            is `send_item(tables, tensor)`: the number of ops plus the tensor's index.
+            is `send_item(tables, tensor)`: the number of ops plus the tensor's index. A plan with
+            recomputation can also name a send's source, with `send_item_from`.
         device: The device on which the op runs, or to which the tensor is sent.
     """
 
@@ -69,6 +70,36 @@ def send_item(tables: Tables, tensor: Index) -> Index:
         The entry, or an array of entries.
     """
     return len(tables.cost) + tensor
+
+
+@inner
+def send_item_from(tables: Tables, tensor: int, source: int) -> int:
+    """Return the `Steps.item` entry of a send from a given device, in a plan with recomputation.
+
+    Args:
+        tables: The problem's arrays.
+        tensor: The tensor's index in `Graph.tensors`.
+        source: The sending device, or -1 for the device of the producer's latest run.
+
+    Returns:
+        The entry.
+    """
+    return len(tables.cost) + (source + 1) * len(tables.size) + tensor
+
+
+@inner
+def split_send_item(tables: Tables, item: int) -> tuple[int, int]:
+    """Return the tensor and the source of any send. This is the inverse of `send_item_from`.
+
+    Args:
+        tables: The problem's arrays.
+        item: The `Steps.item` entry of a send.
+
+    Returns:
+        The tensor's index, and the sending device or -1 if the step doesn't name one.
+    """
+    offset = item - len(tables.cost)
+    return offset % len(tables.size), offset // len(tables.size) - 1
 
 
 @inner

@@ -11,7 +11,7 @@ from regal_env._jit.csr import group_by, lengths_of, owners, sum_lists
 from regal_env._jit.decorators import compiled, inner
 from regal_env.core.errors import InputError
 from regal_env.graph.arrays import GraphArrays
-from regal_env.graph.constraints import Groups, Pins, resolve_constraints
+from regal_env.graph.constraints import Groups, Pins, PlacementConstraints, resolve_constraints
 from regal_env.graph.graph import Graph
 from regal_env.graph.hardware import Hardware
 
@@ -126,13 +126,30 @@ def build_tables(
     """Combine a graph, hardware and placement constraints into the arrays of a problem."""
     arrays = graph.arrays
     _check_arrays(arrays)
+    return assemble_tables(
+        arrays,
+        _costs(graph, hardware),
+        hardware.latency + arrays.sent_size / (hardware.bandwidth or np.inf),
+        resolve_constraints(graph, hardware.devices, pins, groups),
+        hardware.transfers == "overlapped",
+    )
+
+
+def assemble_tables(
+    arrays: GraphArrays,
+    cost: Floats,
+    send_time: Floats,
+    constraints: PlacementConstraints,
+    overlapped: bool,
+) -> Tables:
+    """Derive the reverse adjacency lists of consistent graph arrays, and return all the tables."""
     producer, readers = owners(arrays.output_start), owners(arrays.input_start)
     consumer_start, by_tensor = group_by(arrays.inputs, len(arrays.size))
     sources = np.concatenate((arrays.controls, producer[arrays.inputs]))
     targets = np.concatenate((owners(arrays.control_start), readers))
     successor_start, by_source = group_by(sources, len(arrays.cost))
     tables = Tables(
-        cost=_costs(graph, hardware),
+        cost=cost,
         temporary=arrays.temporary,
         persistent=arrays.persistent,
         is_final=arrays.is_final,
@@ -150,11 +167,11 @@ def build_tables(
         producer=producer,
         size=arrays.size,
         sent_size=arrays.sent_size,
-        send_time=hardware.latency + arrays.sent_size / (hardware.bandwidth or np.inf),
+        send_time=send_time,
         consumer_start=consumer_start,
         consumers=readers[by_tensor],
-        **resolve_constraints(graph, hardware.devices, pins, groups)._asdict(),
-        overlapped=hardware.transfers == "overlapped",
+        **constraints._asdict(),
+        overlapped=overlapped,
     )
     return protect_indices(tables)
 

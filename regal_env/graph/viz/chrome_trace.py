@@ -56,7 +56,8 @@ def _step_events(profile: Profile) -> Iterator[Event]:
         if runs_op:
             op = graph.ops[item]
             name, details = op.name or f"op {op.id}", {"op": op.id, "outputs": op.output_sizes}
-            yield span | {"name": name, "cat": "op", "pid": _pid(device), "args": details}
+            category = "recomputed" if profile.is_repeat[item] else "op"
+            yield span | {"name": name, "cat": category, "pid": _pid(device), "args": details}
             continue
         op, source = graph.ops[tables.producer[tensor]], profile.placement[tables.producer[tensor]]
         name, size = f"{op.name or op.id}:{graph.tensors[tensor].port}", tables.sent_size[tensor]

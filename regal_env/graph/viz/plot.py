@@ -19,10 +19,10 @@ from regal_env.graph.graph import Graph
 from regal_env.graph.hardware import Hardware
 from regal_env.graph.sim.profile import Profile
 from regal_env.graph.sim.steps import Steps, is_run, sent_tensor
-from regal_env.graph.sim.tables import Tables
 
 _HALF_BAR = 0.28
 _SEND_COLOUR = "0.25"
+_REPEAT_COLOUR = "black"
 # These two widths are fractions of the runtime.
 _LETTER_WIDTH, _MIN_OUTLINED_WIDTH = 0.0075, 0.008
 _FEW_SENDS = 40
@@ -33,11 +33,9 @@ class PlottableProblem(Protocol):
 
     graph: Graph
     hardware: Hardware
-    tables: Tables
     runtime_bound: float
 
-    @property
-    def limits(self) -> Floats: ...
+    def profile_steps(self, steps: Steps) -> Profile: ...
 
 
 def save_plot(problem: PlottableProblem, steps: Steps, path: PathLike) -> None:
@@ -52,19 +50,20 @@ def save_plot(problem: PlottableProblem, steps: Steps, path: PathLike) -> None:
 
 def plot_steps(problem: PlottableProblem, steps: Steps) -> Figure:
     """Plot a plan. A prefix of a plan is drawn as if the plan ended there."""
-    profile = Profile(problem.graph, problem.tables, steps, problem.limits)
+    profile = problem.profile_steps(steps)
     devices = problem.hardware.devices
     height = min(max(0.5 * devices, 2.0), 8.0)
     figure = Figure(figsize=(10, height + 3), dpi=100, layout="constrained")
     timeline, memory = figure.subplots(2, sharex=True, height_ratios=(height, 2))
-    _draw_ops(timeline, profile)
-    legend = _draw_sends(timeline, profile) + _draw_memory(memory, problem.hardware, profile)
-    sends = int(np.count_nonzero(~is_run(problem.tables, steps.item)))
+    legend = _draw_ops(timeline, profile) + _draw_sends(timeline, profile)
+    legend += _draw_memory(memory, problem.hardware, profile)
+    sends = int(np.count_nonzero(~is_run(profile.tables, profile.steps.item)))
+    repeats = int(np.count_nonzero(profile.is_repeat))
     title = (
         f"runtime {profile.runtime:,.7g} (bound {problem.runtime_bound:,.7g}), "
         f"peak memory {_format_bytes(profile.peaks.max())}, "
         f"{pluralize(sends, 'send')}"
-    )
+    ) + f", {pluralize(repeats, 'recomputation')}" * bool(repeats)
     timeline.set_title(": ".join(filter(None, (problem.graph.name[-40:], title))), parse_math=False)
     timeline.set(
         yticks=range(devices),
@@ -101,12 +100,15 @@ def _draw_bars(
         )
 
 
-def _draw_ops(axes: Axes, profile: Profile) -> None:
+def _draw_ops(axes: Axes, profile: Profile) -> list[Line2D | Patch]:
+    """Draw each run as a bar, and return the legend entry for recomputations, if there are any."""
     ops, steps, starts, ends = profile.graph.ops, profile.steps, profile.starts, profile.ends
     is_op = is_run(profile.tables, steps.item)
+    is_repeat = np.isin(steps.item, np.flatnonzero(profile.is_repeat))
     for device in range(len(profile.peaks)):
-        here = is_op & (steps.device == device)
-        _draw_bars(axes, device, starts[here], ends[here], profile.runtime, _colour(device))
+        for chosen, colour in ((is_op & ~is_repeat, _colour(device)), (is_repeat, _REPEAT_COLOUR)):
+            here = chosen & (steps.device == device)
+            _draw_bars(axes, device, starts[here], ends[here], profile.runtime, colour)
     letters = (ends - starts) / (_LETTER_WIDTH * profile.runtime or 1) - 1
     for step in np.flatnonzero(is_op & (letters >= 1)):
         op = ops[steps.item[step]]
@@ -115,6 +117,7 @@ def _draw_ops(axes: Axes, profile: Profile) -> None:
         label = next((text for text in labels if 0 < len(text) <= letters[step]), "")
         middle, style = (starts[step] + ends[step]) / 2, {"ha": "center", "va": "center"}
         axes.text(middle, steps.device[step], label, style, size=8, c="white", parse_math=False)
+    return [Patch(color=_REPEAT_COLOUR, label="recomputed")] if is_repeat.any() else []
 
 
 def _draw_sends(axes: Axes, profile: Profile) -> list[Line2D | Patch]:

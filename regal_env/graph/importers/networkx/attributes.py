@@ -17,10 +17,11 @@ from regal_env.core.errors import InputError, did_you_mean
 from regal_env.graph.graph import Graph, Op, Tensor
 
 FORMAT = "regal-env-graph"
-VERSION = 1
+VERSION = 2
+"""Version 2 adds `recomputable`. A graph that doesn't set it is saved as version 1."""
 _EDGE_OPTIONAL = ("port", "control", "input")
 _MEMORY = ("temporary_memory", "persistent_memory")
-_NODE_OPTIONAL = ("output_sizes", *_MEMORY, "is_final")
+_NODE_OPTIONAL = ("output_sizes", *_MEMORY, "is_final", "recomputable")
 
 
 class Node(NamedTuple):
@@ -72,13 +73,17 @@ def to_attributed(graph: Graph) -> AttributedGraph:
             "is_final": op.is_final,
         }
         cost = list(op.cost) if isinstance(op.cost, Iterable) else op.cost
-        nodes.append(Node(op.id, {"cost": cost} | {k: v for k, v in optional.items() if v}))
+        stated = {key: value for key, value in optional.items() if value}
+        if op.recomputable is not None:
+            stated["recomputable"] = bool(op.recomputable)
+        nodes.append(Node(op.id, {"cost": cost} | stated))
         for index, (producer, port) in enumerate(op.inputs):
             size = graph.op(producer).output_sizes[port]
             edges.append(Edge(producer, op.id, {"size": size, "port": port, "input": index}))
         for index, producer in enumerate(op.control_inputs):
             edges.append(Edge(producer, op.id, {"size": 0, "control": True, "input": index}))
-    return AttributedGraph({"name": graph.name, "format": FORMAT, "version": VERSION}, nodes, edges)
+    version = VERSION if any(op.recomputable is not None for op in graph.ops) else 1
+    return AttributedGraph({"name": graph.name, "format": FORMAT, "version": version}, nodes, edges)
 
 
 def from_attributed(
@@ -132,6 +137,7 @@ class _EdgeResolver:
                 )
         temporary, persistent = (self._bytes(node, k, node.attributes.get(k, 0)) for k in _MEMORY)
         name = node.attributes.get("name") if _is_id(node.label) else node.label
+        is_default = node.attributes.get("recomputable") is None
         return Op(
             id=self.ids[node.label],
             name="" if name is None else str(name),
@@ -142,6 +148,7 @@ class _EdgeResolver:
             temporary_memory=temporary,
             persistent_memory=persistent,
             is_final=_flag(node, "is_final"),
+            recomputable=None if is_default else _flag(node, "recomputable"),
         )
 
     def _declared_outputs(self, node: Node) -> dict[int, int]:

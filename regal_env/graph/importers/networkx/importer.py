@@ -21,9 +21,9 @@ def from_networkx(
     An integer node becomes the op's id, and any other node becomes the op's name.
 
     A node may also have the attributes `name`, `output_sizes`, `temporary_memory`,
-    `persistent_memory` and `is_final`. An edge may have `port` (edges that leave a node by the same
-    port share one tensor), `control` (if true, the edge only orders two ops) and `input` (its
-    position among the target's inputs).
+    `persistent_memory`, `is_final` and `recomputable`. An edge may have `port` (edges that leave a
+    node by the same port share one tensor), `control` (if true, the edge only orders two ops) and
+    `input` (its position among the target's inputs).
 
     Args:
         digraph: An acyclic `DiGraph` or `MultiDiGraph`.
