@@ -27,6 +27,12 @@ _register(
     kwargs={"split": "train", "budget": 5000},
 )
 _register(
+    "regal/GraphRecompute-v0",
+    "regal_env.envs.graph.recompute.env:GraphRecomputeEnv",
+    vector_entry_point="regal_env.envs.graph.recompute.vector:GraphRecomputeVectorEnv",
+    kwargs={"split": "train"},
+)
+_register(
     "regal/Sgemm-v0",
     "regal_env.envs.tuning.live:TuningEnv",
     kwargs={"kernel": "sgemm", "size": 512},

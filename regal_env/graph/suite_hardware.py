@@ -8,6 +8,7 @@ from regal_env.graph.graph import Graph
 
 SUITE_HARDWARE: Mapping[str, Mapping[str, Any]] = {
     "synthetic-v1": {},
+    "training-v1": {},
     "models-v1": {"bandwidth": "150GB/s", "latency": "5us", "memory_limit": "auto"},
 }
 

@@ -1,7 +1,7 @@
-"""The base class of GraphSchedule and GraphPlacement: graphs, episodes and saved states."""
+"""The base class of the step-by-step graph environments: graphs, episodes and saved states."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -37,7 +37,7 @@ from regal_env.graph.suites.suite import Size, Suite
 
 _INTEGERS = (int, np.int64)
 # Compiled code holds the addresses of these attributes' arrays, so a copy allocates new ones.
-_NOT_COPIED = ("_batch", "_arrays", "_allocated_for", "_state")
+_NOT_COPIED = ("_batch", "_arrays", "_allocated_for", "_state", "_static")
 # For these keywords, None means that the value comes from `hardware`, the suite or the graph.
 _OPTIONAL_HARDWARE = ("devices", "bandwidth", "latency")
 
@@ -58,12 +58,17 @@ class GraphState:
     layout: SpaceLayout
     episode: Episode
 
+    @property
+    def steps(self) -> Steps:
+        """The steps that have been taken."""
+        return steps_taken(self.episode)
+
 
 class GraphEnv(BaseEnv[np.int64]):
     """The base class of the environments in which an episode builds one plan, step by step.
 
-    `GraphScheduleEnv` and `GraphPlacementEnv` define the actions, and their docstrings describe the
-    observations and rewards. Threads may share an environment, whose calls then run one at a time.
+    The subclasses define the actions, and their docstrings describe the observations and rewards.
+    Threads may share an environment, whose calls then run one at a time.
 
     Args:
         graphs: The graphs to sample from: a suite's name, a file, a folder, a `Graph`, or a list of
@@ -108,6 +113,8 @@ class GraphEnv(BaseEnv[np.int64]):
     _write_observation: ClassVar[Callable[[StepBatch, bool], None]]
     """The compiled function that writes a full observation, after a restart if its flag is set."""
     _is_ordered: ClassVar[bool] = False
+    _state_class: ClassVar[type] = GraphState
+    _problem_defaults: ClassVar[Mapping[str, Any]] = {"memory_limit": "auto"}
 
     @partial(shows_hardware_keywords, memory_limit="auto", latency=None)
     def __init__(
@@ -136,7 +143,7 @@ class GraphEnv(BaseEnv[np.int64]):
         self.observation, self.copy, self._split = observation, copy, split
         suite = resolve_graphs(graphs, split)
         given = {k: v for k, v in keywords.items() if v is not None or k not in _OPTIONAL_HARDWARE}
-        settings = {"memory_limit": "auto", **merge_hardware(hardware, given)}
+        settings = {**self._problem_defaults, **merge_hardware(hardware, given)}
         settings |= {"objective": objective, "pins": pins, "groups": reusable(groups)}
         sizes = None if observation == "local" else (max_ops, max_tensors, max_edges)
         self._cache = ProblemCache(suite, settings, sizes, cache=cache, ordered=self._is_ordered)
@@ -192,7 +199,11 @@ class GraphEnv(BaseEnv[np.int64]):
         self._arrays: Observation = {name: arrays[name][index] for name in self._buffer_types}
         self._allocate_state()
         if (cached := self._current) and steps:
-            self._load_episode(cached, rebuild_episode(cached.problem.tables, steps, cached.order))
+            self._restore(cached, steps)
+
+    def _restore(self, cached: CachedProblem, steps: Steps) -> None:
+        """Start an episode of a problem, and validate and take the steps of an earlier one."""
+        self._load_episode(cached, rebuild_episode(cached.problem.tables, steps, cached.order))
 
     def _steps_so_far(self) -> Steps | None:
         if self._current is None:
@@ -292,7 +303,8 @@ class GraphEnv(BaseEnv[np.int64]):
         """Return which actions are legal now, in the form that MaskablePPO expects.
 
         Returns:
-            A boolean for each action. All are False once the episode has ended.
+            A boolean for each action. Once the episode has ended, all are False, except for action
+                0 in GraphRecompute.
         """
         with self.lock:
             _ = self.problem
@@ -458,7 +470,7 @@ class GraphEnv(BaseEnv[np.int64]):
         Raises:
             InputError: If the snapshot doesn't fit this environment, or has an illegal step.
         """
-        if not isinstance(state, GraphState):
+        if not isinstance(state, self._state_class):
             raise InputError(f"set_state takes a result of get_state, not a {type(state).__name__}")
         if self._evaluator and state.problem is not self._evaluator.problem:
             raise InputError("an evaluator's environment can only use the evaluator's problem")
@@ -468,8 +480,7 @@ class GraphEnv(BaseEnv[np.int64]):
             cached, index = self._current, self._graph_index
             if cached is None or cached.problem is not state.problem:
                 cached, index = self._cache.prepare(state.problem), None
-            steps = steps_taken(state.episode)
-            self._load_episode(cached, rebuild_episode(cached.problem.tables, steps, cached.order))
+            self._restore(cached, state.steps)
             self._graph_index, self._evaluation = index, None
             return self._observe()
 

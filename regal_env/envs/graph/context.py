@@ -1,5 +1,6 @@
 """The named tuples through which compiled steps read a problem, an episode and an observation."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -40,8 +41,11 @@ class ObservationScales(NamedTuple):
 
     @classmethod
     def from_problem(cls, problem: GraphProblem, *, ordered: bool) -> Self:
+        order = np.empty(0, dtype=np.int64)
+        if ordered:
+            order = checked_order(problem.tables, problem.greedy_order, "problem's greedy_order")
         return cls(
-            order=_checked_order(problem) if ordered else np.empty(0, dtype=np.int64),
+            order=order,
             input_size=input_sizes(problem.tables),
             path_before=problem.path_before,
             path_after=problem.path_after,
@@ -66,15 +70,15 @@ def minimises_runtime(problem: GraphProblem) -> bool:
     return problem.objective == "runtime"
 
 
-def _checked_order(problem: GraphProblem) -> Ints:
-    """Return a validated copy of `greedy_order`, which users can edit and compiled code trusts."""
-    tables, order = problem.tables, np.array(problem.greedy_order, dtype=np.int64)
+def checked_order(tables: Tables, ops: Ints | Sequence[int], name: str) -> Ints:
+    """Return a validated copy of an order of ops, which users can edit and compiled code trusts."""
+    order = np.array(ops, dtype=np.int64)
     position = order.argsort()
     if not (
         np.array_equal(order[position], np.arange(len(tables.cost)))
         and (position[owners(tables.successor_start)] < position[tables.successors]).all()
     ):
-        raise InputError("the problem's greedy_order was changed, and isn't a topological order")
+        raise InputError(f"the {name} was changed, and isn't a topological order")
     return order
 
 

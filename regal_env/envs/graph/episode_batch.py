@@ -26,7 +26,8 @@ class EpisodeBatch:
 
     Args:
         evaluator: The evaluator of a graph problem.
-        env_id: `"regal/GraphPlacement-v0"` (the default) or `"regal/GraphSchedule-v0"`.
+        env_id: `"regal/GraphPlacement-v0"` (the default), `"regal/GraphSchedule-v0"` or
+            `"regal/GraphRecompute-v0"`.
         size: The largest number of episodes that run at the same time.
         **options: The options of `make_env`, such as `observation` or `max_ops`.
 
@@ -54,7 +55,9 @@ class EpisodeBatch:
         for _ in range(whole_number("size", size)):
             env = make_env(evaluator, env_id, **options)
             if not isinstance(env, GraphEnv):
-                raise InputError("an EpisodeBatch needs GraphPlacement or GraphSchedule")
+                raise InputError(
+                    "an EpisodeBatch needs GraphPlacement or GraphSchedule, or GraphRecompute"
+                )
             env.copy = False
             self._envs.append(env)
         self._ended = np.ones(0, dtype=np.bool_)

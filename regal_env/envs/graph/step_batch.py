@@ -1,8 +1,8 @@
 """The interface between Python and the compiled steps of the graph environments.
 
 Passing an environment's fifty arrays to compiled code would take longer than a step, so they are
-passed as handles (see `_jit/handles.py`). Only this module uses handles. The environments hold a
-`NativeRef` to their arrays, and give it to a `StepBatch`.
+passed as handles (see `_jit/handles.py`). Only this module and `recompute/steps.py` use handles.
+The environments hold a `NativeRef` to their arrays, and give it to a `StepBatch`.
 """
 
 from typing import Any, Generic, NamedTuple, Self, TypeVar

@@ -18,7 +18,7 @@ from regal_env.envs.graph.step_batch import StepBatch
 from regal_env.envs.vector import Info, NativeVectorEnv, stack_infos
 
 _VECTOR_ARGUMENTS = ("autoreset_mode", "threads", "copy", "max_episode_steps")
-_SHARED_CACHE = "1GiB"
+SHARED_CACHE = "1GiB"
 
 
 class GraphVectorEnv(NativeVectorEnv):
@@ -170,7 +170,7 @@ class GraphScheduleVectorEnv(GraphVectorEnv):
             problems, whose default size is `"1GiB"`.
     """
 
-    _make_single = partial(GraphScheduleEnv, cache=_SHARED_CACHE)
+    _make_single = partial(GraphScheduleEnv, cache=SHARED_CACHE)
 
 
 class GraphPlacementVectorEnv(GraphVectorEnv):
@@ -187,4 +187,4 @@ class GraphPlacementVectorEnv(GraphVectorEnv):
             problems, whose default size is `"1GiB"`.
     """
 
-    _make_single = partial(GraphPlacementEnv, cache=_SHARED_CACHE)
+    _make_single = partial(GraphPlacementEnv, cache=SHARED_CACHE)

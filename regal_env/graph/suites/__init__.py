@@ -1,21 +1,27 @@
 """The bundled sets of graphs. A suite never changes: a changed set gets a new version."""
 
 from regal_env.core.errors import InputError, unknown_name
-from regal_env.graph.suites import models, synthetic
+from regal_env.graph.suites import models, synthetic, training
 from regal_env.graph.suites.suite import Suite
 
 __all__ = ["SUITES", "Suite", "load_suite"]
 
-SUITES = {synthetic.NAME: synthetic.SyntheticSuite, models.NAME: models.ModelSuite}
+SUITES = {
+    synthetic.NAME: synthetic.SyntheticSuite,
+    models.NAME: models.ModelSuite,
+    training.NAME: training.TrainingSuite,
+}
+SUITES_WITH_SPLITS = tuple(name for name, suite in SUITES.items() if suite.splits)
 
 
 def load_suite(name: str, split: str = "train") -> Suite:
     """Open a bundled suite of graphs. Each graph is built or read only when it is accessed.
 
     Args:
-        name: `"synthetic-v1"` for random graphs, or `"models-v1"` for real neural networks.
-        split: `"train"`, `"validation"`, `"test"` or `"test-unfiltered"`. Only `"synthetic-v1"` has
-            splits.
+        name: `"synthetic-v1"` for random graphs, `"models-v1"` for real neural networks, or
+            `"training-v1"` for the training steps of random networks.
+        split: `"train"`, `"validation"`, `"test"` or, for `"synthetic-v1"`, `"test-unfiltered"`.
+            `"models-v1"` has no splits.
 
     Returns:
         The suite, which is a sequence of graphs.
@@ -32,6 +38,8 @@ def load_suite(name: str, split: str = "train") -> Suite:
         raise unknown_name("suite", name, SUITES)
     if name == synthetic.NAME:
         return synthetic.SyntheticSuite(split)
+    if name == training.NAME:
+        return training.TrainingSuite(split)
     if split != "train":
         raise InputError(f"{name} has no splits, so leave out split={split!r}")
     return models.ModelSuite()

@@ -10,7 +10,7 @@ from regal_env.core.errors import InputError, did_you_mean
 from regal_env.graph.graph import Graph
 from regal_env.graph.io.graph_file import load_graph
 from regal_env.graph.suite_hardware import hardware_of_suite
-from regal_env.graph.suites import SUITES, Suite, load_suite, synthetic
+from regal_env.graph.suites import SUITES, SUITES_WITH_SPLITS, Suite, load_suite, synthetic
 from regal_env.graph.suites.folder import FolderSuite
 from regal_env.graph.suites.suite import Size
 
@@ -70,7 +70,7 @@ def resolve_graphs(graphs: Graphs = synthetic.NAME, split: str = "train") -> Sui
         graphs: A suite or its name, a name such as `"synthetic-v1/test"` or
             `"models-v1/unet-train"`, a file, a folder, a `Graph`, or a list of those. A string that
             starts with a suite's name refers to that suite, unless it is the path of a file.
-        split: The split of `"synthetic-v1"`, or of a folder that has a subfolder per split.
+        split: The split of a suite that has splits, or of a folder that has a subfolder per split.
 
     Returns:
         The graphs, with the hardware of any bundled suite that was named.
@@ -107,7 +107,7 @@ def resolve_graphs(graphs: Graphs = synthetic.NAME, split: str = "train") -> Sui
 def has_splits(graphs: Graphs) -> bool:
     """Return whether `split` applies, as it does to `"synthetic-v1"` and to folders."""
     if isinstance(graphs, str) and graphs.split("/")[0] in SUITES:
-        return graphs == synthetic.NAME
+        return graphs in SUITES_WITH_SPLITS
     return isinstance(graphs, str | os.PathLike) and user_path(graphs).is_dir()
 
 
@@ -122,5 +122,5 @@ def resolve_graph(graph: Graph | PathLike) -> Suite:
 
 def _part_of_suite(text: str) -> Suite:
     name, *rest = text.rstrip("/").split("/")
-    suite = load_suite(name, *[rest.pop(0)] if name == synthetic.NAME and rest else [])
+    suite = load_suite(name, *[rest.pop(0)] if name in SUITES_WITH_SPLITS and rest else [])
     return GraphList([suite["/".join(rest)]], suite.hardware) if rest else suite
