@@ -54,6 +54,9 @@ from .graph.suite_hardware import SuiteHardwareWarning as SuiteHardwareWarning
 from .graph.suites import Suite as Suite
 from .graph.suites import load_suite as load_suite
 from .graph.suites.generator import generate_graph as generate_graph
+from .runtime.compile import compile_torch as compile_torch
+from .runtime.errors import MemoryLimitWarning as MemoryLimitWarning
+from .runtime.errors import ReplanningWarning as ReplanningWarning
 from .tuning.arguments import InOut as InOut
 from .tuning.arguments import Output as Output
 from .tuning.backends.protocol import Backend as Backend

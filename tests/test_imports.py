@@ -15,10 +15,11 @@ MAY_IMPORT = {
     "core": LOWEST,
     "graph": {*LOWEST, "core"},
     "tuning": {*LOWEST, "core"},
+    "runtime": {*LOWEST, "core", "graph"},
     "envs": {*LOWEST, "core", "graph", "tuning"},
     "benchmark": {*LOWEST, "core", "graph", "tuning"},
     "toolkit": {*LOWEST, "core", "graph", "tuning", "envs"},
-    "cli": {*LOWEST, "core", "graph", "tuning", "envs", "benchmark"},
+    "cli": {*LOWEST, "core", "graph", "tuning", "envs", "benchmark", "runtime"},
     "__main__": {"cli"},
 }
 PUBLIC_MODULES = {

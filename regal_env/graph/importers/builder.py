@@ -117,9 +117,9 @@ class GraphBuilder:
                 ),
                 is_final=op.id in final,
             )
-            for op, unique in zip(kept, _unique_names([op.name for op in kept]), strict=True)
+            for op, unique in zip(kept, unique_names([op.name for op in kept]), strict=True)
         )
-        self._warn(name)
+        self.warn(name)
         return Graph(ops, name)
 
     def _control_inputs(self, op: Op, kept: set[int]) -> list[int]:
@@ -147,7 +147,8 @@ class GraphBuilder:
             final.add(producer)
         return final
 
-    def _warn(self, name: str) -> None:
+    def warn(self, name: str) -> None:
+        """Issue an `EstimateWarning` for each assumption, and one for ops with no FLOP formula."""
         messages = list(dict.fromkeys(self.assumptions))
         if self._unknown_ops:
             listed = ", ".join(f"{op} ({count})" for op, count in self._unknown_ops.most_common())
@@ -159,7 +160,7 @@ class GraphBuilder:
             warnings.warn(f"{name}: {message}", EstimateWarning, stacklevel=4)
 
 
-def _unique_names(names: Sequence[str]) -> Iterator[str]:
+def unique_names(names: Sequence[str]) -> Iterator[str]:
     """Yield the names, adding `_1`, `_2` and so on to duplicates and skipping names in use."""
     taken = set(names)
     repeats: dict[str, int] = {}

@@ -61,7 +61,7 @@ def export_module(
     monitor = AutogradMonitor()
     adapter = _ObjectAdapter((args, kwargs), monitor)
     args, kwargs = tree_map(
-        lambda leaf: _held_tensors(leaf) if _is_object(leaf) else leaf, (args, kwargs)
+        lambda leaf: held_tensors(leaf) if is_object(leaf) else leaf, (args, kwargs)
     )
     try:
         # Hooks keep the names of the model's inputs and submodules, which a wrapper would change.
@@ -118,14 +118,14 @@ class _ObjectAdapter:
 
     def before_forward(self, module: torch.nn.Module, args: Any, kwargs: Any) -> Any:
         self._depth += 1
-        if self._depth > 1 or not any(map(_is_object, self._examples)):
+        if self._depth > 1 or not any(map(is_object, self._examples)):
             return None
         traced = iter(tree_leaves((args, kwargs)))
         replacements: dict[int, Any] = {}
         leaves, self._objects = [], []
         for example in self._examples:
-            if _is_object(example):
-                replacements |= {id(held): next(traced) for held in _held_tensors(example).values()}
+            if is_object(example):
+                replacements |= {id(held): next(traced) for held in held_tensors(example).values()}
                 self._objects.append(copy.deepcopy(example, replacements))
                 leaves.append(self._objects[-1])
             else:
@@ -137,24 +137,24 @@ class _ObjectAdapter:
         if self._depth:
             return None
         leaves = tree_leaves(output)
-        direct = [leaf for leaf in leaves if not _is_object(leaf)]
+        direct = [leaf for leaf in leaves if not is_object(leaf)]
         # An object that was passed in outlives the call, whether or not it is returned.
-        held = _held_tensors([*filter(_is_object, leaves), *self._objects])
+        held = held_tensors([*filter(is_object, leaves), *self._objects])
         self.direct_outputs = len(direct)
         outputs = (*direct, *held.values())
         indices = {id(each): index for index, each in enumerate(outputs)}
-        self.return_order = [indices[id(tensor)] for tensor in _held_tensors(leaves).values()]
+        self.return_order = [indices[id(tensor)] for tensor in held_tensors(leaves).values()]
         self._monitor.inspect(outputs)
         return outputs
 
 
-def _is_object(leaf: Any) -> bool:
+def is_object(leaf: Any) -> bool:
     """Return whether a pytree leaf is an object of a class that `torch.export` rejects."""
     has_attributes = hasattr(leaf, "__dict__") or hasattr(leaf, "__slots__")
     return has_attributes and not isinstance(leaf, (*_EXPORTABLE, type, ModuleType))
 
 
-def _held_tensors(root: Any) -> dict[str, torch.Tensor]:
+def held_tensors(root: Any) -> dict[str, torch.Tensor]:
     """Return the distinct tensors reachable through attributes and containers, keyed by path."""
     seen: dict[int, Any] = {}
 
@@ -175,7 +175,7 @@ def _children(value: Any) -> list[tuple[Any, Any]]:
         return list(value.items())
     if isinstance(value, list | tuple | deque):
         return list(enumerate(value))
-    if not _is_object(value):
+    if not is_object(value):
         return []
     slots = [name for base in type(value).__mro__ for name in vars(base).get("__slots__", ())]
     return [
