@@ -61,7 +61,7 @@ class StepMeasurement:
 def measure_step(
     program: Program, tensors: Sequence[torch.Tensor], step: Callable[[], None], repeats: int
 ) -> StepMeasurement:
-    """Run `step`, which runs `program`, once to measure its memory and `repeats` times to time it."""
+    """Measure the memory of `step`, which runs `program`, and time it `repeats` times."""
     seconds = []
     with _preserving_state(program, tensors):
         step()  # A GPU's libraries allocate their workspaces in the first step.

@@ -85,10 +85,12 @@ class Planner:
         """
         start = time.perf_counter()
         snapshot = Snapshot(self.model, arguments.named())
-        traced, tensors = self._traced.get(key := snapshot.key), snapshot.tensors
+        traced, tensors = self._traced.get(snapshot.key), snapshot.tensors
         seconds = time.perf_counter() - start
         if traced is None:
-            traced = self._traced[key] = self._trace(arguments, snapshot)
+            traced = self._trace(arguments, snapshot)
+            # Tracing sets the attributes that the model's first call would, and so changes the key.
+            traced = self._traced.setdefault(Snapshot(self.model, arguments.named()).key, traced)
         accumulated = frozenset(
             leaf
             for leaf in traced.step.trace.gradients
@@ -124,7 +126,7 @@ class Planner:
         pool = self._pool(home_device(snapshot.tensors))
         probes = self._probes.setdefault(snapshot.kernel_modes, {})
         trace = trace_model(
-            self.model, arguments, snapshot, pool, probes, all_outputs=settings.backward == "all"
+            self.model, arguments, pool, probes, all_outputs=settings.backward == "all"
         )
         if torch.is_grad_enabled() and not (self._traced or trace.gradients):
             raise InputError("backward=True, but no output depends on a tensor that requires grad")

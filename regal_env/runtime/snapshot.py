@@ -7,7 +7,6 @@ import weakref
 from collections import deque
 from collections.abc import Hashable, Iterable, Mapping
 from enum import Enum
-from itertools import zip_longest
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -69,16 +68,10 @@ class Snapshot:
         """The description of each attribute, argument and mode, by name."""
         return dict(zip(map(_format_path, self._paths), self._entries, strict=True))
 
-    def differences(self, other: "Snapshot") -> list[str]:
-        """Return the names of what differs from another snapshot, including replaced tensors."""
-        pairs = zip_longest(self.tensors, other.tensors)
-        if self.key == other.key and all(one is two for one, two in pairs):
-            return []
-        mine, theirs = (
-            each.entries | dict(zip(each.names, map(id, each.tensors), strict=True))
-            for each in (self, other)
-        )
-        return differing_names(mine, theirs) or differing_names(self.entries, other.entries)
+    @property
+    def identities(self) -> dict[str, Hashable]:
+        """The `id` of each tensor, by name."""
+        return dict(zip(self.names, map(id, self.tensors), strict=True))
 
     def _add(self, path: Path, entry: Hashable) -> None:
         self._paths.append(path)

@@ -27,7 +27,7 @@ from regal_env.runtime.devices import DevicePool, start_worker
 from regal_env.runtime.layouts import Layout
 from regal_env.runtime.probing import Probe
 from regal_env.runtime.recorder import CallRecorder
-from regal_env.runtime.snapshot import Snapshot
+from regal_env.runtime.snapshot import Snapshot, differing_names
 from regal_env.runtime.trace import Trace, View
 
 _HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
@@ -71,7 +71,6 @@ def home_device(tensors: Sequence[torch.Tensor]) -> torch.device:
 def trace_model(
     model: torch.nn.Module,
     arguments: Arguments,
-    snapshot: Snapshot,
     pool: DevicePool,
     probes: dict[Hashable, Probe],
     *,
@@ -79,12 +78,12 @@ def trace_model(
 ) -> Trace:
     """Record a call of a model and, if gradients are enabled, its backward pass.
 
-    The model, its gradients and all random number generators are left as they were.
+    The model's tensors, their gradients and all random number generators are left as they were. An
+    attribute that the model sets only in its first call is set, as it would be by an eager call.
 
     Args:
         model: The model.
         arguments: Its arguments.
-        snapshot: The snapshot of the model and the arguments.
         pool: The devices that will run the trace.
         probes: The results of running calls alone, by signature. New ones are added.
         all_outputs: Whether to differentiate every output, even if the model returns a loss.
@@ -95,33 +94,68 @@ def trace_model(
     Raises:
         InputError: If the model fails, or does something that a trace can't reproduce.
     """
-    trace = Trace(type(model).__name__, home_device(snapshot.tensors))
+    snapshot = Snapshot(model, arguments.named())
+    name, device = type(model).__name__, home_device(snapshot.tensors)
+    contents = [_contents(container) for container in snapshot.containers]
+    backward, changed = torch.is_grad_enabled(), []
     tensors = dict(zip(unique_names(snapshot.names), snapshot.tensors, strict=True))
-    backward = torch.is_grad_enabled()
-    with (
-        start_worker(trace.device, pool.threads) as worker,
-        torch.inference_mode(False),
-        torch.set_grad_enabled(backward),
-    ):
+
+    def record() -> tuple[Trace, list[str]]:
         split = len(pool.devices) > 1
+        trace = Trace(name, device)
         recorder = CallRecorder(trace, tensors, probes, worker, split_convolutions=split)
-        fake_of = dict(zip(map(id, snapshot.tensors), recorder.fakes, strict=True))
         try:
-            with _substituting(snapshot.containers, fake_of):
-                _record(model, Arguments(*_substitute(arguments, fake_of)), recorder, all_outputs)
+            changed = _record(model, arguments, recorder, all_outputs)
             _check_nothing_escaped(recorder)
-        except Exception as error:  # The model's own code runs here, and may raise anything.
-            cause = recorder.refusal or error
-            raise InputError(f"{trace.name} can't be traced: {_describe(cause)}") from cause
+        except Exception as error:
+            raise recorder.refusal or error from error.__cause__
         finally:
             recorder.generators.restore()
+        return trace, changed
+
+    try:
+        with (
+            start_worker(device, pool.threads) as worker,
+            torch.inference_mode(False),
+            torch.set_grad_enabled(backward),
+        ):
+            trace, changed = record()
+            if changed:
+                second, changed_again = record()
+                if changed_again or _signatures(second) != _signatures(trace):
+                    raise _changes_state(changed_again or changed)
+    except Exception as error:  # The model's own code runs here, and may raise anything.
+        changed = []
+        raise InputError(f"{name} can't be traced: {_describe(error)}") from error
+    finally:
+        if not changed:
+            for container, original in zip(snapshot.containers, contents, strict=True):
+                _restore(container, original)
     return trace
 
 
+def _signatures(trace: Trace) -> list[Hashable]:
+    return [(call.signature, call.reads) for call in trace.calls]  # type: ignore[misc]
+
+
+def _changes_state(names: list[str]) -> InputError:
+    return InputError(
+        f"it changes {', '.join(names[:3])}, but a plan replays only tensor operations. Keep state "
+        "in a buffer and update it in place. If this is a cache that the first call fills, call "
+        "the model once before compiling it"
+    )
+
+
 def _record(
-    model: torch.nn.Module, arguments: Arguments, recorder: CallRecorder, all_outputs: bool
-) -> None:
-    idle_hooks = _watch_hooks(model, recorder.trace)
+    model: torch.nn.Module, real: Arguments, recorder: CallRecorder, all_outputs: bool
+) -> list[str]:
+    """Run the model on fake tensors, and return the names of the attributes that it changed."""
+    trace, original = recorder.trace, Snapshot(model, real.named())
+    pairs = list(zip(original.tensors, recorder.fakes, strict=True))
+    fake_of = {id(tensor): fake for tensor, fake in pairs}
+    arguments = Arguments(*_substitute(real, fake_of))
+    _replace_items(original.containers, fake_of)
+    hook_of, idle_hooks = _watch_hooks(model, trace)
     before = Snapshot(model, arguments.named())
     try:
         with _naming_scopes(model, recorder), recorder:
@@ -129,28 +163,26 @@ def _record(
     finally:
         torch.clear_autocast_cache()
     outputs = _record_outputs(returned, recorder)
-    if any(recorder.trace.requires_grad):
+    if any(trace.requires_grad):
         _record_backward(outputs, _differentiated(returned, outputs, all_outputs), recorder)
     if recorder.refusal:
         raise recorder.refusal
     recorder.generators.check()
-    trace = recorder.trace
-    changed = before.differences(Snapshot(model, arguments.named())) + [
+    after = Snapshot(model, arguments.named())
+    replaced = differing_names(before.identities, after.identities) + [
         trace.externals[value]
         for value, fake in enumerate(recorder.fakes)
         if recorder.view_of(fake) != View(value, trace.values[value].layout)
     ]
-    if changed:
-        raise InputError(
-            f"it changes {', '.join(changed[:3])}, but a plan replays only tensor operations. Keep "
-            "state in a buffer and update it in place. If this is a cache that the first call "
-            "fills, call the model once before compiling it"
-        )
+    if replaced:
+        raise _changes_state(replaced)
     if idle_hooks:
         raise InputError(
             f"{idle_hooks[0]} doesn't return or modify a tensor, so it exists for a side effect, "
             "which a plan wouldn't repeat. Remove it, or register it on the compiled module"
         )
+    _replace_items(after.containers, {id(fake): tensor for tensor, fake in pairs} | hook_of)
+    return differing_names(before.entries, after.entries)
 
 
 class _Placeholder(NamedTuple):
@@ -244,32 +276,37 @@ def _substitute(arguments: Arguments, fake_of: dict[int, torch.Tensor]) -> Any:
     return tree_map(replace, tuple(arguments))
 
 
-@contextmanager
-def _substituting(containers: list[Any], fake_of: dict[int, torch.Tensor]) -> Iterator[None]:
-    """Put fake tensors into a model, and afterwards undo that and every change that it made."""
-    saved = [(each, dict(each) if isinstance(each, dict) else list(each)) for each in containers]
-    try:
-        for container, contents in saved:
-            for key, value in (
-                contents.items() if isinstance(contents, dict) else enumerate(contents)
-            ):
-                if id(value) in fake_of:
-                    container[key] = fake_of[id(value)]
-        yield
-    finally:
-        for container, contents in saved:
-            if isinstance(contents, list):
-                container[:] = contents
-                continue
-            for key in container.keys() - contents.keys():
-                del container[key]
-            for key, value in contents.items():
-                if key not in container or container[key] is not value:
-                    container[key] = value
+def _contents(container: Any) -> dict[Any, Any]:
+    return dict(container if isinstance(container, dict) else enumerate(container))
 
 
-def _watch_hooks(model: torch.nn.Module, trace: Trace) -> list[str]:
-    """Wrap the model's hooks. The returned list fills with those that affect no tensor."""
+def _replace_items(containers: list[Any], replacements: Mapping[int, Any]) -> None:
+    """Replace the items of lists and dictionaries whose `id` is in `replacements`."""
+    for container in containers:
+        for key, value in _contents(container).items():
+            if id(value) in replacements:
+                container[key] = replacements[id(value)]
+
+
+def _restore(container: Any, contents: dict[Any, Any]) -> None:
+    if isinstance(container, list):
+        container[:] = contents.values()
+        return
+    for key in container.keys() - contents.keys():
+        del container[key]
+    for key, value in contents.items():
+        if key not in container or container[key] is not value:
+            container[key] = value
+
+
+def _watch_hooks(model: torch.nn.Module, trace: Trace) -> tuple[dict[int, Any], list[str]]:
+    """Wrap the model's hooks.
+
+    Returns:
+        Each hook by the `id` of its wrapper, and a list that collects a description of each hook
+        that runs without affecting a tensor.
+    """
+    hook_of: dict[int, Any] = {}
     idle: list[str] = []
 
     def watched(hook: Callable[..., Any], description: str) -> Callable[..., Any]:
@@ -288,7 +325,8 @@ def _watch_hooks(model: torch.nn.Module, trace: Trace) -> list[str]:
                 if not (getattr(hook, "__module__", None) or "").startswith(_TRUSTED_HOOKS):
                     name = getattr(hook, "__name__", type(hook).__name__)
                     table[key] = watched(hook, f"the hook {name} on {path or 'the model'}")
-    return idle
+                    hook_of[id(table[key])] = hook
+    return hook_of, idle
 
 
 @contextmanager
