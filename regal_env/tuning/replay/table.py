@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from regal_env._jit.arrays import Bools, Floats
-from regal_env.core.errors import InputError, unknown_name
+from regal_env.core.errors import InputError, pluralize, unknown_name
 from regal_env.tuning.measure.measurement import Status
 from regal_env.tuning.replay.cells import Column, Place, read_numbers
 from regal_env.tuning.replay.measured_columns import (
@@ -160,7 +160,8 @@ def _remove_results(
             is_wrong = column.matches(FALSE)[column.codes] & (statuses == _OK)
             statuses[is_wrong] = STATUSES.index(Status.WRONG_RESULT)
             if is_wrong.any():
-                notes.append(f"{column.name} marks {is_wrong.sum():,} rows as wrong results")
+                rows = pluralize(int(is_wrong.sum()), "row")
+                notes.append(f"{column.name} marks {rows} as wrong")
         elif reason:
             notes.append(f"{column.name} is left out, since it {reason}")
     notes += [f"{c.name} is read as a parameter, though it {why}" for c, why in doubtful.items()]
