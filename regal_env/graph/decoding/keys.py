@@ -22,13 +22,7 @@ from regal_env.graph.decoding.layout import (
     priority_key,
     send_key,
 )
-from regal_env.graph.decoding.ready_queue import (
-    ReadyQueue,
-    bucket_of,
-    extract_max,
-    insert,
-    new_queue,
-)
+from regal_env.graph.decoding.ready_queue import ReadyQueue, bucket_of, insert, new_queue, pop_max
 from regal_env.graph.sim.simulator import Simulation, new_simulation, simulate_memory, simulate_time
 from regal_env.graph.sim.steps import Steps, check_steps, is_run, new_steps, sent_tensor
 from regal_env.graph.sim.tables import Tables
@@ -133,9 +127,7 @@ def encode_steps(tables: Tables, steps: Steps, row: Floats) -> None:
     check_steps(tables, steps)
     if len(row) < layout.size:
         raise InputError("the row is shorter than the problem's num_keys")
-    for key in range(len(row)):
-        row[key] = 0.0
-    gap = 1 / (len(steps.item) + 1)
+    row[:], gap = 0.0, 1 / (len(steps.item) + 1)
     for step in range(len(steps.item)):
         item, device = steps.item[step], steps.device[step]
         if is_run(tables, item):
@@ -218,7 +210,7 @@ def decode_row(tables: Tables, row: Floats, placement: Ints, decoder: Decoder) -
             summary = insert(queue, priorities, ready[index], bucket[ready[index]], summary)
         if not summary:
             break
-        best, summary = extract_max(queue, priorities, summary)
+        best, summary = pop_max(queue, priorities, summary)
         order[nonnegative(count)], count, device, num_ready = best, count + 1, device_of[best], 0
         edge, end = nonnegative(graph.start[best]), nonnegative(graph.start[best + 1])
         while edge < end:

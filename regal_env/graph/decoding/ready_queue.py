@@ -102,7 +102,7 @@ def pop(queue: ReadyQueue, priorities: Floats) -> int:
     Returns:
         The node.
     """
-    node, queue.masks[_WORD] = extract_max(queue, priorities, queue.masks[_WORD])
+    node, queue.masks[_WORD] = pop_max(queue, priorities, queue.masks[_WORD])
     return int(_int(node))
 
 
@@ -119,7 +119,7 @@ def insert(
     """Add a node to its bucket, and return the updated summary word.
 
     Unlike `push`, this lets the caller keep the summary word in a register. It doesn't reset the
-    node's children, so the queue must only ever be emptied by `extract_max`.
+    node's children, so the queue must only ever be emptied by `pop_max`.
     """
     word, bit = np.uint32(bucket >> 6), _int(1) << (bucket & 63)
     if queue.masks[word] & bit:
@@ -130,7 +130,7 @@ def insert(
 
 
 @inner
-def extract_max(queue: ReadyQueue, priorities: Floats, summary: int) -> tuple[Any, int]:
+def pop_max(queue: ReadyQueue, priorities: Floats, summary: int) -> tuple[Any, int]:
     """Remove the node of highest priority, and return it with the updated summary word."""
     word = np.uint32(trailing_zeros(summary))
     mask = queue.masks[word]

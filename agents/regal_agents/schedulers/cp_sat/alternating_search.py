@@ -95,7 +95,7 @@ class AlternatingSearch:
         profile = Profile(scaled.graph, scaled.tables, self._found, self._problem.limits)
         peaks = profile.peaks.tolist()
         over = scaled.devices_over_limit(peaks)
-        is_worse = not scaled.for_runtime and model.hint_fits and max(peaks) > model.hinted
+        is_worse = not scaled.for_runtime and model.hint_fits and max(peaks) > model.hint_cost
         if not (over or is_worse):
             self._steps = self._found
         if not scaled.for_runtime:
@@ -124,7 +124,7 @@ class AlternatingSearch:
         if not model.hint_fits:
             return False
         status = run_solver(solver, model.model, self._deadline)
-        if status not in _SOLVED or solver.value(model.objective) >= model.hinted:
+        if status not in _SOLVED or solver.value(model.objective) >= model.hint_cost:
             return False
         if status == "OPTIMAL":
             # Threads may have raced to finish with different plans, so repeat on one thread.

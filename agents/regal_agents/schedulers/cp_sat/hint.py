@@ -32,7 +32,7 @@ def make_hint(scaled: IntegerProblem, symmetry: DeviceSymmetry, steps: Steps) ->
     tables = scaled.tables
     is_op = is_run(tables, steps.item)
     op_steps = is_op.nonzero()[0][steps.item[is_op].argsort()]
-    device = symmetry.renaming(steps.device[op_steps])[steps.device]
+    device = symmetry.canonical_permutation(steps.device[op_steps])[steps.device]
     placement = device[op_steps]
     readers = placement[owners(tables.input_start)]
     needed = set(zip(tables.inputs.tolist(), readers.tolist(), strict=True))
@@ -50,12 +50,14 @@ def make_hint(scaled: IntegerProblem, symmetry: DeviceSymmetry, steps: Steps) ->
 
 
 def new_bool(model: CpModel, hinted: bool) -> IntVar:
+    """Add a Boolean variable to a model, together with its hinted value."""
     variable = model.new_bool_var("")
     model.add_hint(variable, int(hinted))
     return variable
 
 
 def new_int(model: CpModel, lower: int, upper: int, hinted: int) -> IntVar:
+    """Add an integer variable to a model, with its hinted value clipped to its bounds."""
     variable = model.new_int_var(lower, upper, "")
     model.add_hint(variable, min(max(hinted, lower), upper))
     return variable

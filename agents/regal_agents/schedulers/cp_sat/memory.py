@@ -12,6 +12,8 @@ from regal_env.graph.builders import is_final_output, send_item
 
 
 class _Lifetime(NamedTuple):
+    """The time variables of a buffer's allocation and release, and their values in the hint."""
+
     start: IntVar
     end: LinearExpr
     hinted: range
@@ -32,7 +34,8 @@ class _Buffer(NamedTuple):
 class MemoryConstraints:
     """Memory limits, with each copy of a tensor modelled as an interval that covers its lifetime.
 
-    Every step must take at least one tick, or the solver would ignore the memory that it uses.
+    Every step must take at least one tick (the model's smallest unit of time), or the solver would
+    ignore the memory that it uses.
 
     A cumulative constraint multiplies sizes by times, so large sizes are counted in blocks and
     rounded down to avoid overflow. This relaxation excludes no valid plan, but admits some that
@@ -46,11 +49,8 @@ class MemoryConstraints:
     """
 
     def __init__(self, schedule: ScheduleVariables, max_pairwise: int) -> None:
-        self._block_size, self._exact_steps = (
-            schedule.scaled.block_size,
-            schedule.scaled.exact_steps,
-        )
-        self._max_pairwise = max_pairwise
+        self._block_size, self._max_pairwise = schedule.scaled.block_size, max_pairwise
+        self._exact_steps = schedule.scaled.exact_steps
         self._schedule, self._model, self._hint = schedule, schedule.model, schedule.hint
         self._tables, self._on = schedule.tables, schedule.placement.on
         self._buffers: dict[int, list[_Buffer]] = defaultdict(list)

@@ -28,8 +28,9 @@ class PlanModel:
 
     Attributes:
         objective: The variable that is minimised.
-        hinted: The initial plan's objective value, in the model's unit.
-        hint_fits: Whether the initial plan meets the limits. If not, worse plans are solutions too.
+        hint_cost: The initial plan's objective value, in the model's unit.
+        hint_fits: Whether the initial plan meets the memory limits. If it doesn't, plans with a
+            higher cost are solutions too.
 
     Raises:
         TimeoutError: If `time.monotonic()` passes the deadline while the model is being built.
@@ -42,10 +43,9 @@ class PlanModel:
         tables, symmetry = scaled.tables, DeviceSymmetry(scaled)
         hint = make_hint(scaled, symmetry, initial)
         self.hint_fits = hint.fits
-        self.hinted, upper = _objective_range(scaled, hint)
-        objective = new_int(self.model, scaled.lower_bound, upper, self.hinted)
+        self.hint_cost, upper = _objective_range(scaled, hint)
+        self.objective = objective = new_int(self.model, scaled.lower_bound, upper, self.hint_cost)
         self.model.minimize(objective)
-        self.objective = objective
 
         slack = scaled.ticks_per_unit - 1
         horizon = upper * scaled.ticks_per_unit + slack if scaled.for_runtime else max_steps(tables)

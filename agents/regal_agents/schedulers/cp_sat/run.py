@@ -26,14 +26,12 @@ def run(
     given = [evaluator.start] if evaluator.start else []
     greedy = [problem.evaluate(problem.greedy_plan(name)) for name in ("runtime", "peak_memory")]
     best = min(given + greedy, key=_SCORE)
-    if evaluator.remaining > 1:
-        _submit(evaluator, best)
+    _submit(evaluator, best)
     search = AlternatingSearch(problem, best, time.monotonic() + time_limit)
     for steps in search.plans(rng, workers):
         best = min(best, problem.evaluate_steps(steps), key=_SCORE)
-        if evaluator.remaining > 1:
-            _submit(evaluator, best)
-    _submit(evaluator, best)
+        _submit(evaluator, best)
+    _submit(evaluator, best, is_final=True)
     evaluator.notes.update(_notes(problem, search, evaluator.ranked()[0]))
 
 
@@ -44,37 +42,38 @@ def _check_supported(problem: GraphProblem) -> None:
             raise InputError(f"{refusal} minimise it. Use blocking transfers, or another agent")
         if any(binding_limits(problem)):
             raise InputError(
-                f"{refusal} keep a memory limit under {bounds.worst_memory(problem.tables)} bytes, "
-                "the size of everything at once. Drop the limit, or use blocking transfers or "
-                "another agent"
+                f"{refusal} enforce a memory limit under {bounds.worst_memory(problem.tables)} "
+                "bytes, the size of all buffers together. Remove the limit, or use blocking "
+                "transfers or another agent"
             )
     if (terms := count_terms(problem.tables)) > MAX_TERMS:
         raise InputError(
             f"this problem is too large for cp-sat: {len(problem.graph.ops):,} ops on "
-            f"{problem.hardware.devices} devices make a model of {terms:,} terms, and the most is "
+            f"{problem.hardware.devices} devices make a model of {terms:,} terms, and the limit is "
             f"{MAX_TERMS:,}. Use fewer devices, or another agent"
         )
 
 
-def _submit(evaluator: Evaluator[Plan], outcome: Outcome[Plan]) -> None:
-    if evaluator.best is None or outcome.score < evaluator.best.score:
+def _submit(evaluator: Evaluator[Plan], outcome: Outcome[Plan], *, is_final: bool = False) -> None:
+    improves = evaluator.best is None or outcome.score < evaluator.best.score
+    if improves and (is_final or evaluator.remaining > 1):
         evaluator.evaluate(outcome.solution)
 
 
 def _notes(problem: GraphProblem, search: AlternatingSearch, best: Outcome[Plan]) -> dict[str, Any]:
-    """Report what was proved about the problem, which may be less than for its rounded model."""
+    """Report what was proved about the problem itself. Rounding can weaken the model's proofs."""
     bound: float
     if problem.objective == "runtime":
-        bound, least_peak = float(search.bound), problem.memory_bound
+        bound, peak_bound = float(search.bound), problem.memory_bound
         # The simulator's rounding error grows with the number of steps.
         error = FLOAT_ERROR * max_steps(problem.tables)
         meets_bound = math.isclose(best.cost, bound, rel_tol=error)
     else:
-        bound = least_peak = int(search.bound)
+        bound = peak_bound = int(search.bound)
         meets_bound = best.cost == bound
     optimal = best.feasible and meets_bound
     infeasible = search.status == "INFEASIBLE" or all(
-        limit is not None and least_peak > limit for limit in problem.hardware.limits
+        limit is not None and peak_bound > limit for limit in problem.hardware.limits
     )
     if optimal or infeasible:
         status = "OPTIMAL" if optimal else "INFEASIBLE"

@@ -15,6 +15,7 @@ from regal_env.graph.builders import Tables, bounds, max_steps
 from regal_env.toolkit import Floats
 from regal_env.toolkit.jit import sum_lists
 
+_SIZES = ("size", "sent_size", "temporary", "persistent")
 _MAX_MEMORY = 2**36
 # Linear constraints add up the sizes of every possible copy, in int64.
 _MAX_TOTAL_MEMORY = 2**59
@@ -32,10 +33,11 @@ FLOAT_ERROR = 2.0**-50
 class IntegerProblem:
     """A problem with integer times and sizes, from which the model is built.
 
-    Memory use depends on the order of steps, and times alone don't order zero-duration steps. So if
-    memory is modelled, each such step takes one tick, and a unit of time has more ticks than all of
-    them together. The model's runtime in complete units is then the true runtime. If only memory
-    matters, every step takes one tick.
+    The model measures time in integer ticks. Memory use depends on the order of steps, and start
+    times alone don't order zero-duration steps. So if memory is modelled, each such step takes one
+    tick, and a unit of time has more ticks than all of those steps together. The model's runtime,
+    rounded down to whole units, is then the true runtime. If only memory matters, every step takes
+    one tick.
     """
 
     graph: Graph
@@ -76,75 +78,65 @@ def to_integers(problem: GraphProblem, initial: Outcome[Plan]) -> IntegerProblem
         # A common limit can be dropped: the plan with the lowest peak meets it if any plan does.
         limits = (None,) * len(limits)
     if for_runtime:
-        most_memory = max(limit or 0 for limit in limits)
+        max_memory = max(limit or 0 for limit in limits)
     else:
-        most_memory = int(initial.cost) if initial.feasible else bounds.worst_memory(tables)
-    memory_unit = _memory_unit(tables, most_memory)
-    tables = _divide_sizes(tables, memory_unit, most_memory)
-    block_size = 1 + most_memory // (memory_unit * _MAX_MEMORY)
+        max_memory = int(initial.cost) if initial.feasible else bounds.worst_memory(tables)
+    memory_unit = _memory_unit(tables, max_memory)
+    tables = _divide_sizes(tables, memory_unit, max_memory)
+    block_size = 1 + max_memory // (memory_unit * _MAX_MEMORY)
     limits = tuple(None if limit is None else limit // memory_unit for limit in limits)
     if not for_runtime:
         tables = tables._replace(
             cost=np.ones_like(tables.cost), send_time=np.ones_like(tables.send_time)
         )
-        least = problem.memory_bound // memory_unit
-        unit = Fraction(memory_unit)
-        return IntegerProblem(graph, tables, limits, False, 1, unit, least, block_size)
+        unit, lower = Fraction(memory_unit), problem.memory_bound // memory_unit
+        return IntegerProblem(graph, tables, limits, False, 1, unit, lower, block_size)
 
-    most_time = initial.cost if initial.feasible else bounds.worst_runtime(tables)
+    max_time = initial.cost if initial.feasible else bounds.worst_runtime(tables)
     max_units = _MAX_TICKS
-    if most_memory:
-        blocks = most_memory // (memory_unit * block_size) + 1
+    if max_memory:
+        blocks = max_memory // (memory_unit * block_size) + 1
         max_units = min(max_units, _MAX_AREA // blocks) // (max_steps(tables) + 1)
-    unit, times = _integer_times(np.append(tables.cost, tables.send_time), most_time, max_units)
+    unit, times = _integer_times(np.append(tables.cost, tables.send_time), max_time, max_units)
     ticks_per_unit = 1
-    if most_memory:
+    if max_memory:
         cost, send_time = np.split(times == 0, [tables.cost.size])
-        instants = cost.reshape(tables.cost.shape).any(axis=1).sum()
-        ticks_per_unit += int(instants + send_time.sum() * (len(limits) - 1))
+        instant_ops = cost.reshape(tables.cost.shape).any(axis=1).sum()
+        ticks_per_unit += int(instant_ops + send_time.sum() * (len(limits) - 1))
         times = np.maximum(times * ticks_per_unit, 1)
     cost, send_time = np.split(times, [tables.cost.size])
     tables = tables._replace(cost=cost.reshape(tables.cost.shape), send_time=send_time)
-    least = math.floor(Fraction(problem.runtime_bound) / unit)
-    return IntegerProblem(graph, tables, limits, True, ticks_per_unit, unit, least, block_size)
+    lower = math.floor(Fraction(problem.runtime_bound) / unit)
+    return IntegerProblem(graph, tables, limits, True, ticks_per_unit, unit, lower, block_size)
 
 
-def _memory_unit(tables: Tables, most: int) -> int:
+def _memory_unit(tables: Tables, upper: int) -> int:
     """Return the sizes' greatest common divisor, or a multiple if their sum would overflow."""
-    sizes = np.concatenate((tables.size, tables.sent_size, tables.temporary, tables.persistent))
+    sizes = np.concatenate([getattr(tables, name) for name in _SIZES])
     divisor = int(np.gcd.reduce(sizes)) or 1
-    total: int = sum(np.minimum(sizes, most + 1).tolist()) * tables.cost.shape[1]
+    total: int = sum(np.minimum(sizes, upper + 1).tolist()) * tables.cost.shape[1]
     return divisor * (1 + total // (divisor * _MAX_TOTAL_MEMORY))
 
 
-def _divide_sizes(tables: Tables, unit: int, most: int) -> Tables:
-    """Express sizes in `unit`s. A size above `most` can never fit, so it is clipped just above."""
-    size, sent_size, temporary, persistent = (
-        np.minimum(sizes // unit, most // unit + 1)
-        for sizes in (tables.size, tables.sent_size, tables.temporary, tables.persistent)
-    )
-    return tables._replace(
-        size=size,
-        sent_size=sent_size,
-        temporary=temporary,
-        persistent=persistent,
-        output_size=sum_lists(tables.output_start, size),
-    )
+def _divide_sizes(tables: Tables, unit: int, upper: int) -> Tables:
+    """Express sizes in `unit`s. A size above `upper` can never fit, so it is clipped just above."""
+    sizes = {name: np.minimum(getattr(tables, name) // unit, upper // unit + 1) for name in _SIZES}
+    return tables._replace(**sizes, output_size=sum_lists(tables.output_start, sizes["size"]))
 
 
-def _integer_times(times: Floats, most: float, max_units: int) -> tuple[Fraction, Floats]:
-    """Choose a unit in which `most` is at most `max_units`, and return it with the scaled times.
+def _integer_times(times: Floats, upper: float, max_units: int) -> tuple[Fraction, Floats]:
+    """Choose a unit in which `upper` is at most `max_units`, and return it with the scaled times.
 
-    A time above `most` can't occur in an improving plan, so it is clipped to just above `most` and
+    A time above `upper` can't occur in an improving plan, so it is clipped to just above `upper` and
     doesn't affect the unit.
     """
     distinct, positions = np.unique(times, return_inverse=True)
-    usable = [_as_fraction(time) for time in distinct[distinct <= most].tolist()]
-    unit = _common_divisor(usable, Fraction(most) / max_units)
+    usable = [_as_fraction(time) for time in distinct[distinct <= upper].tolist()]
+    unit = _common_divisor(usable, Fraction(upper) / max_units)
     if unit is None:
         # A power of two keeps integer times exact, provided that the unit is at most 1.
-        unit = Fraction(2) ** math.ceil(math.log2(most / min(max_units, _MAX_ROUNDED_TIME)))
-    too_long = [Fraction(most) // unit + 1] * (len(distinct) - len(usable))
+        unit = Fraction(2) ** math.ceil(math.log2(upper / min(max_units, _MAX_ROUNDED_TIME)))
+    too_long = [Fraction(upper) // unit + 1] * (len(distinct) - len(usable))
     return unit, np.array([time // unit for time in usable] + too_long, np.float64)[positions]
 
 
@@ -154,12 +146,12 @@ def _as_fraction(time: float) -> Fraction:
     return simple if math.isclose(simple, time, rel_tol=FLOAT_ERROR) else Fraction(time)
 
 
-def _common_divisor(times: list[Fraction], least: Fraction) -> Fraction | None:
-    """Return the greatest common divisor of the times, or None if it is below `least`."""
+def _common_divisor(times: list[Fraction], lower: Fraction) -> Fraction | None:
+    """Return the greatest common divisor of the times, or None if it is below `lower`."""
     numerator, denominator = 0, 1
     for time in times:
         numerator = math.gcd(numerator, time.numerator)
         denominator = math.lcm(denominator, time.denominator)
-        if 0 < Fraction(numerator, denominator) < least:
+        if 0 < Fraction(numerator, denominator) < lower:
             return None
-    return Fraction(numerator, denominator) or max(least, Fraction(1))
+    return Fraction(numerator, denominator) or max(lower, Fraction(1))

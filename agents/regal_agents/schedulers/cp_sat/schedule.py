@@ -32,7 +32,7 @@ class ScheduleVariables:
         end: Each op's end time.
         runs: For each op, its optional interval on each device that it may use.
         sends: For each tensor passed to `add_sends`, its possible blocking sends.
-        send_length: Each tensor's transfer time. The model assumes that all links are alike.
+        send_length: Each tensor's transfer time. The model assumes that all links are identical.
     """
 
     def __init__(self, scaled: IntegerProblem, placement: PlacementVariables, horizon: int) -> None:
@@ -98,8 +98,8 @@ class ScheduleVariables:
         on, start = self.placement.on[op], self.start[op]
         costs = {device: int(self.tables.cost[op, device]) for device in on}
         self.runs.append({d: self._add_interval((d,), start, costs[d], on[d]) for d in on})
-        least, most = min(costs.values()), max(costs.values())
-        if least == most:
+        least = min(costs.values())
+        if least == max(costs.values()):
             self.end.append(start + least)
             return
         end = new_int(self.model, least, self.horizon, self.hint.end[op])

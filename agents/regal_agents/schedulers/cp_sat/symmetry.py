@@ -34,11 +34,11 @@ class DeviceSymmetry:
         """Return the devices that the group at a position in `leaders` may use."""
         return sorted(device for identical in self.classes for device in identical[: position + 1])
 
-    def renaming(self, placement: Ints) -> Ints:
+    def canonical_permutation(self, placement: Ints) -> Ints:
         """Return the permutation of devices that makes a placement satisfy the ordering."""
         devices = range(sum(map(len, self.classes)))
         by_first_use = dict.fromkeys([*placement[self.leaders].tolist(), *devices])
-        names = np.empty(len(devices), dtype=np.int64)
+        permutation = np.empty(len(devices), dtype=np.int64)
         for identical in self.classes:
-            names[[device for device in by_first_use if device in identical]] = identical
-        return names
+            permutation[[device for device in by_first_use if device in identical]] = identical
+        return permutation
