@@ -58,6 +58,8 @@ def omissions(value):
     if not text:
         yield "docstring"
         return
+    if ">>> " in text and not re.search("^Examples:", text, re.M):
+        yield "Examples"  # The site renders a doctest only under this heading.
     if isinstance(value, enum.EnumMeta) or (
         inspect.isclass(value) and issubclass(value, BaseException)
     ):

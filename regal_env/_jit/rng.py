@@ -28,7 +28,7 @@ def new_rng_state(rng: np.random.Generator) -> RngState:
     Returns:
         The state to pass to `random_uniform`, `random_index` and `random_log_uniform`.
 
-    Example:
+    Examples:
         >>> rng_state = new_rng_state(np.random.default_rng(0))
         >>> sorted({random_index(rng_state, 3) for _ in range(100)})
         [0, 1, 2]

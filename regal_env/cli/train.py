@@ -77,7 +77,10 @@ def command(
         recordings=replay,
     )
     steps = default_steps(env) if steps is None else steps
-    arguments = {"steps": steps, "seed": seed, "env_options": env_options} | flags.given(
+    arguments = flags.given(
+        steps=steps,
+        seed=seed,
+        env_options=env_options,
         envs=envs,
         checkpoints=checkpoints,
         validation_episodes=validation_episodes,

@@ -90,7 +90,7 @@ def evolve(
     Returns:
         `[elite, key]` The keys of the last generation's elites, best first.
 
-    Example:
+    Examples:
         >>> from regal_env import GraphProblem, generate_graph
         >>> problem = GraphProblem(generate_graph(0))
         >>> evaluator, rng = Evaluator(problem, 1000), np.random.default_rng(0)

@@ -174,7 +174,7 @@ def decode_row(tables: Tables, row: Floats, placement: Ints, decoder: Decoder) -
     Returns:
         The number of steps in the plan.
 
-    Example:
+    Examples:
         >>> from regal_env import Graph, GraphProblem, Op
         >>> tables = GraphProblem(Graph([Op(0), Op(1)]), devices=2).tables
         >>> row = key_layout(tables).join([[0, 1], [1, 0]], [0.2, 0.8], 0.0)

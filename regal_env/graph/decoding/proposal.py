@@ -48,7 +48,7 @@ def beta_parameters(mean_level: Any, variance_level: Any, levels: int) -> tuple[
     Returns:
         Alpha and beta.
 
-    Example:
+    Examples:
         >>> beta_parameters(23, 15, levels=47)  # The uniform distribution.
         (1.0, 1.0)
     """

@@ -51,7 +51,7 @@ def new_queue(slots: int) -> ReadyQueue:
     Returns:
         The queue.
 
-    Example:
+    Examples:
         >>> queue, priorities = new_queue(3), np.array([0.2, 0.9, 0.5])
         >>> for node in range(3):
         ...     push(queue, priorities, node)

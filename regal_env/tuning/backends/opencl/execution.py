@@ -203,7 +203,8 @@ class OpenCLExecutor(Executor):
     @_reporting_driver_errors()
     def local_memory(self) -> int:
         query = cl.kernel_work_group_info.LOCAL_MEM_SIZE
-        return int(self._kernel.get_work_group_info(query, self._queue.device))
+        size: Any = self._kernel.get_work_group_info(query, self._queue.device)
+        return int(size)
 
     @_reporting_driver_errors()
     def time(self, launches: int) -> float:
