@@ -127,7 +127,7 @@ def _divide_sizes(tables: Tables, unit: int, upper: int) -> Tables:
 def _integer_times(times: Floats, upper: float, max_units: int) -> tuple[Fraction, Floats]:
     """Choose a unit in which `upper` is at most `max_units`, and return it with the scaled times.
 
-    A time above `upper` can't occur in an improving plan, so it is clipped to just above `upper` and
+    A time above `upper` can't occur in an improving plan, so it is clipped just above `upper` and
     doesn't affect the unit.
     """
     distinct, positions = np.unique(times, return_inverse=True)
