@@ -170,6 +170,7 @@ class GraphProblem(Problem[Plan]):
                 )
             if name == "tables":
                 protect_indices(value)
+                self._idle_evaluators = []  # They refer to the old tables.
         object.__setattr__(self, name, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -64,3 +64,11 @@ def test_an_error_in_one_part_is_raised_only_after_every_other_part_has_ended():
     seen = list(outlived)
     raised.set()
     assert seen == [False]
+
+
+def test_keys_are_evaluated_on_the_tables_that_replaced_earlier_ones():
+    problem = GraphProblem(generate_graph(0))
+    keys = problem.sample_keys(np.random.default_rng(0), 2)
+    before = problem.evaluate_keys(keys).costs
+    problem.tables = problem.tables._replace(cost=2 * problem.tables.cost)
+    assert problem.evaluate_keys(keys).costs == pytest.approx(2 * before)
