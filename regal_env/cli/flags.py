@@ -23,7 +23,7 @@ AgentName = Annotated[
 ]
 AgentOptions = Annotated[
     list[str] | None,
-    Option("--option", "-o", metavar="NAME=VALUE", help="An option of the agent's. Repeatable."),
+    Option("--option", "-o", metavar="NAME=VALUE", help="An option for the agent. Repeatable."),
 ]
 Policy = Annotated[Path | None, Option(help="A trained policy: a folder that `train` wrote.")]
 

@@ -53,7 +53,7 @@ def test_a_users_agent_may_print_without_spoiling_the_json(answer):
 
 
 @pytest.mark.slow
-def test_train_saves_a_policy_that_solve_plays(run, answer):
+def test_train_saves_a_policy_that_solve_runs(run, answer):
     line = "train regal/GraphSchedule-v0 --agent maskable-ppo --steps 64 --out policy"
     assert answer(f"{line} --seed 5000000000")["steps"] == 64
     solved = answer("solve diamond.pbtxt --policy policy --budget 3")

@@ -185,7 +185,7 @@ def load_study(study: StudyLike) -> Study:
 
 @contextmanager
 def worker_session(folder: Path) -> Iterator[WorkerSession]:
-    """Open a session, and stop its workers on exit. New workers import modules afresh."""
+    """Open a session, and stop its workers on exit. New workers import modules again."""
     session = WorkerSession(folder, _module_path(), secrets.token_hex(8))
     try:
         yield session
