@@ -26,6 +26,7 @@ from regal_env.graph.sim.rules import (
     is_final_output,
     max_transfer_times,
     mean_transfer_times,
+    run_at,
     transfer_time,
 )
 from regal_env.graph.sim.simulator import (

@@ -194,6 +194,20 @@ def earliest_start(tables: Tables, machine: Machine, op: int, device: int) -> fl
 
 
 @checked
+def run_at(tables: Tables, machine: Machine, op: int, device: int, start: float) -> None:
+    """Run an op at a given time, advancing its device's clock and recording its finish time.
+
+    Args:
+        tables: The problem's arrays.
+        machine: The state of the devices, which is updated.
+        op: The op's index.
+        device: The device on which the op runs.
+        start: The start time, which must not be before `earliest_start`.
+    """
+    machine.clock[device] = machine.finish[op] = start + tables.cost[op, device]
+
+
+@checked
 def time_op(tables: Tables, machine: Machine, op: int, device: int) -> float:
     """Run an op as early as possible, advancing its device's clock and recording its finish time.
 
@@ -207,7 +221,7 @@ def time_op(tables: Tables, machine: Machine, op: int, device: int) -> float:
         The op's start time.
     """
     start = earliest_start(tables, machine, op, device)
-    machine.clock[device] = machine.finish[op] = start + tables.cost[op, device]
+    run_at(tables, machine, op, device, start)
     return start
 
 

@@ -24,10 +24,11 @@ from regal_env.graph.builders import (
     pop,
     priority_key,
     push,
+    run_at,
     send_key,
     transfer_time,
 )
-from regal_env.graph.rules import Machine, home_of, new_machine, runtime_of, time_op
+from regal_env.graph.rules import Machine, home_of, new_machine, runtime_of
 from regal_env.toolkit import Floats, Ints
 from regal_env.toolkit.jit import inner
 
@@ -127,7 +128,7 @@ def list_schedule(
     _reset(tables, state)
     _rank_by_due_date(rule, state)
     for op in reduced.roots:
-        _run(tables, state, op, max(state.group_device[tables.leader[op]], 0))
+        _run(tables, state, op, max(state.group_device[tables.leader[op]], 0), 0.0)
     count = 0
     for op in reduced.active:
         state.waiting[op] = reduced.predecessor_start[op + 1] - reduced.predecessor_start[op]
@@ -175,10 +176,10 @@ def _rank_by_due_date(rule: PriorityRule, state: ListSchedulerState) -> None:
 def _add_ready(rule: PriorityRule, state: ListSchedulerState, count: int, op: int) -> int:
     """Add a ready op to the `count` candidates or to the backlog, and return the new count."""
     if count == int(rule.weights[WINDOW]):
-        if rule.due[op] >= rule.due[state.ready[0]]:
-            push(state.backlog, state.urgency, op)
+        is_latest = rule.due[op] >= rule.due[state.ready[0]]
+        push(state.backlog, state.urgency, op if is_latest else state.ready[0])
+        if is_latest:
             return count
-        push(state.backlog, state.urgency, state.ready[0])
         count -= 1
         for index in range(count):
             state.ready[index] = state.ready[index + 1]
@@ -263,7 +264,7 @@ def _place(tables: Tables, state: ListSchedulerState, op: int, device: int) -> N
         if machine.placement[lazy] < 0:
             required = state.group_device[tables.leader[lazy]]
             home = device if required < 0 else required
-            _run(tables, state, lazy, home)
+            _run(tables, state, lazy, home, machine.clock[home])
     for edge in range(tables.input_start[op], tables.input_start[op + 1]):
         tensor = tables.inputs[edge]
         home, producer = home_of(tables, machine, tensor), tables.producer[tensor]
@@ -276,7 +277,7 @@ def _place(tables: Tables, state: ListSchedulerState, op: int, device: int) -> N
             for either in (home, device):
                 if machine.clock[either] < time:
                     _idle_until(state, either, time)
-    _run(tables, state, op, device)
+    _run(tables, state, op, device, earliest_start(tables, machine, op, device))
 
 
 @inner
@@ -286,10 +287,10 @@ def _idle_until(state: ListSchedulerState, device: int, time: float) -> None:
 
 
 @inner
-def _run(tables: Tables, state: ListSchedulerState, op: int, device: int) -> None:
+def _run(tables: Tables, state: ListSchedulerState, op: int, device: int, start: float) -> None:
     machine = state.machine
     machine.placement[op] = state.group_device[tables.leader[op]] = device
-    time_op(tables, machine, op, device)
+    run_at(tables, machine, op, device, start)
     state.op_ends[device, state.num_op_ends[device]] = machine.clock[device]
     state.num_op_ends[device] += 1
 
