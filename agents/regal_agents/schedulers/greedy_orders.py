@@ -42,9 +42,8 @@ def greedy_order(tables: Tables, reduced: ReducedGraph, bias: Floats, *, backwar
         The active ops, in a topological order.
     """
     starts = reduced.successor_start if backwards else reduced.predecessor_start
-    state = _OrderingState(
-        np.diff(starts), np.empty(len(bias), np.int64), np.diff(tables.consumer_start)
-    )
+    waiting, unread = np.diff(starts), np.diff(tables.consumer_start)
+    state = _OrderingState(waiting, np.empty(len(bias), np.int64), unread)
     order = np.empty_like(reduced.active)
     _build_order(tables, reduced, bias, backwards, state, order)
     return order[::-1].copy() if backwards else order

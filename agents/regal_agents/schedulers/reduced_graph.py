@@ -52,16 +52,8 @@ def reduce_graph(problem: GraphProblem) -> ReducedGraph:
     is_active = ~(is_root | is_lazy)
 
     edges = np.unique((sources * count + targets)[is_active[sources]])
-    successor_start, successors = (
-        np.searchsorted(edges // count, np.arange(count + 1)),
-        edges % count,
-    )
+    start, successors = np.searchsorted(edges // count, np.arange(count + 1)), edges % count
     order = np.array(problem.graph.topological_order)
-    return ReducedGraph(
-        np.flatnonzero(is_root),
-        is_lazy,
-        order[is_active[order]],
-        *invert_lists(successor_start, successors, count),
-        successor_start,
-        successors,
-    )
+    roots, active = np.flatnonzero(is_root), order[is_active[order]]
+    predecessors = invert_lists(start, successors, count)
+    return ReducedGraph(roots, is_lazy, active, *predecessors, start, successors)

@@ -222,12 +222,7 @@ def _release(tables: Tables, state: SendSchedulerState, tensor: int, device: int
 
 @inner
 def _balance_memory(
-    tables: Tables,
-    state: SendSchedulerState,
-    row: Floats,
-    device: int,
-    need: int,
-    capacity: Floats,
+    tables: Tables, state: SendSchedulerState, row: Floats, device: int, need: int, capacity: Floats
 ) -> None:
     """Send movable tensors early, most urgent first, while the receiver stays the emptier device.
 

@@ -104,7 +104,10 @@ def priority_rules(
 def _weights(
     *, wait: float, due: float, send: float, affinity: float, window: int = _WINDOW
 ) -> Floats:
-    """Return `PriorityRule.weights`, on a scale where the weight of the start time is 1."""
+    """Return the weights of the terms by which the list scheduler scores an op on a device.
+
+    They are relative to the weight of the op's start time, which is 1.
+    """
     return np.array([wait, 1, due, send, affinity, window], dtype=np.float64)
 
 

@@ -39,16 +39,9 @@ from regal_env.toolkit.jit import (
     random_uniform,
 )
 
-(
-    SHIFT,
-    SHIFT_TO_LIMIT,
-    ADVANCE_CONSUMER,
-    DELAY_PRODUCER,
-    PLACE_OP,
-    PLACE_SUBGRAPH,
-    PLACE_INTERVAL,
-    PLACE_AND_SHIFT,
-) = range(8)
+# The first four moves change the order, and the others change devices.
+SHIFT, SHIFT_TO_LIMIT, ADVANCE_CONSUMER, DELAY_PRODUCER = range(4)
+PLACE_OP, PLACE_SUBGRAPH, PLACE_INTERVAL, PLACE_AND_SHIFT = range(4, 8)
 _MAX_ATTEMPTS = 30
 """How often a move that changes nothing is redrawn, because every plan costs an evaluation."""
 
@@ -72,12 +65,8 @@ class MoveScratch(NamedTuple):
 
 def new_move_scratch(tables: Tables, reduced: ReducedGraph) -> MoveScratch:
     ops = len(tables.cost)
-    return MoveScratch(
-        np.full(ops, -1, dtype=np.int64),
-        np.zeros(len(reduced.active)),
-        np.zeros(ops, dtype=np.bool_),
-        np.zeros(ops, dtype=np.int64),
-    )
+    position, moved = np.full((2, ops), -1, dtype=np.int64)
+    return MoveScratch(position, np.zeros(len(reduced.active)), np.zeros(ops, np.bool_), moved)
 
 
 class OrderAnnealer(Annealer[OpSchedule]):
@@ -170,19 +159,15 @@ def _mutate(
         first, last = _slack_range(reduced, scratch, op)
         return _shift(reduced, schedule, scratch, op, first if random_index(rng_state, 2) else last)
     if move in (ADVANCE_CONSUMER, DELAY_PRODUCER):
-        return _shorten_live_range(
-            tables, reduced, rng_state, schedule, scratch, move == ADVANCE_CONSUMER
-        )
+        advance = move == ADVANCE_CONSUMER
+        return _shorten_live_range(tables, reduced, rng_state, schedule, scratch, advance)
     if num_devices == 1:
         return False
-    device = (
-        device_of(tables, schedule, op) + 1 + random_index(rng_state, num_devices - 1)
-    ) % num_devices
+    offset = 1 + random_index(rng_state, num_devices - 1)
+    device = (device_of(tables, schedule, op) + offset) % num_devices
     if move == PLACE_SUBGRAPH:
-        size = grow_subgraph(
-            tables, subgraph, rng_state, op, 1 + random_log_uniform(rng_state, count // 2)
-        )
-        moved = subgraph.ops[:size]
+        max_ops = 1 + random_log_uniform(rng_state, count // 2)
+        moved = subgraph.ops[: grow_subgraph(tables, subgraph, rng_state, op, max_ops)]
     elif move == PLACE_INTERVAL:
         moved = schedule.order[position : position + 1 + random_log_uniform(rng_state, count // 2)]
     else:

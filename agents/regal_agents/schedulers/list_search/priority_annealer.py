@@ -65,7 +65,7 @@ def _anneal_batch(
     rows: Floats,
     temperature: float,
 ) -> None:
-    """Run one annealing step per row, and write each candidate plan's keys to its row.
+    """Run one annealing step for each of `rows`, and fill it with the candidate's random keys.
 
     `finish` holds the ops' finish times in the current plan. `max_shift` is the largest change that
     one move makes to a due date.

@@ -24,10 +24,8 @@ class SubgraphScratch(NamedTuple):
 
 
 def new_subgraph_scratch(tables: Tables) -> SubgraphScratch:
-    ops, tensors = len(tables.cost), len(tables.size)
-    return SubgraphScratch(
-        np.zeros(ops, np.int64), np.zeros(ops, np.bool_), np.zeros(tensors, np.bool_)
-    )
+    has_op, has_tensor = np.zeros(len(tables.cost), np.bool_), np.zeros(len(tables.size), np.bool_)
+    return SubgraphScratch(np.zeros(len(has_op), np.int64), has_op, has_tensor)
 
 
 @inner
@@ -39,9 +37,8 @@ def grow_subgraph(
     The search follows only tensors of at least a randomly drawn size, so the edges that leave the
     subgraph tend to be cheap to send. The ops are written to `subgraph.ops`.
     """
-    min_size = (
-        tables.sent_size[random_index(rng_state, len(tables.size))] if len(tables.size) else 0
-    )
+    sizes = tables.sent_size
+    min_size = sizes[random_index(rng_state, len(sizes))] if len(sizes) else 0
     count, done = _add(subgraph, 0, max_ops, seed), 0
     while done < count < max_ops:
         op = subgraph.ops[done]
