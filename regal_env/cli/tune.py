@@ -177,7 +177,10 @@ def _save_winner(
 
 
 def _flatten(found: Mapping[str, Any]) -> dict[str, Any]:
-    """Flatten a result for text output: no raw samples, and a line per statistic and tie."""
+    """Flatten a tuning result for text output, leaving out the raw timing samples.
+
+    Each statistic gets a line, as does each configuration that tied with the best.
+    """
     nested = ("samples_ms", "statistics", "ties", "finalists")
     lines = {key: value for key, value in found.items() if key not in nested}
     if lines.get("reference_status") == "ok":

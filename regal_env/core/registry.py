@@ -120,7 +120,10 @@ def keyword_options(function: Callable[..., Any], skip: int = 0) -> dict[str, in
 
 
 def unknown_options(function: Callable[..., Any], names: Iterable[str], skip: int = 0) -> list[str]:
-    """Return the `names` that a callable doesn't accept as keywords after its first `skip`."""
+    """Return the `names` that a callable doesn't accept as keyword arguments.
+
+    Its first `skip` parameters don't count.
+    """
     if any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values()):
         return []
     known = keyword_options(function, skip)

@@ -35,7 +35,11 @@ class ReducedGraph(NamedTuple):
 
 
 def reduce_graph(problem: GraphProblem) -> ReducedGraph:
-    """Classify a problem's ops, and build the adjacency lists of the active ones."""
+    """Find the ops that need a scheduling decision, and build the adjacency lists among them.
+
+    The others are free source ops, which run first, and weights and inputs, which run just before
+    their first consumer.
+    """
     tables, count = problem.tables, len(problem.graph.ops)
     is_free = ~tables.cost.any(axis=1)
     needs = tables.output_size + tables.temporary + tables.persistent

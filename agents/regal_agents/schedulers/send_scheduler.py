@@ -211,7 +211,10 @@ def _send(tables: Tables, state: SendSchedulerState, row: Floats, tensor: int, d
 
 @inner
 def _release(tables: Tables, state: SendSchedulerState, tensor: int, device: int) -> None:
-    """Free a copy that has no uses left, or mark it as movable if only one send still needs it."""
+    """Free a device's copy of a tensor, once no op there and no send needs it.
+
+    If only one send still needs it, queue it as a candidate for being sent early.
+    """
     if state.uses[tensor, device]:
         return
     if device != home_of(tables, state.machine, tensor) or not state.unsent[tensor]:
@@ -224,7 +227,9 @@ def _release(tables: Tables, state: SendSchedulerState, tensor: int, device: int
 def _balance_memory(
     tables: Tables, state: SendSchedulerState, row: Floats, device: int, need: int, capacity: Floats
 ) -> None:
-    """Send movable tensors early, most urgent first, while the receiver stays the emptier device.
+    """Send tensors early to free memory, while the receiver stays the emptier device.
+
+    The candidates are the tensors that are kept only for one send, and the most urgent goes first.
 
     `need` is the number of bytes that `device` is about to allocate for its next op.
     """

@@ -112,7 +112,7 @@ def linear(
 
 
 def _height(config: Mapping[str, Any], name: str) -> int:
-    """Return a parameter's value, or 1 if it is missing or invalid, which `Winner` then reports."""
+    """Return a parameter's value, or 1 if it is missing or invalid. A later check reports that."""
     return int(config[name]) if config.get(name) in VALUES[name] else 1
 
 

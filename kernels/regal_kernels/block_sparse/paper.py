@@ -40,5 +40,8 @@ def paper_schedules(block: int) -> dict[str, list[Config]]:
 
 
 def _prwb(threads: int) -> Config:
-    """Return the PRWB schedule with this many threads. With one, the space lists it as PEP."""
+    """Return the paper's PRWB schedule, in which `threads` threads split a block's columns.
+
+    With one thread it equals the PEP schedule, and the search space lists it under that name.
+    """
     return configuration("PRWB" if threads > 1 else "PEP", COLUMN_THREADS=threads)

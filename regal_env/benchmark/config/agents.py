@@ -64,7 +64,7 @@ class StudyAgent:
 
     @classmethod
     def parse(cls, value: object) -> Self:
-        """Parse an `agent` entry, which is a table or just the table's `name`."""
+        """Parse a study file's `agent` entry, which is a table of settings or just a name."""
         section = parse_section(
             _AgentSection, value if isinstance(value, dict) else {"name": value}
         )

@@ -24,7 +24,7 @@ _HOSTFILE = f"${_HOSTFILE_VARIABLE}"
 
 
 class BenchSection(BaseModel):
-    """A template's `bench` table: the timeout and warm-up of a run, and the flags for `mpirun`."""
+    """A study file's `bench` section: the timeout and warm-up of a run, and `mpirun`'s flags."""
 
     timeout: Annotated[float, Field(gt=0)] = 3600.0
     warm_up: Annotated[int, Field(ge=0)] = 40
@@ -33,7 +33,10 @@ class BenchSection(BaseModel):
 
 
 class DataSection(BaseModel):
-    """A template's `data` table. `dtype` is accepted only because scikit-learn_bench sets it."""
+    """A study file's `data` section, which says how MPI ranks divide the runs.
+
+    `dtype` is accepted only because scikit-learn_bench sets it.
+    """
 
     distributed_split: Literal["rank_based", "sample_shift", "no", "None"] | None = "rank_based"
     dtype: Literal["float64"] = "float64"
@@ -56,7 +59,10 @@ class MpiLaunch:
 
     @classmethod
     def parse(cls, bench: BenchSection, data: DataSection) -> Self | None:
-        """Return the launch that a template's tables request, or None if they don't use MPI."""
+        """Read the `mpirun` settings from the `bench` and `data` sections of a study file.
+
+        Return None if they don't ask for MPI.
+        """
         if bench.mpi_params is None and not bench.distributor:
             return None
         params = bench.mpi_params or {}
@@ -71,16 +77,16 @@ class MpiLaunch:
 
     @cached_property
     def id(self) -> str:
-        """A hash of the flags and the split, which identifies the launch in a store."""
+        """The id in a store: a hash of `mpirun`'s flags and of how the ranks divide the runs."""
         return hashlib.sha256("\0".join((self.split, *self.flags)).encode()).hexdigest()[:12]
 
     @property
     def copies(self) -> int:
-        """How many times each run is made."""
+        """How many times each run is made: once per rank for weak scaling, and otherwise once."""
         return 1 if self.split == "rank_based" else self.ranks
 
     def seed(self, seed: int, copy: int) -> int:
-        """Return the seed for one copy of a run."""
+        """Return the seed of a run's nth repetition. Only `"sample_shift"` varies it."""
         return seed + copy * SEED_SHIFT if self.split == "sample_shift" else seed
 
     def shell_command(self, study: Path, store: Path) -> str:

@@ -85,7 +85,11 @@ class StudyProblem:
         return cls(definition, label, family.name, loader.is_live)
 
     def register_family(self) -> None:
-        """Register the problem's family in a worker process, unless it is installed."""
+        """Make a custom kind of problem, a `Family`, available in a worker process.
+
+        This is needed only for a family that was registered at run time in the main process.
+        Workers find those of installed packages through their entry points.
+        """
         if self.pickled_family:
             FAMILIES.register(self.family, pickle.loads(self.pickled_family))
 
@@ -105,7 +109,7 @@ class StudyProblem:
 
 
 def _find_loader(keys: Collection[str]) -> tuple[Family, type[ProblemLoader]]:
-    """Return the first family and loader whose key is in a `problem` table."""
+    """Return the problem family and loader that a key such as `graphs` or `kernel` selects."""
     known = []
     for family in map(find_family, FAMILIES.names(rescan=False)):
         for loader in family.loaders:
@@ -117,7 +121,10 @@ def _find_loader(keys: Collection[str]) -> tuple[Family, type[ProblemLoader]]:
 
 
 def _create_loader(table: dict[str, Any]) -> tuple[ProblemLoader, dict[str, Any]]:
-    """Return a table's loader, and the settings that the loader's title doesn't mention."""
+    """Create the loader for a study file's `problem` table.
+
+    Also return the settings that the loader's title doesn't mention.
+    """
     loader, settings = _find_loader(table)[1], dict(table)
     source = settings.pop(loader.key)
     others = {key: value for key, value in settings.items() if key not in loader.settings_in_title}
@@ -181,7 +188,11 @@ class InstanceSet:
         return first.problem.objective, digests
 
     def _open_first(self) -> Instance:
-        """Open the first instance. On failure, report the setting without which it would open."""
+        """Open the first instance, to check the problem's settings.
+
+        If that fails, retry with each setting left out in turn. If a retry succeeds, the error
+        names the setting that was left out as the cause.
+        """
         first_error = None
         for omitted in (None, *self.loader.settings):
             try:

@@ -185,7 +185,10 @@ def load_study(study: StudyLike) -> Study:
 
 @contextmanager
 def worker_session(folder: Path) -> Iterator[WorkerSession]:
-    """Open a session, and stop its workers on exit. New workers import modules again."""
+    """Yield the context that a study's worker processes share, and stop those workers on exit.
+
+    Each context gets new workers, which import modules again.
+    """
     session = WorkerSession(folder, _module_path(), secrets.token_hex(8))
     try:
         yield session
@@ -198,7 +201,10 @@ def _module_path() -> tuple[str, ...]:
 
 
 class _CaseBuilder:
-    """Expands templates into cases. Each section is expanded and checked separately."""
+    """Expands a study file's templates into combinations of problem, agent, budget and seed.
+
+    Each section of a template is expanded and checked separately.
+    """
 
     def __init__(self, session: WorkerSession, *, can_launch: bool) -> None:
         self.cases: dict[tuple[object, ...], StudyCase] = {}
@@ -251,7 +257,10 @@ class _CaseBuilder:
     def _executions(
         self, value: object, data: list[DataSection]
     ) -> list[tuple[MpiLaunch | None, float, int]]:
-        """Return (launch, timeout, warm-up) for a `bench` table with each of the `data` tables."""
+        """Return the MPI launch, timeout and warm-up that a study file's `bench` section specifies.
+
+        There is one result for each of the `data` sections.
+        """
         bench = parse_section(BenchSection, value)
         launches = [MpiLaunch.parse(bench, each) for each in data]
         if launches[0] and not self._can_launch:
@@ -284,7 +293,10 @@ class _CaseBuilder:
         return problem, self._instance_counts[problem, count]
 
     def _check_label(self, kind: str, new: T) -> T:
-        """Require a one-to-one mapping of labels to definitions, and return the first equal one."""
+        """Check that an agent or problem has one label, and that no different one shares it.
+
+        Return the first equal definition, so that duplicates share one object.
+        """
         label = new.label  # type: ignore[attr-defined]
         if self._labels.setdefault((kind, label), new) != new:
             raise StudyValueError(f"two different {kind}s have the label {label!r}", "label")

@@ -29,7 +29,10 @@ Keys = Sequence[str | int]
 
 
 class ParameterSet(NamedTuple):
-    """A named parameter set or a template's inline values, with its file and its keys there."""
+    """A group of settings from a study file, with its file and key path for error messages.
+
+    It is either a named parameter set or the values written directly in a template.
+    """
 
     file: str
     keys: Keys
@@ -37,7 +40,7 @@ class ParameterSet(NamedTuple):
 
 
 class StudyValueError(InputError):
-    """A wrong value in a template. `keys` is its path within the section being parsed."""
+    """A wrong value in a study file. `keys` is its path within the section being parsed."""
 
     def __init__(self, message: object, *keys: str | int) -> None:
         super().__init__(str(message))

@@ -128,7 +128,7 @@ def _acquire_worker(session: WorkerSession) -> _Worker:
 
 
 def end_workers(session: WorkerSession) -> None:
-    """Stop this process's workers for a session, even in the middle of a run."""
+    """Stop the workers that this process started for one study, even in the middle of a run."""
     with _lock:
         _ended_sessions.add(session.token)
         for each in _workers:

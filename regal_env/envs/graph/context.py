@@ -114,7 +114,7 @@ class EnvState(NamedTuple):
 
     @classmethod
     def new(cls, largest: Tables, buffers: ObservationBuffers) -> Self:
-        """Allocate the state for problems up to the size of `largest`."""
+        """Allocate the state for any problem whose dimensions don't exceed the given tables'."""
         devices = largest.cost.shape[1]
         scratch = np.empty((2, devices)), np.empty(devices, dtype=np.int64)
         return cls(new_episode(largest), buffers, *scratch, new_simulation(largest))

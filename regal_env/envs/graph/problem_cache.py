@@ -88,7 +88,7 @@ class ProblemCache:
         self._resize(Size(0, 0, 0), trial.tables)
 
     def _set_graphs(self, graphs: Suite, devices: int | None) -> GraphProblem:
-        """Set the graphs and return a trial problem, so that bad settings fail before a reset."""
+        """Set the graphs, and return the first one's problem, so that bad settings fail early."""
         settings = {"bandwidth": "none", **graphs.hardware, **self._given, "devices": devices}
         trial = GraphProblem(graphs[0], **settings)
         minimises_runtime(trial)  # This refuses an unsupported objective.
@@ -110,7 +110,7 @@ class ProblemCache:
         return other
 
     def _resize(self, size: Size, like: Tables) -> None:
-        """Make `largest` big enough for both `size` and the capacity of the spaces."""
+        """Size the placeholder tables for `size`, or for the spaces' capacity if that is larger."""
         self._largest_size = ops, tensors, _ = Size(*map(max, size, self.layout.capacity))
         cost, sizes = np.empty((ops, self.layout.devices)), np.empty(tensors, dtype=np.int64)
         self.largest = like._replace(cost=cost, size=sizes, overlapped=True)
@@ -133,7 +133,10 @@ class ProblemCache:
         return prepared
 
     def reserve(self, cached: CachedProblem) -> Tables:
-        """Return `largest`, after growing it if the problem is larger than every earlier one."""
+        """Return placeholder tables that give the array sizes needed for every problem so far.
+
+        If this problem has more ops, tensors or edges than the earlier ones, the sizes grow first.
+        """
         if not self._is_bounded and any(map(gt, cached.size, self._largest_size)):
             self._resize(Size(*map(max, cached.size, self._largest_size)), cached.problem.tables)
         return self.largest

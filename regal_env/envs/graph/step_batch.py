@@ -92,7 +92,11 @@ class StepBatch(NamedTuple):
         return StepBatch._make(array[env : env + 1] for array in self)
 
     def bind(self, static: NativeRef[StaticData], state: NativeRef[EnvState]) -> None:
-        """Point the first environment at its data, which must stay alive until `ended` is set."""
+        """Give the batch's first environment its problem data and its mutable state.
+
+        The batch holds only raw references, so the caller must keep both alive until the episode
+        ends.
+        """
         self.static[0], self.states[0] = static._handle, state._handle
 
 
@@ -108,7 +112,7 @@ def step_context(batch: StepBatch, env: int) -> StepContext:
 
 @compiled
 def simulate_episode(batch: StepBatch) -> float:
-    """Simulate the first environment's plan in its `simulation`, and return the runtime."""
+    """Simulate the steps that the batch's first environment has taken, and return the runtime."""
     static: StaticData = _get_static(batch.static[0])
     state: EnvState = _get_state(batch.states[0])
     steps, count = state.episode.steps, state.episode.num_steps[0]
@@ -126,7 +130,10 @@ def partial_score(scales: ObservationScales, episode: Episode) -> float:
 
 @inner
 def write_reward(batch: StepBatch, env: int, context: StepContext, before: float) -> None:
-    """Store a step's reward and `ended` flag. `before` is the partial score before the step."""
+    """Store a step's reward, and whether the step ended the episode.
+
+    `before` is the partial plan's cost before the step, divided by the lower bound.
+    """
     batch.ended[env] = ended = context.episode.num_run[0] == len(context.tables.cost)
     batch.rewards[env] = (
         before if ended else before - partial_score(context.scales, context.episode)

@@ -146,7 +146,11 @@ class ReplayEnv(TuningEnv):
 def choose_recording(
     rng: np.random.Generator, count: int, last: int | None, options: Mapping[str, Any] | None
 ) -> int:
-    """Return the index of the recording that `options` selects, or a random one except `last`."""
+    """Return the index of the recording for the next episode.
+
+    The reset option `recording` selects it. Otherwise it is random, and differs from the previous
+    episode's index, `last`, if there are several recordings.
+    """
     if options:
         for name in options.keys() - {"recording"}:
             raise unknown_name("reset option", name, ["recording"])

@@ -134,7 +134,10 @@ def _repair(packed: PackedRecordings, recording: int, position: Ints) -> int:
 def _look_up_time(
     packed: PackedRecordings, episodes: ReplayEpisodes, env: int, entry: int
 ) -> float:
-    """Return an entry's time. With noise, a repeat gets the run that it got the first time."""
+    """Return the time of a recorded configuration, or with noise one of its runs at random.
+
+    A configuration that the episode has already tried gets the same time as before.
+    """
     if not packed.num_runs[entry]:
         return float(packed.times_ms[entry])
     step = episodes.num_steps[env]

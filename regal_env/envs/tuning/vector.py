@@ -136,7 +136,10 @@ class ReplayVectorEnv(NativeVectorEnv):
         return self._trial_info(envs, self._requested[envs])
 
     def _trial_info(self, envs: Ints, requested: Ints | None) -> Info:
-        """Return the `info` of each episode's latest trial. `requested` is None after a reset."""
+        """Return the `info` of the configuration that each episode evaluated last.
+
+        `requested` holds the actions before invalid ones were replaced, and is None after a reset.
+        """
         episodes, packed = self._episodes, self._packed
         latest = envs, episodes.num_steps[envs]
         entries = episodes.entries[latest]

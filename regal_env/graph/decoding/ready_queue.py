@@ -118,6 +118,8 @@ def insert(
 ) -> int:
     """Add a node to its bucket, and return the updated summary word.
 
+    The summary word is a bit mask with one bit for each group of 64 buckets that isn't empty.
+
     Unlike `push`, this lets the caller keep the summary word in a register. It doesn't reset the
     node's children, so the queue must only ever be emptied by `pop_max`.
     """
@@ -131,7 +133,10 @@ def insert(
 
 @inner
 def pop_max(queue: ReadyQueue, priorities: Floats, summary: int) -> tuple[Any, int]:
-    """Remove the node of highest priority, and return it with the updated summary word."""
+    """Remove the node of highest priority, and return it with the updated summary word.
+
+    The summary word is a bit mask with one bit for each group of 64 buckets that isn't empty.
+    """
     word = np.uint32(trailing_zeros(summary))
     mask = queue.masks[word]
     bucket = np.uint32((word << 6) + trailing_zeros(mask))

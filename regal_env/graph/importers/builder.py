@@ -123,7 +123,7 @@ class GraphBuilder:
         return Graph(ops, name)
 
     def _control_inputs(self, op: Op, kept: set[int]) -> list[int]:
-        """Return an op's control inputs, plus the orderings that aren't already edges."""
+        """Return an op's control inputs, plus any `add_ordering` constraint that no edge covers."""
         added = kept.intersection(self._orderings.get(op.id, ())).difference(op.predecessors)
         return [*op.control_inputs, *sorted(added)]
 

@@ -162,7 +162,7 @@ def _to_message(path: PathLike, graph: Graph) -> Any:
 
 
 def _original_ops(ops: tuple[Op, ...]) -> tuple[Op, ...]:
-    """Return the ops as TensorFlow wrote them, if joining partitions is their only change."""
+    """Undo the joining of per-device partitions that loading did, if nothing else has changed."""
     if not all(op.unmodelled for op in ops):
         return ops
     node_class = type(CostGraphDef().node.add())

@@ -25,7 +25,10 @@ Seed = tuple[int, int, int]
 
 
 def candidate_seed(family: int, split: str, number: int) -> Seed:
-    """Return the seed of a split's nth candidate graph. `family` keeps suites' seeds disjoint."""
+    """Return the seed of the nth graph that is generated for a split, before any filtering.
+
+    `family` is an integer that differs between suites, so that they share no seeds.
+    """
     # NumPy pads short seeds with zeros. The last element is never zero, so these seeds can't
     # collide with a shorter one.
     return number, family, 1 + list(SPLIT_SIZES).index(split)

@@ -115,7 +115,10 @@ def read_numbers(columns: Sequence[Column], place: Place, delimiter: str) -> lis
 
 
 def _grouped_beside_plain(each: _ParsedColumn) -> Any:
-    """Find entries like 1.234 in a column that also has 987, where decimals would give 987.000."""
+    """Find the entries whose point probably separates thousands, like 1.234 beside a plain 987.
+
+    If the point were a decimal mark, the column would have 987.000 instead.
+    """
     return each.column.matches(r"\d+\.\d+") & each.column.matches(r"\d+").any()
 
 

@@ -47,7 +47,7 @@ class ColumnStatistics:
 
     @cached_property
     def is_fractional(self) -> bool:
-        """Whether it has non-integer values that aren't an arithmetic or geometric sequence."""
+        """Whether the column has non-integers that aren't an arithmetic or geometric sequence."""
         values = np.unique(self._distinct[np.isfinite(self._distinct)])
         if not (values % 1).any():
             return False
@@ -57,7 +57,7 @@ class ColumnStatistics:
 
     @cached_property
     def is_counter(self) -> bool:
-        """Whether it looks like an event counter: large, distinct, and with no common factor."""
+        """Whether the values look like event counts: large, distinct, and with no common factor."""
         values = self._timed[0]
         if len(self.counts) < 0.95 * len(values) or not 1000 <= np.median(values) <= 2**53:
             return False
@@ -65,7 +65,7 @@ class ColumnStatistics:
 
     @cached_property
     def is_row_number(self) -> bool:
-        """Whether it numbers the rows consecutively from 0 or 1, in any order."""
+        """Whether the column numbers the rows consecutively from 0 or 1, in any order."""
         numbers = np.sort(self._numbers[np.isfinite(self._numbers)])
         return (
             len(numbers) >= max(len(self.codes), 2)
@@ -84,7 +84,7 @@ class ColumnStatistics:
 
     @cached_property
     def is_proportional_to_time(self) -> bool:
-        """Whether it is proportional to the time or to its inverse, within 1% and rounding."""
+        """Whether the column is proportional to the time or its inverse, within 1% and rounding."""
         values, times = self._timed
         if len(self.counts) < (3 if self.is_fractional else MIN_DISTINCT) or not len(values):
             return False

@@ -39,7 +39,7 @@ class ReplayProblem(TuningProblem):
         noise: Whether an evaluation returns one of the configuration's individual timings, drawn
             at random, instead of its recorded time.
         statistic: Recompute each time from the individual timings, with `"min"`, `"mean"`,
-            `"median"` or `"expected"`.
+            `"median"` or `"expected"`, which is the mode of their estimated density.
         size: The problem size of the recording to choose from a store.
         device: The device of the recording to choose from a store.
         case: The identifier of the recording to choose from a store.

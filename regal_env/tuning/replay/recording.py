@@ -154,7 +154,7 @@ class Recording:
         """Recompute each row's time from its individual timings, if it has any.
 
         Args:
-            name: The statistic: `"min"`, `"mean"`, `"median"` or `"expected"`.
+            name: The statistic: `"min"`, `"mean"`, `"median"` or `"expected"` (the mode).
 
         Returns:
             A new recording with those times.

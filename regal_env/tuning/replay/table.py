@@ -248,7 +248,10 @@ def _read_times(
 
 
 def _failure_statuses(column: Column, words: Bools, place: Place) -> NDArray[np.uint8]:
-    """Return the failure that each entry selected by `words` names, and ok for the others."""
+    """Return a status code for each distinct entry of a column.
+
+    The entries in the mask `words` must name a failure, such as `timeout`. The others are ok.
+    """
     found = np.full(len(words), _OK, dtype=np.uint8)
     for code in np.flatnonzero(words).tolist():
         if not (status := failure_named(column.text(code))):

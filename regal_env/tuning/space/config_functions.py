@@ -135,7 +135,11 @@ class BulkRule:
             cache = extended
 
     def _probe_reads(self, values: Mapping[str, Sequence[Any]], config: Config) -> tuple[str, ...]:
-        """Find the parameters that one call reads. This initial guess avoids most restarts."""
+        """Find the parameters that the function reads for one configuration.
+
+        They form the first cache key, which saves most of the rebuilds that an incomplete key
+        causes.
+        """
         tracked = TrackedConfig(values)
         while len(tracked.known) < len(values):
             with suppress(UntrackedRead, Exception):  # `_extend_cache` repeats this call.

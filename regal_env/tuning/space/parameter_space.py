@@ -122,7 +122,10 @@ class ParameterSpace:
         return cells[np.diff(cells, prepend=-1) > 0]
 
     def _valid_mask(self, batch: ConfigBatch, dimensions: int) -> Bools:
-        """Return which configurations are valid, with length 1 on the axes that nothing reads."""
+        """Return a broadcastable mask of the configurations that are valid.
+
+        An axis has length 1 if no constraint or condition reads its parameter.
+        """
         valid = np.ones((1,) * dimensions, dtype=np.bool_)
         for constraint in self.constraints:
             valid = valid & BulkRule(constraint, as_condition=True).evaluate(batch, valid)
@@ -378,7 +381,10 @@ class ParameterSpace:
         return result
 
     def _reset_inactive(self, indices: Any, is_active: Callable[[str], Any]) -> None:
-        """Zero inactive parameters in place. Each has one value index, or an array of them."""
+        """Reset each conditional parameter whose condition is false to its first value, in place.
+
+        `indices` has one value index for each parameter, or an array of them.
+        """
         for axis, name in enumerate(self.values):
             if name in self.active:
                 indices[axis] *= is_active(name)
@@ -397,7 +403,7 @@ class ParameterSpace:
 
     @cached_property
     def repairs(self) -> NDArray[np.int32] | None:
-        """A lookup table from each cell to the number of the nearest valid configuration.
+        """A table from each combination of values to the nearest valid configuration's index.
 
         It does not reset inactive parameters, and is None if it would be too large.
         """
@@ -405,7 +411,7 @@ class ParameterSpace:
 
     @cached_property
     def _group_tables(self) -> list[tuple[int, int, list[tuple[int, ...]], list[Config]]]:
-        """Lookup tables for groups of consecutive parameters, which are used to decode a cell.
+        """Lookup tables that decode a flat index into the grid of values, a few parameters each.
 
         Each group has its stride, its number of combinations, and their partial positions and
         configurations. Joining a few of those is several times faster than a loop over parameters.

@@ -39,9 +39,9 @@ class Store(Database):
 
         Args:
             statistic: How the samples of a configuration are reduced to a time: `"min"`, `"mean"`,
-                `"median"` or `"expected"`.
+                `"median"` or `"expected"`, which is the mode of their estimated density.
             **selection: Filters: a `kernel` name, a problem `size`, part of a `device` name, or the
-                start of a `case` id.
+                start of a `case` id. A case is one kernel, problem size and device.
 
         Returns:
             A summary, with `case`, `config` and `time_ms`, for each case in which a configuration
@@ -57,9 +57,9 @@ class Store(Database):
 
         Args:
             statistic: How the samples of a configuration are reduced to a time: `"min"`, `"mean"`,
-                `"median"` or `"expected"`.
+                `"median"` or `"expected"`, which is the mode of their estimated density.
             **selection: Filters: a `kernel` name, a problem `size`, part of a `device` name, or the
-                start of a `case` id.
+                start of a `case` id. A case is one kernel, problem size and device.
 
         Returns:
             A comparison for each ordered pair of devices that ran the same kernel at the same size.
@@ -74,9 +74,9 @@ class Store(Database):
 
         Args:
             statistic: How the samples of a configuration are reduced to a time: `"min"`, `"mean"`,
-                `"median"` or `"expected"`.
+                `"median"` or `"expected"`, which is the mode of their estimated density.
             **selection: Filters: a `kernel` name, a problem `size`, part of a `device` name, or the
-                start of a `case` id.
+                start of a `case` id. A case is one kernel, problem size and device.
 
         Returns:
             A summary of each configuration on each case's Pareto front, fastest first within a
@@ -94,7 +94,7 @@ class Store(Database):
         Args:
             path: The `.json` or `.json.gz` file to write.
             **selection: Filters: a `kernel` name, a problem `size`, part of a `device` name, or the
-                start of a `case` id.
+                start of a `case` id. A case is one kernel, problem size and device.
 
         Returns:
             The number of measurements written.

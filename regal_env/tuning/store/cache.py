@@ -98,7 +98,11 @@ class MeasurementCache:
         return found if found.samples else replace(found, message=found.message + _FROM_STORE_NOTE)
 
     def _is_reusable(self, entry: Entry) -> bool:
-        """Return whether a measurement has enough samples, or failed under limits no stricter."""
+        """Return whether a stored measurement can replace a new one under this run's settings.
+
+        A success needs enough samples. One that timed out or was stopped early needs the current
+        limit to be at least as strict as the one that it hit.
+        """
         if entry.cut_short:
             return (self._settings.cutoff or math.inf) <= (entry.cutoff or 0)
         match entry.status:

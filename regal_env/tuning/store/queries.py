@@ -38,7 +38,7 @@ class ConfigSummary:
 
     @property
     def statistics(self) -> Summary:
-        """The full statistics of its samples."""
+        """The summary statistics of the configuration's timing samples."""
         return summarize(self.samples)
 
 
@@ -92,7 +92,11 @@ def rank(case: Case, entries: Iterable[Entry], statistic: str) -> list[ConfigSum
 
 
 def transfers(rankings: Sequence[Sequence[ConfigSummary]]) -> list[Transfer]:
-    """Compare each ranking's best configuration with the rankings of the same work elsewhere."""
+    """Look up how each device's best configuration performs on the other devices.
+
+    Each ranking holds the configurations of one kernel, size and device, fastest first. Only
+    rankings of the same kernel and size are compared.
+    """
     found = []
     for (best, *_), others in permutations(rankings, 2):
         if best.case.task == others[0].case.task:

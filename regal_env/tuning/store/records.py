@@ -129,7 +129,11 @@ class Entry:
 
 
 def applicable_measurements(entries: Sequence[Entry], program: str, check: str) -> list[Entry]:
-    """Filter one configuration's measurements, oldest first, to those valid for these digests."""
+    """Return the stored measurements of one configuration that still apply.
+
+    `entries` must be oldest first. `program` and `check` are hashes of the current program and of
+    its correctness check.
+    """
     valid: list[Entry] = []
     for entry in (each for each in entries if each.program == program):
         if entry.retry:

@@ -45,7 +45,7 @@ class StoreWriter:
             self._store.describe(case)
 
     def add(self, case: Case, entry: Entry) -> None:
-        """Write a measurement, or keep it for `flush`."""
+        """Write a measurement. After a write error, keep it in memory for `flush` instead."""
         if self.error is None:
             with self._catching_failure():
                 self._store.add([(case, [entry])])
@@ -53,7 +53,7 @@ class StoreWriter:
         self._unsaved.append((case, [entry]))
 
     def flush(self) -> None:
-        """Try again to write the measurements that were kept. Success clears `error`."""
+        """Retry writing the measurements that a write error left unsaved. Success clears it."""
         if self._unsaved:
             with self._catching_failure():
                 self._store.add(self._unsaved)

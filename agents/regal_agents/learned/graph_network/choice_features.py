@@ -232,7 +232,7 @@ def _write_features(
     ops: Ints,
     base_value: Floats,
 ) -> None:
-    """Fill `features` and `ops` for every legal action, and `base_value` for every state."""
+    """Write each legal action's features and op, and a heuristic value estimate for each state."""
     max_ops = obs.ops.shape[1]
     for state in range(len(graphs)):
         graph, actions = graphs[state], range(starts[state], starts[state + 1])

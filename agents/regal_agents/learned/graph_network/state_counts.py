@@ -133,7 +133,7 @@ def count_runnable(obs: ObsArrays, scratch: FeatureScratch, graph: int) -> tuple
 
 @inner
 def look_ahead(obs: ObsArrays, scratch: FeatureScratch, graph: int) -> None:
-    """Accumulate in `scratch.lookahead` how each action would help the ops that wait for it.
+    """Accumulate features that describe how each action would help the ops that wait for it.
 
     An edge whose producer is ready counts towards running the producer. If the producer has already
     run, the edge counts towards sending its tensor.

@@ -1,4 +1,4 @@
-"""The agent's registered name, and how its policies identify their training data."""
+"""The agent's name, and the key under which a policy lists its training recordings' hashes."""
 
 NAME = "learned-tuner"
 DIGESTS_KEY, DIGEST_LENGTH = "recording_digests", 16

@@ -73,13 +73,13 @@ class PriorNetwork(nn.Module):
         )
 
     def raw_features(self, problem: TuningProblem, numbers: Ints) -> Floats:
-        """Return the numbered configurations' features, `[row, feature]`, on an arcsinh scale."""
+        """Return the arcsinh-scaled features, `[row, feature]`, of configurations by index."""
         rules = {name: BulkRule(problem.features[name]) for name in self.features}
         values = evaluate_features(rules, problem.space, problem.space.positions(numbers))
         return np.arcsinh(4 * np.reshape(values, (len(rules), len(numbers))).T)
 
     def inputs(self, problem: TuningProblem, numbers: Ints) -> Floats:
-        """Return the network's inputs for the numbered configurations of a supported problem."""
+        """Return the network's inputs for configurations given by their indices in the space."""
         problem_values = problem.space.values
         positions = dict(zip(problem_values, problem.space.positions(numbers).T, strict=True))
         columns = []

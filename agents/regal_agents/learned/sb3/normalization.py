@@ -67,7 +67,11 @@ def _load(path: PathLike) -> VecNormalize:
 
 
 def _check_trained_on_raw_observations(data: Mapping[str, Any], model: PathLike) -> None:
-    """Raise or warn if the model's zip shows that it was trained with `VecNormalize`.
+    """Check a model's zip for signs that it was trained with `VecNormalize`.
+
+    Raise `InputError` if its last observation is outside the observation space, and so was
+    normalised. Otherwise, warn only for an on-policy model that used the wrapper, unless its policy
+    is a `GraphPolicy`.
 
     The zip holds no statistics, but it does hold the last observation of training. On-policy
     algorithms save `_last_original_obs` only with `VecNormalize`, even one that normalises only

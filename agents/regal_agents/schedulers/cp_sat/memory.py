@@ -98,7 +98,10 @@ class MemoryConstraints:
         return LinearExpr.sum([sizes[op] * self._on[op][device] for op in ops]), hinted
 
     def _capacity(self, device: int, limit: int, peak: IntVar | None) -> IntVar:
-        """Return a variable for the blocks that persistent memory leaves free on a device."""
+        """Return a variable for the memory that a device has left after its persistent memory.
+
+        It is counted in blocks, the unit in which the model measures buffers.
+        """
         block = self._block_size
         persistent, hinted = self._persistent(device, block)
         hinted_total = limit if peak is None else self._hint.peaks[device]

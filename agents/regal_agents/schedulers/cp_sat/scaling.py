@@ -125,7 +125,9 @@ def _divide_sizes(tables: Tables, unit: int, upper: int) -> Tables:
 
 
 def _integer_times(times: Floats, upper: float, max_units: int) -> tuple[Fraction, Floats]:
-    """Choose a unit in which `upper` is at most `max_units`, and return it with the scaled times.
+    """Choose a unit of time, and return it with the times as integer multiples of it.
+
+    `upper` is an upper bound on the runtime, and must come to at most `max_units` units.
 
     A time above `upper` can't occur in an improving plan, so it is clipped just above `upper` and
     doesn't affect the unit.

@@ -31,11 +31,14 @@ class DeviceSymmetry:
         self.classes: list[list[int]] = list(classes.values())
 
     def choices(self, position: int) -> list[int]:
-        """Return the devices that the group at a position in `leaders` may use."""
+        """Return the devices that the nth colocation group may use, where n is `position`.
+
+        Identical devices must be first used in order, so it may use the first n + 1 of each kind.
+        """
         return sorted(device for identical in self.classes for device in identical[: position + 1])
 
     def canonical_permutation(self, placement: Ints) -> Ints:
-        """Return the permutation of devices that makes a placement satisfy the ordering."""
+        """Return the renumbering of devices under which identical ones are first used in order."""
         devices = range(sum(map(len, self.classes)))
         by_first_use = dict.fromkeys([*placement[self.leaders].tolist(), *devices])
         permutation = np.empty(len(devices), dtype=np.int64)

@@ -94,7 +94,7 @@ def _anneal_batch(
     rows: Floats,
     temperature: float,
 ) -> None:
-    """Run one annealing step per row, and write each candidate plan's keys to its row."""
+    """Run one annealing step for each of `rows`, and fill it with the candidate's random keys."""
     for row in range(len(rows)):
         move = choose_move(annealer)
         _copy(current, trial)
@@ -120,7 +120,10 @@ def _copy(source: OpSchedule, target: OpSchedule) -> None:
 def _index_schedule(
     tables: Tables, energy_fn: EnergyFunction, schedule: OpSchedule, scratch: MoveScratch
 ) -> None:
-    """Update `position` and `peak_weight` for the schedule that has just been simulated."""
+    """Record each op's position in the simulated schedule, and weight positions by memory use.
+
+    Moves use the weights to sample positions near the memory peak.
+    """
     for position, op in enumerate(schedule.order):
         scratch.position[op] = position
     steps, step, num_run, peak = energy_fn.decoder.steps, 0, 0, 1e-300

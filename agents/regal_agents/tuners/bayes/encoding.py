@@ -63,7 +63,10 @@ class ConfigEncoder:
 def evaluate_features(
     features: Mapping[str, BulkRule], space: ParameterSpace, positions: Ints
 ) -> list[Floats]:
-    """Return each feature's values at the positions, and check that they are finite numbers."""
+    """Evaluate each feature on some configurations, and check that the results are finite.
+
+    Each row of `positions` is a configuration, as indices into the parameters' values.
+    """
     columns, found = space.columns(positions), []
     for name, feature in features.items():
         results = feature(columns)

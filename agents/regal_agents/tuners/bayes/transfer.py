@@ -33,5 +33,9 @@ class TransferRecording:
         """The number of the space's configuration that is nearest to the recording's best."""
 
     def log_times(self, positions: Ints) -> Floats:
-        """Return the log time of each nearest recorded configuration. Failures get the highest."""
+        """Estimate configurations' log times by those of their nearest neighbours in the recording.
+
+        Each row of `positions` is a configuration, as indices into the parameters' values. A
+        neighbour that failed counts as the slowest one that worked.
+        """
         return self._log_times[self._recorded.nearest_to_each(positions)]

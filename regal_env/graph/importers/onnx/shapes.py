@@ -76,7 +76,7 @@ class ShapeResolver:
                 self._dims[symbol] = sizes.pop()
 
     def copy(self) -> "ShapeResolver":
-        """Return a copy whose findings about stale declarations don't affect this resolver."""
+        """Return a copy that keeps its own record of which declared shapes may be out of date."""
         other = copy(self)
         other._unverified, other._suspect = dict(self._unverified), dict(self._suspect)
         other._stale = dict(self._stale)
@@ -168,7 +168,7 @@ class ShapeResolver:
         return False
 
     def check_mismatch(self, mismatch: InputError) -> None:
-        """Report a shape mismatch as a stale file, if a suspect declaration may have caused it.
+        """Blame a shape mismatch on the file, if a shape that it declares may be out of date.
 
         The error isn't a `ShapeMismatchError`, so it can't rule out a valid branch of an If.
         """

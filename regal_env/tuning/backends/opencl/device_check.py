@@ -94,7 +94,7 @@ def make_device_check(
 
 
 def _bounds(output: Output) -> tuple[NDArray[np.float32], NDArray[np.float32]] | None:
-    """Return lower and upper bounds that both pass the host's check, or None if there are none."""
+    """Return elementwise float32 bounds within which an output is certainly correct, or None."""
     if output.dtype != np.float32:
         return None
     expected = output.expected

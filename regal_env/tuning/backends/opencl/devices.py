@@ -46,7 +46,7 @@ def find_fault(device: Device) -> str | None:
 
 @cache
 def _probe(device: Device) -> float | str:
-    """Run a test kernel, and return the device's `timer_scale` or the reason for a failure."""
+    """Run a test kernel, and return the device timer's correction factor, or an error message."""
     source = files(__package__).joinpath("probe.cl").read_text()
     x = np.random.default_rng(0).random(_PROBE_ITEMS, dtype=np.float32)
     expected = Output(2 * x.astype(np.float64) + 1, 1e-6)
