@@ -34,7 +34,7 @@ def arguments_for(problem):
     episode.run_op(tables, state, 0, 0)
     return {
         **{"tables": tables, "episode": state, "machine": state.machine},
-        **{"op": 1, "tensor": 0, "device": 1, "source": 0, "target": 1},
+        **{"op": 1, "tensor": 0, "device": 1, "source": 0, "target": 1, "start": 0.0},
         **{"incoming": np.zeros(devices, dtype=np.int64)},
         **{"clock": np.zeros(devices), "finish": np.zeros(devices)},
     }
@@ -47,6 +47,7 @@ def rules_and_episode_steps():
         "op": (-1, 3, HUGE_INDEX),
         "tensor": (-1, 2, HUGE_INDEX),
         "device": (-1, 2, HUGE_INDEX),
+        "start": (),  # A time is not an index, so no value is out of range.
     }
     invalid["source"] = invalid["target"] = invalid["device"]
     invalid |= {name: (small[name], wide[name]) for name in ("machine", "episode")}
@@ -59,7 +60,7 @@ def rules_and_episode_steps():
         and not name.startswith("_")
         and name not in ("is_final_output", "send_item")  # These also accept arrays.
     }
-    assert len(functions) == 18
+    assert len(functions) == 20
     for function in functions.values():
         names = inspect.signature(function.py_func).parameters
         valid = {name: value for name, value in arguments_for(problem).items() if name in names}
