@@ -1,0 +1,3 @@
+"""The entry point that `EnvSpec` files and Minari data sets from the first release name."""
+
+from regal_env.envs.graph.schedule import GraphScheduleEnv as GraphScheduleEnv
