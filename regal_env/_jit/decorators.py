@@ -21,16 +21,17 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import caching, serialize, sigutils
+from numba.core import caching, compiler, serialize, sigutils
 from numba.core.registry import CPUDispatcher
 
 from regal_env._jit.interpreted import Check, interpreted, without_compiled_calls
+from regal_env._jit.pipeline import LinkOnlyCompiler, gc_paused
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 JIT_DISABLED = bool(numba.config.DISABLE_JIT)
 
-_ALWAYS_HASHED = ("decorators.py", "handles.py", "intrinsics.py")
+_ALWAYS_HASHED = ("decorators.py", "handles.py", "intrinsics.py", "pipeline.py")
 
 
 def compiled(function: F) -> F:
@@ -49,7 +50,7 @@ def compiled(function: F) -> F:
     """
     if JIT_DISABLED:
         return cast(F, interpreted(function))
-    return cast(F, _cached(_compile(CPUDispatcher, function, forceinline=True)))
+    return cast(F, _cached(_compile(_Dispatcher, function, forceinline=True)))
 
 
 def building_block(function: F, check: Check | None = None) -> F:
@@ -65,7 +66,7 @@ def building_block(function: F, check: Check | None = None) -> F:
     if JIT_DISABLED:
         return cast(F, interpreted(function, check))
     vars(function)["check"] = check  # A dispatcher's own attributes are lost when it is pickled.
-    return cast(F, _cached(_compile(_InterpretingDispatcher, function, forceinline=True)))
+    return cast(F, _compile(_InterpretingDispatcher, function, forceinline=True))
 
 
 def unchecked(function: F) -> F:
@@ -77,7 +78,11 @@ def unchecked(function: F) -> F:
     Returns:
         A function without bounds checks, for a Python caller that has validated the arguments.
     """
-    return function if JIT_DISABLED else cast(F, partial(CPUDispatcher.__call__, function))
+    if JIT_DISABLED:
+        return function
+    # Call this at import, before the function has been compiled for any caller.
+    _cached(function)._compiler.pipeline_class = compiler.Compiler
+    return cast(F, partial(CPUDispatcher.__call__, function))
 
 
 def inner(function: F) -> F:
@@ -104,14 +109,37 @@ def cold(function: F) -> F:
 
 
 def _compile_without_wrapper(function: F, **options: bool) -> F:
-    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     if JIT_DISABLED:
         return function
     return cast(F, _compile(_InterpretingDispatcher, function, **options))
 
 
-class _InterpretingDispatcher(CPUDispatcher):  # type: ignore[misc]
+class _Dispatcher(CPUDispatcher):  # type: ignore[misc]
+    """A numba dispatcher that pauses the garbage collector while it compiles."""
+
+    def compile(self, signature: Any) -> Any:
+        with gc_paused():
+            return super().compile(signature)
+
+
+class _InterpretingDispatcher(_Dispatcher):
     """A numba dispatcher that runs the function's Python source when it is called from Python."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords | {"pipeline_class": LinkOnlyCompiler})
+
+    def get_call_template(self, arguments: Any, keywords: Any) -> Any:
+        # numba would compile another copy for each constant argument, such as a counter's first 0.
+        return super().get_call_template(tuple(map(numba.types.unliteral, arguments)), keywords)
+
+    def add_overload(self, result: Any) -> None:
+        if result.entry_point:
+            super().add_overload(result)
+            return
+        # numba looks up the code of a callee by its entry point, which can be any unique object.
+        result = result._replace(entry_point=object())
+        self.targetctx.insert_user_function(result.entry_point, result.fndesc, [result.library])
+        self.overloads[tuple(result.signature.args)] = result
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self._interpreted(*arguments, **keywords)
@@ -127,7 +155,7 @@ def _compile(dispatcher: type, function: Callable[..., Any], **options: bool) ->
     # so a hash of the dependencies is appended to it.
     function.__qualname__ += f"_{_digest_of_dependencies(function)}"
     shared = {"nopython": True, "nogil": True, "boundscheck": None, "_nrt": False}
-    return dispatcher(function, targetoptions=shared | options)
+    return dispatcher(function, targetoptions=shared | {"no_cfunc_wrapper": True} | options)
 
 
 def _cached(dispatcher: Any) -> Any:

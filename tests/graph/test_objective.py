@@ -44,9 +44,10 @@ def test_a_custom_objective_ranks_feasible_plans_first_in_batches_and_singly(tra
     assert batch.scores[batch.feasible].max() < batch.scores[~batch.feasible].min()
 
 
-def test_an_agent_that_reads_costs_refuses_a_custom_objective():
+@pytest.mark.parametrize("agent", ["cp-sat", "list-search"])
+def test_an_agent_that_reads_costs_refuses_a_custom_objective(agent):
     with pytest.raises(InputError, match="doesn't support the objective 'total_memory'"):
-        solve(GraphProblem(cases.diamond(), objective=TOTAL_MEMORY), "cp-sat", budget=1)
+        solve(GraphProblem(cases.diamond(), objective=TOTAL_MEMORY), agent, budget=1)
 
 
 def test_a_custom_objective_may_not_take_a_built_in_name():

@@ -21,4 +21,4 @@ def search(evaluator: Evaluator[Plan], rng: np.random.Generator) -> None:
     run(SearchContext(evaluator, rng))
 
 
-list_search = Agent(search, ["graph"], reads_costs=True)
+list_search = Agent(search, ["graph"], reads_costs=True, objectives=("runtime", "peak_memory"))
