@@ -51,7 +51,7 @@ def new_queue(slots: int) -> ReadyQueue:
     Returns:
         The queue.
 
-    Example:
+    Examples:
         >>> queue, priorities = new_queue(3), np.array([0.2, 0.9, 0.5])
         >>> for node in range(3):
         ...     push(queue, priorities, node)
@@ -102,7 +102,7 @@ def pop(queue: ReadyQueue, priorities: Floats) -> int:
     Returns:
         The node.
     """
-    node, queue.masks[_WORD] = extract_max(queue, priorities, queue.masks[_WORD])
+    node, queue.masks[_WORD] = pop_max(queue, priorities, queue.masks[_WORD])
     return int(_int(node))
 
 
@@ -118,8 +118,10 @@ def insert(
 ) -> int:
     """Add a node to its bucket, and return the updated summary word.
 
+    The summary word is a bit mask with one bit for each group of 64 buckets that isn't empty.
+
     Unlike `push`, this lets the caller keep the summary word in a register. It doesn't reset the
-    node's children, so the queue must only ever be emptied by `extract_max`.
+    node's children, so the queue must only ever be emptied by `pop_max`.
     """
     word, bit = np.uint32(bucket >> 6), _int(1) << (bucket & 63)
     if queue.masks[word] & bit:
@@ -130,8 +132,11 @@ def insert(
 
 
 @inner
-def extract_max(queue: ReadyQueue, priorities: Floats, summary: int) -> tuple[Any, int]:
-    """Remove the node of highest priority, and return it with the updated summary word."""
+def pop_max(queue: ReadyQueue, priorities: Floats, summary: int) -> tuple[Any, int]:
+    """Remove the node of highest priority, and return it with the updated summary word.
+
+    The summary word is a bit mask with one bit for each group of 64 buckets that isn't empty.
+    """
     word = np.uint32(trailing_zeros(summary))
     mask = queue.masks[word]
     bucket = np.uint32((word << 6) + trailing_zeros(mask))

@@ -31,14 +31,17 @@ class DeviceSymmetry:
         self.classes: list[list[int]] = list(classes.values())
 
     def choices(self, position: int) -> list[int]:
-        """Return the devices that the group at a position in `leaders` may use."""
+        """Return the devices that the nth colocation group may use, where n is `position`.
+
+        Identical devices must be first used in order, so it may use the first n + 1 of each kind.
+        """
         return sorted(device for identical in self.classes for device in identical[: position + 1])
 
-    def renaming(self, placement: Ints) -> Ints:
-        """Return the permutation of devices that makes a placement satisfy the ordering."""
+    def canonical_permutation(self, placement: Ints) -> Ints:
+        """Return the renumbering of devices under which identical ones are first used in order."""
         devices = range(sum(map(len, self.classes)))
         by_first_use = dict.fromkeys([*placement[self.leaders].tolist(), *devices])
-        names = np.empty(len(devices), dtype=np.int64)
+        permutation = np.empty(len(devices), dtype=np.int64)
         for identical in self.classes:
-            names[[device for device in by_first_use if device in identical]] = identical
-        return names
+            permutation[[device for device in by_first_use if device in identical]] = identical
+        return permutation
