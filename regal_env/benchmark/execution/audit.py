@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import wraps
 from typing import Any
 
@@ -16,6 +16,8 @@ from regal_env.core.problem import Batch, Problem
 
 UNCHARGED = "uncharged_evaluations"
 """The key under which the count is kept in a run's notes, and its column name in the results."""
+READS_COSTS = "reads_costs"
+"""The note by which an agent declares that it read the cost model in this particular run."""
 
 _EVALUATING_METHODS = ("evaluate", "evaluate_row", "evaluate_keys")
 """The methods of `Problem` that reveal a solution's cost. A family names its problems' others."""
@@ -28,10 +30,12 @@ def audited(agent: Agent) -> Agent:
     """Wrap an agent so that it records its number of out-of-budget evaluations in the run's notes.
 
     An agent that declares `reads_costs` may use the cost model freely, and is returned unchanged.
+    No count is recorded either for a run in which the agent sets the note `reads_costs`.
     """
     if agent.reads_costs:
         return agent
-    return _AuditedAgent(agent.search, agent.families, objectives=agent.objectives, original=agent)
+    declarations = {each.name: getattr(agent, each.name) for each in fields(Agent)}
+    return _AuditedAgent(**declarations, original=agent)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +48,8 @@ class _AuditedAgent(Agent):
             with counter.installed():
                 self.original(evaluator, rng, **options)
         finally:  # Most runs end with `SearchOver`.
-            evaluator.notes[UNCHARGED] = counter.uncharged
+            if evaluator.notes.get(READS_COSTS) is not True:
+                evaluator.notes[UNCHARGED] = counter.uncharged
 
 
 class _CallState(threading.local):

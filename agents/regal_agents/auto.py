@@ -1,0 +1,62 @@
+"""The `auto` agent, which runs the best of our agents for the problem."""
+
+from typing import Any
+
+import numpy as np
+
+import regal_env
+from regal_env import Agent, Evaluator, Problem, find_agent
+
+_HEURISTICS = ("one-device", "heft", "memory-greedy")
+
+
+def choose_agent(problem: Problem[Any]) -> str:
+    """Return the name of the agent that `auto` runs on a problem. None of them needs an extra.
+
+    Args:
+        problem: A problem of any family.
+
+    Returns:
+        `recompute-search` for a graph with recomputation, `list-search` for any other graph with a
+            built-in objective, and `bayes` for a kernel with an enumerated search space. For the
+            remaining graphs and kernels it is `annealing`, and for other families `brkga`.
+
+    Examples:
+        >>> choose_agent(regal_env.ReplayProblem("sgemm-cpu-v1"))
+        'bayes'
+    """
+    # The family is tested first, because accessing either class imports that family's modules.
+    if problem.family == "graph" and isinstance(problem, regal_env.GraphProblem):
+        if problem.recompute:
+            return "recompute-search"
+        is_supported = find_agent("list-search").supports_objective(problem.objective)
+        return "list-search" if is_supported else "annealing"
+    if problem.family == "kernel" and isinstance(problem, regal_env.TuningProblem):
+        return "bayes" if isinstance(problem.space, regal_env.ParameterSpace) else "annealing"
+    return "brkga"
+
+
+def search(evaluator: Evaluator[Any], rng: np.random.Generator) -> None:
+    """Run the best agent for the problem, such as list-search, recompute-search or bayes.
+
+    The result's `notes` name the `agent`, and say whether the run `reads_costs`. For a graph with a
+    custom objective, annealing starts from the best plan of the scheduling heuristics.
+
+    Args:
+        evaluator: Evaluates solutions and enforces the budget.
+        rng: The source of randomness.
+    """
+    name = choose_agent(evaluator.problem)
+    agent = find_agent(name)
+    uses_heuristics = evaluator.problem.family == "graph" and name == "annealing"
+    evaluator.notes.update(agent=name, reads_costs=agent.reads_costs or uses_heuristics)
+    if uses_heuristics:
+        for heuristic in _HEURISTICS:
+            find_agent(heuristic)(evaluator, rng)
+            evaluator.require_budget()
+        evaluator.start = evaluator.best
+    agent(evaluator, rng)
+
+
+search.__name__ = "auto"
+auto = Agent(search, features=["recompute"])
