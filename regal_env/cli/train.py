@@ -23,7 +23,7 @@ def command(
     ] = None,
     seed: flags.Seed = 0,
     graphs: Annotated[
-        str | None, Option(help="A suite, a graph file or a folder. [default: synthetic-v1]")
+        str | None, Option(help="A suite, a graph file or a folder. [default: the environment's]")
     ] = None,
     objective: graph_flags.ObjectiveFlag = None,
     hardware: dict[str, Any],
@@ -60,6 +60,7 @@ def command(
     """Train a policy, for use with `solve --policy` or `tune --policy`.
 
     In environments the memory limit is `auto` unless it is given, and in `solve` it is none.
+    GraphRecompute's default is 50%.
     """
     output_files.check_output(out / METADATA_FILE, None)
     if resume and overwrite:

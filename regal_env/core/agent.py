@@ -39,6 +39,9 @@ class Agent:
             string. None means all.
         features: The optional `Problem.features` that it makes use of, such as `"recompute"`.
             `solve` warns if the problem has one that the agent lacks.
+        features_for: For an agent whose features depend on its options or on the problem, a
+            callable `features_for(evaluator, options)` that returns those it has besides
+            `features`.
 
     Examples:
         >>> def search(evaluator, rng):
@@ -54,6 +57,7 @@ class Agent:
     reads_costs: bool = False
     objectives: Collection[str] | None = None
     features: Collection[str] = ()
+    features_for: Callable[[Evaluator[Any], Mapping[str, Any]], Collection[str]] | None = None
 
     def __post_init__(self) -> None:
         for name in ("families", "objectives", "features"):

@@ -176,7 +176,7 @@ def solve(
         with timing():
             _evaluate_start(evaluator, start)
     if isinstance(agent, str | Agent):  # A plain function declares nothing.
-        _check_features(name, found, evaluator)
+        _check_features(name, found, evaluator, options)
     interrupted = False
     try:
         with timing(), contextlib.suppress(SearchOver):
@@ -234,10 +234,13 @@ def _evaluate_start(evaluator: Evaluator[S], start: S) -> None:
         )
 
 
-def _check_features(name: str, agent: Agent, evaluator: Evaluator[S]) -> None:
+def _check_features(
+    name: str, agent: Agent, evaluator: Evaluator[S], options: dict[str, Any]
+) -> None:
     """Warn of each feature of the problem that the agent lacks, and refuse a start that uses it."""
     problem, start = evaluator.problem, evaluator.start
-    for feature in sorted(set(problem.features).difference(agent.features)):
+    conditional = agent.features_for(evaluator, options) if agent.features_for else ()
+    for feature in sorted(set(problem.features).difference(agent.features, conditional)):
         if start and feature in problem.features_of(start.solution):
             raise InputError(f"the agent {name!r} can't {feature}, so it can't start from this")
         evaluator.notes.setdefault("unused_features", []).append(feature)

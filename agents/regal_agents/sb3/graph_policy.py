@@ -1,4 +1,4 @@
-"""A GNN policy for Stable-Baselines3, for any of the three graph environments.
+"""A GNN policy for Stable-Baselines3, for any of the graph environments.
 
 A saved model refers to its policy class by module path, so `GraphPolicy` must stay in this module.
 """
@@ -18,9 +18,15 @@ from torch.distributions import Categorical
 from regal_agents.learned.graph_network.action_network import ActionNetwork
 from regal_agents.learned.graph_network.choice_features import ChoiceFinder
 from regal_agents.learned.graph_network.encoder import to_tensors
+from regal_agents.learned.graph_network.eviction_network import EvictionNetwork
 from regal_agents.learned.graph_network.packing import ObservationBatch
 from regal_agents.learned.graph_network.proposals import ProposalNetwork
-from regal_agents.learned.graph_network.validation import check_edges, check_shapes, check_values
+from regal_agents.learned.graph_network.validation import (
+    check_edges,
+    check_eviction_observations,
+    check_shapes,
+    check_values,
+)
 from regal_env import InputError
 
 _MASKED_LOGIT = -1e8
@@ -59,6 +65,8 @@ class GraphPolicy(MaskableActorCriticPolicy):
     Pass it in place of `"MultiInputPolicy"`, and give `width` and `rounds` in `policy_kwargs`. It
     needs the environment's full observation, and chooses only legal actions with any of these
     algorithms. Its weights fit the same environment at any `max_ops` and any number of devices.
+    In GraphRecompute it passes messages among the evictable tensors instead of along the edges, so
+    the compact observation is enough there.
 
     It scales its inputs itself, and rejects observations that a wrapper has changed. With
     `VecNormalize`, pass `norm_obs=False`.
@@ -87,7 +95,7 @@ class GraphPolicy(MaskableActorCriticPolicy):
         True
     """
 
-    network: ActionNetwork | ProposalNetwork
+    network: ActionNetwork | EvictionNetwork | ProposalNetwork
 
     def __init__(
         self,
@@ -102,10 +110,9 @@ class GraphPolicy(MaskableActorCriticPolicy):
     ) -> None:
         if use_sde:
             raise InputError("use_sde is for continuous actions")
-        if (
-            not isinstance(observation_space, spaces.Dict)
-            or "edges" not in observation_space.spaces
-        ):
+        keys = observation_space.spaces if isinstance(observation_space, spaces.Dict) else {}
+        self._evicts = "state_features" in keys
+        if not (self._evicts or "edges" in keys):
             raise InputError('GraphPolicy needs a graph environment with observation="full"')
         self._sizes = {"width": width, "rounds": rounds}
         super().__init__(observation_space, action_space, lr_schedule, **optimizer)
@@ -113,6 +120,8 @@ class GraphPolicy(MaskableActorCriticPolicy):
     def _build(self, lr_schedule: Schedule) -> None:
         if isinstance(self.action_space, spaces.MultiDiscrete):
             self.network = ProposalNetwork(int(self.action_space.nvec[0]), **self._sizes)
+        elif self._evicts:
+            self.network = EvictionNetwork(**self._sizes)
         else:
             self.network = ActionNetwork(**self._sizes)
         options = {"lr": lr_schedule(1), **self.optimizer_kwargs}
@@ -134,6 +143,8 @@ class GraphPolicy(MaskableActorCriticPolicy):
         return arrays
 
     def _distribution_and_values(self, obs: PyTorchObs, action_masks: Any = None) -> _Outputs:
+        if isinstance(self.network, EvictionNetwork):
+            return _eviction_distribution(self.network, obs, action_masks)
         arrays = self._checked_arrays(obs)
         if isinstance(self.network, ProposalNetwork):
             return _proposal_distribution(self.network, arrays)
@@ -208,6 +219,19 @@ def _action_distribution(network: ActionNetwork, obs: ObservationBatch) -> _Outp
     scores, values = network(network.embed(obs), legal)
     indices = tuple(to_tensors(network, legal.state, legal.action))
     logits = scores.new_full(obs["action_mask"].shape, _MASKED_LOGIT).index_put(indices, scores)
+    mask = torch.ones_like(values[:, None], dtype=torch.bool)
+    return MaskedMultiCategorical(logits[:, None], mask, ()), values[:, None]
+
+
+def _eviction_distribution(network: EvictionNetwork, obs: PyTorchObs, allowed: Any) -> _Outputs:
+    """Return the action distributions and values for GraphRecompute."""
+    assert isinstance(obs, Mapping)
+    check_eviction_observations(obs)
+    legal = obs["action_mask"] > 0
+    if allowed is not None:
+        legal &= torch.as_tensor(allowed, device=legal.device).reshape(legal.shape) > 0
+    scores, values = network(obs["tensor_features"].float(), obs["state_features"].float(), legal)
+    logits = scores.new_full(legal.shape, _MASKED_LOGIT).masked_scatter(legal, scores)
     mask = torch.ones_like(values[:, None], dtype=torch.bool)
     return MaskedMultiCategorical(logits[:, None], mask, ()), values[:, None]
 

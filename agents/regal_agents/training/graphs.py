@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from regal_agents.training.config import SHIPPED_POLICIES, TrainConfig
+from regal_agents.training.learner import keyword_defaults
 from regal_agents.training.policies import N, load_network, training_summary
 from regal_env import Evaluator, GraphProblem, InputError, load_suite
 from regal_env.toolkit import check_options
@@ -23,10 +24,11 @@ def validation_setup(config: TrainConfig, default_count: int) -> tuple[dict[str,
         with suppress(InputError):
             if load_suite(name := graphs.rstrip("/").removesuffix("/train")).splits:
                 options["graphs"] = name
+    default_graphs = keyword_defaults(env_class(config.env_id)).get("graphs", "synthetic-v1")
     available = 0
     if options.get("split", "train") == "train" and config.validation_episodes != 0:
         with suppress(InputError):
-            available = len(resolve_graphs(options.get("graphs", "synthetic-v1"), "validation"))
+            available = len(resolve_graphs(options.get("graphs", default_graphs), "validation"))
     if available:
         count = min(config.validation_episodes or default_count, available)
         return options | {"split": "validation"}, count

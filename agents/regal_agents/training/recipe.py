@@ -72,7 +72,8 @@ def _env_defaults(config: TrainConfig) -> dict[str, Any]:
     graphs = resolve_graphs(options["graphs"], options["split"])
     hardware = options.get("hardware") or {}  # What it states replaces the keywords' defaults.
     stated = asdict(hardware) if isinstance(hardware, Hardware) else dict(hardware)
-    return defaults | {"devices": graphs.problem(0).hardware.devices} | stated
+    devices = defaults["devices"] or graphs.problem(0).hardware.devices
+    return defaults | {"devices": devices} | stated
 
 
 def _as_json(recipe: Recipe) -> Recipe:

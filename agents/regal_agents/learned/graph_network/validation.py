@@ -1,11 +1,21 @@
 """Validation of observations, which compiled code then indexes without bounds checks."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 from gymnasium import spaces
 
 from regal_agents.learned.graph_network.packing import ObservationBatch
 from regal_env import InputError
-from regal_env.toolkit.envs import DEVICE_FEATURES, GRAPH_FEATURES, OP_FEATURES, TENSOR_FEATURES
+from regal_env.toolkit.envs import (
+    DEVICE_FEATURES,
+    GRAPH_FEATURES,
+    OP_FEATURES,
+    RECOMPUTE_STATE_FEATURES,
+    RECOMPUTE_TENSOR_FEATURES,
+    TENSOR_FEATURES,
+)
 
 UNCHANGED_OBSERVATIONS = (
     "The graph network reads indices, flags and physical quantities from every key, and scales "
@@ -94,6 +104,27 @@ def check_values(obs: ObservationBatch, space: spaces.Dict) -> None:
                 is_valid[:, _LARGEST_COST] &= values[:, _LARGEST_COST] > 0  # It is a divisor.
         if not is_valid.all():
             raise _invalid(name, f"holds {values[~is_valid][0]:g}, which no environment puts there")
+
+
+def check_eviction_observations(obs: Mapping[str, Any]) -> None:
+    """Reject observations that GraphRecompute doesn't produce, such as normalised or stacked ones.
+
+    Args:
+        obs: A batch of observations, as arrays or tensors.
+    """
+    for name in ("action_mask", "tensor_features", "state_features"):
+        if name not in obs:
+            raise InputError(f"the graph network needs the observation's {name}, which is missing")
+        if not (obs[name].min() >= 0 and obs[name].max() < np.inf):
+            raise _invalid(name, "holds a negative or non-finite number")
+    batch, *actions = obs["action_mask"].shape
+    expected = {
+        "tensor_features": (batch, *actions, len(RECOMPUTE_TENSOR_FEATURES)),
+        "state_features": (batch, len(RECOMPUTE_STATE_FEATURES)),
+    }
+    for name, shape in expected.items():
+        if tuple(obs[name].shape) != shape:
+            raise _invalid(name, f"has the shape {tuple(obs[name].shape)}, not {shape}")
 
 
 def _invalid(name: str, reason: str) -> InputError:

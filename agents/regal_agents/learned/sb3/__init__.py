@@ -7,7 +7,7 @@ import numpy as np
 
 from regal_agents.training import make_train_function, require_rl_extra
 from regal_env import Agent, Evaluator, InputError
-from regal_env.toolkit.files import PathLike
+from regal_env.toolkit.files import PathLike, load_policy
 
 _LEARNER = "regal_agents.learned.sb3.learner:Sb3Learner"
 # Learning within a search's budget allows few updates. On validation graphs at 500 evaluations,
@@ -15,6 +15,22 @@ _LEARNER = "regal_agents.learned.sb3.learner:Sb3Learner"
 # GraphSchedule.
 _SEARCH_LEARNING_RATE = 2e-3
 _NO_OTHER_OPTION = "a trained policy runs as it was trained, and takes no other option"
+
+
+def _features_in_use(evaluator: Evaluator[Any], options: Mapping[str, Any]) -> Collection[str]:
+    """Return `("recompute",)` if these options make an agent act in GraphRecompute."""
+    if not getattr(evaluator.problem, "recompute", False):
+        return ()
+    require_rl_extra()
+    from regal_agents.learned.sb3.recomputation import RECOMPUTE_ENV, choose_env
+    from regal_agents.learned.sb3.saved import env_of_saved_model
+
+    env_id = choose_env(evaluator, options.get("env"), None)
+    if options.get("model") is not None:
+        env_id = env_of_saved_model(evaluator, options)
+    elif options.get("policy") is not None:
+        env_id = load_policy(str(options["policy"]))[0].env
+    return ("recompute",) if env_id == RECOMPUTE_ENV else ()
 
 
 def _make_ppo(
@@ -42,23 +58,27 @@ def _make_ppo(
                 no other option is allowed.
             env: The id of the environment to learn in. For `maskable-ppo` the default is
                 GraphSchedule. For `ppo` it is GraphPlacement for a graph, and Sgemm for a kernel.
+                For a runtime problem with recomputation on one device, it is GraphRecompute.
             network: `"dense"` for an MLP, or `"graph"` for `GraphPolicy`.
             learning_rate: The optimizer's learning rate.
             ent_coef: The weight of the entropy bonus.
         """
         require_rl_extra()
+        from regal_agents.learned.sb3.recomputation import choose_env
         from regal_agents.learned.sb3.search import learn_on_budget, run_trained_policy
 
         settings = {"learning_rate": learning_rate, "ent_coef": ent_coef}
         if policy is None:
-            learn_on_budget(name, network, evaluator, rng, env or default_env, settings)
+            env_id = choose_env(evaluator, env, default_env)
+            learn_on_budget(name, network, evaluator, rng, env_id, settings)
         elif env or (network, learning_rate, ent_coef) != ("dense", _SEARCH_LEARNING_RATE, 0):
             raise InputError(_NO_OTHER_OPTION)
         else:
             run_trained_policy(name, name, evaluator, rng, str(policy))
 
     search.__name__, search.__doc__ = name, (search.__doc__ or "").format(summary=summary)
-    return Agent(search, families, make_train_function(name, _LEARNER, algorithm=name))
+    train = make_train_function(name, _LEARNER, algorithm=name)
+    return Agent(search, families, train, features_for=_features_in_use)
 
 
 ppo = _make_ppo("ppo", "Run Stable-Baselines3's PPO, from scratch or trained.", ("graph", "kernel"))
@@ -90,15 +110,19 @@ def _search_any_algorithm(
         policy: A folder written by `train`. If given, that policy runs without learning, and no
             other option is allowed.
         env: The id of the environment to learn in. The default is GraphPlacement for a graph, and
-            Sgemm for a kernel.
+            Sgemm for a kernel. For a runtime problem with recomputation on one device, it is
+            GraphRecompute.
         network: `"dense"` for an MLP, or `"graph"` for `GraphPolicy`.
         **settings: Hyperparameters for the algorithm's constructor.
     """
     require_rl_extra()
+    from regal_agents.learned.sb3.recomputation import choose_env
     from regal_agents.learned.sb3.search import learn_on_budget, run_trained_policy
 
     if policy is None:
-        learn_on_budget(algorithm, network, evaluator, rng, env, settings)
+        learn_on_budget(
+            algorithm, network, evaluator, rng, choose_env(evaluator, env, None), settings
+        )
     elif env or settings or (algorithm, network) != ("PPO", "dense"):
         raise InputError(_NO_OTHER_OPTION)
     else:
@@ -106,11 +130,14 @@ def _search_any_algorithm(
 
 
 any_algorithm = Agent(
-    _search_any_algorithm, ("graph", "kernel"), make_train_function("sb3", _LEARNER)
+    _search_any_algorithm,
+    ("graph", "kernel"),
+    make_train_function("sb3", _LEARNER),
+    features_for=_features_in_use,
 )
 
 
-def saved_model(
+def _search_saved_model(
     evaluator: Evaluator[Any],
     rng: np.random.Generator,
     *,
@@ -140,3 +167,6 @@ def saved_model(
 
     options = {} if env_options is None else env_options
     run_saved_model(evaluator, rng, model, env, options, vec_normalize)
+
+
+saved_model = Agent(_search_saved_model, features_for=_features_in_use)

@@ -10,6 +10,7 @@ from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.utils import set_random_seed
 
 from regal_agents.learned.sb3.normalization import normalize_as_trained
+from regal_agents.learned.sb3.recomputation import RECOMPUTE_ENV, supports_recompute_env
 from regal_agents.learned.sb3.search import run_until_budget_spent
 from regal_agents.sb3.graph_policy import GraphPolicy
 from regal_agents.training.policies import Weights, load_weights
@@ -35,6 +36,27 @@ def run_saved_model(
     statistics: PathLike | None,
 ) -> None:
     """Load a zip, create an environment with its spaces, and run it until the budget is spent."""
+    data, parameters, env_id, env = _load(evaluator, path, env_id, env_options)
+    spaces = env.observation_space, env.action_space
+    env = normalize_as_trained(env, data, path, statistics)
+    policy = data["policy_class"](*spaces, lambda _: 0.0, **data["policy_kwargs"])
+    load_weights(policy, cast(Weights, parameters["policy"]), path)
+    evaluator.notes["trained_beforehand"] = {"env": env_id, "steps": data["num_timesteps"]}
+    set_random_seed(int(rng.integers(2**31)))
+    run_until_budget_spent(policy, env, evaluator, rng)
+
+
+def env_of_saved_model(evaluator: Evaluator[Any], options: Mapping[str, Any]) -> str:
+    """Return the id of the environment in which the `sb3-model` agent acts with these options."""
+    return _load(evaluator, options["model"], options.get("env"), options.get("env_options") or {})[
+        2
+    ]
+
+
+def _load(
+    evaluator: Evaluator[Any], path: PathLike, env_id: str | None, env_options: Mapping[str, Any]
+) -> tuple[dict[str, Any], Mapping[str, Any], str, gym.Env[Any, Any]]:
+    """Return a zip's attributes and parameters, and the id and an instance of its environment."""
     if not isinstance(env_options, Mapping):
         raise InputError(f'env_options is a mapping such as {{"max_ops": 50}}, not {env_options!r}')
     if not user_path(path).is_file():
@@ -48,15 +70,9 @@ def run_saved_model(
     observations, actions = data["observation_space"], data["action_space"]
     if issubclass(data["policy_class"], GraphPolicy):
         env_id, env = _graph_env(evaluator, env_options, observations, actions)
-        observations, actions = env.observation_space, env.action_space
     else:
         env_id, env = _matching_env(evaluator, path, env_id, env_options, observations, actions)
-    env = normalize_as_trained(env, data, path, statistics)
-    policy = data["policy_class"](observations, actions, lambda _: 0.0, **data["policy_kwargs"])
-    load_weights(policy, cast(Weights, parameters["policy"]), path)
-    evaluator.notes["trained_beforehand"] = {"env": env_id, "steps": data["num_timesteps"]}
-    set_random_seed(int(rng.integers(2**31)))
-    run_until_budget_spent(policy, env, evaluator, rng)
+    return data, parameters, env_id, env
 
 
 def _graph_env(
@@ -69,6 +85,8 @@ def _graph_env(
     if isinstance(actions, gym.spaces.MultiDiscrete):
         env_id = "regal/GraphProposal-v0"
         return env_id, make_env(evaluator, env_id, **{**options, "levels": int(actions.nvec[0])})
+    if "state_features" in observations.spaces:
+        return RECOMPUTE_ENV, make_env(evaluator, RECOMPUTE_ENV, **options)
     env_id = f"regal/Graph{'Placement' if 'next_op' in observations.spaces else 'Schedule'}-v0"
     return env_id, make_env(evaluator, env_id, **options)
 
@@ -87,7 +105,12 @@ def _matching_env(
     """
     by_key = observations.spaces if isinstance(observations, gym.spaces.Dict) else {}
     family, cause = evaluator.problem.family, "the number of devices or the kernel differs"
-    for each in [env_id] if env_id else [i for i in env_ids() if env_class(i).family == family]:
+    candidates = [each for each in env_ids() if env_class(each).family == family]
+    if "state_features" in by_key:  # Only GraphRecompute has this key.
+        candidates = [RECOMPUTE_ENV]
+    elif by_key or not supports_recompute_env(evaluator):
+        candidates = [each for each in candidates if each != RECOMPUTE_ENV]
+    for each in [env_id] if env_id else candidates:
         for options in _candidate_options(each, by_key, actions):
             try:
                 env = make_env(evaluator, each, **{**options, **env_options})

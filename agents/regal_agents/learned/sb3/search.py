@@ -12,6 +12,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from regal_agents.learned.sb3.model import ModelSpec, RolloutSize
+from regal_agents.learned.sb3.recomputation import RECOMPUTE_ENV
 from regal_agents.training.learner import torch_threads
 from regal_agents.training.policies import load_weights, read_policy, training_summary
 from regal_env import Evaluator, GraphProblem, InputError, SearchOver, make_env
@@ -22,6 +23,8 @@ from regal_env.toolkit.files import PathLike
 _MAX_GRAPH_ENVS, _MIN_EPISODES_PER_ENV = 8, 40
 # On GraphProposal, the budget is divided among this many searches.
 _SEARCHES = 40
+# On GraphRecompute, a training graph at a limit of 50% takes about one action per this many ops.
+_OPS_PER_EVICTION = 8
 
 
 class _IdleAfterBudget(gym.Wrapper[Any, Any, Any, Any]):
@@ -71,7 +74,10 @@ def learn_on_budget(
     elif isinstance(problem, GraphProblem):
         # Parallel environments batch the network's calls, but each must finish enough episodes.
         count = min(max(budget // _MIN_EPISODES_PER_ENV, 1), _MAX_GRAPH_ENVS)
-        rollout = RolloutSize.sized_for(budget * len(problem.graph.ops), count)
+        steps = budget * len(problem.graph.ops)
+        if env_id == RECOMPUTE_ENV:
+            steps //= _OPS_PER_EVICTION
+        rollout = RolloutSize.sized_for(steps, count)
     else:
         rollout = RolloutSize.sized_for(budget, 1)
     envs = DummyVecEnv(
