@@ -19,7 +19,7 @@ from regal_env.envs.graph.step_batch import StepBatch
 from tests import cases
 
 SCHEDULE, PLACEMENT = "regal/GraphSchedule-v0", "regal/GraphPlacement-v0"
-REPLAY = "regal/SgemmReplay-v0"
+RECOMPUTE, REPLAY = "regal/GraphRecompute-v0", "regal/SgemmReplay-v0"
 # Without a cache, every reset frees the tables of the last episode.
 GRAPHS = {"graphs": [cases.diamond(), cases.chains(3, 9)], "cache": 0, "memory_limit": None}
 HUGE = 2**40
@@ -151,12 +151,36 @@ def use_a_member_after_its_vector_env_is_freed():
         member.attach(StepBatch.new(1), small, 0)
 
 
+def misuse_graph_recompute():
+    options = {"graphs": [cases.training_chain(5), cases.training_chain(20)], "cache": 0}
+    overwrite_public_attributes(RECOMPUTE, **options)
+    share_a_vector_environment(RECOMPUTE, **options)
+    env = gym.make(RECOMPUTE, **options)
+    env.reset(seed=0)
+
+    def restore():
+        env.set_state(env.get_state())
+        copy.copy(env).step(0)
+
+    in_threads(lambda: env.step(1), lambda: env.step(7), env.reset, restore, rounds=60)
+    env.reset(options={"graph": 1})
+    state = env.get_state()
+    env.problem.recomputable[:] = False
+    env.problem.tables.size[::2] = 0
+    while not env.step(0)[2]:
+        pass
+    vars(env.problem.graph)["program_order"] = (HUGE,) * len(env.problem.graph.ops)
+    with pytest.raises(InputError, match="topological"):
+        env.set_state(state)
+
+
 if __name__ == "__main__":
     faulthandler.enable()
     for env_id in (SCHEDULE, PLACEMENT):
         forge_states(env_id)
         overwrite_public_attributes(env_id, **GRAPHS)
     overwrite_public_attributes(REPLAY)
+    misuse_graph_recompute()
     change_the_order_of_ops()
     interrupt_a_reset()
     use_a_member_after_its_vector_env_is_freed()

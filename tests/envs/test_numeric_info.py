@@ -13,7 +13,7 @@ from tests import cases
 
 SCHEDULE, PLACEMENT = "regal/GraphSchedule-v0", "regal/GraphPlacement-v0"
 PROPOSAL, REPLAY = "regal/GraphProposal-v0", "regal/KernelReplay-v0"
-LIVE = "regal/Kernel-v0"
+RECOMPUTE, LIVE = "regal/GraphRecompute-v0", "regal/Kernel-v0"
 
 
 def small_arguments(env_id):
@@ -27,6 +27,8 @@ def small_arguments(env_id):
             for name in ("first", "second")
         ]
         return {"recordings": recordings, "episode_steps": 3}
+    if env_id == RECOMPUTE:
+        return {"graphs": [cases.diamond(), cases.training_chain(6)], "memory_limit": "70%"}
     graphs = [cases.diamond(), cases.chains(2, 3)]
     sizes = {"max_ops": 8, "max_tensors": 8, "max_edges": 8}
     more = {"budget": 30} if env_id == PROPOSAL else {}
@@ -41,9 +43,9 @@ def env_id(request):
 
 
 every_class = pytest.mark.parametrize(
-    "env_id", [SCHEDULE, PLACEMENT, PROPOSAL, REPLAY, cases.slow(LIVE)], indirect=True
+    "env_id", [SCHEDULE, PLACEMENT, PROPOSAL, RECOMPUTE, REPLAY, cases.slow(LIVE)], indirect=True
 )
-native = pytest.mark.parametrize("env_id", [SCHEDULE, PLACEMENT, REPLAY])
+native = pytest.mark.parametrize("env_id", [SCHEDULE, PLACEMENT, RECOMPUTE, REPLAY])
 
 
 def layout(info):

@@ -19,7 +19,7 @@ from regal_env.tuning.replay.recording import Row, from_rows
 from tests import cases, oracle
 
 SCHEDULE, PLACEMENT = "regal/GraphSchedule-v0", "regal/GraphPlacement-v0"
-REPLAY = "regal/KernelReplay-v0"
+RECOMPUTE, REPLAY = "regal/GraphRecompute-v0", "regal/KernelReplay-v0"
 COUNT = 5
 
 
@@ -65,6 +65,8 @@ SETUPS = {
     "suite": (SCHEDULE, lambda: {"observation": "compact", "objective": "peak_memory"}),
     "placement": (PLACEMENT, lambda: small_graphs(speeds=(1, 2, 3), transfers="overlapped")),
     "local": (PLACEMENT, lambda: small_graphs(observation="local", memory_limit=None)),
+    "recompute": (RECOMPUTE, lambda: small_graphs(memory_limit="70%")),
+    "training": (RECOMPUTE, lambda: {"observation": "compact"}),
     "sgemm": ("regal/SgemmReplay-v0", dict),
     "recordings": (REPLAY, two_recordings),
     "sparse": (REPLAY, sparse_recording),

@@ -24,7 +24,7 @@ def simulator(transfers):
 
 def environment(name, observation=None):
     options = {"observation": observation} if observation else {}
-    if name.startswith("Graph"):
+    if name.startswith("Graph") and name != "GraphRecompute":
         options |= {"graphs": GRAPH, **HARDWARE}
     if name == "GraphProposal":
         options["budget"] = 25

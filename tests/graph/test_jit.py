@@ -108,6 +108,7 @@ def test_plain_python_gives_the_results_of_compiled_code():
         *("simulator:blocking", "simulator:overlapped"),
         *("environment:GraphPlacement", "environment:GraphPlacement:local"),
         *("environment:GraphSchedule", "environment:GraphProposal", "environment:SgemmReplay"),
+        "environment:GraphRecompute",
         *("policy_features:GraphSchedule", "policy_features:GraphPlacement"),
         *("agent:brkga:runtime:25", "agent:heft:runtime:2", "agent:memory-greedy:peak_memory:4"),
         *("agent:list-search:runtime:60", "agent:list-search:peak_memory:60"),
