@@ -31,9 +31,19 @@ def train(network: str, steps: int, seed: int, limit: str) -> MaskablePPO:
     """Train a policy on the default graphs."""
     envs = make_vec_env(ENV_ID, 16, seed, observation="compact", memory_limit=limit)
     policy = GraphPolicy if network == "graph" else "MultiInputPolicy"
-    settings = {"n_steps": 32, "batch_size": 128, "n_epochs": 4, "gamma": 1, "gae_lambda": 0.8}
     rate = 3e-3 if network == "graph" else 1e-3
-    return MaskablePPO(policy, envs, learning_rate=rate, seed=seed, **settings).learn(steps)
+    model = MaskablePPO(
+        policy,
+        envs,
+        rate,
+        n_steps=32,
+        batch_size=128,
+        n_epochs=4,
+        gamma=1,
+        gae_lambda=0.8,
+        seed=seed,
+    )
+    return model.learn(steps)
 
 
 def with_spaces_of(env: gym.Env[Any, Any], model: MaskablePPO) -> Policy | None:

@@ -67,8 +67,11 @@ class EpisodeBatch:
         """Whether each episode that the last `reset` started has ended, as `[episode]`."""
         return self._ended.copy()
 
-    def reset(self) -> Observation:
+    def reset(self, count: int | None = None) -> Observation:
         """Start `size` new episodes, or as many as the remaining budget pays for.
+
+        Args:
+            count: A smaller number of episodes to start, for example to meet a time limit.
 
         Returns:
             The observations, as a dict of arrays whose first axis is the episode. Every `step`
@@ -78,7 +81,8 @@ class EpisodeBatch:
             SearchOver: If no evaluation is left.
         """
         self._evaluator.require_budget()
-        count = min(len(self._envs), self._evaluator.remaining)
+        wanted = len(self._envs) if count is None else whole_number("count", count)
+        count = min(wanted, len(self._envs), self._evaluator.remaining)
         batch = StepBatch.new(count)
         observations: Any = create_empty_array(self._envs[0].observation_space, count)
         for index, env in enumerate(self._envs[:count]):

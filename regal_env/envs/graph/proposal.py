@@ -1,5 +1,6 @@
 """The environment `regal/GraphProposal-v0`, in which one action guides a genetic search."""
 
+from contextlib import suppress
 from typing import Any, Self
 
 import gymnasium as gym
@@ -8,7 +9,7 @@ from gymnasium import spaces
 
 from regal_env._jit.arrays import Ints
 from regal_env.core.errors import InputError, whole_number
-from regal_env.core.evaluator import Evaluator
+from regal_env.core.evaluator import Evaluator, SearchOver
 from regal_env.core.problem import Outcome
 from regal_env.core.registry import check_options
 from regal_env.envs.arguments import check_keywords
@@ -143,7 +144,8 @@ class GraphProposalEnv(BaseEnv[Any]):
         Args:
             evaluator: The evaluator of a graph problem.
             **options: Arguments of the environment. An episode spends `budget` evaluations, or all
-                that remain if they are fewer. The default is the evaluator's whole budget.
+                that remain if they are fewer. The default is the evaluator's whole budget. The
+                evaluator's time limit also ends an episode.
 
         Returns:
             The environment.
@@ -197,7 +199,7 @@ class GraphProposalEnv(BaseEnv[Any]):
             evaluator = self._shared_evaluator or Evaluator(self.problem, self.budget)
             self._spent_at_reset = evaluator.spent
             summary = np.zeros((self.max_ops, self.num_devices + 1), np.float32)
-            elites = survey(evaluator, self.np_random, min(self.budget, evaluator.remaining))
+            elites = survey(evaluator, self.np_random, min(self.budget, evaluator.evaluations_left))
             summary[: len(elites)] = elites
             self._observation = {key: observation[key] for key in self._keys}
             self._observation["op_survey"] = summary
@@ -232,8 +234,10 @@ class GraphProposalEnv(BaseEnv[Any]):
                 raise gym.error.ResetNeeded("an episode is one step: call reset()")
             sampler = KeySampler(self.problem.tables, self._check_action(action), self.levels)
             evaluator.require_budget()
-            left = min(self.budget - (evaluator.spent - self._spent_at_reset), evaluator.remaining)
-            evolve(evaluator, self.np_random, BrkgaConfig.for_budget(self.budget), sampler, left)
+            left = self.budget - (evaluator.spent - self._spent_at_reset)
+            left, config = min(left, evaluator.evaluations_left), BrkgaConfig.for_budget(self.budget)
+            with suppress(SearchOver):  # A time limit can end the search within a generation.
+                evolve(evaluator, self.np_random, config, sampler, left, time_share=1.0)
             best, spent = evaluator.best, evaluator.spent - self._spent_at_reset
             assert best
             self._evaluator, self._best, self._inner.last_plan = None, best, best.solution

@@ -11,7 +11,7 @@ SUITES = {
     models.NAME: models.ModelSuite,
     training.NAME: training.TrainingSuite,
 }
-SUITES_WITH_SPLITS = tuple(name for name, suite in SUITES.items() if suite.splits)
+SUITES_WITH_SPLITS = (synthetic.NAME, training.NAME)
 
 
 def load_suite(name: str, split: str = "train") -> Suite:

@@ -75,7 +75,13 @@ def load_episode(
 
 @compiled
 def step_episodes(step_arrays: StepArrays, first: int, end: int) -> None:
-    """Step the environments from `first` up to `end`, except those whose episodes have ended."""
+    """Take one action in each of a batch's environments whose episode hasn't ended.
+
+    Args:
+        step_arrays: The batch, as a plain tuple.
+        first: The index of the first environment to step.
+        end: The index after the last one.
+    """
     batch = StepBatch(*step_arrays)
     for env in range(first, end):
         if not batch.ended[env]:
