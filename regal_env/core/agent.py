@@ -37,7 +37,7 @@ class Agent:
             only the scores that the evaluator returns. Reports mark such agents.
         objectives: The values of `Problem.objective` that it can optimize, as a collection or a
             string. None means all.
-        features: The optional `Problem.features` that it makes use of, such as `"recompute"`.
+        features: The `Problem.optional_features` that it makes use of, such as `"recompute"`.
             `solve` warns if the problem has one that the agent lacks.
         features_for: For an agent whose features depend on its options or on the problem, a
             callable `features_for(evaluator, options)` that returns those it has besides

@@ -117,7 +117,7 @@ class Problem(ABC, Generic[S]):
     """The name of what is minimized. Agents declare which objectives they support."""
 
     @property
-    def features(self) -> Collection[str]:
+    def optional_features(self) -> Collection[str]:
         """The optional freedoms that solutions have, such as `"recompute"`.
 
         An agent that doesn't list one in `Agent.features` can still run, but won't make use of it.
@@ -131,7 +131,7 @@ class Problem(ABC, Generic[S]):
             solution: A valid solution.
 
         Returns:
-            A subset of `features`.
+            A subset of `optional_features`.
         """
         return ()
 

@@ -240,7 +240,7 @@ def _check_features(
     """Warn of each feature of the problem that the agent lacks, and refuse a start that uses it."""
     problem, start = evaluator.problem, evaluator.start
     conditional = agent.features_for(evaluator, options) if agent.features_for else ()
-    for feature in sorted(set(problem.features).difference(agent.features, conditional)):
+    for feature in sorted(set(problem.optional_features).difference(agent.features, conditional)):
         if start and feature in problem.features_of(start.solution):
             raise InputError(f"the agent {name!r} can't {feature}, so it can't start from this")
         evaluator.notes.setdefault("unused_features", []).append(feature)

@@ -213,7 +213,7 @@ class GraphProblem(Problem[Plan]):
         return self._scorer.bound
 
     @property
-    def features(self) -> Collection[str]:
+    def optional_features(self) -> Collection[str]:
         """`("recompute",)` if plans may recompute ops, and otherwise empty."""
         return ("recompute",) if self.recompute else ()
 
