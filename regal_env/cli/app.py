@@ -22,6 +22,7 @@ from regal_env.cli import (
     generate,
     import_model,
     listing,
+    measure,
     report,
     solve,
     store,
@@ -79,6 +80,7 @@ app = typer.Typer(
 )
 app.command("solve")(_with_output(solve.command))
 app.command("evaluate")(_with_output(evaluate.command))
+app.command("measure")(_with_output(measure.command))
 app.command("tune")(_with_output(tune.command))
 app.command("train")(_with_output(train.command))
 app.command("bench")(_with_output(bench.command))

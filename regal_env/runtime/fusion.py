@@ -53,9 +53,12 @@ def fuse_calls(trace: Trace, *, join_branches: bool) -> list[list[Call]]:
         produced = {value for each in group for value in each.writes}
         touched = modified.intersection(value for each in group for value in each.reads)
         draws = any(each.generator is not None for each in group)
+        is_join = any(each.cost.bytes_moved for each in group) and not all(
+            value in produced or value in trace.externals for value in call.reads
+        )
         return (
             group[0].in_backward == call.in_backward
-            and (join_branches or all(v in produced or v in trace.externals for v in call.reads))
+            and (join_branches or not is_join)
             and all(at in members or at >= index for value in produced for at in readers[value])
             and not any(touched.intersection(each.reads) for each in skipped)
             and not (draws and any(each.generator is not None for each in (*skipped, call)))

@@ -147,6 +147,12 @@ class CallRecorder(TorchDispatchMode):
         is_factory = workload.only_allocates(func) or workload.reads_shapes_only(func)
         if is_factory and name != "randint_like" and "out" not in kwargs:
             return self._create(func, args, kwargs)
+        if func is aten.bernoulli_.float and _is_float_mask(args[0]):
+            # Dropout on a CPU draws its mask as floats, which is slow to repeat. Drawing the same
+            # numbers as bytes lets a plan keep a quarter of the memory, and convert them again.
+            mask = self._create(aten.empty_like.default, args[:1], {"dtype": torch.uint8})
+            self._record(func, (mask, *args[1:]), kwargs)
+            return self._record(aten.copy_.default, (args[0], mask), {})
         if name == "convolution_backward" and self._split_convolutions:
             mask = args[-1]
             if mask[0] and any(mask[1:]):
@@ -198,7 +204,8 @@ class CallRecorder(TorchDispatchMode):
         read = {*values, *(value for call in calls for value in call.reads)}
         varying = read & {*self.trace.externals, *self.trace.seeds.values()} - self._literals
         if varying or any(call.generator is not None for call in calls):
-            source = self.trace.externals.get(min(varying), "a gradient") if varying else "chance"
+            names = (self.trace.externals.get(value, "a gradient") for value in sorted(varying))
+            source = next(names, "a random number")
             raise InputError(
                 f"it reads a tensor's value in Python, and that value depends on {source}. A plan "
                 "can't follow control flow or numbers that depend on the data; use torch.where, "
@@ -252,11 +259,12 @@ class CallRecorder(TorchDispatchMode):
         is_batch_norm = "running_mean" in arguments and not func._schema.is_mutable
         is_batch_norm &= workload.aten_name(func).endswith("batch_norm")
         new = [leaf for position, leaf in enumerate(tree_leaves(result)) if position in results]
+        only_allocates = workload.only_allocates(func)
         cost = KernelCost(
             probe.seconds,
             probe.scratch,
-            0 if workload.only_allocates(func) else workload.flops(func, args, kwargs, result),
-            bytes_moved(func, arguments, given, new + changed) if given else 0,
+            0 if only_allocates else workload.flops(func, args, kwargs, result),
+            0 if only_allocates else bytes_moved(func, arguments, given, new + changed),
         )
         call_args, call_kwargs = tree_unflatten(leaves, structure)
         trace.calls.append(
@@ -324,6 +332,11 @@ def _has_dynamic_shape(func: Any, args: Any, kwargs: Any) -> bool:
         return any(index.dtype in (torch.bool, torch.uint8) for index in tensors_in(args[1]))
     is_determined = func is aten._ctc_loss.default or kwargs.get("output_size") is not None
     return torch.Tag.dynamic_output_shape in func.tags and not is_determined
+
+
+def _is_float_mask(tensor: torch.Tensor) -> bool:
+    layout = Layout.of(tensor)
+    return layout.device.type == "cpu" and tensor.is_floating_point() and layout == layout.dense()
 
 
 def _is_impossible_event(calls: list[Call]) -> bool:

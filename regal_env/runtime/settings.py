@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from regal_env.core.agent import SearchFunction, find_agent
-from regal_env.core.errors import InputError
+from regal_env.core.errors import InputError, whole_number
 from regal_env.graph.hardware import Limits
 from regal_env.graph.importers.costs import Costs, check_costs
 from regal_env.graph.io.plan_file import load_plan
@@ -37,8 +37,11 @@ class CompileSettings:
         seconds = self.max_seconds
         if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
             raise InputError(f"max_seconds must be a number above 0, not {seconds!r}")
-        if self.agent != "auto":
-            find_agent(self.agent)
+        if self.budget is not None:
+            whole_number("budget", self.budget)
+        for name in self.agent_options.keys() & {"agent", "budget", "max_seconds", "seed", "start"}:
+            raise InputError(f"{name} isn't an agent's option; see the arguments of compile_torch")
+        find_agent(self.agent)
         check_costs(self.costs)
 
 

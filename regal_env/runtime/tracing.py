@@ -250,7 +250,7 @@ def _record_backward(
         gradients = torch.autograd.grad(losses, list(leaves.values()), seeds, allow_unused=True)
     found = {value: g for value, g in zip(leaves, gradients, strict=True) if g is not None}
     uses = Counter(recorder.view_of(gradient).value for gradient in found.values())
-    uses.update([*trace.externals, *trace.seeds.values(), *(view.value for view in trace.outputs)])
+    uses.update({*trace.externals, *range(max(trace.seeds.values()) + 1)})  # These existed before.
     for value, gradient in found.items():
         # Autograd adopts a gradient as `.grad` only if it has the parameter's strides. Making the
         # copy here puts it in the plan, and also gives each gradient a storage of its own.

@@ -8,6 +8,8 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils._pytree import tree_leaves
 
+from regal_env import Roofline, compile_torch
+
 
 class Transformer(nn.Module):
     """A language model with dropout, attention and tied weights, which returns loss and logits."""
@@ -136,6 +138,14 @@ def build(kind, **sizes):
     torch.manual_seed(0)
     model = kind(**sizes)
     return model, model.example()
+
+
+def fit(model, args, kwargs=None, **options):
+    """Compile for training, with estimated costs and a heuristic, so that the plan is repeatable."""
+    defaults = {"backward": True, "costs": Roofline(), "budget": 20}
+    if options.get("memory_limit"):
+        defaults["agent"] = "greedy-eviction"
+    return compile_torch(model, args, kwargs, **defaults | options)
 
 
 def loss_of(returned):

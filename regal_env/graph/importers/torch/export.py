@@ -167,7 +167,9 @@ def held_tensors(root: Any) -> dict[str, torch.Tensor]:
         for key, child in _children(value):
             yield from visit(child, (*path, str(key)))
 
-    return dict(visit(root, ()))
+    tensors = dict(visit(root, ()))
+    seen.clear()  # The recursive closure is a reference cycle, which would keep the tensors alive.
+    return tensors
 
 
 def _children(value: Any) -> list[tuple[Any, Any]]:
