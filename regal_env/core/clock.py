@@ -1,41 +1,69 @@
 """The clock against which a run's time limit is measured."""
 
 import sys
-import time
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from time import perf_counter
+
+# It is shared by all clocks, since a lock in each would keep an evaluator from being pickled.
+_lock = threading.Lock()
 
 
 class RunClock:
     """A stopwatch that starts when it is created, and can leave out numba's compilation."""
 
     def __init__(self) -> None:
-        self._start = time.perf_counter()
-        self._paused_at = 0.0
-        self._pauses = 0
+        self._start = perf_counter()
+        self._paused_at: float | None = None
+        self._pausing_threads: list[int] = []  # A thread has an entry for each nested pause.
 
     @property
     def seconds(self) -> float:
         """The wall-clock time since the start, without the pauses."""
-        return (self._paused_at if self._pauses else time.perf_counter()) - self._start
+        paused_at = self._paused_at
+        return (perf_counter() if paused_at is None else paused_at) - self._start
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stop the clock within a block, such as one that imports compiled code."""
+        self._pause()
+        try:
+            yield
+        finally:
+            self._resume()
 
     @contextmanager
     def excluding_compilation(self) -> Iterator[None]:
-        """Pause the clock whenever numba compiles code, or loads it from its cache."""
-        if "numba" not in sys.modules:  # The problem has no compiled code, and importing is slow.
+        """Pause the clock whenever numba compiles code, or loads it from its cache.
+
+        This has no effect unless numba has been imported, because importing it is slow.
+        """
+        if "numba" not in sys.modules:
             yield
             return
         from regal_env._jit.compile_events import on_compilation
 
-        with on_compilation(self._pause, self._resume, including_cache=True):
-            yield
+        try:
+            with on_compilation(self._pause, self._resume, including_cache=True):
+                yield
+        finally:  # Another thread may still be compiling, and its end will not be reported.
+            for thread in list(self._pausing_threads):
+                if thread != threading.get_ident():
+                    self._resume(thread)
 
     def _pause(self) -> None:
-        if not self._pauses:
-            self._paused_at = time.perf_counter()
-        self._pauses += 1
+        with _lock:
+            if not self._pausing_threads:
+                self._paused_at = perf_counter()
+            self._pausing_threads.append(threading.get_ident())
 
-    def _resume(self) -> None:
-        self._pauses -= 1
-        if not self._pauses:
-            self._start += time.perf_counter() - self._paused_at
+    def _resume(self, thread: int | None = None) -> None:
+        thread = thread or threading.get_ident()
+        with _lock:
+            # A compilation that another thread began before the run reports only its end.
+            if thread in self._pausing_threads:
+                self._pausing_threads.remove(thread)
+            if not self._pausing_threads and self._paused_at is not None:
+                self._start += perf_counter() - self._paused_at
+                self._paused_at = None

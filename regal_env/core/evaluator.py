@@ -22,6 +22,7 @@ MAX_IDLE_PROPOSALS = 1000
 UNLIMITED_BUDGET = 2**62
 """`Evaluator.budget` in a run that has only a time limit."""
 _MAX_REMAINING_IF_UNLIMITED = 1000
+_MIN_SECONDS_PER_ROW = 1e-7
 
 
 class SearchOver(Exception):
@@ -38,8 +39,8 @@ class Improvement:
         score: The solution's score, which agents minimise.
         cost: The solution's objective value.
         feasible: Whether the solution is feasible.
-        seconds: The wall-clock time since the evaluator was created. In a run with a time limit, it
-            leaves out numba's compilation.
+        seconds: The wall-clock time since the evaluator was created. It leaves out the pauses of
+            the evaluator's clock, which in a run with a time limit include numba's compilation.
     """
 
     evaluation: int
@@ -68,8 +69,8 @@ class Evaluator(Generic[S]):
     Args:
         problem: The problem to evaluate solutions of.
         budget: The maximum number of evaluations. It is optional if `max_seconds` is given.
-        max_seconds: A time limit. The run ends with the first evaluation or batch that finishes
-            after it, so there is always at least one.
+        max_seconds: A time limit. The run ends with the first evaluation that finishes after it, so
+            there is always at least one. A batch is cut short if it would take much longer.
         progress: A function that is called with `spent` after each evaluation or batch.
 
     Attributes:
@@ -107,6 +108,7 @@ class Evaluator(Generic[S]):
         self.budget = UNLIMITED_BUDGET if budget is None else whole_number("budget", budget)
         self.clock = RunClock()
         self._is_out_of_time = False
+        self._seconds_per_row = math.inf
         self.start: Outcome[S] | None = None
         self.trace: list[Improvement] = []
         self.notes: dict[str, Any] = {}
@@ -143,11 +145,12 @@ class Evaluator(Generic[S]):
         It is 0 if the time is up, or if the agent stalled or tried every solution. In a run with
         only a time limit it is at most 1,000, so that it can serve as the size of a batch.
         """
-        left = self._evaluations_left
+        left = self.evaluations_left
         return min(left, _MAX_REMAINING_IF_UNLIMITED) if self.budget == UNLIMITED_BUDGET else left
 
     @property
-    def _evaluations_left(self) -> int:
+    def evaluations_left(self) -> int:
+        """The same as `remaining`, but not capped at 1,000 in a run with only a time limit."""
         if self.stalled or self._is_out_of_time:
             return 0
         return min(self.budget, self.problem.num_solutions or self.budget) - self._spent
@@ -160,13 +163,17 @@ class Evaluator(Generic[S]):
         return max(self.max_seconds - self.clock.seconds, 0.0)
 
     @property
+    def fraction_of_time_spent(self) -> float:
+        """How much of the time limit has passed, from 0 to 1. It is 0 if there is no limit."""
+        return 1 - self.seconds_left / self.max_seconds if self.max_seconds else 0.0
+
+    @property
     def fraction_spent(self) -> float:
         """How far the run has progressed, from 0 to 1, by whichever limit is closer.
 
         Agents use it to schedule their phases, or a temperature.
         """
-        by_time = 1 - self.seconds_left / self.max_seconds if self.max_seconds else 0.0
-        return max(self._spent / self.budget, by_time)
+        return max(self._spent / self.budget, self.fraction_of_time_spent)
 
     @property
     def best(self) -> Outcome[S] | None:
@@ -228,16 +235,61 @@ class Evaluator(Generic[S]):
             The score of each row.
 
         Raises:
-            SearchOver: If the batch exceeds the budget. The rows that fit are evaluated first.
+            SearchOver: If the batch exceeds the budget or the time limit. The rows that fit are
+                evaluated first.
         """
         rows = self.problem.key_rows(keys)  # The problem checks their range as it reads them.
+        # With a cache, the time is checked after each solution, so the batch can stay whole.
+        if self.max_seconds is None or len(rows) <= 1 or self.problem.caches_outcomes:
+            return self._evaluate_rows(rows)
+        return self._evaluate_until(rows, math.inf, 1)
+
+    def evaluate_keys_within(self, keys: ArrayLike, time_share: float, minimum: int = 1) -> Floats:
+        """Evaluate as many of a batch's first rows as fit in a share of the time limit.
+
+        This suits an initial sample, whose size must be chosen before the speed of an evaluation is
+        known. Without a time limit, it is the same as `evaluate_keys`.
+
+        Args:
+            keys: Random keys in `[0, 1]`, with the shape `[row, key]`.
+            time_share: The fraction of `max_seconds` to spend, counted from now.
+            minimum: The number of rows to evaluate even if they take longer than that.
+
+        Returns:
+            The score of each row that was evaluated.
+
+        Raises:
+            SearchOver: If the run ends first. The rows that fit are evaluated.
+        """
+        rows, minimum = self.problem.key_rows(keys), whole_number("minimum", minimum)
+        if self.max_seconds is None or not len(rows):
+            return self._evaluate_rows(rows)
+        deadline = self.clock.seconds + time_share * self.max_seconds
+        return self._evaluate_until(rows, deadline, minimum)
+
+    def _evaluate_until(self, rows: Floats, deadline: float, minimum: int) -> Floats:
+        """Evaluate rows in parts, each of which is sized to end by the deadline and the limit."""
+        parts, done, now = [], 0, self.clock.seconds
+        while done < len(rows) and (done < minimum or now < deadline):
+            count = int(
+                min(min(deadline - now, self.seconds_left) / self._seconds_per_row, len(rows))
+            )
+            if self.problem.caches_outcomes:  # Its solutions may be prepared in parallel.
+                count = max(count, minimum - done)
+            parts.append(self._evaluate_rows(rows[done : done + max(count, 1)]))
+            began, now = now, self.clock.seconds
+            self._seconds_per_row = max((now - began) / len(parts[-1]), _MIN_SECONDS_PER_ROW)
+            done += len(parts[-1])
+        return np.concatenate(parts)
+
+    def _evaluate_rows(self, rows: Floats) -> Floats:
         if not len(rows):
             self._count_idle()
             return np.empty(0)
         if self.problem.caches_outcomes:
             return self._evaluate_with_cache([self.problem.decode(row) for row in rows])
         self.require_budget()
-        batch = self.problem.evaluate_keys(rows[: self._evaluations_left])
+        batch = self.problem.evaluate_keys(rows[: self.evaluations_left])
         count = len(batch.scores)
         self._charge(count)
         before = self.trace[-1].score if self.trace else np.nan
@@ -256,7 +308,7 @@ class Evaluator(Generic[S]):
         pairs = [(self.problem.identity(solution), solution) for solution in solutions]
         new = [solution for key, solution in dict(pairs).items() if key not in self._cache]
         scores = []
-        with self.problem.preparing(new[: self._evaluations_left]), contextlib.suppress(SearchOver):
+        with self.problem.preparing(new[: self.evaluations_left]), contextlib.suppress(SearchOver):
             for identity, solution in pairs:
                 scores.append(self._outcome(solution, identity).score)
         if len(scores) < len(solutions):

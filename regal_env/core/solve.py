@@ -163,9 +163,9 @@ def solve(
     name = agent if isinstance(agent, str) else getattr(found.search, "__name__", repr(agent))
     check_support(f"the agent {name!r}", found, problem.family, problem.objective)
     check_signature(name, found)
-    check_options(name, found.search, options, skip=2)
     if max_seconds is not None and "max_seconds" in inspect.signature(found.search).parameters:
         options["max_seconds"] = max_seconds  # The agent has an option of the same name.
+    check_options(name, found.search, options, skip=2)
     rng = np.random.default_rng(whole_number("seed", seed, minimum=0))
 
     began = time.perf_counter()

@@ -235,7 +235,10 @@ class GraphProposalEnv(BaseEnv[Any]):
             sampler = KeySampler(self.problem.tables, self._check_action(action), self.levels)
             evaluator.require_budget()
             left = self.budget - (evaluator.spent - self._spent_at_reset)
-            left, config = min(left, evaluator.evaluations_left), BrkgaConfig.for_budget(self.budget)
+            left, config = (
+                min(left, evaluator.evaluations_left),
+                BrkgaConfig.for_budget(self.budget),
+            )
             with suppress(SearchOver):  # A time limit can end the search within a generation.
                 evolve(evaluator, self.np_random, config, sampler, left, time_share=1.0)
             best, spent = evaluator.best, evaluator.spent - self._spent_at_reset

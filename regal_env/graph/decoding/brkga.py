@@ -1,8 +1,9 @@
 """The biased random-key genetic algorithm (BRKGA), the baseline for every reported gain."""
 
+import math
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -76,6 +77,8 @@ def evolve(
     config: BrkgaConfig,
     sample: Callable[[np.random.Generator, int], Floats],
     evaluations: int | None = None,
+    *,
+    time_share: float | None = None,
 ) -> Floats:
     """Run BRKGA. If the evaluator has a starting solution, it joins the initial population.
 
@@ -86,6 +89,9 @@ def evolve(
         sample: Called as `sample(rng, count)` to draw the initial population and the mutants.
         evaluations: The number of evaluations to spend. By default the search uses the whole
             budget, and the evaluator raises `SearchOver` if that ends within a generation.
+        time_share: The fraction of the evaluator's time limit, if it has one, after which no new
+            generation starts. The population is then reduced to the number of solutions that a
+            quarter of that time can evaluate, but to no fewer than 10.
 
     Returns:
         `[elite, key]` The keys of the last generation's elites, best first.
@@ -109,10 +115,21 @@ def evolve(
     keys = sample(rng, config.population)
     if evaluator.start:
         keys[0] = evaluator.problem.encode(evaluator.start.solution)
-    scores = evaluate(keys)
+    deadline = math.inf
+    if time_share is None or evaluator.max_seconds is None:
+        scores = evaluate(keys)
+    else:
+        deadline = evaluator.clock.seconds + time_share * evaluator.max_seconds
+        rows, share = keys[: end - evaluator.spent], time_share / _MIN_GENERATIONS
+        scores = evaluator.evaluate_keys_within(rows, share, _MIN_POPULATION)
+        if len(scores) < len(rows):
+            try:
+                config, keys = replace(config, population=len(scores)), keys[: len(scores)]
+            except InputError:  # The shares leave no room for children in a smaller population.
+                scores = np.concatenate((scores, evaluate(keys[len(scores) :])))
     next_keys = np.empty_like(keys)  # Two buffers alternate, since allocating them is slow.
     num_elites, num_children = config.elites, config.children
-    while evaluator.remaining and evaluator.spent < end:
+    while evaluator.remaining and evaluator.spent < end and evaluator.clock.seconds < deadline:
         ranking = scores.argsort(kind="stable")
         elites, others = ranking[:num_elites], ranking[num_elites:]
         elite_parents = elites[rng.integers(len(elites), size=num_children)]

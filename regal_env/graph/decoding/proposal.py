@@ -132,7 +132,8 @@ def survey(evaluator: Evaluator[Plan], rng: np.random.Generator, budget: int) ->
     Args:
         evaluator: The evaluator of a graph problem.
         rng: The source of randomness.
-        budget: The whole search's budget, of which this spends `SURVEY_PERCENT` percent.
+        budget: The whole search's budget, of which this spends `SURVEY_PERCENT` percent. It also
+            ends after that percentage of the evaluator's time limit.
 
     Returns:
         `[op, devices + 1]` The fraction of the elites that run the op on each device, and then its
@@ -145,7 +146,9 @@ def survey(evaluator: Evaluator[Plan], rng: np.random.Generator, budget: int) ->
     if not evaluations:
         return summary
     config = BrkgaConfig.for_budget(evaluations)
-    elites = evolve(evaluator, rng, config, problem.sample_keys, evaluations)
+    elites = evolve(
+        evaluator, rng, config, problem.sample_keys, evaluations, time_share=SURVEY_PERCENT / 100
+    )
     for row in elites:
         steps = problem.steps_of_keys(row)
         (positions,) = (steps.item < ops).nonzero()

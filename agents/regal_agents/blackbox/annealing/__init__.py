@@ -20,7 +20,8 @@ def search(
     """Simulated annealing over a graph's plans or a kernel's configurations.
 
     A solution whose score is `r` times the current one is accepted with probability
-    `r ** (-1 / temperature)`. The temperature falls geometrically over the budget.
+    `r ** (-1 / temperature)`. The temperature falls geometrically over the budget or the time
+    limit, whichever is closer to its end.
 
     Args:
         evaluator: Evaluates solutions and enforces the budget.

@@ -27,7 +27,7 @@ def anneal(evaluator: Evaluator[Any], rng: np.random.Generator, hot: float, cold
     beyond an adjacent value. If there is none, the search continues from the best configuration
     that has one, and failing that from a random configuration.
     """
-    problem, budget = evaluator.problem, evaluator.remaining
+    problem, budget = evaluator.problem, evaluator.evaluations_left
     assert isinstance(problem, TuningProblem)
     space: SearchSpace = problem.space
     indices = {name: {v: i for i, v in enumerate(values)} for name, values in space.values.items()}
@@ -43,8 +43,9 @@ def anneal(evaluator: Evaluator[Any], rng: np.random.Generator, hot: float, cold
     initial = _sample(
         space, rng, min(max(round(budget * _INITIAL_FRACTION), 2), _MAX_INITIAL, budget)
     )
-    scores = evaluator.evaluate_keys([problem.encode(config) for config in initial])
-    times = dict(zip(map(position, initial), scores, strict=True))
+    rows = [problem.encode(config) for config in initial]
+    scores = evaluator.evaluate_keys_within(rows, _INITIAL_FRACTION, minimum=2)
+    times = dict(zip(map(position, initial[: len(scores)]), scores, strict=True))
     if evaluator.start:
         times[position(evaluator.start.solution)] = evaluator.start.score
     frontier = dict(times)  # The configurations that may still have unevaluated neighbours.
@@ -62,7 +63,8 @@ def anneal(evaluator: Evaluator[Any], rng: np.random.Generator, hot: float, cold
             (config,) = _sample(space, rng, 1, exclude=times)
         trial = position(config)
         times[trial] = frontier[trial] = evaluator.evaluate(config)
-        temperature = hot * (cold / hot) ** (1 - evaluator.remaining / budget)
+        progress = max(1 - evaluator.evaluations_left / budget, evaluator.fraction_of_time_spent)
+        temperature = hot * (cold / hot) ** progress
         if times[trial] <= times[current] * math.exp(temperature * rng.exponential()):
             current = trial
 

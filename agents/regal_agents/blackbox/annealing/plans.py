@@ -29,17 +29,18 @@ def anneal(evaluator: Evaluator[Any], rng: np.random.Generator, hot: float, cold
         hot: The initial temperature, in units of relative change in score.
         cold: The final temperature, which is reached by geometric cooling.
     """
-    problem, budget = cast("GraphProblem", evaluator.problem), evaluator.remaining
+    problem, budget = cast("GraphProblem", evaluator.problem), evaluator.evaluations_left
     if evaluator.start:
         keys, score = problem.encode(evaluator.start.solution), evaluator.start.score
     else:
         rows = problem.sample_keys(rng, min(max(round(budget * _START_SHARE), 1), _MOST_STARTS))
-        scores = evaluator.evaluate_keys(rows)
+        scores = evaluator.evaluate_keys_within(rows, _START_SHARE)
         keys, score = problem.encode(problem.decode(rows[scores.argmin()])), scores.min()
     while evaluator.remaining:
         trial = _neighbour(problem, keys, rng)
         (new,) = evaluator.evaluate_keys(trial[None])
-        temperature = hot * (cold / hot) ** (1 - evaluator.remaining / budget)
+        progress = max(1 - evaluator.evaluations_left / budget, evaluator.fraction_of_time_spent)
+        temperature = hot * (cold / hot) ** progress
         if math.log(new / score) <= temperature * rng.exponential():
             keys, score = trial, new
 

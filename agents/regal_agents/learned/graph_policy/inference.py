@@ -15,18 +15,25 @@ from regal_env.toolkit.envs import EpisodeBatch
 from regal_env.toolkit.files import PathLike
 
 _MAX_BATCH_EPISODES, _MAX_BATCH_OPS = 64, 100_000
+# A pessimistic time per op of an episode, which sizes the first batch under a time limit. Each step
+# reads the whole graph, so the time per op grows in proportion above `_REFERENCE_OPS`.
+_SECONDS_PER_OP, _REFERENCE_OPS = 1e-3, 500
 
 
 def run(evaluator: Evaluator[Any], rng: np.random.Generator, policy: PathLike | None) -> None:
-    """Run one greedy episode, and then sampled episodes in batches until the budget is spent."""
+    """Run one greedy episode, and then sampled episodes in batches until the run ends."""
     env_id, network = load_graph_policy(evaluator, NAME, policy, ActionNetwork, *ENV_IDS)
     num_ops = len(cast(GraphProblem, evaluator.problem).tables.cost)
     size = max(min(evaluator.remaining, _MAX_BATCH_EPISODES, _MAX_BATCH_OPS // num_ops), 1)
     batch, is_first = EpisodeBatch(evaluator, env_id, size=size), True
+    seconds_per_episode = num_ops * _SECONDS_PER_OP * max(num_ops / _REFERENCE_OPS, 1)
     while evaluator.remaining:
-        obs = batch.reset()
+        began = evaluator.clock.seconds
+        # A batch's episodes end together, so only as many start as the time left can finish.
+        obs = batch.reset(max(int(min(evaluator.seconds_left / seconds_per_episode, size)), 1))
         noise = np.ones(len(batch.ended))
         if is_first:
             noise[0], is_first = 0, False  # The very first episode is greedy.
         with torch_threads():
             deque(run_episodes(network, obs, batch.step, rng, noise), maxlen=0)
+        seconds_per_episode = max(evaluator.clock.seconds - began, 1e-9) / len(noise)

@@ -13,7 +13,7 @@ from regal_env.toolkit.files import PathLike
 
 
 def run(evaluator: Evaluator[Any], rng: np.random.Generator, policy: PathLike | None) -> None:
-    """Run one episode of GraphProposal, which spends the evaluator's whole remaining budget."""
+    """Run one episode of GraphProposal, which spends the evaluator's remaining budget or time."""
     _, network = load_graph_policy(evaluator, NAME, policy, ProposalNetwork, ENV_ID)
     env = make_env(evaluator, ENV_ID, levels=network.levels)
     env.np_random = rng

@@ -25,6 +25,8 @@ _MAX_GRAPH_ENVS, _MIN_EPISODES_PER_ENV = 8, 40
 _SEARCHES = 40
 # On GraphRecompute, a training graph at a limit of 50% takes about one action per this many ops.
 _OPS_PER_EVICTION = 8
+# A rollout's size is fixed before training, so under a time limit it rests on these rough rates.
+_PLANS_PER_SECOND, _GRAPH_STEPS_PER_SECOND, _CONFIGS_PER_SECOND = 10_000, 500, 5
 
 
 class _IdleAfterBudget(gym.Wrapper[Any, Any, Any, Any]):
@@ -66,28 +68,37 @@ def learn_on_budget(
 ) -> None:
     """Train a new policy on the evaluator's problem, charging every episode to the budget."""
     spec = ModelSpec(algorithm, network)
-    problem, budget, abandoned = evaluator.problem, evaluator.remaining, evaluator.unfinished
+    problem, budget, abandoned = evaluator.problem, evaluator.evaluations_left, evaluator.unfinished
+    seconds = evaluator.seconds_left
     options: dict[str, int] = {}
     if "budget" in (env_class(env_id).space_arguments if env_id else ()):
-        options["budget"] = max(budget // _SEARCHES, 1)  # Each step is a whole search.
+        plans = int(min(budget, seconds * _PLANS_PER_SECOND))
+        options["budget"] = max(plans // _SEARCHES, 1)  # Each step is a whole search.
         rollout = RolloutSize.sized_for(_SEARCHES, 1)
     elif isinstance(problem, GraphProblem):
+        ops, ops_per_step = (
+            len(problem.graph.ops),
+            _OPS_PER_EVICTION if env_id == RECOMPUTE_ENV else 1,
+        )
+        episodes = int(min(budget, seconds * _GRAPH_STEPS_PER_SECOND * ops_per_step / ops))
         # Parallel environments batch the network's calls, but each must finish enough episodes.
-        count = min(max(budget // _MIN_EPISODES_PER_ENV, 1), _MAX_GRAPH_ENVS)
-        steps = budget * len(problem.graph.ops)
-        if env_id == RECOMPUTE_ENV:
-            steps //= _OPS_PER_EVICTION
-        rollout = RolloutSize.sized_for(steps, count)
+        count = min(max(episodes // _MIN_EPISODES_PER_ENV, 1), _MAX_GRAPH_ENVS)
+        rollout = RolloutSize.sized_for(episodes * ops // ops_per_step, count)
     else:
-        rollout = RolloutSize.sized_for(budget, 1)
+        rollout = RolloutSize.sized_for(int(min(budget, seconds * _CONFIGS_PER_SECOND)), 1)
     envs = DummyVecEnv(
         [lambda: _IdleAfterBudget(spec.filter_observations(make_env(evaluator, env_id, **options)))]
         * rollout.envs
     )
 
     def should_continue(steps: int) -> bool:
-        # Make schedules, such as DQN's exploration rate, follow the fraction of the budget spent.
-        model._total_timesteps = steps * budget / max(budget - evaluator.remaining, 1)
+        # Make schedules, such as DQN's exploration rate, follow the fraction of the run spent.
+        total = steps * budget / max(budget - evaluator.evaluations_left, 1)
+        if by_time := evaluator.fraction_of_time_spent:
+            total = min(total, steps / by_time)
+        model._total_timesteps = total
+        if evaluator.trace and not evaluator.seconds_left:
+            return False  # Finishing the episodes in progress could take long.
         return evaluator.remaining + evaluator.unfinished > abandoned
 
     with torch_threads():

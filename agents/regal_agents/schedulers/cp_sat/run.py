@@ -27,7 +27,8 @@ def run(
     greedy = [problem.evaluate(problem.greedy_plan(name)) for name in ("runtime", "peak_memory")]
     best = min(given + greedy, key=_SCORE)
     _submit(evaluator, best)
-    search = AlternatingSearch(problem, best, time.monotonic() + time_limit)
+    deadline = time.monotonic() + min(time_limit, evaluator.seconds_left)
+    search = AlternatingSearch(problem, best, deadline)
     for steps in search.plans(rng, workers):
         best = min(best, problem.evaluate_steps(steps), key=_SCORE)
         _submit(evaluator, best)
@@ -56,7 +57,7 @@ def _check_supported(problem: GraphProblem) -> None:
 
 def _submit(evaluator: Evaluator[Plan], outcome: Outcome[Plan], *, is_final: bool = False) -> None:
     improves = evaluator.best is None or outcome.score < evaluator.best.score
-    if improves and (is_final or evaluator.remaining > 1):
+    if improves and evaluator.remaining > (0 if is_final else 1):
         evaluator.evaluate(outcome.solution)
 
 

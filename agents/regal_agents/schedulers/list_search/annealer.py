@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
@@ -26,6 +26,15 @@ _ADAPTIVE_SHARE, _DECAY = 0.5, 0.999
 _INITIAL_PENALTY, _PENALTY_RANGE, _RISE, _FALL = 3.0, (0.3, 1e6), 2.0, 0.8
 # Temperatures are given for this many ops, and are lower on larger graphs, where moves matter less.
 _REFERENCE_OPS = 125
+# This estimate sizes the first batch under a time limit. Later ones are sized by measurement.
+_SECONDS_PER_KEY, _MIN_SECONDS_PER_PLAN = 2e-7, 1e-7
+
+
+class Allowance(NamedTuple):
+    """The limits of one phase of the search, which ends at whichever it reaches first."""
+
+    evaluations: int
+    seconds: float = math.inf
 
 
 class SearchContext:
@@ -38,13 +47,33 @@ class SearchContext:
         self.subgraph = new_subgraph_scratch(self.tables)
         costs = self.tables.cost[self.reduced.active]
         self.mean_op_time = float(costs.mean()) if costs.any() else 1.0
+        self._seconds_per_plan = _SECONDS_PER_KEY * self.problem.num_keys
 
-    def budget_share(self, fraction: float) -> int:
-        """Return the number of evaluations in a fraction of the budget, which is at least 1."""
-        return max(1, round(fraction * self.evaluator.budget))
+    def share(self, fraction: float) -> Allowance:
+        """Return a fraction of the budget, which is at least 1, and of the time limit."""
+        evaluations = max(1, round(fraction * self.evaluator.budget))
+        return Allowance(evaluations, fraction * (self.evaluator.max_seconds or math.inf))
+
+    def batches(self, allowance: Allowance, largest: int) -> Iterator[tuple[int, float]]:
+        """Divide an allowance into batches of plans, of which there is at least one.
+
+        Yields:
+            The size of the next batch, and the fraction of the allowance that is already spent.
+        """
+        evaluator, clock = self.evaluator, self.evaluator.clock
+        count = min(allowance.evaluations, evaluator.evaluations_left)
+        seconds = min(allowance.seconds, evaluator.seconds_left)
+        done, time_fraction, began = 0, 0.0, clock.seconds
+        while done < count and time_fraction < 1:
+            affordable = seconds / _MIN_BATCHES / self._seconds_per_plan
+            size, before = max(1, int(min(largest, count - done, affordable))), clock.seconds
+            yield size, max(done / count, time_fraction)
+            done, now = done + size, clock.seconds
+            self._seconds_per_plan = max((now - before) / size, _MIN_SECONDS_PER_PLAN)
+            time_fraction = (now - began) / seconds if seconds else 1.0
 
     def evaluate(self, rows: Floats) -> None:
-        """Evaluate keys. Raise `SearchOver` if the budget is spent or the lower bound is met."""
+        """Evaluate keys. Raise `SearchOver` if the run is over or the lower bound is met."""
         self.evaluator.evaluate_keys(rows)
         best = self.evaluator.trace[-1]
         if not self.evaluator.remaining or (best.feasible and best.score <= 1):
@@ -104,13 +133,15 @@ class Annealer(Generic[P]):
         self._batch = max(1, min(_BATCH, _MAX_BATCH_KEYS // context.problem.num_keys))
         self.lowest = (math.inf, math.inf)
 
-    def initialize(self, starts: Iterable[P], count: int) -> None:
-        """Evaluate up to `count` initial solutions, and make the best one the current solution."""
+    def initialize(self, starts: Iterable[P], allowance: Allowance) -> None:
+        """Evaluate initial solutions, and make the best one the current solution."""
         lowest = self._state.energy[0] = math.inf
         # Steps on a copy of the state evaluate the solutions, so only one entry point is compiled.
         probe = copy.deepcopy(self._state)
-        chosen = islice(starts, min(count, self._context.evaluator.remaining))
-        while batch := list(islice(chosen, self._batch)):
+        remaining = iter(starts)
+        for size, _ in self._context.batches(allowance, self._batch):
+            if not (batch := list(islice(remaining, size))):
+                break
             rows = np.empty((len(batch), self._context.problem.num_keys))
             for start, row in zip(batch, rows, strict=True):
                 probe.energy[0] = math.inf
@@ -121,15 +152,15 @@ class Annealer(Generic[P]):
                     self.current, lowest = copy.deepcopy(start), penalized
             self._context.evaluate(rows)
 
-    def anneal(self, count: int, initial: float, final: float) -> None:
-        """Run up to `count` steps, cooling geometrically between the two temperatures."""
-        count = min(count, self._context.evaluator.remaining)
+    def anneal(self, allowance: Allowance, initial: float, final: float) -> None:
+        """Spend an allowance on steps, cooling geometrically between the two temperatures."""
+        count = min(allowance.evaluations, self._context.evaluator.evaluations_left)
         batch = max(1, min(self._batch, count // _MIN_BATCHES))
         scaled = initial * (_REFERENCE_OPS / len(self._context.reduced.active)) ** 0.5
         rows, trial = np.empty((batch, self._context.problem.num_keys)), copy.deepcopy(self.current)
-        for done in range(0, count, batch):
-            tried = rows[: count - done]
-            temperature = scaled * (final / initial) ** (done / count)
+        for size, progress in self._context.batches(allowance, batch):
+            tried = rows[:size]
+            temperature = scaled * (final / initial) ** progress
             self._run_moves(self._state, self.current, trial, tried, temperature)
             self._context.evaluate(tried)
             self._adapt(len(tried))

@@ -25,7 +25,7 @@ def search(
         evaluator: Evaluates solutions and enforces the budget.
         rng: The source of randomness.
         starts: The number of random configurations to evaluate before the model is used. It is
-            capped at a third of the budget.
+            capped at a third of the budget, and of the time limit.
         features: Whether the features that the kernel declares are inputs of the model.
         recordings: A recording of this kernel on another device or at another size, or a list of
             them. Their best configurations are evaluated first, and their times become inputs of

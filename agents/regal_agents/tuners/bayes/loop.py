@@ -15,6 +15,7 @@ from regal_env.toolkit.tuning import require_enumerated
 
 _SCALING_SAMPLE_SIZE = 5000
 _RANDOM_CANDIDATES = 600
+_INITIAL_TIME_SHARE = 1 / 3
 _INCUMBENTS = 5
 _BEAM_WIDTH = 5
 _LOCAL_SEARCH_STEPS = 4
@@ -68,14 +69,16 @@ def run_search_loop(
         rng: The source of randomness.
         encode: A function from configuration numbers to the model's inputs.
         surrogate: The model, which is refitted after each evaluation.
-        initial: The numbers of the configurations to evaluate before the model is used.
+        initial: The numbers of the configurations to evaluate before the model is used. They get
+            at most a third of a time limit.
         extra_candidates: The numbers of configurations to score in every iteration, besides a
             random sample and the neighbours of the best so far.
     """
     problem = evaluator.problem
     assert isinstance(problem, TuningProblem)
-    space, tried = problem.space, list(initial)
-    times = evaluator.evaluate_keys(problem.keys_of(tried)).tolist()
+    keys = problem.keys_of(list(initial))
+    times = evaluator.evaluate_keys_within(keys, _INITIAL_TIME_SHARE, minimum=2).tolist()
+    space, tried = problem.space, list(initial[: len(times)])
     x = encode(np.array(tried))
     # BLAS threads don't help at this size, and would busy-wait while a kernel is being timed.
     with threadpool_limits(1):
