@@ -47,6 +47,7 @@ READERS = {
     "winner-v1.json": load_config,
     "study-v1.json": study,
     "study-v1.toml": study,
+    "study-v2.toml": study,
     "policy-v2/policy.json": read_metadata,
 }
 JSON = [name for name in READERS if name.endswith(".json")]

@@ -24,7 +24,7 @@ class StoreFormat:
         content: What the store contains, for error messages.
         application_id: The four bytes in the file's header that identify this kind of store.
         version: The latest version of the format.
-        schema: The SQL file that creates the tables.
+        schema: The SQL file that creates the tables of version 1, which a new store has.
     """
 
     content: str
@@ -66,7 +66,7 @@ class StoreFormat:
                 for statement in self.schema.read_text("utf-8").split(";\n"):
                     db.execute(statement)
                 db.execute(f"PRAGMA application_id = {int.from_bytes(self.application_id)}")
-                db.execute(f"PRAGMA user_version = {self.version}")
+                db.execute("PRAGMA user_version = 1")
 
 
 def _pragma(db: sqlite3.Connection, name: str) -> int:

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from regal_env.benchmark.execution.audit import UNCHARGED, audited
+from regal_env.benchmark.time_limit_check import with_expired_time_limit
 from regal_env.core.agent import Agent, SearchFunction, check_signature, find_agent
 from regal_env.core.errors import (
     InputError,
@@ -162,7 +163,8 @@ def check_agent(agent: str | SearchFunction, /, *, budget: int = BUDGET, **optio
 
     The agent must work with any budget, give the same result for the same seed, leave the problem
     unchanged, make no evaluations outside its budget, and accept a starting solution. Each family
-    adds edge cases, such as an unreachable memory limit or configurations that fail.
+    adds edge cases, such as an unreachable memory limit or configurations that fail. An agent that
+    doesn't end under a time limit gets a warning, and doesn't fail.
 
     Args:
         agent: A name, `"module:callable"`, an `Agent`, or a callable `search(evaluator, rng,
@@ -232,10 +234,30 @@ def _accepts_a_start(harness: _Harness) -> None:
     harness.solve(problem, max(harness.budget, 2), start=start)
 
 
+def _ends_under_a_time_limit(harness: _Harness) -> None:
+    """Warn rather than fail, because an agent that needs a budget is still fit for most studies."""
+    causes: list[str] = []
+    agent = with_expired_time_limit(harness.agent, lambda: causes.append("kept searching"))
+    try:
+        replace(harness, agent=agent).solve(harness.problem(), max(harness.budget, 2))
+    except MissingExtraError:
+        raise
+    except Exception as error:
+        causes.append(f"raised {type(error).__name__}: {error}")
+    if causes:
+        warnings.warn(
+            f"the agent can't be used with max_seconds on {harness.family.name} problems. When its "
+            f"time was up, it {causes[0]}. It must return once `evaluator.remaining` is 0, or let "
+            "`SearchOver` propagate",
+            stacklevel=2,
+        )
+
+
 _COMMON_CHECKS = (
     _works_on_any_budget,
     _repeats_itself_for_a_seed,
     _leaves_the_problem_as_it_was,
     _pays_for_each_evaluation,
     _accepts_a_start,
+    _ends_under_a_time_limit,
 )

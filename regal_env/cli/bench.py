@@ -131,11 +131,13 @@ def _list_cases(study: "Study", store: Path, *, as_json: bool) -> str:
             lines.append(command)
         for case in group:
             found = {"problem": case.problem.label, "agent": case.agent.label}
-            numbers = {"budget": case.budget, "seed": case.seed, "runs": case.runs}
+            limits = {"budget": case.budget} | flags.given(max_seconds=case.max_seconds)
+            numbers = limits | {"seed": case.seed, "runs": case.runs}
             if as_json:
                 cases.append({**found, **numbers, "instances": case.instances, "command": command})
             else:
-                cells = [*found.values(), *(f"{key} {value}" for key, value in numbers.items())]
+                stated = flags.given(**numbers)
+                cells = [*found.values(), *(f"{key} {value}" for key, value in stated.items())]
                 lines.append("  " * bool(command) + " | ".join(cells))
     if as_json:
         listing = {"cases": cases, "runs": study.runs, "commands": commands}

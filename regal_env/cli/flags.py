@@ -15,6 +15,10 @@ from regal_env.core.errors import InputError
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Seed = Annotated[int, Option(help="The random seed.")]
 Budget = Annotated[int, Option(help="The number of evaluations that the agent may use.")]
+MaxSeconds = Annotated[
+    float | None,
+    Option(help="A time limit for the search. With --budget, whichever comes first ends it."),
+]
 AgentName = Annotated[
     str | None,
     Option(

@@ -3,6 +3,7 @@
 import json
 import math
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -13,7 +14,10 @@ import numpy as np
 from rich import progress
 from rich.console import Console
 
+from regal_env.core.clock import RunClock
+
 _LOG_EVERY_SECONDS = 10.0
+_TICK_SECONDS = 0.5
 
 
 class CommandFailed(Exception):
@@ -123,6 +127,39 @@ def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
 
     with bar:
         yield update
+
+
+@contextmanager
+def search_progress(
+    label: str, budget: int | None, max_seconds: float | None
+) -> Iterator[Callable[[int], None]]:
+    """Show a search's progress bar, and yield the function to pass to `solve` as `progress`.
+
+    Under a time limit, the bar shows the percentage of whichever limit is closer. A thread then
+    advances it, because some agents search for a long time between evaluations.
+    """
+    if max_seconds is None:
+        with progress_bar(label, budget or 0) as update:
+            yield update
+        return
+    clock, ended, spent = RunClock(), threading.Event(), 0
+
+    def record(evaluations: int) -> None:
+        nonlocal spent
+        spent = evaluations
+
+    def tick() -> None:
+        while not ended.wait(_TICK_SECONDS):
+            fraction = max(clock.seconds / max_seconds, spent / budget if budget else 0)
+            update(int(100 * min(fraction, 1)))
+
+    with progress_bar(f"{label} (%)", 100) as update, clock.excluding_compilation():
+        (ticker := threading.Thread(target=tick, daemon=True)).start()
+        try:
+            yield record
+        finally:
+            ended.set()
+            ticker.join()
 
 
 def announcing_compilation() -> AbstractContextManager[object]:

@@ -12,39 +12,55 @@ from regal_env.cli.printing import (
     OutputNotSaved,
     eprint,
     format_result,
-    progress_bar,
+    search_progress,
 )
 from regal_env.core.agent import find_agent
+from regal_env.core.errors import InputError
+from regal_env.core.evaluator import check_max_seconds
 from regal_env.core.problem import Problem, S
 from regal_env.core.solve import Interrupted, Result, solve
 
 
 @dataclass(frozen=True)
 class SearchSettings:
-    """The agent, budget, seed and options of a search, validated before any slow work starts."""
+    """The agent, limits, seed and options of a search, validated before any slow work starts."""
 
     agent: str
-    budget: int
+    budget: int | None
+    max_seconds: float | None
     seed: int
     options: dict[str, Any]
     start: Any = None
 
     @classmethod
     def from_flags(
-        cls, agent: str | None, budget: int, seed: int, pairs: list[str] | None, policy: Path | None
+        cls,
+        agent: str | None,
+        budget: int | None,
+        max_seconds: float | None,
+        seed: int,
+        pairs: list[str] | None,
+        policy: Path | None,
     ) -> Self:
         options = parse_agent_options(pairs, "problem", "budget", "start")
+        if check_max_seconds(max_seconds) and "max_seconds" in options:
+            raise InputError("give either --max-seconds or -o max_seconds, not both")
         if policy:
             options["policy"] = policy
             agent = agent or read_metadata(policy).agent
         find_agent(agent or "brkga")
-        return cls(agent or "brkga", budget, seed, options)
+        return cls(agent or "brkga", budget, max_seconds, seed, options)
 
     def run(self, problem: Problem[S]) -> tuple[Result[S], bool]:
         """Run the search, and return its result and whether Ctrl-C interrupted it."""
-        given = {"budget": self.budget, "seed": self.seed, "start": self.start, **self.options}
+        given: dict[str, Any] = {
+            "budget": self.budget,
+            "max_seconds": self.max_seconds,
+            "seed": self.seed,
+        }
+        given |= {"start": self.start, **self.options}
         try:
-            with progress_bar(self.agent, self.budget) as progress:
+            with search_progress(self.agent, self.budget, self.max_seconds) as progress:
                 return solve(problem, self.agent, progress=progress, **given), False
         except Interrupted as interrupt:
             eprint("Stopped. This is the best so far.")

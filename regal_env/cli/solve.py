@@ -11,6 +11,8 @@ from regal_env.cli import flags, graph_flags, output_files
 from regal_env.cli.printing import announcing_compilation
 from regal_env.cli.search import SearchSettings, format_search
 
+DEFAULT_BUDGET = 5000
+
 
 @flags.flag_groups(
     hardware=graph_flags.hardware_flags,
@@ -21,7 +23,13 @@ def command(
     *,
     graph: graph_flags.GraphArgument,
     agent: flags.AgentName = None,
-    budget: flags.Budget = 5000,
+    budget: Annotated[
+        int | None,
+        Option(
+            help=f"Evaluations allowed. [default: {DEFAULT_BUDGET}, or no limit with --max-seconds]"
+        ),
+    ] = None,
+    max_seconds: flags.MaxSeconds = None,
     seed: flags.Seed = 0,
     objective: graph_flags.ObjectiveFlag = None,
     recompute: graph_flags.RecomputeFlag = False,
@@ -42,7 +50,9 @@ def command(
     from regal_env.graph.io.plan_file import load_plan
     from regal_env.graph.suites.sources import resolve_graph
 
-    search = SearchSettings.from_flags(agent, budget, seed, option, policy)
+    if budget is None and max_seconds is None:
+        budget = DEFAULT_BUDGET
+    search = SearchSettings.from_flags(agent, budget, max_seconds, seed, option, policy)
     inputs = (graph, start, search.options)
     output_files.check_output(out, output_files.PLAN, inputs)
     exports.check(out, inputs)

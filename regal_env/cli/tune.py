@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from regal_env.tuning.base_problem import TuningProblem
     from regal_env.tuning.space.config_functions import Config
 
+DEFAULT_BUDGET = 40
+
 
 def command(
     kernel: Annotated[
@@ -29,7 +31,13 @@ def command(
     size: flags.Size = None,
     device: flags.Device = None,
     agent: flags.AgentName = None,
-    budget: flags.Budget = 40,
+    budget: Annotated[
+        int | None,
+        Option(
+            help=f"Evaluations allowed. [default: {DEFAULT_BUDGET}, or no limit with --max-seconds]"
+        ),
+    ] = None,
+    max_seconds: flags.MaxSeconds = None,
     seed: flags.Seed = 0,
     statistic: Annotated[
         str | None,
@@ -75,7 +83,9 @@ def command(
     as_json: flags.Json = False,
 ) -> str:
     """Search for a kernel's fastest configuration, on an OpenCL device or in a recording."""
-    search = SearchSettings.from_flags(agent, budget, seed, option, policy)
+    if budget is None and max_seconds is None:
+        budget = DEFAULT_BUDGET
+    search = SearchSettings.from_flags(agent, budget, max_seconds, seed, option, policy)
     options = flags.parse_options(kernel_option)
     output_files.check_outputs(
         [(store, None), (out, output_files.WINNER), (source, output_files.WINNER_SOURCE)],

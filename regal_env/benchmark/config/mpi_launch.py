@@ -26,7 +26,7 @@ _HOSTFILE = f"${_HOSTFILE_VARIABLE}"
 class BenchSection(BaseModel):
     """A study file's `bench` section: the timeout and warm-up of a run, and `mpirun`'s flags."""
 
-    timeout: Annotated[float, Field(gt=0)] = 3600.0
+    timeout: Annotated[float, Field(gt=0)] | None = None
     warm_up: Annotated[int, Field(ge=0)] = 40
     mpi_params: dict[str, Any] | None = None
     distributor: Literal["mpi"] | None = None

@@ -28,11 +28,14 @@ from regal_env.benchmark.execution import isolation
 from regal_env.benchmark.store.runs import Job, WorkerSession
 from regal_env.core.agent import check_support
 from regal_env.core.errors import InputError, RegalError, whole_number
+from regal_env.core.evaluator import check_max_seconds
 
 MAX_VARIANTS = 10_000
 """The limit on a template's problems and on its agents, as each is opened or imported up front."""
 
 _MAX_NUMBER = 2**53
+_DEFAULT_TIMEOUT = 3600.0
+_NO_LIMIT = "none"
 T = TypeVar("T")
 
 
@@ -43,21 +46,23 @@ class StudyCase(NamedTuple):
         problem: The problem.
         instances: How many of the problem's first instances are used.
         agent: The agent, with its options.
-        budget: The number of evaluations in each run.
+        budget: The number of evaluations in each run, or None if there is only a time limit.
         seed: The random seed.
         launch: The `mpirun` invocation that makes the runs, or None if the case requests none.
-        timeout: The time limit for one run, in seconds.
+        timeout: The seconds after which a run is killed, and counts as failed.
         warm_up: The budget of the unrecorded run that a worker makes when it first meets the agent.
+        max_seconds: The time limit of each run's search, or None.
     """
 
     problem: StudyProblem
     instances: int
     agent: StudyAgent
-    budget: int
+    budget: int | None
     seed: int
     launch: MpiLaunch | None
     timeout: float
     warm_up: int
+    max_seconds: float | None = None
 
     @property
     def runs(self) -> int:
@@ -69,8 +74,8 @@ class StudyCase(NamedTuple):
 class Study:
     """A benchmark that compares agents over problems, budgets and seeds. `load_study` creates it.
 
-    A case is one combination of problem, agent, budget and seed. A run is a case applied to one
-    instance of its problem, such as one graph of a suite.
+    A case is one combination of problem, agent, budget, time limit and seed. A run is a case
+    applied to one instance of its problem, such as one graph of a suite.
 
     Attributes:
         name: The file's name without its suffix, or `"study"` for a dict.
@@ -136,11 +141,20 @@ class Study:
             group.sort(key=lambda case: case.seed)
             for position, name in enumerate(self.instances[problem]):
                 group = [case for case in group if position < case.instances]
-                for _, _, agent, budget, seed, launch, timeout, warm_up in group:
+                for _, _, agent, budget, seed, launch, timeout, warm_up, max_seconds in group:
                     for copy in range(launch.copies if launch else 1):
                         shifted = launch.seed(seed, copy) if launch else seed
                         yield Job(
-                            problem, position, name, agent, budget, shifted, copy, timeout, warm_up
+                            problem,
+                            position,
+                            name,
+                            agent,
+                            budget,
+                            shifted,
+                            copy,
+                            timeout,
+                            warm_up,
+                            max_seconds,
                         )
 
 
@@ -200,6 +214,18 @@ def _module_path() -> tuple[str, ...]:
     return tuple(str(Path(entry).absolute()) for entry in sys.path)
 
 
+def _budget(value: object) -> int | None:
+    return None if value == _NO_LIMIT else whole_number("budget", value, maximum=_MAX_NUMBER)
+
+
+def _max_seconds(value: object) -> float | None:
+    return None if value == _NO_LIMIT else check_max_seconds(value)
+
+
+def _timeout(stated: float | None, max_seconds: float | None) -> float:
+    return stated or _DEFAULT_TIMEOUT + (max_seconds or 0)
+
+
 class _CaseBuilder:
     """Expands a study file's templates into combinations of problem, agent, budget and seed.
 
@@ -238,25 +264,43 @@ class _CaseBuilder:
                     )
                 return [parse(value) for value in expansion.expand(table[key])]
 
-        budgets = section("budget", partial(whole_number, "budget", maximum=_MAX_NUMBER))
+        if "max_seconds" in table:
+            table = {"budget": _NO_LIMIT} | table
+        budgets = section("budget", _budget)
+        time_limits = section("max_seconds", _max_seconds) if "max_seconds" in table else [None]
+        if None in budgets and None in time_limits:
+            with template.locating_errors("budget"):
+                raise InputError("a run needs a budget, max_seconds, or both")
         seeds = section("seed", partial(whole_number, "seed", minimum=0, maximum=_MAX_NUMBER))
         data = section("data", lambda value: parse_section(DataSection, value))
         executions = section("bench", lambda value: self._executions(value, data))
+        longest = max(seconds or 0 for seconds in time_limits)
+        if any(
+            _timeout(stated, longest) <= longest for _, stated, _ in itertools.chain(*executions)
+        ):
+            with template.locating_errors("bench", "timeout"):
+                raise InputError(f"this must be longer than max_seconds, which is {longest:g}")
         agents = section("agent", self._agent, MAX_VARIANTS)
         problems = section("problem", self._problem, MAX_VARIANTS)
         for (problem, count), agent in itertools.product(problems, agents):
             with template.locating_errors("agent"):
-                self._check_agent(problem, agent, budgets[0], executions[0][0][1])
-            for budget, seed, execution in itertools.product(
-                budgets, seeds, itertools.chain(*executions)
+                if any(time_limits) and "max_seconds" in agent.options:
+                    raise StudyValueError("the template also has max_seconds", "options")
+                timeout = _timeout(executions[0][0][1], time_limits[0])
+                self._check_agent(problem, agent, budgets[0], time_limits[0], timeout)
+            for budget, seconds, seed, (launch, stated, warm_up) in itertools.product(
+                budgets, time_limits, seeds, itertools.chain(*executions)
             ):
-                key = (problem, agent, budget, seed, execution[0])
+                key = (problem, agent, budget, seconds, seed, launch)
                 if key not in self.cases or self.cases[key].instances < count:
-                    self.cases[key] = StudyCase(problem, count, agent, budget, seed, *execution)
+                    timeout = _timeout(stated, seconds)
+                    self.cases[key] = StudyCase(
+                        problem, count, agent, budget, seed, launch, timeout, warm_up, seconds
+                    )
 
     def _executions(
         self, value: object, data: list[DataSection]
-    ) -> list[tuple[MpiLaunch | None, float, int]]:
+    ) -> list[tuple[MpiLaunch | None, float | None, int]]:
         """Return the MPI launch, timeout and warm-up that a study file's `bench` section specifies.
 
         There is one result for each of the `data` sections.
@@ -306,7 +350,12 @@ class _CaseBuilder:
         return first
 
     def _check_agent(
-        self, problem: StudyProblem, agent: StudyAgent, budget: int, timeout: float
+        self,
+        problem: StudyProblem,
+        agent: StudyAgent,
+        budget: int | None,
+        max_seconds: float | None,
+        timeout: float,
     ) -> None:
         """Check that an agent supports a problem and accepts its options.
 
@@ -318,7 +367,7 @@ class _CaseBuilder:
         self._checked_pairs.add((problem, agent))
         check_support(repr(agent.name), agent.load(), problem.family, self._objectives[problem])
         if agent.is_installed and agent.options and not problem.is_live:
-            job = Job(problem, 0, "", agent, budget, 0, 0, timeout, 0, is_trial=True)
+            job = Job(problem, 0, "", agent, budget, 0, 0, timeout, 0, max_seconds, is_trial=True)
             try:
                 isolation.run_isolated(self._session, job)
             except (RegalError, OSError) as error:

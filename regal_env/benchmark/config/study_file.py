@@ -16,11 +16,12 @@ from regal_env._io.files import PathLike, decode, user_path
 from regal_env.benchmark.config import expansion
 from regal_env.core.errors import InputError, did_you_mean, unknown_name
 
-VERSION = 1
+VERSION = 2
+"""Version 2 adds `max_seconds`, and makes `budget` optional."""
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 32
 """The limit on nested tables and lists, and on nested includes."""
-CASE_KEYS = ("problem", "agent", "budget", "seed", "bench", "data")
+CASE_KEYS = ("problem", "agent", "budget", "max_seconds", "seed", "bench", "data")
 
 _FILE_KEYS = ("VERSION", "DESCRIPTION", "INCLUDE", "PARAMETERS_SETS", "TEMPLATES")
 _STANDARD = Path(__file__).with_name("studies")

@@ -18,11 +18,11 @@ from regal_env.benchmark.config.problems import Instance, InstanceSet, StudyProb
 from regal_env.benchmark.execution.audit import audited
 from regal_env.benchmark.execution.timer import TimeoutTimer
 from regal_env.benchmark.store import runs
-from regal_env.benchmark.store.runs import Job, RunRecord, WorkerSession
+from regal_env.benchmark.store.runs import UNUSED_FEATURES, Job, RunRecord, WorkerSession
 from regal_env.benchmark.store.versions import versions_for
 from regal_env.core.errors import MissingExtraError, RegalError
 from regal_env.core.family import Family
-from regal_env.core.solve import InfeasibleWarning, Result, solve
+from regal_env.core.solve import InfeasibleWarning, Result, UnusedFeatureWarning, solve
 
 _MAX_MESSAGE = 4000
 
@@ -61,7 +61,7 @@ def run_job(job: Job) -> RunRecord | None:
         if is_cold and job.warm_up and not is_live:
             _warmed_up.add((job.problem, job.agent))
             with suppress(Exception, SystemExit):  # The real run will report the error.
-                _solve(job._replace(budget=min(job.budget, job.warm_up)), instance)
+                _solve(job._replace(budget=min(job.budget or job.warm_up, job.warm_up)), instance)
             return None
         with ExitStack() as stack:
             if is_live:
@@ -113,13 +113,14 @@ def _solve(job: Job, instance: Instance) -> tuple[Result[Any], list[str]]:
     np.random.seed(job.seed % 2**32)  # noqa: NPY002
     with _timer.running(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("ignore", InfeasibleWarning)
+        warnings.simplefilter("ignore", UnusedFeatureWarning)  # Reports have a mark for it.
         result = solve(
             instance.problem,
             agent,
             budget=job.budget,
             seed=job.seed,
             progress=_stop_trial if job.is_trial else None,
-            **job.agent.options,
+            **{"max_seconds": job.max_seconds} | job.agent.options,
         )
     return result, list(dict.fromkeys(str(each.message) for each in caught))
 
@@ -136,6 +137,12 @@ def _record(
     job: Job, family: Family, instance: Instance, result: Result[Any], message: str
 ) -> RunRecord:
     details = {k: v for k, v in result.details.items() if k not in family.unstored_details}
+    notes = dict(result.notes)
+    if lacking := notes.pop(UNUSED_FEATURES, ()):
+        # A plain function declares no features, even if it uses them.
+        used = instance.problem.features_of(result.solution)
+        if unused := [feature for feature in lacking if feature not in used]:
+            notes[UNUSED_FEATURES] = unused
     return RunRecord(
         status=runs.OK,
         message=_sanitize(message),
@@ -148,7 +155,7 @@ def _record(
         seconds=result.seconds,
         versions=versions_for(job.agent),
         details=runs.to_json(details),
-        notes=runs.to_json(result.notes),
+        notes=runs.to_json(notes),
         solution=runs.pack_solution(family, result.solution),
         trace=runs.pack_trace(result.trace),
     )

@@ -24,6 +24,7 @@ from regal_env.core.errors import InputError, pluralize, unknown_name
 
 __all__ = ["Report"]
 
+_TABLE_KEY = ["problem", "budget", "max_seconds"]
 _UNFINISHED = "SELECT study, SUM(remaining) FROM progress WHERE remaining > 0 GROUP BY study"
 # Only a problem without runs can share its label with another.
 _PROBLEMS = "SELECT definition, label FROM problems WHERE id IN (SELECT problem FROM runs)"
@@ -46,7 +47,7 @@ class Report:
     """A statistical comparison of the agents in a store, with a table for each problem and budget.
 
     Each table gives the agents' mean gap to the bound, and their paired improvement over a
-    reference agent, with 95% bootstrap confidence intervals.
+    reference agent, with 95% bootstrap confidence intervals. Each time limit has its own tables.
 
     Args:
         store: The SQLite file that `run_study` or `regal-env bench` wrote.
@@ -58,7 +59,7 @@ class Report:
     Attributes:
         title: The report's title.
         results: A DataFrame with a row for each run, as `load_results` returns.
-        summary: A DataFrame with a row for each problem, budget and agent.
+        summary: A DataFrame with a row for each problem, budget, time limit and agent.
         scaling: A DataFrame with a row for each finished `mpirun` launch of a scaling study.
 
     Raises:
@@ -94,7 +95,7 @@ class Report:
         ]
         self._comparisons = [
             Comparison(group, reference, problems[label])
-            for (label, _), group in self.results.groupby(["problem", "budget"], sort=False)
+            for (label, *_), group in self.results.groupby(_TABLE_KEY, sort=False, dropna=False)
         ]
         self.summary = pd.concat([each.summary for each in self._comparisons], ignore_index=True)
         agents, subject = pluralize(len(self._agents), "agent"), pluralize(len(problems), "problem")

@@ -1,4 +1,4 @@
-"""Comparing the agents that were run on one problem with one budget."""
+"""Comparing the agents that were run on one problem with one budget and time limit."""
 
 import math
 import sqlite3
@@ -29,6 +29,8 @@ class Comparison:
 
     Attributes:
         runs: The rows. If the problem has no bound, `bound` is the best cost that any run found.
+        budget: The runs' number of evaluations, or None.
+        max_seconds: The runs' time limit, or None.
         reference: The label of the agent that the others are compared with.
         bound_name: What the gaps are measured from, in words.
         marks: Each agent's footnote marks, by label.
@@ -38,7 +40,9 @@ class Comparison:
         self, table: pd.DataFrame, reference: str | None, study_problem: StudyProblem
     ) -> None:
         self.heading = study_problem.heading
-        self.problem, self.budget = str(table["problem"].iloc[0]), int(table["budget"].iloc[0])
+        problem, budget, seconds = table[["problem", "budget", "max_seconds"]].iloc[0]
+        self.problem, self.budget = str(problem), None if pd.isna(budget) else int(budget)
+        self.max_seconds = None if pd.isna(seconds) else float(seconds)
         # A scaling study repeats identical runs, which must not count as independent samples.
         table = table.drop_duplicates([*PAIR, "agent"])
         self.has_bound = bool(table["bound"].notna().any())
@@ -79,7 +83,7 @@ class Comparison:
     @cached_property
     def summary(self) -> pd.DataFrame:
         """The summary statistics, with a row for each agent."""
-        return pd.DataFrame([self._summarise(agent) for agent in self.agents])
+        return self._with_limits(pd.DataFrame([self._summarise(agent) for agent in self.agents]))
 
     def _summarise(self, agent: str) -> dict[str, Any]:
         agent_runs = self.runs_for(agent)
@@ -114,6 +118,7 @@ class Comparison:
             "reads_costs": self.marks[agent].reads_costs,
             "prior_knowledge": bool(self.marks[agent].prior_knowledge),
             UNCHARGED: self.marks[agent].uncharged,
+            "unused_features": " ".join(self.marks[agent].unused_features),
         }
 
     def _estimate(self, values: Any, table: pd.DataFrame) -> Estimate:
@@ -130,8 +135,10 @@ class Comparison:
         """
         times = self.runs["seconds"].dropna()
         longest, shortest = (times.max(), times.min()) if len(times) else (1.0, 1.0)
+        # Under a time limit, a budget may be far more than any run has spent.
+        most = int(self.runs["evaluations"].fillna(1).max()) if self.max_seconds else self.budget
         grids = {
-            "evaluation": np.unique(np.geomspace(1, self.budget, _GRID_POINTS).round()),
+            "evaluation": np.unique(np.geomspace(1, most or 1, _GRID_POINTS).round()),
             "seconds": np.geomspace(
                 min(shortest / 2, longest / 100), longest * 1.001, _GRID_POINTS
             ),
@@ -173,9 +180,14 @@ class Comparison:
         return pd.concat(parts, ignore_index=True)
 
     def _table(self, agent: str, **columns: Any) -> pd.DataFrame:
-        return pd.DataFrame(
-            {"problem": self.problem, "budget": self.budget, "agent": agent, **columns}
-        )
+        names = {"problem": self.problem, "budget": self.budget, "agent": agent}
+        return self._with_limits(pd.DataFrame(names | columns))
+
+    def _with_limits(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Add the column `time_limit`. The summary's `max_seconds` is its longest run's time."""
+        if self.budget is None:
+            table = table.astype({"budget": "Int64"})
+        return table.assign(time_limit=self.max_seconds or math.nan)
 
 
 def _columns(name: str, estimate: Estimate) -> dict[str, float]:

@@ -33,6 +33,7 @@ _LATEX = str.maketrans(
         "†": r"$\dagger$",
         "‡": r"$\ddagger$",
         "§": r"$\mathsection$",
+        "¶": r"$\mathparagraph$",
         "–": "--",
     }
 )

@@ -1,4 +1,4 @@
-"""Footnote marks for agents that had an advantage, such as prior training or extra evaluations."""
+"""Footnote marks for agents that had an advantage, such as prior training, or a handicap."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -7,9 +7,10 @@ from typing import Any, Self
 import pandas as pd
 
 from regal_env.benchmark.execution.audit import UNCHARGED
+from regal_env.benchmark.store.runs import OK, UNUSED_FEATURES
 from regal_env.core.errors import pluralize
 
-_READS_COSTS, _PRIOR_KNOWLEDGE, _OVER_BUDGET = "†", "‡", "§"
+_READS_COSTS, _PRIOR_KNOWLEDGE, _OVER_BUDGET, _UNUSED_FEATURES = "†", "‡", "§", "¶"
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Marks:
         uncharged_runs: The number of runs in which it made any.
         runs: The number of its runs.
         is_untrained: Whether it is a learned agent that had no policy for the problem.
+        unused_features: The problem's features, such as "recompute", that it can't make use of.
     """
 
     agent: str
@@ -33,6 +35,7 @@ class Marks:
     uncharged_runs: int
     runs: int
     is_untrained: bool
+    unused_features: tuple[str, ...]
 
     @classmethod
     def from_runs(cls, agent: str, runs: pd.DataFrame) -> Self:
@@ -48,6 +51,7 @@ class Marks:
             uncharged_runs=int((uncharged > 0).sum()),
             runs=len(runs),
             is_untrained=any(each.get("untrained") for each in notes),
+            unused_features=_unused_features(runs.loc[runs["status"] == OK, "notes"].tolist()),
         )
 
     @property
@@ -57,6 +61,7 @@ class Marks:
             f" {_READS_COSTS}" * self.reads_costs
             + f" {_PRIOR_KNOWLEDGE}" * bool(self.prior_knowledge)
             + f" {_OVER_BUDGET}" * bool(self.uncharged)
+            + f" {_UNUSED_FEATURES}" * bool(self.unused_features)
         )
 
 
@@ -75,6 +80,9 @@ def footnotes(marks: list[Marks]) -> Iterator[str]:
                 f"outside its budget, in {each.uncharged_runs:,} of {pluralize(each.runs, 'run')}, "
                 "so its results are not comparable with the others'."
             )
+    for feature in sorted({feature for each in marks for feature in each.unused_features}):
+        agents = join_with_and([each.agent for each in marks if feature in each.unused_features])
+        yield f"{_UNUSED_FEATURES} {agents} can't {feature}, although the problem allows it."
     for each in marks:
         if each.is_untrained:
             yield f"{each.agent} has no trained policy for this problem, and ran without one."
@@ -83,6 +91,13 @@ def footnotes(marks: list[Marks]) -> Iterator[str]:
 def join_with_and(items: list[str]) -> str:
     """Join items as in `a, b and c`."""
     return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
+
+
+def _unused_features(notes: list[dict[str, Any]]) -> tuple[str, ...]:
+    """Return the features that all the runs list as unused."""
+    stated = [each.get(UNUSED_FEATURES) for each in notes]
+    unused = [set(map(str, each)) if isinstance(each, list) else set() for each in stated]
+    return tuple(sorted(set.intersection(*unused))) if unused else ()
 
 
 def _prior_knowledge(notes: list[dict[str, Any]]) -> Iterator[str]:

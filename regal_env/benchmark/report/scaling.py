@@ -29,8 +29,9 @@ def scaling_table(db: sqlite3.Connection, results: pd.DataFrame) -> pd.DataFrame
     for launch, flags, ranks, split, seconds, sittings in db.execute(_FINISHED).fetchall():
         launch_runs = by_launch[launch]
         work = launch_runs.loc[
-            launch_runs["copy"] == 0, ["problem", "instance", "agent", "budget", "seed"]
-        ]
+            launch_runs["copy"] == 0,
+            ["problem", "instance", "agent", "budget", "max_seconds", "seed"],
+        ].fillna({"budget": 0, "max_seconds": 0})
         row = {"scaling": "strong" if split == "rank_based" else "weak", "split": split}
         row |= {"flags": flags, "ranks": ranks, "runs": len(launch_runs), "seconds": seconds}
         key = split, frozenset(work.itertuples(index=False, name=None))

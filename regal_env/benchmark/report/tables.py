@@ -43,7 +43,10 @@ class ReportTable:
 
 
 def title(comparison: Comparison) -> str:
-    return f"{comparison.heading}, {pluralize(comparison.budget, 'evaluation')}"
+    limits = [pluralize(comparison.budget, "evaluation")] if comparison.budget else []
+    if seconds := comparison.max_seconds:
+        limits.append(f"{seconds:,.12g} second{'s' * (seconds != 1)}")
+    return f"{comparison.heading}, {' or '.join(limits)}"
 
 
 def summary_table(comparison: Comparison) -> ReportTable:
@@ -93,6 +96,8 @@ def _caption_sentences(comparison: Comparison) -> Iterable[str]:
         unit = "instances" if comparison.resamples_instances else "runs"
         yield f"Brackets give 95% bootstrap confidence intervals over {unit}."
     yield "Seconds are the median wall time of a run."
+    if comparison.max_seconds:
+        yield "The runs had a time limit, so their results depend on the machine's speed and load."
     if comparison.summary["runs"].nunique() > 1:
         yield (
             "The agents did not all make the same runs, so their improvements, which are paired, "

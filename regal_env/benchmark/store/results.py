@@ -11,20 +11,22 @@ import pandas as pd
 from regal_env._io.files import PathLike
 from regal_env._jit.arrays import Floats
 from regal_env.benchmark.config.problems import StudyProblem
-from regal_env.benchmark.execution.audit import UNCHARGED
+from regal_env.benchmark.execution.audit import READS_COSTS, UNCHARGED
 from regal_env.benchmark.store import runs
-from regal_env.benchmark.store.database import open_store
+from regal_env.benchmark.store.database import has_time_limits, open_store
 from regal_env.core.family import find_family
 
 _QUERY = """
-SELECT runs.id AS run, problems.label AS problem, instance, agents.label AS agent, budget, seed,
+SELECT runs.id AS run, problems.label AS problem, instance, agents.label AS agent,
+  NULLIF(budget, 0) AS budget, seed,
   status, feasible, cost, bound, score, evaluations, runs.seconds AS seconds, reads_costs, message,
-  notes, digest, listing AS versions, finished_at, launch, copy {extra_columns}
+  notes, digest, listing AS versions, finished_at, launch, copy,
+  {max_seconds} AS max_seconds {extra_columns}
 FROM runs JOIN problems ON problem = problems.id JOIN agents ON agent = agents.id
   JOIN versions ON runs.versions = versions.id
-ORDER BY problems.id, budget, agents.id, position, instance, seed, launch, copy
+ORDER BY problems.id, runs.budget, max_seconds, agents.id, position, instance, seed, launch, copy
 """
-_NUMBERS = dict.fromkeys(("cost", "bound", "score", "seconds"), "float64")
+_NUMBERS = dict.fromkeys(("cost", "bound", "score", "seconds", "max_seconds"), "float64")
 _TYPES = _NUMBERS | {"feasible": "bool", "reads_costs": "bool", "evaluations": "Int64"}
 
 
@@ -41,6 +43,7 @@ def load_results(store: PathLike, *, full: bool = False) -> pd.DataFrame:
     Returns:
         A table whose main columns are `problem`, `instance`, `agent`, `budget`, `seed`, `status`,
             `feasible`, `cost`, `bound`, `gap` (cost / bound - 1), `evaluations` and `seconds`.
+            `max_seconds` is the time limit. It, or `budget`, is missing for a run that has none.
 
     Raises:
         InputError: If the file is missing, or isn't a store of runs.
@@ -59,9 +62,15 @@ def load_results(store: PathLike, *, full: bool = False) -> pd.DataFrame:
 def read_results(db: sqlite3.Connection, *, full: bool = False) -> pd.DataFrame:
     """Read the table of `load_results` from an open store."""
     extra_columns = ", details, solution, trace, problems.definition AS definition" if full else ""
-    table = pd.read_sql_query(_QUERY.format(extra_columns=extra_columns), db).astype(_TYPES)
+    max_seconds = "NULLIF(runs.max_seconds, 0)" if has_time_limits(db) else "NULL"
+    query = _QUERY.format(max_seconds=max_seconds, extra_columns=extra_columns)
+    table = pd.read_sql_query(query, db).astype(_TYPES)
+    if table["budget"].isna().any():
+        table["budget"] = table["budget"].astype("Int64")
     notes = list(map(cache(_parse_notes), table["notes"]))
     table["notes"] = pd.Series([stated for stated, _ in notes], dtype=object)
+    declared = [stated.get(READS_COSTS) is True for stated, _ in notes]
+    table["reads_costs"] |= np.array(declared, dtype=np.bool_)
     table[UNCHARGED] = pd.array([uncharged for _, uncharged in notes], dtype="Int64")
     for column in ("versions", *["details"] * full):
         table[column] = table[column].astype(object).map(cache(json.loads))

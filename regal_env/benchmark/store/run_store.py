@@ -16,14 +16,17 @@ from regal_env.benchmark.config.mpi_launch import MpiLaunch
 from regal_env.benchmark.config.problems import StudyProblem
 from regal_env.benchmark.config.study import Study
 from regal_env.benchmark.store import runs
-from regal_env.benchmark.store.database import TITLE_PREFIX, open_store
+from regal_env.benchmark.store.database import (
+    TITLE_PREFIX,
+    add_time_limits,
+    has_time_limits,
+    open_store,
+)
 from regal_env.benchmark.store.runs import Job, RunRecord
 from regal_env.core.errors import InputError
 
 _KEY = ("problem", "instance", "agent", "budget", "seed", "launch", "copy")
-_FIND = f"SELECT id, status, agent_digest FROM runs WHERE {' AND '.join(f'{k} = ?' for k in _KEY)}"
-_COLUMNS = (*_KEY, "position", "agent_digest", "finished_at", *RunRecord._fields)
-_INSERT = f"INSERT INTO runs ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
+_VALUES = ("position", "agent_digest", "finished_at", *RunRecord._fields)
 _WRITE_FAILURES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
@@ -71,7 +74,8 @@ class RunStore:
     """A store that is open for writing one study's runs.
 
     Creating it records the study's problems, agents and MPI launches, and checks that their labels
-    and digests agree with the runs that are already stored.
+    and digests agree with the runs that are already stored. A store is migrated to version 2 only
+    if the study has a time limit, so that earlier releases can read all other stores.
     """
 
     def __init__(self, db: sqlite3.Connection, path: Path, study: Study) -> None:
@@ -87,11 +91,20 @@ class RunStore:
             }
             self._check_labels()
             self._check_digests()
+            if any(case.max_seconds for case in study.cases) and not has_time_limits(db):
+                add_time_limits(db)
             for launch in filter(None, study.by_launch()):
                 db.execute(
                     "INSERT OR IGNORE INTO launches (id, flags, ranks, split) VALUES (?, ?, ?, ?)",
                     (launch.id, shlex.join(launch.flags), launch.ranks, launch.split),
                 )
+        self._has_time_limits = has_time_limits(db)
+        key = (*_KEY, "max_seconds") if self._has_time_limits else _KEY
+        matches, columns = " AND ".join(f"{name} = ?" for name in key), (*key, *_VALUES)
+        self._select = f"SELECT id, status, agent_digest FROM runs WHERE {matches}"
+        self._insert = (
+            f"INSERT INTO runs ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+        )
 
     def _upsert(
         self, table: str, new: StudyProblem | StudyAgent, column: str, value: object
@@ -196,7 +209,7 @@ class RunStore:
                 versions = db.execute("SELECT id FROM versions WHERE listing = ?", listing)
                 stored = record._replace(versions=versions.fetchone()[0])
                 metadata = (job.position, job.agent.digest, time.time())
-                db.execute(_INSERT, (*self._key(launch, job), *metadata, *stored))
+                db.execute(self._insert, (*self._key(launch, job), *metadata, *stored))
             db.execute(
                 "UPDATE launches SET seconds = seconds + ? WHERE id = ?",
                 (seconds, _launch_id(launch)),
@@ -208,11 +221,13 @@ class RunStore:
 
     def _find(self, launch: MpiLaunch | None, job: Job) -> tuple[int, str, str] | None:
         """Return the id, status and agent digest of a job's stored run, if there is one."""
-        return next(iter(self._db.execute(_FIND, self._key(launch, job)).fetchall()), None)
+        return next(iter(self._db.execute(self._select, self._key(launch, job)).fetchall()), None)
 
     def _key(self, launch: MpiLaunch | None, job: Job) -> tuple[object, ...]:
         problem, agent = self._problems[job.problem], self._agents[job.agent]
-        return problem, job.instance, agent, job.budget, job.seed, _launch_id(launch), job.copy
+        # A missing limit is stored as 0, because a UNIQUE constraint treats all NULLs as distinct.
+        key = problem, job.instance, agent, job.budget or 0, job.seed, _launch_id(launch), job.copy
+        return (*key, job.max_seconds or 0) if self._has_time_limits else key
 
 
 def _launch_id(launch: MpiLaunch | None) -> str:

@@ -17,6 +17,8 @@ from regal_env.core.family import Family
 OK, RAISED, TIMED_OUT, CRASHED = "ok", "raised", "timed out", "crashed"
 WRITE_ERROR_PREFIX = "a run couldn't save its measurements: "
 """A successful run's message starts with this if its problem had a `write_error`."""
+UNUSED_FEATURES = "unused_features"
+"""The note in which `solve` lists the problem's features that the agent can't make use of."""
 TRACE_DTYPE = np.dtype(
     [
         ("evaluation", "<i8"),
@@ -51,11 +53,12 @@ class Job(NamedTuple):
         position: The index of the instance among the problem's instances.
         instance: The instance's name.
         agent: The agent, with its options.
-        budget: The number of evaluations.
+        budget: The number of evaluations, or None if there is only a time limit.
         seed: The random seed.
         copy: Which repetition of the run this is, in a weak-scaling study, and otherwise 0.
-        timeout: The time limit in seconds.
+        timeout: The seconds after which the run is killed.
         warm_up: The budget of the unrecorded warm-up run, or 0 for none.
+        max_seconds: The time limit of the search, or None.
         is_trial: Whether to stop at the first evaluation, just to test the agent's options.
     """
 
@@ -63,11 +66,12 @@ class Job(NamedTuple):
     position: int
     instance: str
     agent: StudyAgent
-    budget: int
+    budget: int | None
     seed: int
     copy: int
     timeout: float
     warm_up: int
+    max_seconds: float | None = None
     is_trial: bool = False
 
 
