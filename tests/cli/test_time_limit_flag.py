@@ -13,10 +13,10 @@ from regal_env.core import clock
 def test_a_time_limit_replaces_the_default_budget(answer, monkeypatch, command, default):
     readings = itertools.count()  # Each reading of the clock takes a simulated second.
     monkeypatch.setattr(clock, "perf_counter", lambda: float(next(readings)))
-    command += " --agent random"
+    command, seconds = f"{command} --agent random", 200 + default // 5
     assert answer(command)["evaluations"] == default
-    assert answer(f"{command} --max-seconds 1200")["evaluations"] > default
-    assert answer(f"{command} --max-seconds 1200 --budget 7")["evaluations"] == 7
+    assert answer(f"{command} --max-seconds {seconds}")["evaluations"] > default
+    assert answer(f"{command} --max-seconds {seconds} --budget 7")["evaluations"] == 7
     assert answer(f"{command} --max-seconds 0.5 --budget 7")["evaluations"] == 1
 
 
