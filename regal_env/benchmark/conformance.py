@@ -113,7 +113,9 @@ def _all_checks(agent: Agent) -> Iterator[tuple[ConformanceCheck, str]]:
     """Yield each check of the agent's families, with the reason for skipping it, if any."""
     for family in map(find_family, filter(agent.supports, FAMILIES.names())):
         has_objective = any(map(agent.supports_objective, family.objectives))
-        for function in (*_COMMON_CHECKS, *family.checks()):
+        by_feature = family.feature_checks()
+        optional = [check for name in agent.features for check in by_feature.get(name, ())]
+        for function in (*_COMMON_CHECKS, *family.checks(), *optional):
             reason = "" if has_objective else "the agent declares none of this family's objectives"
             if agent.reads_costs and function is _pays_for_each_evaluation:
                 reason = "the agent declares reads_costs"

@@ -136,12 +136,13 @@ class AgentUnderTest(Protocol):
     def objectives(self) -> Sequence[str]:
         """The family's objectives that the agent supports. There is at least one."""
 
-    def solve(self, problem: Problem[Any], budget: int = 0) -> Result[Any]:
+    def solve(self, problem: Problem[Any], budget: int = 0, **more: Any) -> Result[Any]:
         """Run the agent on a problem.
 
         Args:
             problem: The problem to solve.
             budget: The number of evaluations. With 0, the budget given to `check_agent` is used.
+            **more: Further arguments of `regal_env.solve`, such as `start` or `seed`.
 
         Returns:
             The run's result.
@@ -276,6 +277,14 @@ class Family(ABC):
                 reported under its function's name.
         """
         return ()
+
+    def feature_checks(self) -> Mapping[str, Sequence[Callable[[AgentUnderTest], None]]]:
+        """Return the conformance checks for agents that declare one of the optional features.
+
+        Returns:
+            For each name in `Agent.features` that has checks, functions like those of `checks`.
+        """
+        return {}
 
     def catalogs(self) -> Mapping[str, Catalog]:
         """Return the sections that this family adds to `regal-env list`.

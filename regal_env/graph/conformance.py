@@ -4,6 +4,7 @@ from typing import Any
 
 from regal_env.core.family import AgentUnderTest
 from regal_env.graph.graph import Graph, Op, Tensor
+from regal_env.graph.plan import Plan, Run
 from regal_env.graph.problem import GraphProblem
 
 
@@ -42,6 +43,26 @@ def _handles_a_graph_of_one_op(agent: AgentUnderTest) -> None:
     agent.solve(GraphProblem(Graph((Op(0, "alone", 3),)), objective=agent.objectives[0]))
 
 
+def _handles_recomputation(agent: AgentUnderTest) -> None:
+    # The outputs of the first op don't fit beside the second's scratch memory, and are read later.
+    graph = Graph(
+        (
+            Op(0, "early", 2, output_sizes=(40, 5)),
+            Op(1, "middle", 9, (Tensor(0, 1),), output_sizes=(5,), temporary_memory=40),
+            Op(2, "late", 3, (Tensor(0), Tensor(1)), output_sizes=(5,), is_final=True),
+        )
+    )
+    for objective in agent.objectives:
+        for hardware in ({"devices": 1}, {"latency": 1}, {"transfers": "overlapped"}):
+            settings: dict[str, Any] = {"objective": objective, "memory_limit": 50, **hardware}
+            agent.solve(GraphProblem(graph, recompute=True, **settings))
+    problem = GraphProblem(
+        graph, objective=agent.objectives[0], devices=1, memory_limit=50, recompute=True
+    )
+    agent.solve(problem, 3, start=Plan([Run(op, 0) for op in (0, 1, 0, 2)]))
+
+
+FEATURE_CHECKS = {"recompute": (_handles_recomputation,)}
 CHECKS = (
     _handles_each_objective_and_hardware,
     _obeys_pins_and_groups,

@@ -139,6 +139,11 @@ class GraphFamily(Family):
 
         return CHECKS
 
+    def feature_checks(self) -> Mapping[str, Sequence[Callable[[AgentUnderTest], None]]]:
+        from regal_env.graph.conformance import FEATURE_CHECKS
+
+        return FEATURE_CHECKS
+
     def catalogs(self) -> Mapping[str, Catalog]:
         from regal_env.graph.suites import SUITES, load_suite
 

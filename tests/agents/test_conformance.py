@@ -115,3 +115,14 @@ def test_a_start_is_checked_even_on_a_budget_of_one():
 
     failures = run_checks(Agent(refuses_a_start, ["kernel"]), budget=1)
     assert failures["kernel: accepts a start"] == "AssertionError"
+
+
+def test_an_agent_that_declares_recomputation_must_accept_a_start_with_repeats():
+    def encodes_its_start(evaluator, rng):
+        if evaluator.start:
+            evaluator.problem.encode(evaluator.start.solution)
+        sample(evaluator, rng)
+
+    assert not any(run_checks(Agent(encodes_its_start, ["graph"])).values())
+    failures = run_checks(Agent(encodes_its_start, ["graph"], features=["recompute"]))
+    assert [name for name, why in failures.items() if why] == ["graph: handles recomputation"]

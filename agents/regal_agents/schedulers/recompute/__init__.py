@@ -28,9 +28,10 @@ def evict(evaluator: Evaluator[Plan], rng: np.random.Generator) -> None:
         evaluator: The evaluator of a graph problem.
         rng: Unused, because the algorithm is deterministic.
     """
-    from regal_agents.schedulers.recompute.baselines import apply_heuristic
-    from regal_agents.schedulers.recompute.eviction import evict_greedily
-    from regal_agents.schedulers.recompute.tasks import default_placement
+    with evaluator.clock.paused():  # Loading compiled code doesn't count towards a time limit.
+        from regal_agents.schedulers.recompute.baselines import apply_heuristic
+        from regal_agents.schedulers.recompute.eviction import evict_greedily
+        from regal_agents.schedulers.recompute.tasks import default_placement
 
     assert isinstance(evaluator.problem, GraphProblem)
     _, outcome = apply_heuristic(default_placement(evaluator.problem), evict_greedily)
@@ -47,9 +48,10 @@ def checkpoint(evaluator: Evaluator[Plan], rng: np.random.Generator) -> None:
         evaluator: The evaluator of a graph problem.
         rng: Unused, because the algorithm is deterministic.
     """
-    from regal_agents.schedulers.recompute.baselines import apply_heuristic
-    from regal_agents.schedulers.recompute.checkpointing import checkpoint_segments
-    from regal_agents.schedulers.recompute.tasks import default_placement
+    with evaluator.clock.paused():  # Loading compiled code doesn't count towards a time limit.
+        from regal_agents.schedulers.recompute.baselines import apply_heuristic
+        from regal_agents.schedulers.recompute.checkpointing import checkpoint_segments
+        from regal_agents.schedulers.recompute.tasks import default_placement
 
     assert isinstance(evaluator.problem, GraphProblem)
     _, outcome = apply_heuristic(default_placement(evaluator.problem), checkpoint_segments)
@@ -67,7 +69,8 @@ def search(evaluator: Evaluator[Plan], rng: np.random.Generator) -> None:
         evaluator: The evaluator of a graph problem.
         rng: The source of all random choices.
     """
-    from regal_agents.schedulers.recompute.phases import run
+    with evaluator.clock.paused():  # Loading compiled code doesn't count towards a time limit.
+        from regal_agents.schedulers.recompute.phases import run
 
     run(evaluator, rng)
 
@@ -85,7 +88,8 @@ def solve_exactly(
         rng: The source of random choices on several devices.
         max_states: The number of states after which it gives up the proof.
     """
-    from regal_agents.schedulers.recompute.proof import run
+    with evaluator.clock.paused():  # Loading compiled code doesn't count towards a time limit.
+        from regal_agents.schedulers.recompute.proof import run
 
     run(evaluator, rng, whole_number("max_states", max_states))
 

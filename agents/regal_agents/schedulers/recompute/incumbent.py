@@ -34,8 +34,8 @@ class Incumbent:
         evaluator = self.evaluator
         if evaluator.remaining <= 1:
             return 1.0
-        by_time = 1 - evaluator.seconds_left / evaluator.max_seconds if evaluator.max_seconds else 0
-        return min(max(evaluator.fraction_spent, by_time / (1 - _RESERVED_TIME)), 1.0)
+        by_time = evaluator.fraction_of_time_spent / (1 - _RESERVED_TIME)
+        return min(max(evaluator.fraction_spent, by_time), 1.0)
 
     @property
     def is_optimal(self) -> bool:
@@ -48,7 +48,7 @@ class Incumbent:
 
     def charge(self, count: int = 1) -> None:
         """Charge the budget for work that evaluates plans without the evaluator."""
-        for _ in range(min(count, self.evaluator.remaining - 1)):
+        for _ in range(min(count, self.evaluator.evaluations_left - 1)):
             self.evaluator.begin_episode()
 
     def offer(self, outcome: Outcome[Plan]) -> None:

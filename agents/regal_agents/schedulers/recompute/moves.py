@@ -11,6 +11,7 @@ After any move, runs whose outputs are no longer read are removed. An insertion 
 runs unread therefore delays a whole subgraph without repeating anything.
 """
 
+import math
 from typing import NamedTuple
 
 from regal_agents.schedulers.recompute.tasks import TaskGraph
@@ -35,14 +36,14 @@ from regal_agents.schedulers.recompute.timeline import (
 from regal_env.toolkit import Floats, Ints
 from regal_env.toolkit.jit import RngState, compiled, inner, random_index, random_uniform
 
-import math
-
 SHIFT, INSERT, ADVANCE, DELETE, EXCHANGE = range(5)
 
-_MAX_CHAIN = 48
+MAX_CHAIN = 48
+"""The most runs that one insertion adds."""
+
 _TRIES = 6
-# A deletion, the runs of an insertion, and a removal for each of those that replaces a later run.
-MAX_PLANNED = 2 + 2 * _MAX_CHAIN
+# Times are accumulated, so a sequence is better only if it is faster by more than rounding errors.
+_TOLERANCE = 1e-12
 
 
 class Schedule(NamedTuple):
@@ -113,7 +114,7 @@ def run_moves(tasks: TaskGraph, line: Timeline, walk: Walk, schedule: Schedule, 
             continue
         commit(tasks, line)
         walk.times[0] += time
-        if walk.times[0] < walk.times[1]:
+        if walk.times[0] < walk.times[1] * (1 - _TOLERANCE):
             witness = _record_if_it_fits(line, walk, witness)
 
 
@@ -130,7 +131,7 @@ def _record_if_it_fits(line: Timeline, walk: Walk, witness: int) -> int:
             if line.excess[device, position] > highest:
                 highest, witness = line.excess[device, position], position
     if not highest:
-        walk.times[1], walk.best[0] = walk.times[0] * (1 - 1e-12), length - 1
+        walk.times[1], walk.best[0] = walk.times[0], length - 1
         for position in range(1, length):
             walk.best[position] = line.task[line.order[position]]
     return witness
@@ -158,7 +159,7 @@ def _propose(tasks: TaskGraph, line: Timeline, walk: Walk, schedule: Schedule, k
         pending = 1
         if kind == EXCHANGE:
             benefit = math.inf
-    room = _random_distance(walk.rng_state, _MAX_CHAIN) - 1 if pending else 0
+    room = _random_distance(walk.rng_state, MAX_CHAIN) - 1 if pending else 0
     placed = -1  # A run whose inputs have yet to be considered for recomputation.
     while not line.counts[REFUSED]:
         if run >= 0:

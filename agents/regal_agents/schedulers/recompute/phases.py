@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regal_agents.schedulers.list_search import list_search
 from regal_agents.schedulers.recompute.annealer import SequenceAnnealer
 from regal_agents.schedulers.recompute.baselines import apply_heuristic, corrected_capacity
 from regal_agents.schedulers.recompute.bound import extra_compute_bound
 from regal_agents.schedulers.recompute.eviction import evict_greedily
 from regal_agents.schedulers.recompute.incumbent import Incumbent, outcome_key
-from regal_agents.schedulers.recompute.placements import run_list_search
+from regal_agents.schedulers.recompute.placements import placement_agent, run_placement_agent
 from regal_agents.schedulers.recompute.tasks import PlacedGraph, default_placement, place_like
 from regal_env import Evaluator, Outcome, Plan
 from regal_env.toolkit import Ints
@@ -19,8 +18,11 @@ from regal_env.toolkit import Ints
 MOVES_PER_EVALUATION = 2000
 """The number of annealing moves that are charged to the budget as one evaluation."""
 
-# A longer round gains less than a restart does. Its length grows with the square of the tasks.
-_MOVES_PER_PAIR, _MIN_BATCHES = 50, 20
+# A round has this many moves per pair of tasks, up to a limit per task. The rest go to restarts.
+_MOVES_PER_PAIR, _MAX_MOVES_PER_TASK, _MIN_BATCHES = 50, 10_000, 5
+_POLISHING_MOVES_PER_TASK = 10
+# Restarts begin at random temperatures, up to this multiple of the first round's.
+_MAX_HEAT = 10.0
 _MAX_STALE_ROUNDS = 40
 # The bound is left out if it would take too much of the run. Importing SciPy is most of its time.
 _BOUND_MIN_SECONDS, _BOUND_SHARE, _BOUND_MAX_OPS = 2.0, 0.05, 5000
@@ -58,9 +60,9 @@ def run(evaluator: Evaluator[Plan], rng: np.random.Generator) -> None:
         elif problem.recompute and needs_memory:
             _search_several_devices(incumbent, rng)
         elif evaluator.start and evaluator.start.solution.recomputes:
-            run_list_search(incumbent, rng, 1.0)
+            run_placement_agent(incumbent, rng, 1.0)
         else:
-            list_search(evaluator, rng)
+            placement_agent(problem)(evaluator, rng)
     finally:  # An interrupted run keeps its best plan too.
         incumbent.finish()
         incumbent.best = evaluator.best
@@ -84,7 +86,7 @@ def _search_several_devices(incumbent: Incumbent, rng: np.random.Generator) -> N
         phases += [(0.1, 2), (0.1, None)]
     for share, slack in phases:
         if not incumbent.is_optimal and (
-            outcome := run_list_search(incumbent, rng, share, slack=slack)
+            outcome := run_placement_agent(incumbent, rng, share, slack=slack)
         ):
             placed = place_like(problem, problem.steps_of(outcome.solution))
             candidates.append(_greedy_candidate(incumbent, placed))
@@ -93,7 +95,7 @@ def _search_several_devices(incumbent: Incumbent, rng: np.random.Generator) -> N
     if incumbent.best.solution.recomputes:
         _anneal_rounds(incumbent, rng, [min(candidates, key=_by_outcome)], 1.0)
     elif not incumbent.is_optimal:
-        run_list_search(incumbent, rng, 1.0)
+        run_placement_agent(incumbent, rng, 1.0)
 
 
 def _initial_candidates(incumbent: Incumbent) -> list[_Candidate]:
@@ -141,7 +143,7 @@ def _anneal_rounds(
     """Anneal the candidates in turn, until the run's progress reaches `end`."""
     problem, stale = incumbent.problem, 0
     for_memory = problem.objective == "peak_memory"
-    # The last part of a search for the lowest peak removes the repeats which that peak doesn't need.
+    # A search for the lowest peak ends by removing the repeats which that peak doesn't need.
     last = end - 0.1 * (end - incumbent.progress) * (for_memory and problem.recompute)
     begin = incumbent.progress
     while stale < _MAX_STALE_ROUNDS and incumbent.progress < last and not incumbent.is_optimal:
@@ -152,7 +154,8 @@ def _anneal_rounds(
             rounds = 1 if candidate.outcome.feasible and problem.hardware.devices == 1 else 2
         share = (last - begin) / (rounds * len(candidates))
         now = incumbent.progress
-        _anneal(incumbent, rng, candidate, last if now + 1.3 * share > last else now + share)
+        until = last if now + 1.3 * share > last else now + share
+        _anneal(incumbent, rng, candidate, until, restarts=stale > 0 and not stale % 2)
         stale = stale + 1 if incumbent.best is before else 0
     best = min(candidates, key=_by_outcome)
     if for_memory and best.outcome.solution.recomputes:
@@ -161,18 +164,30 @@ def _anneal_rounds(
 
 
 def _anneal(
-    incumbent: Incumbent, rng: np.random.Generator, candidate: _Candidate, end: float
+    incumbent: Incumbent,
+    rng: np.random.Generator,
+    candidate: _Candidate,
+    end: float,
+    *,
+    restarts: bool = False,
 ) -> None:
-    """Run one cooling schedule, which is compressed if necessary to finish by the progress `end`."""
+    """Run one cooling schedule, which is compressed if need be to finish by the progress `end`.
+
+    It begins at the candidate's best sequence or, if it `restarts`, at a random order.
+    """
     problem, placed = incumbent.problem, candidate.placed
     lowers_peak = problem.objective == "peak_memory" or not candidate.outcome.feasible
     capacity = _next_target(candidate) if lowers_peak else candidate.capacity
     # On several devices the order decides the runtime, which the annealer doesn't model.
     keeps_order = problem.hardware.devices > 1 and problem.objective != "peak_memory"
     keeps_order &= not candidate.rounds % 2
-    annealer = SequenceAnnealer(placed, candidate.sequence, capacity, rng, keeps_order)
-    batches = max(_MOVES_PER_PAIR * len(placed.plain) ** 2 // MOVES_PER_EVALUATION, _MIN_BATCHES)
-    is_last = not lowers_peak or (capacity == candidate.capacity).all()
+    heat = _MAX_HEAT ** rng.random() if candidate.rounds else 1.0
+    start = placed.random_order(rng) if restarts and not keeps_order else candidate.sequence
+    annealer = SequenceAnnealer(placed, start, capacity, rng, keeps_order=keeps_order, heat=heat)
+    count = len(placed.plain)
+    moves = count * min(_MOVES_PER_PAIR * count, _MAX_MOVES_PER_TASK)
+    batches = max(moves // MOVES_PER_EVALUATION, _MIN_BATCHES)
+    aims_at_limit = not lowers_peak or (capacity == candidate.capacity).all()
     enough = float(placed.tasks.cost.sum())
     if problem.hardware.devices == 1 and problem.objective == "runtime":
         enough = max(enough, incumbent.bound)
@@ -183,13 +198,15 @@ def _anneal(
         annealer.advance(max(batch / batches, (now - begin) / (end - begin)), MOVES_PER_EVALUATION)
         incumbent.charge()
         excess, time = annealer.rank
-        if not excess and (time <= enough * (1 + 1e-12) or (candidate.step and not is_last)):
+        if not excess and (time <= enough * (1 + 1e-12) or (candidate.step and not aims_at_limit)):
             break
+    annealer.polish(_POLISHING_MOVES_PER_TASK * count)
+    incumbent.charge(_POLISHING_MOVES_PER_TASK * count // MOVES_PER_EVALUATION)
     outcome = _update(incumbent, candidate, annealer.best)
     candidate.rounds += 1
     if annealer.rank[0]:
         candidate.step = candidate.step / 3 if candidate.step > 0.01 else 1.0
-    elif is_last and not outcome.feasible:
+    elif aims_at_limit and not outcome.feasible:
         candidate.capacity = corrected_capacity(placed, capacity, outcome)
 
 

@@ -5,15 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 
+from regal_agents.blackbox.annealing import annealing
 from regal_agents.schedulers.list_search import list_search
 from regal_agents.schedulers.recompute.incumbent import Incumbent
-from regal_env import Evaluator, GraphProblem, Outcome, Plan, SearchOver
+from regal_env import Agent, Evaluator, GraphProblem, Outcome, Plan, SearchOver
 
 
-def run_list_search(
+def placement_agent(problem: GraphProblem) -> Agent:
+    """Return `list-search` or, for an objective that it doesn't support, `annealing`."""
+    return list_search if list_search.supports_objective(problem.objective) else annealing
+
+
+def run_placement_agent(
     incumbent: Incumbent, rng: np.random.Generator, share: float, *, slack: float | None = 1
 ) -> Outcome[Plan] | None:
-    """Run `list-search` on a share of the budget and time, and offer its plan to the incumbent.
+    """Run `placement_agent` on a share of the budget and time, and offer its best plan.
 
     Args:
         incumbent: The run's incumbent, which is the starting plan if it has no repeats.
@@ -28,16 +34,16 @@ def run_list_search(
     if (share := min(share, 1 - incumbent.progress)) <= 0:
         return None
     relaxed = problem if slack == 1 else _with_higher_limits(problem, slack)
-    budget = max(1, min(round(share * outer.budget), outer.budget - outer.spent - 1))
+    budget = max(1, min(round(share * outer.budget), outer.evaluations_left - 1))
     seconds = outer.max_seconds and share * outer.max_seconds
     # A budget that only a time limit ends is unlimited for the inner run too.
-    is_unlimited = outer.remaining < outer.budget - outer.spent
+    is_unlimited = outer.remaining < outer.evaluations_left
     evaluator = Evaluator(relaxed, None if is_unlimited else budget, max_seconds=seconds)
     with evaluator.clock.excluding_compilation(), contextlib.suppress(SearchOver):
         if incumbent.best and not incumbent.best.solution.recomputes and slack == 1:
             evaluator.start = evaluator.outcome(incumbent.best.solution)
         if evaluator.remaining:
-            list_search(evaluator, rng)
+            placement_agent(problem)(evaluator, rng)
     assert evaluator.best
     outcome = problem.evaluate_steps(relaxed.steps_of(evaluator.best.solution))
     incumbent.charge(evaluator.spent - 1)

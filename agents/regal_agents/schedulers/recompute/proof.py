@@ -5,11 +5,11 @@ import warnings
 
 import numpy as np
 
-from regal_agents.schedulers.recompute.phases import run as run_search
 from regal_agents.schedulers.recompute.baselines import apply_heuristic
 from regal_agents.schedulers.recompute.eviction import evict_greedily
 from regal_agents.schedulers.recompute.exact import MemoryStates, StateLimitReached
 from regal_agents.schedulers.recompute.incumbent import Incumbent
+from regal_agents.schedulers.recompute.phases import run as run_search
 from regal_agents.schedulers.recompute.tasks import PlacedGraph, default_placement
 from regal_env import Evaluator, InputError, Plan
 

@@ -70,7 +70,7 @@ class PlacedGraph:
         self._placement[steps.item[runs][::-1]] = steps.device[runs][::-1]
         self.persistent = np.zeros(devices, dtype=np.int64)
         np.add.at(self.persistent, self._placement, tables.persistent)
-        # Ops such as weights need no decision and run first. That would start overlapped sends early.
+        # Ops such as weights run first, unless that would make overlapped sends start early.
         is_trivial = ~tables.cost.any(axis=1) & (tables.num_predecessors == 0)
         is_trivial &= tables.output_size + tables.temporary == 0
         self._is_hoisted = is_trivial & (devices == 1 or not tables.overlapped)
@@ -142,6 +142,22 @@ class PlacedGraph:
             owners(write_start),
             size,
         )
+
+    def random_order(self, rng: np.random.Generator) -> Ints:
+        """Return a sequence without repeats: a depth-first order with random choices."""
+        tasks, last = self.tasks, len(self.plain) - 1
+        predecessors = _split(tasks.read_start, tasks.writer[tasks.reads])
+        priority = rng.random(last).tolist()
+        sinks = np.setdiff1d(np.arange(last), tasks.writer[tasks.reads[: tasks.read_start[last]]])
+        predecessors[last] = sinks.tolist()
+        order: dict[int, None] = {}
+        stack = [last]
+        while stack:
+            if waiting := [task for task in predecessors[stack[-1]] if task not in order]:
+                stack += sorted(waiting, key=priority.__getitem__)
+            else:
+                order[stack.pop()] = None
+        return np.array(list(order), dtype=np.int64)
 
     def capacity(self, peak: int | None = None) -> Ints:
         """Return the bytes that a sequence may use on each device, with an optional common cap."""

@@ -102,7 +102,7 @@ def new_timeline(placed: PlacedGraph, sequence: Ints, capacity: Ints) -> Timelin
     return line
 
 
-def sequence_of(line: Timeline) -> Ints:
+def current_sequence(line: Timeline) -> Ints:
     """Return the timeline's current sequence of tasks."""
     return line.task[line.order[1 : line.counts[LENGTH]]]
 
@@ -183,6 +183,9 @@ def add_run(tasks: TaskGraph, line: Timeline, task: int) -> int:
     run: int = line.unused[line.counts[_UNUSED]]
     line.task[run] = task
     _link(tasks, line, run)
+    if line.counts[REFUSED]:
+        _unlink(tasks, line, run)
+        return -1
     return run
 
 
