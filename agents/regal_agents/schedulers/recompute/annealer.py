@@ -67,7 +67,7 @@ class SequenceAnnealer:
         self._unit_memory = max(int(np.minimum(capacity, peak).max()), int(peak.max()) // 100, 1)
         # The unit of the penalty is as fine as it can be without overflowing the penalty's sum.
         positions = 2 * _MAX_GROWTH * len(tasks.cost) * len(capacity)
-        most = 2 * int(tasks.allocated.sum()) + self._unit_memory
+        most = placed.most_memory + self._unit_memory
         self._shift = max(most.bit_length() - (62 - positions.bit_length()) // 2, 0)
         self._temperatures = heat * _TEMPERATURES[0], _TEMPERATURES[1]
         self._rng_state, self._batches = new_rng_state(rng), 0

@@ -14,9 +14,7 @@ from regal_env.toolkit import Bools, Ints
 from regal_env.toolkit.jit import compiled, inner, invert_lists
 
 # Eviction stops once the sequence is this many times as long as the graph, which bounds thrashing.
-_MAX_GROWTH = 40
-# A recomputation cost counts at most this many ancestors, which bounds the time of an eviction.
-_MAX_ANCESTORS = 200
+_MAX_GROWTH = 20
 
 
 class _EvictionState(NamedTuple):
@@ -29,7 +27,7 @@ class _EvictionState(NamedTuple):
         evictable: `[value]` Whether the value can be recomputed at any time until its release.
         resident: `[value]` Whether the value is in memory.
         locks: `[value]` The number of pending tasks that read the value.
-        free: `[device]` The unused bytes, which are negative over the capacity.
+        free: `[device]` The unused bytes.
         pending: The tasks that must run for the current task to run, including itself.
         visited: `[task]` Marks for a search of ancestors, which are all false between searches.
         found: The tasks that a search of ancestors has found.
@@ -123,7 +121,7 @@ def _run_with_evictions(tasks: TaskGraph, state: _EvictionState, sequence: Ints)
     for now in range(len(tasks.cost)):
         # Without evictions or releases, no task is repeated more than once more.
         may_free = length < _MAX_GROWTH * len(tasks.cost)
-        count = _find_missing_ancestors(tasks, state, now, -1, len(tasks.cost))
+        count, _ = _find_missing_ancestors(tasks, state, now, -1, np.inf)
         for index in range(count):
             task, slot = state.found[index], index
             while slot and state.pending[slot - 1] > task:
@@ -140,14 +138,20 @@ def _run_with_evictions(tasks: TaskGraph, state: _EvictionState, sequence: Ints)
 
 @inner
 def _run_task(tasks: TaskGraph, state: _EvictionState, task: int, now: int, may_free: bool) -> None:
-    device = tasks.device[task]
     for value in range(tasks.write_start[task], tasks.write_start[task + 1]):
         _set_resident(tasks, state, value, False)  # An older copy is never read again.
-    while may_free and state.free[device] < tasks.allocated[task]:
-        victim = _choose_victim(tasks, state, device, now)
-        if victim < 0:
-            break
-        _set_resident(tasks, state, victim, False)
+    for device in range(len(state.free) * may_free):
+        needed = tasks.allocated[task]
+        if device != tasks.device[task]:
+            needed = 0
+            for value in range(tasks.write_start[task], tasks.write_start[task + 1]):
+                needed += tasks.size[value] * (tasks.location[value] == device)
+        while state.free[device] < needed:
+            victim = _choose_victim(tasks, state, device, now)
+            if victim < 0:  # The peak is now this high, so evicting to stay lower is of no use.
+                state.free[device] = needed
+            else:
+                _set_resident(tasks, state, victim, False)
     for value in range(tasks.write_start[task], tasks.write_start[task + 1]):
         is_needed = state.locks[value] > 0 or state.release[value] > now
         _set_resident(tasks, state, value, is_needed or not may_free)
@@ -163,19 +167,17 @@ def _set_resident(tasks: TaskGraph, state: _EvictionState, value: int, resident:
     if state.resident[value] != resident:
         state.resident[value] = resident
         size = tasks.size[value]
-        state.free[tasks.device[tasks.writer[value]]] += -size if resident else size
+        state.free[tasks.location[value]] += -size if resident else size
 
 
 @inner
 def _choose_victim(tasks: TaskGraph, state: _EvictionState, device: int, now: int) -> int:
-    """Return the value to evict from a device, or -1, after freeing any overdue source."""
+    """Return the value to evict from a device, or -1 if none can be."""
     victim, least = -1, np.inf
     for value in range(tasks.write_start[now]):
-        if not state.resident[value] or state.locks[value]:
+        if not state.resident[value] or state.locks[value] or tasks.location[value] != device:
             continue
         writer = tasks.writer[value]
-        if tasks.device[writer] != device:
-            continue
         if state.release[value] < now:  # It was kept for a recomputation that never came.
             return value
         if not state.evictable[value]:
@@ -186,11 +188,7 @@ def _choose_victim(tasks: TaskGraph, state: _EvictionState, device: int, now: in
                 next_use = state.readers[edge]
         benefit = float(tasks.size[value]) * (next_use - now + 1)
         if tasks.cost[writer] < least * benefit:
-            cost = 0.0
-            for index in range(
-                _find_missing_ancestors(tasks, state, writer, next_use, _MAX_ANCESTORS)
-            ):
-                cost += tasks.cost[state.found[index]]
+            _, cost = _find_missing_ancestors(tasks, state, writer, next_use, least * benefit)
             if cost < least * benefit:
                 victim, least = value, cost / benefit
     return victim
@@ -198,13 +196,17 @@ def _choose_victim(tasks: TaskGraph, state: _EvictionState, device: int, now: in
 
 @inner
 def _find_missing_ancestors(
-    tasks: TaskGraph, state: _EvictionState, root: int, when: int, most: int
-) -> int:
-    """List a task, and those that must be repeated for it to run at task `when`, in `found`."""
-    state.found[0], count, index = root, 1, 0
-    while index < count < most:
+    tasks: TaskGraph, state: _EvictionState, root: int, when: int, max_cost: float
+) -> tuple[int, float]:
+    """List a task, and those that must be repeated for it to run at task `when`, in `found`.
+
+    Returns:
+        The number of tasks and their total cost. The search ends early at `max_cost`.
+    """
+    state.found[0], count, index, cost = root, 1, 0, 0.0
+    while index < count and cost < max_cost:
         task = state.found[index]
-        index += 1
+        index, cost = index + 1, cost + tasks.cost[task]
         for edge in range(tasks.read_start[task], tasks.read_start[task + 1]):
             value = tasks.reads[edge]
             writer = tasks.writer[value]
@@ -214,4 +216,4 @@ def _find_missing_ancestors(
                 count += 1
     for index in range(count):
         state.visited[state.found[index]] = False
-    return count
+    return count, cost

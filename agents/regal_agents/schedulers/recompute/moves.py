@@ -263,7 +263,7 @@ def _choose_insertion(
         if random_uniform(rng_state) < 0.25:
             position -= _random_distance(rng_state, position - first) - 1
         saved = -schedule.weight * range_penalty(
-            line, tasks.device[writer], first, position, -size, schedule.margin, schedule.shift
+            line, tasks.location[value], first, position, -size, schedule.margin, schedule.shift
         )
         if saved > 0:
             draw = random_uniform(rng_state)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 
@@ -24,6 +25,8 @@ _POLISHING_MOVES_PER_TASK = 10
 # Restarts begin at random temperatures, up to this multiple of the first round's.
 _MAX_HEAT = 10.0
 _MAX_STALE_ROUNDS = 40
+# On several devices, the search concentrates on repeats if they improve a score by this factor.
+_MIN_GAIN = 1.02
 # The bound is left out if it would take too much of the run. Importing SciPy is most of its time.
 _BOUND_MIN_SECONDS, _BOUND_SHARE, _BOUND_MAX_OPS = 2.0, 0.05, 5000
 
@@ -39,6 +42,7 @@ class _Candidate:
         capacity: `[device]` The capacity within which a sequence is expected to be feasible.
         step: How far the next round aims below the current peak, as a share of the way to its goal.
         rounds: The number of rounds so far.
+        slack: The factor on the memory limits when it was placed, or None for no limits.
     """
 
     placed: PlacedGraph
@@ -47,6 +51,7 @@ class _Candidate:
     capacity: Ints
     step: float
     rounds: int = 0
+    slack: float | None = 1
 
 
 def run(evaluator: Evaluator[Plan], rng: np.random.Generator) -> None:
@@ -79,23 +84,31 @@ def _search_one_device(incumbent: Incumbent, rng: np.random.Generator) -> None:
 
 
 def _search_several_devices(incumbent: Incumbent, rng: np.random.Generator) -> None:
-    """Add repeats to placements that were found under the real limits and under higher ones."""
+    """Add repeats to placements that were found under the real limits and under higher ones.
+
+    Short trials decide whether recomputation pays, and under which limits to search for placements.
+    """
     problem, candidates = incumbent.problem, _initial_candidates(incumbent)
-    phases: list[tuple[float, float | None]] = [(0.4, 1)]
-    if problem.objective != "peak_memory":
-        phases += [(0.1, 2), (0.1, None)]
-    for share, slack in phases:
+
+    def add_candidate(share: float, slack: float | None) -> None:
         if not incumbent.is_optimal and (
             outcome := run_placement_agent(incumbent, rng, share, slack=slack)
         ):
             placed = place_like(problem, problem.steps_of(outcome.solution))
             candidates.append(_greedy_candidate(incumbent, placed))
-    _anneal_rounds(incumbent, rng, candidates, 0.8)
-    assert incumbent.best
-    if incumbent.best.solution.recomputes:
-        _anneal_rounds(incumbent, rng, [min(candidates, key=_by_outcome)], 1.0)
-    elif not incumbent.is_optimal:
-        run_placement_agent(incumbent, rng, 1.0)
+            candidates[-1].slack = slack
+
+    for slack in (1,) if problem.objective == "peak_memory" else (1, 2, None):
+        add_candidate(0.05, slack)
+    _anneal_rounds(incumbent, rng, candidates, 0.25)
+    best = min(candidates, key=_by_outcome)
+    plain = min((each.placed.evaluate(each.placed.plain) for each in candidates), key=outcome_key)
+    if plain.feasible and plain.score <= _MIN_GAIN * best.outcome.score:
+        add_candidate(0.72, 1)
+    else:
+        add_candidate(0.35, best.slack)
+        _anneal_rounds(incumbent, rng, [best, candidates[-1]], 0.8)
+    _anneal_rounds(incumbent, rng, [min(candidates, key=_by_outcome)], 1.0)
 
 
 def _initial_candidates(incumbent: Incumbent) -> list[_Candidate]:
@@ -145,9 +158,9 @@ def _anneal_rounds(
     for_memory = problem.objective == "peak_memory"
     # A search for the lowest peak ends by removing the repeats which that peak doesn't need.
     last = end - 0.1 * (end - incumbent.progress) * (for_memory and problem.recompute)
-    begin = incumbent.progress
+    begin, in_turn = incumbent.progress, cycle(candidates)
     while stale < _MAX_STALE_ROUNDS and incumbent.progress < last and not incumbent.is_optimal:
-        candidate, before = min(candidates, key=lambda each: each.rounds), incumbent.best
+        candidate, before = next(in_turn), incumbent.best
         if for_memory:
             rounds = 6
         else:
@@ -182,9 +195,12 @@ def _anneal(
     keeps_order = problem.hardware.devices > 1 and problem.objective != "peak_memory"
     keeps_order &= not candidate.rounds % 2
     heat = _MAX_HEAT ** rng.random() if candidate.rounds else 1.0
-    start = placed.random_order(rng) if restarts and not keeps_order else candidate.sequence
+    start, count = candidate.sequence, len(placed.plain)
+    if restarts and not keeps_order:
+        start = placed.random_order(rng)
+    elif not (candidate.rounds or candidate.outcome.feasible) and len(start) > 3 * count:
+        start = placed.plain  # Greedy eviction has thrashed, and most of its repeats are useless.
     annealer = SequenceAnnealer(placed, start, capacity, rng, keeps_order=keeps_order, heat=heat)
-    count = len(placed.plain)
     moves = count * min(_MOVES_PER_PAIR * count, _MAX_MOVES_PER_TASK)
     batches = max(moves // MOVES_PER_EVALUATION, _MIN_BATCHES)
     aims_at_limit = not lowers_peak or (capacity == candidate.capacity).all()

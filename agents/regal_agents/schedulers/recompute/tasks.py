@@ -3,8 +3,11 @@
 A *task* is the run of an op on its device, or the send of a tensor to a device. A *value* is a
 tensor on one device. A control edge is a value of size zero. A plan is then a *sequence* of tasks
 in which some occur more than once, and its memory follows from ordinary liveness analysis. That is
-exact under blocking transfers. Under overlapped transfers it is an estimate, because the simulator
-then counts memory in order of time.
+exact under blocking transfers.
+
+An overlapped send leaves as soon as its producer ends. It is therefore no task of its own, and the
+producer writes the receiver's value too. A sequence's memory is then only an estimate, because the
+simulator counts memory in order of time.
 """
 
 from itertools import chain
@@ -27,7 +30,7 @@ class TaskGraph(NamedTuple):
     Attributes:
         cost: `[task]` The time that the task takes.
         device: `[task]` The device on which the task allocates memory.
-        allocated: `[task]` The bytes of the task's outputs and temporary memory.
+        allocated: `[task]` The bytes of the task's outputs and temporary memory on that device.
         repeatable: `[task]` Whether the task may occur more than once.
         read_start: `[task + 1]` CSR offsets into `reads`.
         reads: The values that each task reads.
@@ -35,6 +38,7 @@ class TaskGraph(NamedTuple):
             `write_start[i + 1]`.
         writer: `[value]` The task that writes the value.
         size: `[value]` The value's size in bytes.
+        location: `[value]` The device that holds the value.
     """
 
     cost: Floats
@@ -46,6 +50,7 @@ class TaskGraph(NamedTuple):
     write_start: Ints
     writer: Ints
     size: Ints
+    location: Ints
 
 
 class PlacedGraph:
@@ -75,6 +80,15 @@ class PlacedGraph:
         is_trivial &= tables.output_size + tables.temporary == 0
         self._is_hoisted = is_trivial & (devices == 1 or not tables.overlapped)
         listed = self._list_tasks(steps)
+        # For each op, the tensor and receiver of its overlapped sends.
+        self._sends: dict[int, list[tuple[int, int]]] = {}
+        if tables.overlapped:
+            for item, device in listed:
+                if (tensor := item - ops) >= 0:
+                    self._sends.setdefault(int(tables.producer[tensor]), []).append(
+                        (tensor, device)
+                    )
+            listed = [(item, device) for item, device in listed if item < ops]
         self._task_of = {step: task for task, step in enumerate(listed)}
         self._steps = Steps(*np.array(listed, dtype=np.int64).reshape(-1, 2).T)
         self.tasks = self._build_tasks(listed)
@@ -107,7 +121,6 @@ class PlacedGraph:
         is_control = set(tables.controls.tolist())
         # A repeat of one of these ops would allocate its lasting memory a second time.
         may_repeat = problem.recomputable & ~tables.is_final & (tables.persistent == 0)
-        may_resend = problem.recompute and not tables.overlapped
         # The key of a value is (tensor, device), or (op, -1) for the op's control edges.
         value_of: dict[tuple[int, int], int] = {}
         rows, reads, sizes, finals = [], [], [], []
@@ -124,24 +137,32 @@ class PlacedGraph:
                 read = [(tensor, int(self._placement[tables.producer[tensor]]))]
                 written = {(tensor, device): tables.sent_size[tensor]}
                 cost, temporary = send_times[tensor], 0
+            allocated = sum(written.values()) + temporary
+            written |= {key: tables.sent_size[key[0]] for key in self._sends.get(item, ())}
             reads.append([value_of[key] for key in read if key in value_of])
             value_of.update({key: value for value, key in enumerate(written, len(value_of))})
             sizes.append(list(written.values()))
-            repeatable = may_repeat[item] if item < ops else may_resend
-            rows.append((cost, device, sum(sizes[-1]) + temporary, repeatable))
+            repeatable = may_repeat[item] if item < ops else problem.recompute
+            rows.append((cost, device, allocated, repeatable))
         reads.append([value_of[key] for key in finals])
-        costs, devices, allocated, repeatables = zip(*rows, (0.0, 0, 0, False), strict=True)
+        costs, devices, allocations, repeatables = zip(*rows, (0.0, 0, 0, False), strict=True)
         write_start, size = _to_csr([*sizes, []])
         return TaskGraph(
             np.array(costs, dtype=np.float64),
             np.array(devices, dtype=np.int64),
-            np.array(allocated, dtype=np.int64),
+            np.array(allocations, dtype=np.int64),
             np.array(repeatables, dtype=np.bool_),
             *_to_csr(reads),
             write_start,
             owners(write_start),
             size,
+            np.array([max(device, 0) for _, device in value_of], dtype=np.int64),
         )
+
+    @property
+    def most_memory(self) -> int:
+        """An upper bound on the bytes that any sequence uses on one device."""
+        return int(self.tasks.size.sum() + self.tasks.allocated.max())
 
     def random_order(self, rng: np.random.Generator) -> Ints:
         """Return a sequence without repeats: a depth-first order with random choices."""
@@ -161,7 +182,7 @@ class PlacedGraph:
 
     def capacity(self, peak: int | None = None) -> Ints:
         """Return the bytes that a sequence may use on each device, with an optional common cap."""
-        unlimited = 2 * int(self.tasks.allocated.sum()) + 1
+        unlimited = 2 * self.most_memory + 1
         limits = [min(limit or 2**62, peak or 2**62) for limit in self.problem.hardware.limits]
         return np.clip(np.array(limits, dtype=np.int64) - self.persistent, 0, unlimited)
 
@@ -181,11 +202,28 @@ class PlacedGraph:
         hoisted, tasks = np.flatnonzero(self._is_hoisted), sequence[:-1]
         item = np.concatenate((hoisted, self._steps.item[tasks]))
         device = np.concatenate((self._placement[hoisted], self._steps.device[tasks]))
-        return self.problem.evaluate_steps(Steps(item, device))
+        steps = Steps(item, device)
+        return self.problem.evaluate_steps(self._with_sends(steps) if self._sends else steps)
+
+    def _with_sends(self, runs: Steps) -> Steps:
+        """Follow each run with the overlapped sends of those of its outputs that are read."""
+        tables = self.problem.tables
+        inputs, backwards = _split(tables.input_start, tables.inputs), []
+        awaited: set[tuple[int, int]] = set()
+        for op, device in zip(runs.item[::-1].tolist(), runs.device[::-1].tolist(), strict=True):
+            for tensor, receiver in self._sends.get(op, ()):
+                if (tensor, receiver) in awaited:
+                    awaited.remove((tensor, receiver))
+                    backwards.append((len(inputs) + tensor, receiver))
+            backwards.append((op, device))
+            awaited.update((tensor, device) for tensor in inputs[op])
+        return Steps(*np.array(backwards[::-1], dtype=np.int64).T.copy())
 
     def sequence_of(self, steps: Steps) -> Ints:
         """Return a plan's sequence, or `plain` if the plan has a step that isn't a task here."""
         is_task = ~np.isin(steps.item, np.flatnonzero(self._is_hoisted))
+        if self.problem.tables.overlapped:
+            is_task &= is_run(self.problem.tables, steps.item)
         pairs = zip(steps.item[is_task].tolist(), steps.device[is_task].tolist(), strict=True)
         tasks = [self._task_of.get(pair, -1) for pair in pairs]
         sequence = np.array([*tasks, self.plain[-1]], dtype=np.int64)
@@ -231,7 +269,7 @@ def _add_lifetimes(tasks: TaskGraph, sequence: Ints, last_access: Ints, changes:
         changes[tasks.device[task], position + 1] -= tasks.allocated[task]
         for edge in range(tasks.read_start[task], tasks.read_start[task + 1]):
             value = tasks.reads[edge]
-            device = tasks.device[tasks.writer[value]]
+            device = tasks.location[value]
             changes[device, last_access[value] + 1] += tasks.size[value]
             changes[device, position + 1] -= tasks.size[value]
             last_access[value] = position

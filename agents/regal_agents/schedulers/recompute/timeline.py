@@ -226,7 +226,7 @@ def _change_liveness(
     elif not is_live and before & 1 and line.num_runs[writer] > 1:
         _suspect(line, before)
     if tasks.size[value]:
-        offset = (tasks.device[writer] * line.excess.shape[1] << KEY_BITS) + 1
+        offset = (tasks.location[value] * line.excess.shape[1] << KEY_BITS) + 1
         _add_step(line, offset + (before >> 1), sign * tasks.size[value])
         _add_step(line, offset + key, -sign * tasks.size[value])
 
