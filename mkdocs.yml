@@ -50,6 +50,7 @@ nav:
       - pytorch.md
       - onnx.md
       - plans.md
+      - running-plans.md
       - graph-environments.md
       - vector-environments.md
   - Kernel reference:

@@ -3,10 +3,13 @@
 It is the key under which plans are cached, and it shows whether tracing changed the model.
 """
 
+import pickle
+import random
 import weakref
 from collections import deque
 from collections.abc import Hashable, Iterable, Mapping
 from enum import Enum
+from functools import partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -16,7 +19,8 @@ import torch
 from regal_env.core.errors import InputError
 
 _PLAIN = frozenset({bool, int, float, complex, str, bytes, type(None), torch.dtype, torch.device})
-_OPAQUE = (Enum, type, FunctionType, MethodType, ModuleType, np.generic)
+_OPAQUE = (Enum, type, FunctionType, MethodType, ModuleType, partial, np.generic)
+_PYTHON_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 _TENSOR_TYPES = (torch.Tensor, torch.nn.Parameter)
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 # A model's attributes may lead to large objects that it doesn't compute with, such as a tokenizer.
@@ -107,6 +111,8 @@ class Snapshot:
                 self._visit_items(items, path, depth - 1)
         elif isinstance(value, np.ndarray):
             self._add(path, (key, value.shape, value.dtype, hash(value.tobytes())))
+        elif isinstance(value, _PYTHON_GENERATORS) and not isinstance(value, random.SystemRandom):
+            self._add(path, (key, pickle.dumps(value)))
         elif isinstance(value, set):
             self._add(path, (key, frozenset(value)))
         elif hasattr(value, "__dict__") and not isinstance(value, _OPAQUE):

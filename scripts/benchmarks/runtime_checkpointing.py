@@ -131,7 +131,7 @@ def save_plot(results: dict[str, list[Point]], path: Path) -> None:
 
 def main() -> int:
     parser = argument_parser(__doc__)
-    parser.add_argument("--budgets", type=float, nargs="*", default=[0.1, 0.5])
+    parser.add_argument("--budgets", type=float, nargs="*", default=[0.3, 0.6])
     parser.add_argument("--backend", default="aot_eager", help="torch.compile's backend")
     parser.add_argument("--plot", type=Path, help="an image of time against peak memory to write")
     options = parser.parse_args()

@@ -60,10 +60,10 @@ def training_step(model: torch.nn.Module, batch: torch.Tensor) -> Workload:
 
 def placed(problem: GraphProblem, device_of: Callable[[str], int]) -> Plan:
     """Return a list schedule in which each free op is on the device that its name is mapped to."""
-    ops, tables = problem.graph.ops, problem.tables
-    pins = {op.id: int(tables.pinned[op.id]) for op in ops if tables.pinned[op.id] >= 0}
-    pins |= {op.id: device_of(ops[tables.leader[op.id]].name) for op in ops if op.id not in pins}
-    return GraphProblem(problem.graph, hardware=problem.hardware, pins=pins).greedy_plan()
+    tables = problem.tables
+    chosen = np.array([device_of(op.name) for op in problem.graph.ops])[tables.leader]
+    pins = enumerate(np.where(tables.pinned < 0, chosen, tables.pinned).tolist())
+    return GraphProblem(problem.graph, hardware=problem.hardware, pins=dict(pins)).greedy_plan()
 
 
 def device_of_branch(moved: Collection[int], name: str) -> int:

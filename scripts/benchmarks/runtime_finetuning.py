@@ -39,8 +39,8 @@ def train(model: Any, batches: torch.Tensor) -> list[float]:
 def main() -> int:
     parser = argument_parser(__doc__, models=False)
     parser.add_argument("--steps", type=int, default=20)
-    parser.add_argument("--length", type=int, default=384, help="the tokens in each step")
-    parser.add_argument("--memory-limit", default="95%")
+    parser.add_argument("--length", type=int, default=512, help="the tokens in each step")
+    parser.add_argument("--memory-limit", default="70%")
     options = parser.parse_args()
     hf.logging.set_verbosity_error()
     text = "\n".join(page.read_text("utf-8") for page in sorted(MANUAL.glob("*.md")))
@@ -65,7 +65,7 @@ def main() -> int:
     repeats = problem.evaluate(fitted.plan).details["recomputed_ops"]
     print(step)
     print(f"The peak without recomputation is {mib(problem.baseline_peak)}; {repeats} ops repeat.")
-    print(f"The loss went from {losses[0]:.4f} to {losses[-1]:.4f} in {len(losses)} steps.")
+    print("Losses:", *(f"{loss:.3f}" for loss in losses))
     print(f"The largest difference from eager's losses is {difference:g}.")
     return int(difference > TOLERANCE or step.measured_peak > problem.limits[0])
 

@@ -63,6 +63,7 @@ def reseed(self, hidden):
         (lambda _, h: h.to_sparse(), "sparse"),
         (lambda _, h: h * random.random(), "NumPy or Python's `random`"),
         (lambda _, h: h * np.random.rand(), "NumPy or Python's `random`"),  # noqa: NPY002
+        (lambda self, h: h * self.rng.random(), "changes rng"),
         (reseed, "sets the state of a random number generator"),
         (lambda _, h: checkpoint(nn.Dropout(), h, use_reentrant=False), "gradient checkpointing"),
         (count_calls, "changes calls"),
@@ -75,7 +76,7 @@ def reseed(self, hidden):
 )
 def test_a_model_that_cant_be_traced_is_refused_and_left_unchanged(function, cause):
     model = Function(function)
-    model.calls = 0
+    model.calls, model.rng = 0, np.random.default_rng(0)
     attributes, parameters, state = (
         dict(vars(model)),
         list(model.parameters()),
