@@ -45,6 +45,7 @@ nav:
       - tutorials/kernel-tuning.md
   - Graph reference:
       - cost-model.md
+      - recomputation.md
       - graphs.md
       - importers.md
       - pytorch.md

@@ -6,6 +6,8 @@ from regal_env import Evaluator, GraphProblem, Outcome, Plan
 
 # The share of a time limit that is left for evaluating the last plan.
 _RESERVED_TIME = 0.02
+# An evaluation that ends after the time limit is the last, so only the best plan may risk that.
+_LAST_REPORT = 0.8
 
 
 def outcome_key(outcome: Outcome[Plan]) -> tuple[float, float]:
@@ -60,7 +62,7 @@ class Incumbent:
         # The evaluator keeps the first of equal scores, so a plan whose score ignores its runtime
         # is held back for as long as a faster one with the same peak may follow.
         if outcome.solution.recomputes and self.problem.objective == "peak_memory":
-            if previous is None or previous.score == outcome.score:
+            if previous is None or previous.score == outcome.score or self.progress > _LAST_REPORT:
                 return
             reported = previous
         if self.progress < 1:
