@@ -26,7 +26,11 @@ class RunClock:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Stop the clock within a block, such as one that imports compiled code."""
+        """Stop the clock within a block, such as one that imports compiled code.
+
+        Returns:
+            A context manager.
+        """
         self._pause()
         try:
             yield
@@ -38,6 +42,9 @@ class RunClock:
         """Pause the clock whenever numba compiles code, or loads it from its cache.
 
         This has no effect unless numba has been imported, because importing it is slow.
+
+        Returns:
+            A context manager.
         """
         if "numba" not in sys.modules:
             yield

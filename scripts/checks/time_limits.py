@@ -23,10 +23,8 @@ TASKS: dict[str, dict[str, Any]] = {
 
 def check_overruns(agents: list[str] | None, seconds: float) -> None:
     graph = regal_env.load_suite("synthetic-v1", "validation").problem(0)
-    for problem, defaults in (
-        (graph, GRAPH_AGENTS),
-        (regal_env.ReplayProblem("sgemm-cpu-v1"), KERNEL_AGENTS),
-    ):
+    problems: list[regal_env.Problem[Any]] = [graph, regal_env.ReplayProblem("sgemm-cpu-v1")]
+    for problem, defaults in zip(problems, (GRAPH_AGENTS, KERNEL_AGENTS), strict=True):
         for agent in agents or defaults:
             if regal_env.find_agent(agent).supports(problem.family):
                 regal_env.solve(problem, agent, budget=12, max_seconds=seconds)  # The imports.

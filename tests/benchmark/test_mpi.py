@@ -71,7 +71,7 @@ def test_a_study_starts_mpirun_for_each_number_of_ranks(write_study, monkeypatch
         "bench": {"mpi_params": {"n": [1, 2]}},
         "data": {"distributed_split": "sample_shift"},
     }
-    study = write_study(seed=[0, 1], **executions)
+    study = write_study(max_seconds=["none", 600], **executions)
     assert run_study(study, "runs.db").made == 6
     scaling = Report("runs.db").scaling
     assert scaling[["scaling", "ranks", "runs"]].values.tolist() == [["weak", 1, 2], ["weak", 2, 4]]
