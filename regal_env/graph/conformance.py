@@ -59,7 +59,7 @@ def _handles_recomputation(agent: AgentUnderTest) -> None:
     problem = GraphProblem(
         graph, objective=agent.objectives[0], devices=1, memory_limit=50, recompute=True
     )
-    agent.solve(problem, 3, start=Plan([Run(op, 0) for op in (0, 1, 0, 2)]))
+    agent.solve(problem, 3, start=Plan(tuple(Run(op, 0) for op in (0, 1, 0, 2))))
 
 
 FEATURE_CHECKS = {"recompute": (_handles_recomputation,)}

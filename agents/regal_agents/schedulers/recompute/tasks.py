@@ -184,7 +184,8 @@ class PlacedGraph:
         """Return the bytes that a sequence may use on each device, with an optional common cap."""
         unlimited = 2 * self.most_memory + 1
         limits = [min(limit or 2**62, peak or 2**62) for limit in self.problem.hardware.limits]
-        return np.clip(np.array(limits, dtype=np.int64) - self.persistent, 0, unlimited)
+        free: Ints = np.array(limits, dtype=np.int64) - self.persistent
+        return free.clip(0, unlimited)
 
     def memory(self, sequence: Ints) -> Ints:
         """Return the bytes in use during each step of a sequence, `[device, position]`."""

@@ -168,7 +168,7 @@ def neighbours(line: Timeline, value: int, key: int) -> tuple[int, int]:
         before = max(before, code if code < 2 * key else 0)
         after = min(after, code if code > 2 * key + 1 else _NO_LATER_ACCESS)
         index += 1
-        if code < 0:  # This never happens, but stops LLVM from vectorising so short a loop.
+        if code < 0:  # This never happens, but keeps LLVM from vectorising so short a loop.
             break
     return before, after
 
@@ -266,7 +266,7 @@ def _excess_at(tasks: TaskGraph, line: Timeline, task: int, key: int, device: in
     """Return the excess on a device during a run of a task at a key, after the transaction."""
     position = _position_from(key)
     following = at(line.task[at(line.order[position])])
-    excess: int = line.excess[at(device), position]
+    excess = line.excess[at(device), position]
     excess -= tasks.allocated[following] * (tasks.device[following] == device)
     excess += tasks.allocated[at(task)] * (tasks.device[at(task)] == device)
     point = (device * line.excess.shape[1] << KEY_BITS) + key
@@ -274,7 +274,7 @@ def _excess_at(tasks: TaskGraph, line: Timeline, task: int, key: int, device: in
         if line.breakpoint[index] > point:
             break
         excess += line.step[index]
-    return excess
+    return int(excess)
 
 
 @inner
