@@ -88,6 +88,10 @@ class PreparedCall:
         self._kwarg_readers = self._readers(self._kwargs)
         self._overwrites = list(call.overwrites.items())
         self._results = list(call.results.items())
+        returns = [str(each.type) for each in call.func._schema.returns]
+        self._flatten: Callable[[Any], Any] = tree_leaves
+        if set(returns) == {"Tensor"}:
+            self._flatten = tuple if len(returns) > 1 else lambda result: (result,)
         self._is_custom = call.func.namespace != "aten"
 
     def _readers(self, arguments: Mapping[Any, Any]) -> list[tuple[Any, Reader]]:
@@ -120,7 +124,7 @@ class PreparedCall:
             kwargs = kwargs | {name: read(memory) for name, read in self._kwarg_readers}
         result = self._function(*args, **kwargs)
         if self._results:
-            leaves = (result,) if isinstance(result, torch.Tensor) else tree_leaves(result)
+            leaves = self._flatten(result)
             for position, value in self._results:
                 memory[value] = leaves[position]
             if self._is_custom:

@@ -9,6 +9,7 @@ from torch._C._profiler import ProfilerConfig, ProfilerState, _ExperimentalConfi
 from regal_env.core.errors import InputError
 
 _CUDA_BLOCK = 512
+_profiling: Any = torch._C._autograd
 
 
 def allocated_size(size: int, device: torch.device) -> int:
@@ -33,11 +34,11 @@ class PeakMeter:
         if self._device.type == "cuda":
             torch.cuda.reset_peak_memory_stats(self._device)
             self._baseline = torch.cuda.memory_allocated(self._device)
-        elif torch.autograd._profiler_enabled():
+        elif _profiling._profiler_enabled():
             raise InputError("peak memory can't be measured while PyTorch's profiler is running")
         else:
             config: Any = ProfilerConfig
-            torch.autograd._enable_profiler_legacy(
+            _profiling._enable_profiler_legacy(
                 config(ProfilerState.CPU, False, True, False, False, False, _ExperimentalConfig())
             )
 
@@ -45,6 +46,6 @@ class PeakMeter:
         """Stop measuring, and return the peak in bytes."""
         if self._device.type == "cuda":
             return torch.cuda.max_memory_allocated(self._device) - self._baseline
-        events = (event for thread in torch.autograd._disable_profiler_legacy() for event in thread)
+        events = (event for thread in _profiling._disable_profiler_legacy() for event in thread)
         changes = (event.cpu_memory_usage() for event in events if event.kind() == "memory_alloc")
         return max(accumulate(changes, initial=0))

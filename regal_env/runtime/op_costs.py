@@ -82,7 +82,12 @@ def with_accumulation(
 @cache
 def _microseconds_per_added_byte(device: torch.device) -> float:
     total = torch.zeros(_ACCUMULATION_TEST_BYTES // 4, dtype=torch.float32, device=device)
-    seconds = timeit.repeat(lambda: (total.add_(total), synchronize(device)), number=1, repeat=5)
+
+    def add() -> None:
+        total.add_(total)
+        synchronize(device)
+
+    seconds = timeit.repeat(add, number=1, repeat=5)
     return 1e6 * statistics.median(seconds) / _ACCUMULATION_TEST_BYTES
 
 

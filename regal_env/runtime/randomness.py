@@ -25,6 +25,11 @@ def default_generator(device: torch.device) -> torch.Generator:
     return torch.cuda.default_generators[index]
 
 
+def generator_id(generator: Any) -> int:
+    """Return a number that is equal for all Python objects that wrap the same generator."""
+    return int(generator._cdata)
+
+
 def generator_of(arguments: dict[str, Any], tensors: list[torch.Tensor]) -> torch.Generator:
     """Return the generator that a random call with these named arguments draws from."""
     device = arguments.get("device") or (tensors[0].device if tensors else "cpu")
@@ -63,11 +68,11 @@ class GeneratorMonitor:
         if generator is None:
             yield
             return
-        self._initial.setdefault(generator._cdata, (generator, generator.get_state()))
+        self._initial.setdefault(generator_id(generator), (generator, generator.get_state()))
         self._check_state(generator)
         yield
         torch.rand(1, generator=generator, device=generator.device)
-        self._expected[generator._cdata] = generator.get_state()
+        self._expected[generator_id(generator)] = generator.get_state()
 
     def check(self) -> None:
         """Raise an `InputError` if the model set a generator's state, or drew numbers in Python."""
@@ -88,7 +93,7 @@ class GeneratorMonitor:
         np.random.set_state(self._python_states[1])  # noqa: NPY002
 
     def _check_state(self, generator: torch.Generator) -> None:
-        expected = self._expected.get(generator._cdata)
+        expected = self._expected.get(generator_id(generator))
         if expected is not None and not torch.equal(expected, generator.get_state()):
             raise InputError(
                 "it sets the state of a random number generator, as torch.manual_seed and "

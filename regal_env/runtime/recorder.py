@@ -5,6 +5,7 @@ from concurrent.futures import Executor
 from typing import Any
 
 import torch
+from torch._ops import HigherOrderOperator
 from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -48,6 +49,8 @@ class CallRecorder(TorchDispatchMode):
         scope: The path of the submodule that is running, which is the prefix of its calls' names.
         refusal: The first reason why the model can't be traced, in case the model catches it.
     """
+
+    supports_higher_order_operators = True  # So that they can be refused by name.
 
     def __init__(
         self,
@@ -119,10 +122,17 @@ class CallRecorder(TorchDispatchMode):
             fakes = tree_map_only(torch.Tensor, self._as_fake, (args, kwargs or {}))
             return self._dispatch(func, *fakes)
         except InputError as error:
+            if self.in_backward:  # No line of the model's code is running, so name the submodule.
+                error.args = (f"in {self.scope}, {error}",)
             self.refusal = self.refusal or error
             raise
 
     def _dispatch(self, func: Any, args: Any, kwargs: Any) -> Any:
+        if isinstance(func, HigherOrderOperator):
+            raise InputError(
+                f"it calls the higher-order op {func.__name__}, but a plan is a fixed sequence of "
+                "kernels. Write it with plain ops, Python loops and torch.where"
+            )
         name = workload.aten_name(func)
         if name == "lift_fresh":  # `torch.tensor` creates a new tensor in every call of the model.
             self._literals.add(self.view_of(args[0]).value)
@@ -224,9 +234,8 @@ class CallRecorder(TorchDispatchMode):
             tree_map_only(torch.Tensor, self.view_of, (tuple(args), kwargs))
         )
         if not (changed or func._schema.returns):
-            trace.calls.append(
-                Call(name, func, *tree_unflatten(leaves, structure), self.in_backward)
-            )
+            call_args, call_kwargs = tree_unflatten(leaves, structure)
+            trace.calls.append(Call(name, func, call_args, call_kwargs, self.in_backward))
             return None
 
         generator = None

@@ -21,8 +21,10 @@ from regal_env.core.errors import InputError
 _PLAIN = frozenset({bool, int, float, complex, str, bytes, type(None), torch.dtype, torch.device})
 _OPAQUE = (Enum, type, FunctionType, MethodType, ModuleType, partial, np.generic)
 _PYTHON_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
+_IDENTIFIED = (torch.Tensor, torch.nn.Module)
 _TENSOR_TYPES = (torch.Tensor, torch.nn.Parameter)
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
+_BUILT_IN = frozenset(vars(torch.nn.Module())) - {"training"}
 # A model's attributes may lead to large objects that it doesn't compute with, such as a tokenizer.
 _ATTRIBUTE_DEPTH = 2
 _MAX_ATTRIBUTE_LENGTH = 256
@@ -37,14 +39,14 @@ class Snapshot:
 
     Attributes:
         tensors: The distinct tensors of the model, and then those of the arguments.
-        containers: The model's lists and dictionaries, including each module's `__dict__`.
         kernel_modes: The global settings that affect which kernels run, or their scratch memory.
     """
 
     def __init__(self, model: torch.nn.Module, inputs: Mapping[str, Any]) -> None:
         self.tensors: list[torch.Tensor] = []
-        self.containers: list[Any] = []
-        self._entries: list[Hashable] = []
+        self._containers: list[Any] = []
+        self._modules: list[torch.nn.Module] = []
+        self._entries: list[Any] = []
         self._paths: list[Path] = []
         self._tensor_paths: list[Path] = []
         self._seen: dict[int, int] = {}
@@ -63,6 +65,13 @@ class Snapshot:
         return tuple(self._entries)
 
     @property
+    def containers(self) -> list[Any]:
+        """The model's lists and dictionaries, including each module's `__dict__`."""
+        attributes = list(map(vars, self._modules))
+        tables = [each.get(name) for each in attributes for name in _BUILT_IN]
+        return [*self._containers, *attributes, *(t for t in tables if isinstance(t, dict))]
+
+    @property
     def names(self) -> list[str]:
         """The name of each tensor, such as `"encoder.weight"`."""
         return list(map(_format_path, self._tensor_paths))
@@ -77,7 +86,7 @@ class Snapshot:
         """The `id` of each tensor, by name."""
         return dict(zip(self.names, map(id, self.tensors), strict=True))
 
-    def _add(self, path: Path, entry: Hashable) -> None:
+    def _add(self, path: Path, entry: Any) -> None:
         self._paths.append(path)
         self._entries.append(entry)
 
@@ -86,12 +95,14 @@ class Snapshot:
             if type(value) in _PLAIN:
                 self._paths.append((parent, key))
                 self._entries.append((key, type(value), value))
+            elif type(value) is tuple and _PLAIN.issuperset(types := tuple(map(type, value))):
+                self._add((parent, key), (key, types, value))
             else:
                 self._visit(value, (parent, key), depth)
 
     def _visit(self, value: Any, path: Path, depth: int) -> None:
         key = path[-1] if path else None
-        if isinstance(value, torch.Tensor | torch.nn.Module):
+        if isinstance(value, _IDENTIFIED):
             if id(value) in self._seen:  # Tied weights, or one tensor that is passed twice.
                 self._add(path, (key, self._seen[id(value)]))
                 return
@@ -99,13 +110,12 @@ class Snapshot:
         if isinstance(value, torch.Tensor):
             self._visit_tensor(value, path)
         elif isinstance(value, torch.nn.Module):
-            self._add(path, (key, type(value)))
             self._visit_module(value, path)
         elif isinstance(value, Mapping | list | tuple | deque):
             self._add(path, (key, type(value), len(value)))
             is_large = self._in_model and len(value) > _MAX_ATTRIBUTE_LENGTH
             if self._in_model and isinstance(value, dict | list):
-                self.containers.append(value)
+                self._containers.append(value)
             if depth > 0 and not is_large:
                 items = value.items() if isinstance(value, Mapping) else enumerate(value)
                 self._visit_items(items, path, depth - 1)
@@ -119,31 +129,29 @@ class Snapshot:
             self._add(path, (key, type(value)))
             if depth > 0 and id(value) not in self._seen:
                 self._seen[id(value)] = len(self._seen)
-                self.containers += [vars(value)] * self._in_model
+                self._containers += [vars(value)] * self._in_model
                 self._visit_items(vars(value).items(), path, 0 if self._in_model else depth - 1)
         elif slots := getattr(value, "__slots__", ()):
             self._add(path, (key, type(value)))
             if depth > 0:
-                items = [(name, getattr(value, name, None)) for name in slots]
-                self._visit_items(items, path, depth - 1)
+                fields = [(name, getattr(value, name, None)) for name in slots]
+                self._visit_items(fields, path, depth - 1)
         elif not isinstance(value, weakref.ref):
             self._add(path, (key, value if isinstance(value, Hashable) else repr(value)))
 
     def _visit_module(self, module: torch.nn.Module, path: Path) -> None:
         attributes = vars(module)
-        self.containers.append(attributes)
+        self._modules.append(module)
+        self._add(path, (path[-1:], type(module)))
         for name in _REGISTRIES:
-            self.containers.append(attributes[name])
-            self._visit_items(attributes[name].items(), path, 0)
-        others = []
-        for name, value in attributes.items():
-            if name in _REGISTRIES:
-                continue
-            # Most of a module's attributes are empty tables of hooks.
-            if isinstance(value, dict) and not value:
-                self.containers.append(value)
-            else:
-                others.append((name, value))
+            if attributes[name]:
+                self._visit_items(attributes[name].items(), path, 0)
+        # Most of a module's attributes are empty tables of hooks.
+        others = [
+            item
+            for item in attributes.items()
+            if item[0] not in _BUILT_IN or (item[1] and item[0] not in _REGISTRIES)
+        ]
         self._visit_items(others, path, _ATTRIBUTE_DEPTH)
 
     def _visit_tensor(self, tensor: torch.Tensor, path: Path) -> None:

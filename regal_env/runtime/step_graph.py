@@ -223,7 +223,7 @@ class StepGraph:
                 recomputable=op.recomputable and not is_kept_in_place[at],
             )
 
-        return Graph([convert(at, op) for at, op in enumerate(self.ops)], trace.name)
+        return Graph(tuple(convert(at, op) for at, op in enumerate(self.ops)), trace.name)
 
     def constraints(self) -> dict[str, Any]:
         """Return the `groups` and `pins` that every plan must obey, as `GraphProblem` keywords."""

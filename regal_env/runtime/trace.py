@@ -15,6 +15,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from regal_env.runtime.layouts import Layout
+from regal_env.runtime.randomness import generator_id
 
 
 class Value(NamedTuple):
@@ -140,7 +141,7 @@ class Trace:
     def generators(self) -> list[torch.Generator]:
         """The distinct generators that the calls draw from."""
         used = (call.generator for call in self.calls if call.generator is not None)
-        return list({generator._cdata: generator for generator in used}.values())
+        return list({generator_id(generator): generator for generator in used}.values())
 
     @cached_property
     def seeds_reaching(self) -> dict[int, frozenset[int]]:

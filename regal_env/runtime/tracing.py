@@ -96,8 +96,9 @@ def trace_model(
     """
     snapshot = Snapshot(model, arguments.named())
     name, device = type(model).__name__, home_device(snapshot.tensors)
-    contents = [_contents(container) for container in snapshot.containers]
-    backward, changed = torch.is_grad_enabled(), []
+    saved = [(container, _contents(container)) for container in snapshot.containers]
+    backward = torch.is_grad_enabled()
+    changed: list[str] = []
     tensors = dict(zip(unique_names(snapshot.names), snapshot.tensors, strict=True))
 
     def record() -> tuple[Trace, list[str]]:
@@ -129,13 +130,13 @@ def trace_model(
         raise InputError(f"{name} can't be traced: {_describe(error)}") from error
     finally:
         if not changed:
-            for container, original in zip(snapshot.containers, contents, strict=True):
+            for container, original in saved:
                 _restore(container, original)
     return trace
 
 
-def _signatures(trace: Trace) -> list[Hashable]:
-    return [(call.signature, call.reads) for call in trace.calls]  # type: ignore[misc]
+def _signatures(trace: Trace) -> list[Any]:
+    return [(call.signature, call.reads) for call in trace.calls]
 
 
 def _changes_state(names: list[str]) -> InputError:
@@ -162,6 +163,7 @@ def _record(
             returned = model(*arguments.args, **arguments.kwargs)
     finally:
         torch.clear_autocast_cache()
+    recorder.generators.check()
     outputs = _record_outputs(returned, recorder)
     if any(trace.requires_grad):
         _record_backward(outputs, _differentiated(returned, outputs, all_outputs), recorder)

@@ -141,7 +141,7 @@ def build(kind, **sizes):
 
 
 def fit(model, args, kwargs=None, **options):
-    """Compile for training, with estimated costs and a heuristic, so that the plan is repeatable."""
+    """Compile for training, with estimated costs and a heuristic, for a repeatable plan."""
     defaults = {"backward": True, "costs": Roofline(), "budget": 20}
     if options.get("memory_limit"):
         defaults["agent"] = "greedy-eviction"

@@ -9,6 +9,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from regal_env import InputError, ReplanningWarning, compile_torch
+from tests import cases
 from tests.runtime.models import Function, fit
 
 BATCH = torch.ones(3, 4)
@@ -57,9 +58,11 @@ def reseed(self, hidden):
             r"depends on linear.weight.*test_refusals.py, line",
         ),
         (lambda _, h: h if torch.rand([]) < 0.1 else -h, "depends on a random number"),
+        cases.slow(lambda _, h: torch.cond(h.sum() > 0, torch.sin, torch.cos, (h,)), "op cond"),
         (swallow_the_error, "reads a tensor's value"),
         (lambda _, h: h[h > 0], "shape that aten.index returns depends on the data"),
         (lambda _, h: h * float(h.detach().numpy().sum()), "numpy"),
+        (lambda _, h: h.index_put((h > 0,), h.max()), "in backward, the shape that aten.index"),
         (lambda _, h: h.to_sparse(), "sparse"),
         (lambda _, h: h * random.random(), "NumPy or Python's `random`"),
         (lambda _, h: h * np.random.rand(), "NumPy or Python's `random`"),  # noqa: NPY002

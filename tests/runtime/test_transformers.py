@@ -58,7 +58,7 @@ def test_padding_masks_hidden_states_and_the_returned_cache_match_eagers(hf):
 def test_spec_augment_is_refused_because_it_draws_with_numpy(hf):
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "layerdrop": 0.0}
     model = hf.Wav2Vec2Model(hf.Wav2Vec2Config(**sizes, conv_dim=(8,) * 7, intermediate_size=8))
-    with pytest.raises(InputError, match="can't be traced"):
+    with pytest.raises(InputError, match="NumPy"):
         fit(model.train(), torch.randn(1, 8000))
 
 
