@@ -143,8 +143,8 @@ def _add_bound(incumbent: Incumbent) -> None:
         and len(problem.graph.ops) <= _BOUND_MAX_OPS
     ):
         seconds = evaluator.max_seconds and _BOUND_SHARE * evaluator.seconds_left
-        is_small = len(problem.graph.ops) <= 100
-        bound = extra_compute_bound(problem, ops=2, integer=is_small, max_seconds=seconds)
+        # The integer program is slower, and can make HiGHS print a line that no option silences.
+        bound = extra_compute_bound(problem, ops=2, integer=False, max_seconds=seconds)
         evaluator.notes["extra_compute_bound"] = bound
         if bound < math.inf:
             incumbent.bound = (1 + bound) * float(problem.tables.cost.sum())
