@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 
-from regal_env.core.agent import Agent, SearchFunction, check_signature, check_support, find_agent
+from regal_env.core.agent import (
+    AGENTS,
+    Agent,
+    SearchFunction,
+    check_signature,
+    check_support,
+    find_agent,
+)
 from regal_env.core.errors import InputError, whole_number
 from regal_env.core.evaluator import (
     MAX_IDLE_PROPOSALS,
@@ -175,7 +182,7 @@ def solve(
     if start is not None:
         with timing():
             _evaluate_start(evaluator, start)
-    if isinstance(agent, str | Agent):  # A plain function declares nothing.
+    if not _is_plain_function(agent):  # It is assumed to support everything.
         _check_features(name, found, evaluator, options)
     interrupted = False
     try:
@@ -232,6 +239,13 @@ def _evaluate_start(evaluator: Evaluator[S], start: S) -> None:
             f"{evaluator.start.solution}",
             stacklevel=3,
         )
+
+
+def _is_plain_function(agent: str | SearchFunction) -> bool:
+    """Return whether an agent is a function with no declarations, given as itself or by module."""
+    if isinstance(agent, str):
+        return ":" in agent and not isinstance(AGENTS.find(agent), Agent)
+    return not isinstance(agent, Agent)
 
 
 def _check_features(

@@ -1,8 +1,16 @@
 """The nodes and edges of a computation graph: ops and the tensors that they produce."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+
+def restore_fields(instance: Any, state: list[Any]) -> None:
+    """Unpickle a dataclass with slots. Fields that were added since then get their defaults."""
+    for index, each in enumerate(fields(instance)):
+        object.__setattr__(
+            instance, each.name, state[index] if index < len(state) else each.default
+        )
 
 
 class Tensor(NamedTuple):
@@ -53,6 +61,8 @@ class Op:
     is_final: bool = False
     unmodelled: bytes = field(default=b"", repr=False, compare=False)
     recomputable: bool | None = None
+
+    __setstate__ = restore_fields
 
     def __str__(self) -> str:
         return f"op {self.id} ({self.name!r})" if self.name else f"op {self.id}"

@@ -9,6 +9,7 @@ from regal_env._io.files import PathLike, write_atomic
 from regal_env.graph.deferred import Deferrable
 from regal_env.graph.graph import Tensor
 from regal_env.graph.hardware import Hardware
+from regal_env.graph.op import restore_fields
 
 FORMAT = "regal-env-plan"
 VERSION = 3
@@ -55,6 +56,8 @@ class Send:
     def __post_init__(self) -> None:
         object.__setattr__(self, "tensor", Tensor(*self.tensor))
 
+    __setstate__ = restore_fields
+
 
 @dataclass(frozen=True)
 class Plan(Deferrable):
@@ -83,13 +86,16 @@ class Plan(Deferrable):
 
     @property
     def recomputes(self) -> bool:
-        """Whether the plan repeats a run or a send, or names a send's source.
+        """Whether the plan repeats a run or a send, or forwards a tensor that a device received.
 
         Only a problem with `recompute=True` accepts such a plan.
         """
+        placement = {step.op: step.device for step in self.steps if isinstance(step, Run)}
         sends = [step for step in self.steps if isinstance(step, Send)]
-        distinct = {step.op if isinstance(step, Run) else step for step in self.steps}
-        return len(distinct) < len(self.steps) or any(send.source is not None for send in sends)
+        distinct = len(placement) + len({(send.tensor, send.to) for send in sends})
+        return distinct < len(self.steps) or any(
+            send.source not in (None, placement.get(send.tensor.producer)) for send in sends
+        )
 
     def save(self, path: PathLike) -> None:
         """Write the plan to a JSON file, which `load_plan` reads.
@@ -109,9 +115,10 @@ class Plan(Deferrable):
         is_uniform = not hardware.speeds and len(set(hardware.limits)) == 1
         settings = {key: value for key, value in vars(hardware).items() if key != "speeds" or value}
         version = 1 if is_uniform and hardware.transfers == "blocking" else 2
+        names_source = any(getattr(step, "source", None) is not None for step in self.steps)
         head = {
             "format": FORMAT,
-            "version": VERSION if self.recomputes else version,
+            "version": VERSION if names_source or self.recomputes else version,
             "graph_digest": self.graph_digest,
             "hardware": settings if self.hardware else None,
         }

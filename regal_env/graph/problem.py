@@ -1,7 +1,7 @@
 """The problem of placing and scheduling one graph on a set of devices."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, Unpack
@@ -34,7 +34,7 @@ from regal_env.graph.sim import bounds
 from regal_env.graph.sim.plan_steps import to_plan, to_steps
 from regal_env.graph.sim.profile import Peak, Profile
 from regal_env.graph.sim.simulator import simulate
-from regal_env.graph.sim.steps import Steps, is_run
+from regal_env.graph.sim.steps import Steps, is_run, num_items
 from regal_env.graph.sim.tables import Tables, build_tables, protect_indices, same_structure
 from regal_env.graph.sim.unrolling import unroll
 from regal_env.graph.suite_hardware import hardware_of_suite, warn_of_other_hardware
@@ -152,7 +152,8 @@ class GraphProblem(Problem[Plan]):
             warn_of_other_hardware([(self.graph.name, intended)], {}, ["memory_limit"])
         if settings.get("devices") is None and (listed := max(self.graph.arrays.cost_counts)) > 1:
             settings["devices"] = listed
-        limit = settings.get("memory_limit")
+        if isinstance(limit := settings.get("memory_limit"), Iterator):  # It is read twice.
+            limit = settings["memory_limit"] = list(limit)
         if is_auto := isinstance(limit, str) and limit.strip().lower() == "auto":
             del settings["memory_limit"]
         elif is_relative := has_percentage(limit):
@@ -419,7 +420,10 @@ class GraphProblem(Problem[Plan]):
         Raises:
             InputError: If the plan violates a dependency, a pin or a colocation group.
         """
-        return to_steps(self.graph, self.tables, plan, recompute=self.recompute)
+        steps = to_steps(self.graph, self.tables, plan, recompute=self.recompute)
+        if self.recompute and steps.item.max() >= num_items(self.tables) and not plan.recomputes:
+            return to_steps(self.graph, self.tables, plan)  # It names only the default sources.
+        return steps
 
     def is_valid(self, solution: Plan) -> bool:
         """Check a plan's dependencies, pins and groups. Memory limits don't affect validity.
@@ -448,7 +452,8 @@ class GraphProblem(Problem[Plan]):
         Raises:
             InputError: If the plan is invalid. The message names the first invalid step.
         """
-        return self.evaluate_steps(self.steps_of(solution))
+        steps = to_steps(self.graph, self.tables, solution, recompute=self.recompute)
+        return self.evaluate_steps(steps)
 
     def evaluate_steps(self, steps: Steps) -> Outcome[Plan]:
         """Simulate the array form of a plan, without checking its dependencies.

@@ -1,4 +1,5 @@
 import json
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import regal_env
 from regal_env import Graph, GraphProblem, InputError, Op, Plan, Run, Send
 from regal_env.graph.builders import Steps
+from regal_env.graph.viz.plot import plot_steps
 from tests import cases, oracle
 
 CHAIN = cases.training_chain(3)
@@ -188,3 +190,74 @@ def test_an_agent_that_cant_recompute_says_so():
 def test_the_warning_about_an_infeasible_plan_suggests_recomputation():
     with pytest.warns(regal_env.InfeasibleWarning, match="recompute=True"):
         regal_env.solve(GraphProblem(CHAIN, devices=1, memory_limit=400), "random", budget=3)
+
+
+def keep_the_start(evaluator, rng):
+    """Search nothing, so that the result is the starting plan."""
+
+
+def test_a_plain_function_is_treated_alike_as_itself_and_by_its_module():
+    problem = GraphProblem(CHAIN, devices=1, recompute=True)
+    for agent in (keep_the_start, f"{__name__}:keep_the_start"):
+        result = regal_env.solve(problem, agent, budget=3, start=RECOMPUTING)
+        assert (result.solution, result.notes) == (RECOMPUTING, {})
+
+
+@pytest.mark.parametrize("name", ["list-search", pytest.param("cp-sat", marks=pytest.mark.slow)])
+def test_an_agent_that_another_one_calls_survives_a_start_with_repeats(name):
+    def search(evaluator, rng):
+        regal_env.find_agent(name)(evaluator, rng)
+
+    if name == "cp-sat":
+        pytest.importorskip("ortools")
+    problem = GraphProblem(CHAIN, objective="peak_memory", devices=1, recompute=True)
+    start = Plan(runs(0, *[1] * 5000, 2, 3, 4, 1, 5, 6))
+    assert regal_env.solve(problem, search, budget=50, start=start).solution == start
+
+
+@pytest.mark.filterwarnings("ignore::regal_env.UnusedFeatureWarning")
+@pytest.mark.parametrize("recompute", [False, True])
+def test_naming_the_default_source_isnt_recomputation(recompute):
+    later = [Run(op, 1) for op in range(1, 7)]
+    named = Plan([Run(0, 0), Send((0, 0), 1, source=0), *later])
+    assert not named.recomputes
+    assert json.loads(named.to_json())["version"] == 3
+    assert Plan([*START, *named.steps[1:]]).recomputes
+    assert Plan([*START, Send((0, 0), 2, source=1)]).recomputes
+    problem = GraphProblem(CHAIN, recompute=recompute)
+    assert (problem.encode(named) == problem.encode(Plan([*START, *later]))).all()
+    assert regal_env.solve(problem, "brkga", budget=3, start=named).cost == 90
+
+
+@pytest.mark.slow
+def test_plan_to_actions_doesnt_turn_repeats_into_actions():
+    evaluator = regal_env.Evaluator(GraphProblem(CHAIN, recompute=True), 1)
+    schedule, placement = (
+        regal_env.make_env(evaluator, f"regal/Graph{name}-v0") for name in ("Schedule", "Placement")
+    )
+    schedule.reset(seed=0)
+    placement.reset(seed=0)
+    plan = Plan([*START, *runs(*range(1, 7)), Run(1, 1)])
+    with pytest.raises(InputError, match="can't express a plan that recomputes"):
+        schedule.plan_to_actions(plan)
+    assert placement.plan_to_actions(plan) == [0] * 7
+
+
+def test_limits_may_be_an_iterator():
+    assert GraphProblem(CHAIN, memory_limit=iter([100, 200])).memory_limit == (100, 200)
+    assert GraphProblem(CHAIN, memory_limit=iter(["100%", 200])).memory_limit == (250, 200)
+
+
+@pytest.mark.parametrize("value", [Op(3, "name", 2), Send((1, 0), 1)])
+def test_a_pickle_from_before_recomputation_loads(value, monkeypatch):
+    state = value.__getstate__()[:-1]
+    monkeypatch.setattr(type(value), "__getstate__", lambda self: state)
+    assert pickle.loads(pickle.dumps(value)) == value
+
+
+def test_a_long_title_fits_in_the_plot():
+    ops = [replace(op, cost=op.cost * 12345.6) for op in CHAIN.ops]
+    problem = GraphProblem(Graph(ops, "the-training-step-of-a-model"), devices=1, recompute=True)
+    figure = plot_steps(problem, problem.steps_of(RECOMPUTING))
+    figure.draw_without_rendering()
+    assert figure.axes[0].title.get_window_extent().x1 <= figure.bbox.x1

@@ -246,9 +246,10 @@ class GraphPlacementEnv(GraphEnv):
 
         Returns:
             The actions that put each op on the plan's device. The ops still run in the
-                environment's order, which may differ from the plan's.
+                environment's order, which may differ from the plan's. Repeats are ignored.
         """
         problem = self.problem
         steps = problem.steps_of(plan)
-        device_of = dict(zip(steps.item.tolist(), steps.device.tolist(), strict=True))
+        # The steps are reversed so that an op that is recomputed gets its first run's device.
+        device_of = dict(zip(steps.item[::-1].tolist(), steps.device[::-1].tolist(), strict=True))
         return [device_of[op] for op in problem.greedy_order.tolist()]

@@ -221,10 +221,12 @@ class GraphScheduleEnv(GraphEnv):
             The actions that build exactly this plan from the start of an episode.
 
         Raises:
-            InputError: If the plan sends a tensor after its last consumer has run.
+            InputError: If the plan recomputes, or sends a tensor after its last consumer has run.
         """
         problem, max_ops = self.problem, self._cache.layout.capacity.ops
         steps, tables = problem.steps_of(plan), problem.tables
+        if problem.recompute and plan.recomputes:
+            raise InputError("GraphSchedule's actions can't express a plan that recomputes")
         is_op = is_run(tables, steps.item)
         padded = np.where(is_op, steps.item, max_ops + sent_tensor(tables, steps.item))
         actions: list[int] = (padded * problem.hardware.devices + steps.device).tolist()

@@ -26,6 +26,7 @@ _REPEAT_COLOUR = "black"
 # These two widths are fractions of the runtime.
 _LETTER_WIDTH, _MIN_OUTLINED_WIDTH = 0.0075, 0.008
 _FEW_SENDS = 40
+_MAX_TITLE_LENGTH = 95  # The characters that fit in the figure's width.
 
 
 class PlottableProblem(Protocol):
@@ -64,7 +65,9 @@ def plot_steps(problem: PlottableProblem, steps: Steps) -> Figure:
         f"peak memory {_format_bytes(profile.peaks.max())}, "
         f"{pluralize(sends, 'send')}"
     ) + f", {pluralize(repeats, 'recomputation')}" * bool(repeats)
-    timeline.set_title(": ".join(filter(None, (problem.graph.name[-40:], title))), parse_math=False)
+    name = problem.graph.name[-40:]
+    separator = ": " if len(name) + len(title) <= _MAX_TITLE_LENGTH else "\n"
+    timeline.set_title(separator.join(filter(None, (name, title))), parse_math=False)
     timeline.set(
         yticks=range(devices),
         yticklabels=[f"device {device}" for device in range(devices)],

@@ -23,7 +23,8 @@ def run(
     """Submit each improved plan to the evaluator, reserving the last evaluation for the best."""
     problem = cast(GraphProblem, evaluator.problem)
     _check_supported(problem)
-    given = [evaluator.start] if evaluator.start else []
+    start = evaluator.start  # The model can't hold a plan that recomputes.
+    given = [start] if start and not start.solution.recomputes else []
     greedy = [problem.evaluate(problem.greedy_plan(name)) for name in ("runtime", "peak_memory")]
     best = min(given + greedy, key=_SCORE)
     _submit(evaluator, best)

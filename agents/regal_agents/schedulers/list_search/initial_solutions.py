@@ -49,7 +49,9 @@ def known_schedules(context: SearchContext) -> list[OpSchedule]:
 
 
 def _schedule_of(context: SearchContext, steps: Steps) -> OpSchedule:
-    runs = is_run(context.tables, steps.item)
+    """Return the order and the devices of the ops' first runs. A schedule can't hold repeats."""
+    first = np.sort(np.unique(steps.item, return_index=True)[1])
+    runs = first[is_run(context.tables, steps.item[first])]
     ops, device = steps.item[runs], np.zeros(len(context.tables.cost), dtype=np.int64)
     device[ops] = steps.device[runs]
     return OpSchedule(ops[np.isin(ops, context.reduced.active)], device)
