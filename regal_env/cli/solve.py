@@ -1,5 +1,6 @@
 """`regal-env solve`."""
 
+import gc
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -51,6 +52,7 @@ def command(
     settings |= flags.given(objective=objective, threads=threads)
     with announcing_compilation():
         problem = resolve_graph(graph).problem(0, **settings)
+        gc.freeze()  # Collecting the libraries' objects at exit would take a fifth of a short run.
         result, stopped = search.run(problem)
     plan_saved = output_files.try_to_write(out, result.solution.save)
     saved = exports.save(problem, result.solution) and plan_saved

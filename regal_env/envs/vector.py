@@ -20,6 +20,7 @@ Arrays = dict[str, NDArray[Any]]
 Info = dict[str, Any]
 """The `info` of several environments. Each value is an array by environment, or such a dict."""
 
+_NUMERIC = (int, float, np.ndarray)
 _MODES = {
     "next-step": AutoresetMode.NEXT_STEP,
     "same-step": AutoresetMode.SAME_STEP,
@@ -231,19 +232,23 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any], ABC):
 
     def _merge_info(self, info: Info, envs: Ints, part: Info) -> Info:
         """Add some environments' entries to a vector `info`, with Gymnasium's `_key` masks."""
-        mask = np.zeros(self.num_envs, dtype=np.bool_)
+        count = self.num_envs
+        mask = np.zeros(count, dtype=np.bool_)
         mask[envs] = True
         for key, values in part.items():
             if isinstance(values, dict):
                 self._merge_info(info.setdefault(key, {}), envs, values)
             elif key in info:
                 info[key][envs] = values
-            elif len(envs) == self.num_envs:
+            elif len(envs) == count:
                 info[key] = values
             else:
-                make = np.empty if values.dtype.hasobject else np.zeros
-                info[key] = make((self.num_envs, *values.shape[1:]), values.dtype)
-                info[key][envs] = values
+                dtype, shape = (
+                    values.dtype,
+                    count if values.ndim == 1 else (count, *values.shape[1:]),
+                )
+                info[key] = merged = (np.empty if dtype.hasobject else np.zeros)(shape, dtype)
+                merged[envs] = values
             flag = f"_{key}"
             info[flag] = info[flag] | mask if flag in info else mask.copy()
         return info
@@ -269,6 +274,5 @@ def stack_infos(infos: Sequence[Mapping[str, Any]]) -> Info:
     stacked: Info = {}
     for key, first in infos[0].items():
         values = [info[key] for info in infos]
-        is_numeric = isinstance(first, (int, float, np.ndarray))
-        stacked[key] = np.array(values) if is_numeric else object_array(values)
+        stacked[key] = np.array(values) if isinstance(first, _NUMERIC) else object_array(values)
     return stacked
