@@ -3,6 +3,7 @@
 Every study imports this module, so the modules that load numba are imported only when needed.
 """
 
+import hashlib
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -63,11 +64,13 @@ class GraphLoader(ProblemLoader):
         check_options("problem", GraphProblem, settings, skip=1)
         return self._suite.problem(position, **settings)
 
-    def digests(self, count: int | None) -> dict[str, str]:
+    def digests(self, count: int | None) -> dict[str, str] | None:
         from regal_env.graph.suites import SUITES
 
         if isinstance(self._suite, tuple(SUITES.values())):  # These check their own digests.
             return {}
+        if self.settings.get("recompute"):
+            return None  # The digest then covers more than the graph's.
         return {name: self._suite[at].digest for at, name in enumerate(self.names[:count])}
 
     @property
@@ -101,7 +104,11 @@ class GraphFamily(Family):
         return tuple(OBJECTIVES)
 
     def digest(self, problem: "GraphProblem") -> str:
-        return problem.graph.digest
+        """Return the graph's digest, with the ops' order and `may_repeat` if plans recompute."""
+        if not problem.recompute:
+            return problem.graph.digest
+        ops = [(int(op.id), op.may_repeat) for op in problem.graph.ops]
+        return hashlib.sha256(f"{problem.graph.digest}{ops}".encode()).hexdigest()
 
     def bound(self, problem: "GraphProblem") -> float:
         return problem.lower_bound

@@ -182,6 +182,8 @@ class GraphProblem(Problem[Plan]):
         self._scorer = Scorer(self.objective_definition, context)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "recompute" and name in vars(self):
+            raise InputError("recompute can't be changed; make a new GraphProblem instead")
         if name in _MAY_REPLACE and hasattr(self, name):
             if not _MAY_REPLACE[name](getattr(self, name), value):
                 raise InputError(

@@ -261,3 +261,15 @@ def test_a_long_title_fits_in_the_plot():
     figure = plot_steps(problem, problem.steps_of(RECOMPUTING))
     figure.draw_without_rendering()
     assert figure.axes[0].title.get_window_extent().x1 <= figure.bbox.x1
+
+
+@pytest.mark.slow
+def test_a_study_refuses_its_store_after_an_op_stops_being_recomputable(tmp_path):
+    problem = {"graphs": str(tmp_path / "chain.json"), "devices": 1, "recompute": True}
+    study = {"TEMPLATES": {"chain": {"problem": problem, "agent": "greedy-eviction", "budget": 1}}}
+    regal_env.save_graph(CHAIN, problem["graphs"])
+    regal_env.run_study(study, tmp_path / "runs.db", workers=1)
+    ops = [replace(op, recomputable=False) for op in CHAIN.ops]
+    regal_env.save_graph(Graph(ops), problem["graphs"])
+    with pytest.raises(InputError, match="chain"):
+        regal_env.run_study(study, tmp_path / "runs.db", workers=1)

@@ -47,7 +47,8 @@ class UnrolledGraph:
     @cached_property
     def is_repeat(self) -> Bools:
         """`[op]` Whether the op is a second or later run of an original op."""
-        return (self.original_op != np.arange(len(self.original_op))) & ~self.is_relay
+        is_added: Bools = self.original_op != np.arange(len(self.original_op))
+        return is_added & ~self.is_relay
 
     @cached_property
     def ops(self) -> tuple[Op, ...]:
