@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from numba.core import codegen, compiler, types
+from numba.core import codegen, compiler
 from numba.core.datamodel import default_manager, models
+from numba.core.types import containers
 
 
 class _LinkOnlyLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
@@ -53,7 +54,7 @@ def _model_of_named_tuple(manager: Any, kind: Any) -> Any:
     return (_AggregateTupleModel if is_ours else models.TupleModel)(manager, kind)
 
 
-default_manager.register(types.NamedTuple, _model_of_named_tuple)
+default_manager.register(containers.NamedTuple, _model_of_named_tuple)
 
 
 @contextmanager

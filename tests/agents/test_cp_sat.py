@@ -82,7 +82,9 @@ def test_it_matches_exhaustive_search_under_blocking_transfers(seed, objective):
 )
 def test_it_matches_exhaustive_search_on_huge_and_tiny_sizes(seed, form, monkeypatch):
     if form == "runtime cumulative":
-        monkeypatch.setattr("regal_agents.schedulers.cp_sat.alternating_search._PAIRWISE_THRESHOLDS", (0, 0))
+        monkeypatch.setattr(
+            "regal_agents.schedulers.cp_sat.alternating_search._PAIRWISE_THRESHOLDS", (0, 0)
+        )
     objective = form.split()[0]
     for notes in solve_under_each_limit(seed, objective, integer_times=True, extreme_sizes=True):
         assert notes["optimal"]
@@ -134,7 +136,9 @@ def test_it_matches_exhaustive_search_under_overlapped_transfers(seed):
 @pytest.mark.parametrize("seed", range(30, 42))
 def test_cumulative_memory_constraints_give_the_same_optima(seed, monkeypatch):
     """They can't finish a proof over a very long horizon, so the times here are integers."""
-    monkeypatch.setattr("regal_agents.schedulers.cp_sat.alternating_search._PAIRWISE_THRESHOLDS", (0, 0))
+    monkeypatch.setattr(
+        "regal_agents.schedulers.cp_sat.alternating_search._PAIRWISE_THRESHOLDS", (0, 0)
+    )
     graph, keywords, plans = tiny_case(seed, integer_times=True)
     least = max(1, min(max(peaks) for _, peaks in plans))
     result = solve_exactly(GraphProblem(graph, memory_limit=least, **keywords))
