@@ -26,6 +26,7 @@ class PendingStep:
         self.execution: Execution | None = Execution(program, tensors)
         self._versions: dict[str, tuple[torch.Tensor, int]] = {}
         self._saved_outputs: dict[str, tuple[torch.Tensor, int]] = {}
+        self._aliased_outputs: dict[int, tuple[torch.Tensor, int]] = {}
         self._dropped_outputs: list[StorageWeakRef] = []
         self._arrived: set[int] = set()
         self._has_started = False
@@ -44,6 +45,10 @@ class PendingStep:
             if not externals[value].is_inference():
                 self._versions[trace.externals[value]] = externals[value], externals[value]._version
         for index, (view, output) in enumerate(zip(trace.outputs, outputs, strict=True)):
+            if index in trace.output_aliases:
+                counter = output.detach()  # It keeps the version counter, but not the storage.
+                counter.data = output.new_empty(0)
+                self._aliased_outputs[index] = counter, output._version
             if view.value in program.saved:  # The alias shares the output's version counter.
                 self._saved_outputs[f"output {index}"] = output.detach(), output._version
             elif view.value not in program.step.kept_outputs and view.value not in externals:
@@ -66,6 +71,7 @@ class PendingStep:
                 f'only outputs {list(self.program.trace.seeds)}. Compile it with backward="all"'
             )
         _check_versions(self._versions | self._saved_outputs, "after the forward pass")
+        self._check_aliased_outputs()
         is_held = not all(storage.expired() for storage in self._dropped_outputs)  # type: ignore[no-untyped-call]
         if is_held and self.program.problem.memory_limit is not None:
             warnings.warn(
@@ -77,6 +83,19 @@ class PendingStep:
             )
         self._has_started, self._saved_outputs = True, {}
         self.execution.start_backward(gradients)
+
+    def _check_aliased_outputs(self) -> None:
+        """Refuse a change to one view that autograd would have to apply to another's gradient."""
+        trace = self.program.trace
+        for index, (counter, version) in self._aliased_outputs.items():
+            if counter._version == version:
+                continue
+            others = [f"output {at}" for at in trace.output_aliases[index] if at in self._arrived]
+            if other := trace.externals.get(trace.outputs[index].value, next(iter(others), None)):
+                raise InputError(
+                    f"output {index} was modified in place and shares memory with {other}, which "
+                    "a plan's backward pass can't account for. Modify a copy"
+                )
 
     def backward(self, segment: Segment) -> list[torch.Tensor | None]:
         """Run a segment. As in eager PyTorch, a leaf that no gradient reaches gets None."""

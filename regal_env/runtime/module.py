@@ -1,5 +1,6 @@
 """The module that `compile_torch` returns."""
 
+import inspect
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -32,7 +33,8 @@ class PlannedModule(torch.nn.Module):
     """A module that computes what a model computes, by following a plan. See `compile_torch`.
 
     It has the model's own parameters, buffers and submodules under the same names, so an optimizer
-    or a checkpoint of either one serves both.
+    or a checkpoint of either one serves both. Reading or assigning any other public attribute, such
+    as `config`, reaches the model's. The model's methods are available only through `module`.
 
     Attributes:
         module: The original model, which still runs eagerly.
@@ -48,6 +50,27 @@ class PlannedModule(torch.nn.Module):
         self._planner, self._autocast = _planner, autocast_types()
         self._example = _detached(_example)
         self._pending: WeakSet[PendingStep] = WeakSet()
+
+    def __getattr__(self, name: str) -> Any:
+        if not self._belongs_to_model(name):
+            return super().__getattr__(name)
+        value = getattr(self.module, name)
+        if inspect.ismethod(value) and value.__self__ is self.module:
+            raise AttributeError(
+                f"{name} is a method of the original model, and wouldn't follow the plan. Call "
+                f"`.module.{name}` to run it eagerly"
+            )
+        return value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._belongs_to_model(name):
+            setattr(self.module, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def _belongs_to_model(self, name: str) -> bool:
+        is_own = name.startswith("_") or name in vars(self) or hasattr(type(self), name)
+        return "module" in vars(self) and not is_own
 
     def _example_program(self) -> Program:
         if not self._planner.programs:

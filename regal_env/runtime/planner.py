@@ -24,7 +24,7 @@ from regal_env.runtime.program import Program
 from regal_env.runtime.settings import CompileSettings
 from regal_env.runtime.snapshot import Snapshot, differing_names
 from regal_env.runtime.step_graph import StepGraph
-from regal_env.runtime.tracing import Arguments, home_device, trace_model
+from regal_env.runtime.tracing import Arguments, Differentiated, home_device, trace_model
 
 _DEFAULT_SECONDS = 3.0
 # The first search only has to find a plan that fits, which is then run to time the ops.
@@ -125,14 +125,22 @@ class Planner:
             )
         pool = self._pool(home_device(snapshot.tensors))
         probes = self._probes.setdefault(snapshot.kernel_modes, {})
-        trace = trace_model(
-            self.model, arguments, pool, probes, all_outputs=settings.backward == "all"
-        )
+        trace = trace_model(self.model, arguments, pool, probes, self._differentiated())
         if torch.is_grad_enabled() and not (self._traced or trace.gradients):
             raise InputError("backward=True, but no output depends on a tensor that requires grad")
         step = StepGraph(trace, pool.devices, keep_outputs=settings.keep_outputs)
         costs = op_costs.initial_costs(step, settings.costs)
         return _TracedCall(step, costs, settings.costs == "timed", entries)
+
+    def _differentiated(self) -> Differentiated:
+        """Return the outputs to differentiate. A later batch of one sample doesn't make a loss."""
+        if self.settings.backward == "all":
+            return "all"
+        if not self.programs:
+            return "losses"
+        trace = self.programs[0].trace
+        shapes = (trace.outputs[index].layout.shape for index in trace.seeds)
+        return "losses" if all(math.prod(shape) == 1 for shape in shapes) else "outputs"
 
     def _plan_within_limit(
         self,

@@ -1,5 +1,6 @@
 """The recording of a model's ATen calls, on fake tensors that have layouts but no data."""
 
+import traceback
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Executor
 from typing import Any
@@ -214,6 +215,13 @@ class CallRecorder(TorchDispatchMode):
         read = {*values, *(value for call in calls for value in call.reads)}
         varying = read & {*self.trace.externals, *self.trace.seeds.values()} - self._literals
         if varying or any(call.generator is not None for call in calls):
+            if calls and calls[-1].func is aten._is_all_true.default:
+                # PyTorch validates arguments with this op, so the plan repeats it as an assertion.
+                message = f"an argument failed PyTorch's validation in {self.scope or 'the model'}"
+                self._record(aten._assert_async.msg, (args[0], message), {})
+                return True
+            if _is_detecting_causal_mask():
+                return False
             names = (self.trace.externals.get(value, "a gradient") for value in sorted(varying))
             source = next(names, "a random number")
             raise InputError(
@@ -352,6 +360,15 @@ def _is_impossible_event(calls: list[Call]) -> bool:
     """Return whether calls compute `torch.rand([]) < 0`, as LayerDrop does when it is disabled."""
     is_comparison = [call.func for call in calls] == [aten.rand.default, aten.lt.Scalar]
     return is_comparison and calls[1].args[1] <= 0
+
+
+def _is_detecting_causal_mask() -> bool:
+    """Return whether `torch.nn.Transformer` is comparing a mask with the causal one.
+
+    The answer only selects a kernel. "No" suits every mask, because the mask is then applied.
+    """
+    frames = traceback.walk_stack(None)
+    return any(frame.f_code.co_name == "_detect_is_causal_mask" for frame, _ in frames)
 
 
 def _storage(tensor: torch.Tensor) -> StorageWeakRef:

@@ -3,14 +3,16 @@
 It is the key under which plans are cached, and it shows whether tracing changed the model.
 """
 
+import dataclasses
 import pickle
 import random
 import weakref
+from argparse import Namespace
 from collections import deque
 from collections.abc import Hashable, Iterable, Mapping
 from enum import Enum
 from functools import partial
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -26,7 +28,8 @@ _TENSOR_TYPES = (torch.Tensor, torch.nn.Parameter)
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 _BUILT_IN = frozenset(vars(torch.nn.Module())) - {"training"}
 # A model's attributes may lead to large objects that it doesn't compute with, such as a tokenizer.
-_ATTRIBUTE_DEPTH = 2
+# Configuration objects and containers are followed to this depth, and other objects one level.
+_ATTRIBUTE_DEPTH = 8
 _MAX_ATTRIBUTE_LENGTH = 256
 _INPUT_DEPTH = 50
 
@@ -130,7 +133,8 @@ class Snapshot:
             if depth > 0 and id(value) not in self._seen:
                 self._seen[id(value)] = len(self._seen)
                 self._containers += [vars(value)] * self._in_model
-                self._visit_items(vars(value).items(), path, 0 if self._in_model else depth - 1)
+                is_followed = not self._in_model or _is_configuration(value)
+                self._visit_items(vars(value).items(), path, depth - 1 if is_followed else 0)
         elif slots := getattr(value, "__slots__", ()):
             self._add(path, (key, type(value)))
             if depth > 0:
@@ -179,6 +183,14 @@ def differing_names(one: Mapping[str, Hashable], other: Mapping[str, Hashable]) 
     return [name for name in {**one, **other} if one.get(name) != other.get(name)]
 
 
+def _is_configuration(value: Any) -> bool:
+    return (
+        isinstance(value, SimpleNamespace | Namespace)
+        or dataclasses.is_dataclass(value)
+        or type(value).__name__.endswith(("Config", "Configuration", "Settings", "Options"))
+    )
+
+
 def autocast_types() -> dict[str, torch.dtype]:
     """Return the autocast data type of each type of device on which autocast is enabled."""
     enabled = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
@@ -194,6 +206,7 @@ def _kernel_modes() -> Hashable:
         torch._C._get_cudnn_enabled(),
         torch._C._get_flash_sdp_enabled(),
         torch._C._get_mem_efficient_sdp_enabled(),
+        torch.backends.mha.get_fastpath_enabled(),
     )
 
 

@@ -138,6 +138,23 @@ class Trace:
         return frozenset(value for call in self.calls for value in call.updates)
 
     @cached_property
+    def output_aliases(self) -> dict[int, list[int]]:
+        """The other differentiable outputs in the storage of each one that shares its storage.
+
+        An output that is a view of an external tensor has an entry too, which may be empty.
+        """
+        sharing: dict[int, list[int]] = {}
+        for index, view in enumerate(self.outputs):
+            if self.requires_grad[index]:
+                sharing.setdefault(view.value, []).append(index)
+        return {
+            index: [other for other in indices if other != index]
+            for value, indices in sharing.items()
+            if len(indices) > 1 or value in self.externals
+            for index in indices
+        }
+
+    @cached_property
     def generators(self) -> list[torch.Generator]:
         """The distinct generators that the calls draw from."""
         used = (call.generator for call in self.calls if call.generator is not None)

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
@@ -34,6 +34,15 @@ _HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "
 # These libraries' hooks return nothing, but pass their results on within the call.
 _TRUSTED_HOOKS = ("torch.", "transformers.")
 _LIBRARY_FOLDERS = (Path(torch.__file__).parent, Path(__file__).parent.parent)
+# Advice for refusals whose cause lies inside PyTorch, by a part of the error's message.
+_ADVICE = {
+    "_nested_tensor_from_mask": "Create the TransformerEncoder with enable_nested_tensor=False",
+    "a leaf Variable that requires grad": "If this is an input, let the model modify a clone of it",
+}
+
+Differentiated = Literal["losses", "outputs", "all"]
+"""Which outputs get gradients. A first output with one element counts as a loss under `"losses"`,
+but under `"outputs"` only if it has no dimensions."""
 
 
 class Arguments(NamedTuple):
@@ -73,8 +82,7 @@ def trace_model(
     arguments: Arguments,
     pool: DevicePool,
     probes: dict[Hashable, Probe],
-    *,
-    all_outputs: bool,
+    differentiated: Differentiated,
 ) -> Trace:
     """Record a call of a model and, if gradients are enabled, its backward pass.
 
@@ -86,7 +94,7 @@ def trace_model(
         arguments: Its arguments.
         pool: The devices that will run the trace.
         probes: The results of running calls alone, by signature. New ones are added.
-        all_outputs: Whether to differentiate every output, even if the model returns a loss.
+        differentiated: The outputs to differentiate.
 
     Returns:
         The trace.
@@ -106,7 +114,7 @@ def trace_model(
         trace = Trace(name, device)
         recorder = CallRecorder(trace, tensors, probes, worker, split_convolutions=split)
         try:
-            changed = _record(model, arguments, recorder, all_outputs)
+            changed = _record(model, arguments, recorder, differentiated)
             _check_nothing_escaped(recorder)
         except Exception as error:
             raise recorder.refusal or error from error.__cause__
@@ -148,7 +156,7 @@ def _changes_state(names: list[str]) -> InputError:
 
 
 def _record(
-    model: torch.nn.Module, real: Arguments, recorder: CallRecorder, all_outputs: bool
+    model: torch.nn.Module, real: Arguments, recorder: CallRecorder, differentiated: Differentiated
 ) -> list[str]:
     """Run the model on fake tensors, and return the names of the attributes that it changed."""
     trace, original = recorder.trace, Snapshot(model, real.named())
@@ -166,7 +174,7 @@ def _record(
     recorder.generators.check()
     outputs = _record_outputs(returned, recorder)
     if any(trace.requires_grad):
-        _record_backward(outputs, _differentiated(returned, outputs, all_outputs), recorder)
+        _record_backward(outputs, _differentiated(returned, outputs, differentiated), recorder)
     if recorder.refusal:
         raise recorder.refusal
     recorder.generators.check()
@@ -176,6 +184,15 @@ def _record(
         for value, fake in enumerate(recorder.fakes)
         if recorder.view_of(fake) != View(value, trace.values[value].layout)
     ]
+    if attached := [
+        trace.externals[value]
+        for value, (tensor, fake) in enumerate(pairs)
+        if fake.requires_grad and not tensor.requires_grad
+    ]:
+        raise InputError(
+            f"it makes {attached[0]} require a gradient, as an in-place operation with a parameter "
+            "does. Let the model modify a clone of it, or update it under torch.no_grad()"
+        )
     if replaced:
         raise _changes_state(replaced)
     if idle_hooks:
@@ -218,16 +235,17 @@ def _record_outputs(returned: Any, recorder: CallRecorder) -> list[torch.Tensor]
     return outputs
 
 
-def _differentiated(returned: Any, outputs: list[torch.Tensor], all_outputs: bool) -> list[int]:
+def _differentiated(returned: Any, outputs: list[torch.Tensor], which: Differentiated) -> list[int]:
     """Return the indices of the outputs that gradients will arrive for.
 
     If the first differentiable output has one element, the outputs with one element are the losses.
     Tensors inside objects, such as a key-value cache, count only if there are no others.
     """
     indices = [index for index, tensor in enumerate(outputs) if tensor.requires_grad]
-    if all_outputs:
+    if which == "all":
         return indices
-    if outputs[indices[0]].numel() == 1:
+    first = outputs[indices[0]]
+    if first.numel() == 1 and (which == "losses" or first.dim() == 0):
         return [index for index in indices if outputs[index].numel() == 1]
     direct = set(map(id, tree_leaves(returned)))
     return [index for index in indices if id(outputs[index]) in direct] or indices
@@ -377,6 +395,9 @@ def _describe(error: BaseException) -> str:
     message = str(error).strip().partition("\n")[0]
     if not isinstance(error, InputError):
         message = f"{type(error).__name__}: {message}"
+    for cause, advice in _ADVICE.items():
+        if cause in message:
+            message = f"{message.rstrip('.')}. {advice}"
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         path = Path(frame.filename)
         is_library = any(map(path.is_relative_to, _LIBRARY_FOLDERS)) or "concurrent" in path.parts
