@@ -8,7 +8,7 @@ from tests import cases
 
 PAGES = [cases.ROOT / "README.md", *sorted((cases.ROOT / "docs").rglob("*.md"))]
 ON_A_DEVICE = re.compile("KernelProblem|Sgemm-v0|BlockSparse-v0")
-SLOW = re.compile(rf"{ON_A_DEVICE.pattern}|run_study|\.learn\(|\.train\(")
+SLOW = re.compile(rf"{ON_A_DEVICE.pattern}|run_study|import torch|models-v1|\.learn\(|\.train\(")
 
 
 def examples(page):

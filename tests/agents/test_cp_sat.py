@@ -307,6 +307,7 @@ def test_without_time_it_returns_a_greedy_plan():
     assert result.notes == {"status": "UNKNOWN", "bound": 6, "optimal": False, "infeasible": False}
 
 
+@pytest.mark.slow
 def test_a_time_limit_leaves_a_feasible_plan_on_thousands_of_ops():
     problem = GraphProblem(cases.chains(7, 400), memory_limit="auto", latency=1)
     result = solve_exactly(problem, time_limit=1.5)

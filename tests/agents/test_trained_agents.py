@@ -38,6 +38,7 @@ def test_regal_learns_to_guide_brkga(tmp_path):
 
 
 @pytest.mark.parametrize("name", [cases.slow("Schedule"), "Placement"])
+@pytest.mark.slow
 def test_graph_policy_learns_to_reach_the_bound(name, tmp_path):
     problem, train = GraphProblem(cases.chains()), find_agent("graph-policy").train
     record = train(f"regal/Graph{name}-v0", tmp_path, steps=6000, envs=16, env_options=TOY)

@@ -59,6 +59,7 @@ def test_a_seed_determines_the_weights_and_torchs_global_generator_is_unchanged(
 
 
 @pytest.mark.parametrize("agent", cases.with_slow_marks(RUNS))
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_from_its_checkpoint(agent, tmp_path):
     uninterrupted, reported = train(agent, tmp_path / "uninterrupted"), []
     interrupt_halfway(agent, tmp_path / "resumed")
@@ -127,6 +128,7 @@ def test_the_policy_that_validates_best_is_kept_and_logged(tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize("agent", ["graph-policy", "maskable-ppo"])
+@pytest.mark.slow
 def test_validation_uses_the_first_graphs_of_the_validation_split(agent, tmp_path):
     options = {"steps": 8, "envs": 2, "checkpoints": 1, "validation_episodes": 2}
     graphs = {"graphs": "synthetic-v1/train"} if agent == "graph-policy" else {}
@@ -138,6 +140,7 @@ def test_validation_uses_the_first_graphs_of_the_validation_split(agent, tmp_pat
     assert record["validation_return"] == pytest.approx(-sum(scores) / 2)
 
 
+@pytest.mark.slow
 def test_a_training_starts_from_a_policy(tmp_path):
     train("regal", tmp_path / "first")
     train("regal", tmp_path / "second", start=tmp_path / "first", seed=1, learning_rate=0)

@@ -51,6 +51,7 @@ def test_bayes_refuses_a_graph():
         solve(GraphProblem(cases.diamond()), "bayes", budget=1)
 
 
+@pytest.mark.slow
 def test_bayes_learns_where_configurations_fail():
     """Times decrease towards the failing region, which attracts a model of the times alone."""
 

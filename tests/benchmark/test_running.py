@@ -63,6 +63,7 @@ def test_a_graph_study_stores_what_solve_finds_and_can_be_validated(write_study)
         run_study(study, "runs.db")
 
 
+@pytest.mark.slow
 def test_an_agent_that_raises_hangs_or_crashes_fails_its_own_run_only(write_study, capfd):
     faults = ["raise", "exit", "hang", "crash"]
     agent = {"name": f"{AGENTS}:faulty", "options": {"fault": faults}}
@@ -220,6 +221,7 @@ def test_an_incompatible_store_is_refused_and_left_unchanged(write_study, sample
     assert Path("runs.db").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_tilde_in_any_path_is_the_home_folder(write_study, tmp_path, monkeypatch):
     (home := tmp_path / "home").mkdir()
     for variable in ("HOME", "USERPROFILE"):

@@ -195,6 +195,7 @@ def without_opencl(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_tune_says_what_to_install_where_no_device_works(without_opencl):
     done = without_opencl("-m", "regal_env", "tune", "sgemm")
     assert done.returncode == 2

@@ -36,6 +36,7 @@ def script(tmp_path):
     return path
 
 
+@pytest.mark.slow
 def test_cached_code_notices_an_edit_to_a_function_in_another_file(tmp_path):
     (tmp_path / "outer.py").write_text(
         f"{HEAD}from rules import rule\n@compiled\ndef run(): return rule()\nprint(run())"

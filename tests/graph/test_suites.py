@@ -100,6 +100,7 @@ def test_the_topology_hash_ignores_ids_sizes_and_costs():
     assert selection.topology_hash(graph((7, 0), (5, 0), (9, 5), (5, 7))) != diamond
 
 
+@pytest.mark.slow
 def test_the_models_are_of_every_kind_and_as_their_list_says():
     suite = load_suite("models-v1")
     kinds = {(entry["kind"], entry["mode"]) for entry in suite.entries}

@@ -98,6 +98,7 @@ def test_the_papers_schedules_match_scipy(problem):
         assert_correct(problem, *configs)
 
 
+@pytest.mark.slow
 def test_empty_block_rows_give_zeros(problem):
     w = np.random.default_rng(0).normal(size=(40, 1024))
     w[:8] = w[16:24] = w[32:] = 0

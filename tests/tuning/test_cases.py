@@ -18,6 +18,7 @@ def sizes(env, resets=12):
     return [env.reset(seed=seed)[1]["case"]["size"] for seed in range(resets)]
 
 
+@pytest.mark.slow
 def test_resets_draw_the_kernels_cases_on_one_worker_and_replay_as_they_were(device, tmp_path):
     with TuningEnv(sized, device=device, store=tmp_path / "s.db") as env:
         env.reset()

@@ -88,6 +88,7 @@ def large(faults, error=0.0):
     return dataclasses.replace(cases.twice(faults, size=LARGE), arguments=arguments)
 
 
+@pytest.mark.slow
 def test_a_large_result_passes_without_the_host_and_hides_no_later_fault(device):
     with KernelProblem(large(("none", "unwritten")), device=device, repeats=1) as problem:
         assert problem.measure(config("none")).status == "ok"
@@ -102,6 +103,7 @@ def test_a_large_result_passes_without_the_host_and_hides_no_later_fault(device)
         cases.slow("changes its input", 0, "changed argument 0, which isn't an InOut"),
     ],
 )
+@pytest.mark.slow
 def test_faults_in_large_arrays_are_found(device, fault, error, message):
     with KernelProblem(large((fault,), error), device=device) as problem:
         assert message in problem.check(config(fault)).message
@@ -125,6 +127,7 @@ def test_an_endless_build_times_out_and_is_recorded(device, endless_header, tmp_
     assert entry.status == details["status"] == "timed_out"
 
 
+@pytest.mark.slow
 def test_a_launch_that_the_timer_cannot_see_has_no_time(device):
     coarse = dataclasses.replace(device, timer_tick_ns=10**10)
     with KernelProblem(cases.twice(), device=coarse) as problem:
