@@ -67,11 +67,14 @@ def with_accumulation(
     step: StepGraph, op_costs: Sequence[int], accumulated: Collection[int], costs: Costs
 ) -> list[int]:
     """Return the ops' costs plus the time that autograd takes to add gradients to `.grad`."""
+    # This is timed in the middle of training, so it uses no more memory than a gradient does.
+    largest = max((step.size(op.inputs) for op in step.ops if op.leaf in accumulated), default=0)
+    test_bytes = max(4, min(largest, _ACCUMULATION_TEST_BYTES))
 
     def addition(size: int) -> int:
         if isinstance(costs, Roofline):
             return costs.cost(0, 3 * size)
-        return math.ceil(size * _microseconds_per_added_byte(step.trace.device))
+        return math.ceil(size * _microseconds_per_added_byte(step.trace.device, test_bytes))
 
     return [
         cost + (addition(step.size(op.inputs)) if op.leaf in accumulated else 0)
@@ -80,15 +83,15 @@ def with_accumulation(
 
 
 @cache
-def _microseconds_per_added_byte(device: torch.device) -> float:
-    total = torch.zeros(_ACCUMULATION_TEST_BYTES // 4, dtype=torch.float32, device=device)
+def _microseconds_per_added_byte(device: torch.device, size: int) -> float:
+    total = torch.zeros(size // 4, dtype=torch.float32, device=device)
 
     def add() -> None:
         total.add_(total)
         synchronize(device)
 
     seconds = timeit.repeat(add, number=1, repeat=5)
-    return 1e6 * statistics.median(seconds) / _ACCUMULATION_TEST_BYTES
+    return 1e6 * statistics.median(seconds) / size
 
 
 def _timed_step(program: Program, tensors: Sequence[torch.Tensor]) -> list[tuple[int, float]]:

@@ -52,6 +52,13 @@ def test_the_limit_holds_while_gradients_accumulate():
     assert fitted.measure(repeats=1, accumulate=True).measured_peak == peak
 
 
+def test_the_limit_holds_in_the_step_that_plans_for_accumulation():
+    model, args = build(models.Mlp, width=20)
+    fitted = fit(model, args, memory_limit="70%", costs="timed")
+    fitted(*args).sum().backward()
+    assert real_peak(fitted, args) <= fitted.problem.memory_limit
+
+
 def test_outputs_that_the_caller_drops_leave_room_and_holding_them_is_reported():
     model, args = build(models.Transformer, words=500)
     kept, dropped = (
