@@ -15,7 +15,7 @@ from regal_env.core.errors import InputError, whole_number
 
 T = TypeVar("T")
 _TYPES = ("cpu", "cuda")
-_LINK_TEST_BYTES = 2**23
+_LINK_TEST_BYTES = 2**22
 
 
 def resolve_devices(devices: Any, home: torch.device) -> list[torch.device]:
@@ -109,14 +109,13 @@ class DevicePool:
         return {"latency": latency, "bandwidth": _LINK_TEST_BYTES / transfer}
 
     def _time_send(self, size: int) -> float:
-        tensor, target = (
-            torch.ones(size, dtype=torch.uint8, device=self.devices[0]),
-            self.devices[1],
-        )
+        # The copy is allocated once. Page faults on new memory would take many times as long as
+        # copying, while the steps of a training loop reuse their memory.
+        tensor, copy = (torch.ones(size, dtype=torch.uint8, device=d) for d in self.devices[:2])
 
         def receive() -> None:
-            tensor.to(target, copy=True)
-            synchronize(target)
+            copy.copy_(tensor)
+            synchronize(copy.device)
 
         seconds = []
         for _ in range(9):

@@ -1,5 +1,6 @@
 """The time of each op of a step: a roofline estimate, or a measurement during real steps."""
 
+import bisect
 import math
 import statistics
 import timeit
@@ -22,6 +23,8 @@ from regal_env.runtime.randomness import restoring
 from regal_env.runtime.step_graph import StepGraph
 
 _TIMED_STEPS = 3
+_MAX_STEPS, _MAX_SECONDS = 10, 3.0
+_STEADY_RATIO = 1.05
 _ACCUMULATION_TEST_BYTES = 2**23
 
 
@@ -53,9 +56,9 @@ def timed_costs(program: Program, tensors: Sequence[torch.Tensor]) -> list[int]:
     ops = program.step.ops
     means: dict[Hashable, list[float]] = defaultdict(list)
     with record_timing() as totals:
-        for _ in range(_TIMED_STEPS):
+        for step in _steady_steps(program, tensors):
             samples = defaultdict(list)
-            for op, seconds in _timed_step(program, tensors):
+            for op, seconds in step:
                 samples[ops[op].signature].append(seconds)
             for signature, times in samples.items():
                 means[signature].append(statistics.fmean(times))
@@ -92,6 +95,26 @@ def _microseconds_per_added_byte(device: torch.device, size: int) -> float:
 
     seconds = timeit.repeat(add, number=1, repeat=5)
     return 1e6 * statistics.median(seconds) / size
+
+
+def _steady_steps(
+    program: Program, tensors: Sequence[torch.Tensor]
+) -> list[list[tuple[int, float]]]:
+    """Run steps until the fastest few agree, or a limit is reached, and return those.
+
+    The first steps are slower, because the allocator is still obtaining memory from the system.
+    """
+    runs: list[tuple[float, list[tuple[int, float]]]] = []
+    while len(runs) < _MAX_STEPS:
+        step = _timed_step(program, tensors)
+        bisect.insort(runs, (sum(seconds for _, seconds in step), step))
+        totals = [total for total, _ in runs]
+        is_steady = (
+            len(runs) > _TIMED_STEPS and totals[_TIMED_STEPS - 1] < _STEADY_RATIO * totals[0]
+        )
+        if is_steady or (len(runs) >= _TIMED_STEPS and sum(totals) > _MAX_SECONDS):
+            break
+    return [step for _, step in runs[:_TIMED_STEPS]]
 
 
 def _timed_step(program: Program, tensors: Sequence[torch.Tensor]) -> list[tuple[int, float]]:
