@@ -233,13 +233,15 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any], ABC):
     def _merge_info(self, info: Info, envs: Ints, part: Info) -> Info:
         """Add some environments' entries to a vector `info`, with Gymnasium's `_key` masks."""
         count = self.num_envs
+        # A slice indexes several times faster than an array, and one episode often ends alone.
+        rows: Any = slice(env := envs.item(), env + 1) if len(envs) == 1 else envs
         mask = np.zeros(count, dtype=np.bool_)
-        mask[envs] = True
+        mask[rows] = True
         for key, values in part.items():
             if isinstance(values, dict):
                 self._merge_info(info.setdefault(key, {}), envs, values)
             elif key in info:
-                info[key][envs] = values
+                info[key][rows] = values
             elif len(envs) == count:
                 info[key] = values
             else:
@@ -248,7 +250,7 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any], ABC):
                     count if values.ndim == 1 else (count, *values.shape[1:]),
                 )
                 info[key] = merged = (np.empty if dtype.hasobject else np.zeros)(shape, dtype)
-                merged[envs] = values
+                merged[rows] = values
             flag = f"_{key}"
             info[flag] = info[flag] | mask if flag in info else mask.copy()
         return info

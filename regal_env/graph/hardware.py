@@ -12,6 +12,7 @@ from typing import Any, TypedDict, TypeVar
 
 from regal_env.core.errors import InputError, did_you_mean, unknown_name, whole_number
 from regal_env.graph.units import (
+    MAX_BYTES,
     is_unlimited,
     parse_bandwidth,
     parse_bytes,
@@ -179,6 +180,9 @@ def list_entries(value: object) -> list[object]:
 
 
 def _parse_limits(value: Limits) -> tuple[int | None, ...]:
+    # Environments that don't cache their problems parse these two cases at every reset.
+    if value is None or (type(value) is int and 1 <= value <= MAX_BYTES):
+        return (value,)
     entries = list_entries(value)
     bare = [parts for parts in map(split_amount, entries) if parts and not parts[1]]
     if isinstance(value, str) and len(entries) > 1 and bare:

@@ -180,35 +180,35 @@ class Scorer:
         self._cost, self.bound = objective.cost, objective.lower_bound(context)
         limits = context.hardware.limits
         self.limits: Floats = np.array([limit or np.inf for limit in limits], np.float64)
-        self._exact_limits = np.array([limit or 2**63 - 1 for limit in limits])
+        self._limit_list = [limit or 2**63 - 1 for limit in limits]
+        self._exact_limits = np.array(self._limit_list)
         self._has_limit = context.hardware.memory_limit is not None
-        self._ceiling = objective.ceiling(context) if self._has_limit else None
-        self._cap = self._ceiling if context.recompute and self._ceiling is not None else np.inf
+        ceiling = objective.ceiling(context) if self._has_limit else None
+        self._cap = ceiling if context.recompute and ceiling is not None else np.inf
+        self._penalty = None if ceiling is None else self._normalise(ceiling)
 
     def score_batch(self, runtimes: Floats, peaks: Ints) -> Batch:
         """Score plans from their runtimes, `[plan]`, and peak memories, `[plan, device]`."""
         feasible = self.fits(peaks) if self._has_limit else np.ones(len(peaks), dtype=np.bool_)
         costs = np.asarray(self._cost(PlanMetrics(runtimes, peaks)), dtype=np.float64)
         scores = self._normalise(costs)
-        if self._ceiling is not None and not feasible.all():
-            scores = np.where(feasible, scores, self._penalty(peaks, self.limits).max(axis=1))
+        if self._penalty is not None and not feasible.all():
+            scores = np.where(feasible, scores, (self._penalty * peaks / self.limits).max(axis=1))
         return Batch(scores, costs, feasible)
 
     def score_plan(self, runtime: float, peaks: Sequence[int]) -> tuple[float, float, bool]:
         """Return one plan's score, cost and feasibility, ten times faster than a batch of one."""
         cost = self._cost(PlanMetrics(runtime, peaks))
         cost = cost.item() if isinstance(cost, np.generic) else cost
-        feasible = not self._has_limit or all(map(le, peaks, self._exact_limits.tolist()))
-        if feasible or self._ceiling is None:
+        feasible = not self._has_limit or all(map(le, peaks, self._limit_list))
+        if feasible or (penalty := self._penalty) is None:
             return self._normalise(min(float(cost), self._cap)), cost, feasible
-        return float(max(map(self._penalty, peaks, self.limits.tolist()))), cost, False
+        pairs = zip(peaks, self.limits.tolist(), strict=True)
+        return float(max([penalty * peak / limit for peak, limit in pairs])), cost, False
 
     def fits(self, peaks: Ints) -> Any:
         """Return whether peak memories, `[..., device]`, are within every device's limit."""
         return (peaks <= self._exact_limits).all(axis=-1)
-
-    def _penalty(self, peak: Any, limit: Any) -> Any:
-        return self._normalise(self._ceiling) * peak / limit
 
     def _normalise(self, cost: Any) -> Any:
         """Divide by the lower bound or, if that is zero, add 1, so that 1 is always the best."""

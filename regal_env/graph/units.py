@@ -20,7 +20,7 @@ _POWERS_OF_MICROSECONDS = {"": 0, "ns": -3, "us": 0, "μs": 0, "ms": 3, "s": 6}
 _AMOUNT = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?)\s*([a-zµμ/]*)\s*", re.IGNORECASE)
 # "Gb/s" isn't accepted, because some people mean bits by it and others mean bytes.
 _RATE = re.compile(r"((?i:[kmgt]i?)?)(?:(B/s|Bps)|bit/s|bps)")
-_MAX_BYTES = 2**63 - 1
+MAX_BYTES = 2**63 - 1
 
 
 def split_amount(amount: object) -> tuple[Decimal, str] | None:
@@ -44,7 +44,7 @@ def parse_bytes(amount: object) -> int:
             + ", ".join(_BYTES)
         )
     count = int(parts[0] * _BYTES_BY_LOWER_CASE[parts[1].lower()])
-    if not 1 <= count <= _MAX_BYTES:
+    if not 1 <= count <= MAX_BYTES:
         raise InputError(f"the memory limit must be from 1 to 2**63 - 1 bytes, not {amount!r}")
     return count
 
@@ -71,6 +71,8 @@ def parse_bandwidth(amount: object) -> float | None:
 
 def parse_latency(amount: object) -> float:
     """Parse a number or a string such as `"5us"` to a time in the graph's unit."""
+    if repr(amount) == "0.0":  # The default is by far the most common.
+        return 0.0
     number, unit = split_amount(amount) or (Decimal("inf"), "")
     power = _POWERS_OF_MICROSECONDS.get(unit.casefold())  # The micro sign folds to Greek mu.
     if power is None or float(number.scaleb(power)) == math.inf:

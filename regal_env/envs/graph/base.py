@@ -428,15 +428,15 @@ class GraphEnv(BaseEnv[np.int64]):
             The `info` entries that describe the plan.
         """
         with self.lock:
-            problem, episode = self.problem, self._state.value.episode
-            if episode.num_run.item() < len(problem.tables.cost):
+            problem, state = self.problem, self._state.value
+            if (episode := state.episode).num_run.item() < len(problem.tables.cost):
                 raise InputError("the episode hasn't ended, so it has no plan to evaluate")
             steps = steps_taken(episode)
             if self._evaluator:
                 plan = to_plan(problem.graph, problem.hardware, steps)
                 outcome = self._evaluator.end_episode(plan, self._evaluation)
             else:
-                runtime, simulation = simulate_episode(self._batch), self._state.value.simulation
+                runtime, simulation = simulate_episode(self._batch), state.simulation
                 machine, starts = simulation.machine, simulation.times[::2]
                 plan = to_plan(problem.graph, problem.hardware, steps, starts)
                 peaks = (machine.most_held + machine.persistent).tolist()

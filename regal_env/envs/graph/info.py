@@ -14,8 +14,13 @@ NO_RESULT = {"cost": 0.0, "score": 0.0, "feasible": False, "runtime": 0.0, "peak
 
 def result_info(outcome: Outcome[Plan], numeric: bool) -> dict[str, Any]:
     """Return the `info` entries that describe an episode's finished plan."""
-    info: dict[str, Any] = {"plan": outcome.solution, "cost": outcome.cost, "score": outcome.score}
-    info |= {"feasible": outcome.feasible, **outcome.details}
+    info: dict[str, Any] = {
+        "plan": outcome.solution,
+        "cost": outcome.cost,
+        "score": outcome.score,
+        "feasible": outcome.feasible,
+        **outcome.details,
+    }
     return {key: type(zero)(info[key]) for key, zero in NO_RESULT.items()} if numeric else info
 
 
