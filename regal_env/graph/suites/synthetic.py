@@ -2,15 +2,14 @@
 
 import gzip
 import json
-from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from regal_env.core.errors import unknown_name
 from regal_env.graph.graph import Graph
 from regal_env.graph.suites.generator import generate_graph
-from regal_env.graph.suites.suite import Size, Suite, check_digest
+from regal_env.graph.suites.seeded import SeededSuite
+from regal_env.graph.suites.suite import Size, check_digest
 
 NAME = "synthetic-v1"
 INDEX_FILE = Path(__file__).with_name(f"{NAME}.json.gz")
@@ -34,27 +33,11 @@ def candidate_seed(family: int, split: str, number: int) -> Seed:
     return number, family, 1 + list(SPLIT_SIZES).index(split)
 
 
-class SyntheticSuite(Suite):
+class SyntheticSuite(SeededSuite):
     """Random graphs of 50 to 200 ops, generated and filtered as in the REGAL paper's data set."""
 
     splits = tuple(reversed(SPLIT_SIZES))
-
-    def __init__(self, split: str = "train") -> None:
-        if split not in self.splits:
-            raise unknown_name(f"{NAME} split", split, self.splits)
-        self.split = split
-        self.name = f"{NAME}/{split}"
-
-    def __len__(self) -> int:
-        return SPLIT_SIZES[self.split]
-
-    @property
-    def names(self) -> Sequence[str]:
-        return list(map(str, range(len(self))))
-
-    @property
-    def largest(self) -> Size:
-        return SIZE
+    suite_name, split_sizes, max_size = NAME, SPLIT_SIZES, SIZE
 
     def draw(self, index: int) -> Graph:
         listed = _read_index()[self.split]

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from numpy.random import PCG64, RandomState
 
-from regal_env.core.errors import unknown_name
 from regal_env.graph.graph import Graph, Op, Tensor
-from regal_env.graph.suites.suite import Size, Suite
+from regal_env.graph.suites.seeded import SeededSuite
+from regal_env.graph.suites.suite import Size
 
 NAME = "training-v1"
 SPLIT_SIZES = {"train": 2_000, "validation": 200, "test": 200}
@@ -24,27 +24,11 @@ _WIDTHS = (512, 768, 1024, 1536, 2048)
 _BYTES_PER_COST = 64
 
 
-class TrainingSuite(Suite):
+class TrainingSuite(SeededSuite):
     """Training steps of random residual networks, whose activations take most of the memory."""
 
     splits = tuple(SPLIT_SIZES)
-
-    def __init__(self, split: str = "train") -> None:
-        if split not in self.splits:
-            raise unknown_name(f"{NAME} split", split, self.splits)
-        self.split = split
-        self.name = f"{NAME}/{split}"
-
-    def __len__(self) -> int:
-        return SPLIT_SIZES[self.split]
-
-    @property
-    def names(self) -> Sequence[str]:
-        return list(map(str, range(len(self))))
-
-    @property
-    def largest(self) -> Size:
-        return SIZE
+    suite_name, split_sizes, max_size = NAME, SPLIT_SIZES, SIZE
 
     def _load(self, index: int) -> Graph:
         network = _RandomNetwork(RandomState(PCG64((index, 1 + self.splits.index(self.split)))))
