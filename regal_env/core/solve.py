@@ -38,11 +38,7 @@ class InfeasibleWarning(UserWarning):
 
 
 class UnusedFeatureWarning(UserWarning):
-    """The problem allows something, such as recomputation, that the agent can't make use of.
-
-    Args:
-        *args: The message.
-    """
+    """The problem allows something, such as recomputation, that the agent can't make use of."""
 
 
 @dataclass(frozen=True)

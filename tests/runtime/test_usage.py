@@ -1,6 +1,7 @@
 """Ordinary uses of a compiled model give eager's results, or an error that names the cause."""
 
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -56,7 +57,9 @@ def test_a_last_batch_of_one_sample_is_not_taken_for_a_loss():
 
 
 def test_a_distribution_validates_its_arguments_in_every_call():
-    model = Function(lambda _, hidden, scale: torch.distributions.Normal(hidden, scale).rsample())
+    # Other libraries in the test process turn validation off by default.
+    normal = partial(torch.distributions.Normal, validate_args=True)
+    model = Function(lambda _, hidden, scale: normal(hidden, scale).rsample())
     fitted = fit(model, (BATCH, torch.ones(4)))
     assert_same_step(fitted, (BATCH, torch.full((4,), 2.0)))
     with pytest.raises(RuntimeError, match="failed PyTorch's validation"):
