@@ -223,6 +223,18 @@ def test_the_annealers_incremental_memory_is_the_simulators(seeds):
     assert repeats
 
 
+def test_moving_a_repeat_of_an_op_without_outputs_removes_no_other_op():
+    ops = [Op(0, cost=1, output_sizes=(10,)), Op(1, cost=0, inputs=(Tensor(0),))]
+    problem = on_one_device(Graph([*ops, Op(2, cost=1, output_sizes=(5,))]), 5)
+    steps = problem.steps_of(Plan([Run(0, 0), *[Run(1, 0)] * 3, Run(2, 0)]))
+    placed = PlacedGraph(problem, steps)
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        annealer = SequenceAnnealer(placed, placed.sequence_of(steps), placed.capacity(), rng)
+        annealer.advance(0.0, 50)
+        assert set(current_sequence(annealer.line)) == set(placed.plain)
+
+
 def test_the_search_reorders_instead_of_recomputing_and_then_stops():
     loads = [Op(op, cost=1, output_sizes=(10,)) for op in range(8)]
     graph = Graph([*loads, *(Op(8 + op, cost=1, inputs=(Tensor(op),)) for op in range(8))])

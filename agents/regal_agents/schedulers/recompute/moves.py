@@ -98,7 +98,7 @@ def run_moves(tasks: TaskGraph, line: Timeline, walk: Walk, schedule: Schedule, 
         for index in range(line.counts[EDITS]):
             run = at(line.edited[index])
             task = at(line.task[run])
-            time += tasks.cost[task] * ((line.key[run] > 0) - (line.old_key[index] > 0))
+            time += tasks.cost[task] * (int(line.key[run] > 0) - int(line.old_key[index] > 0))
             is_accepted &= tasks.repeatable[task] or line.num_runs[task] == 1
             is_accepted &= not schedule.keeps_order or run >= len(tasks.cost)
         if is_accepted:
@@ -302,7 +302,8 @@ def _queue_inputs(
 def _later_run_to_replace(tasks: TaskGraph, line: Timeline, rng_state: RngState, run: int) -> int:
     """Usually return the next run of a new run's task, if no read comes first, and otherwise -1."""
     task = line.task[run]
-    if line.num_runs[task] == 1:
+    # The next run is found as the next write of the task's first value, so it must have one.
+    if line.num_runs[task] == 1 or tasks.write_start[task] == tasks.write_start[task + 1]:
         return -1
     after = neighbours(line, tasks.write_start[task], line.key[run])[1]
     position = after >> (KEY_BITS + 1)

@@ -197,13 +197,13 @@ def move_run(tasks: TaskGraph, line: Timeline, run: int, key: int) -> None:
         line.counts[REFUSED] = 1
         return
     line.edited[edits], line.old_key[edits], line.counts[EDITS] = run, old, edits + 1
-    line.num_runs[task] += (key > 0) - (old > 0)
+    line.num_runs[task] += int(key > 0) - int(old > 0)
     line.key[at(run)] = 0
     reads = tasks.read_start[task + 1] - tasks.read_start[task]
     for port in range(reads + tasks.write_start[task + 1] - tasks.write_start[task]):
         value, is_write = _accessed(tasks, task, port, reads), port >= reads
         before = after = 0
-        for is_added in range(old == 0, 1 + (key > 0)):
+        for is_added in range(int(old == 0), 1 + (key > 0)):
             point = key if is_added else old
             if not before < 2 * point < after:
                 before, after = neighbours(line, value, point)
@@ -316,7 +316,7 @@ def penalty_change(tasks: TaskGraph, line: Timeline, margin: int, shift: int) ->
     for index in range(line.counts[EDITS]):
         run = at(line.edited[index])
         for device in range(len(line.excess)):
-            for is_added in range(line.old_key[index] == 0, 1 + (line.key[run] > 0)):
+            for is_added in range(int(line.old_key[index] == 0), 1 + (line.key[run] > 0)):
                 key = line.key[run] if is_added else line.old_key[index]
                 excess = _excess_at(tasks, line, line.task[run], key, device)
                 total += _square(excess + margin, shift) * (2 * is_added - 1)
@@ -328,7 +328,7 @@ def roll_back(tasks: TaskGraph, line: Timeline) -> None:
     """Undo the transaction."""
     for index in range(line.counts[EDITS] - 1, -1, -1):
         run, old = at(line.edited[at(index)]), line.old_key[at(index)]
-        line.num_runs[at(line.task[run])] -= (line.key[run] > 0) - (old > 0)
+        line.num_runs[at(line.task[run])] -= int(line.key[run] > 0) - int(old > 0)
         line.key[run] = old
         if not old:
             _unlink(tasks, line, run)
@@ -343,7 +343,7 @@ def commit(tasks: TaskGraph, line: Timeline) -> None:
     for index in range(edits):
         run, old = at(line.edited[index]), line.old_key[index]
         key = line.key[run]
-        growth += (key > 0) - (old > 0)
+        growth += int(key > 0) - int(old > 0)
         if old:
             first, end = min(first, old >> KEY_BITS), max(end, (old >> KEY_BITS) + 1)
         if key:
