@@ -223,6 +223,17 @@ def test_the_annealers_incremental_memory_is_the_simulators(seeds):
     assert repeats
 
 
+def test_the_bound_holds_for_a_tensor_far_larger_than_the_free_memory():
+    size = 10**15
+    ops = [
+        Op(0, cost=1, output_sizes=(size,)),
+        Op(1, cost=1, inputs=(Tensor(0),), output_sizes=(0,)),
+        Op(2, cost=1, inputs=(Tensor(1),), output_sizes=(0,), temporary_memory=size),
+        Op(3, cost=1, inputs=(Tensor(0), Tensor(2))),
+    ]
+    assert extra_compute_bound(on_one_device(Graph(ops), size)) == pytest.approx(0.25)
+
+
 def test_moving_a_repeat_of_an_op_without_outputs_removes_no_other_op():
     ops = [Op(0, cost=1, output_sizes=(10,)), Op(1, cost=0, inputs=(Tensor(0),))]
     problem = on_one_device(Graph([*ops, Op(2, cost=1, output_sizes=(5,))]), 5)

@@ -24,6 +24,8 @@ _INFEASIBLE = 2
 # Ops at which more than this share of the needed bytes are the same give much the same bound.
 _MAX_OVERLAP = 0.98
 _MAX_NODES = 2000
+# HiGHS refuses a coefficient of 1e15 or more, which SciPy reports as an infeasible program.
+_MAX_COEFFICIENT = 1e12
 
 
 def extra_compute_bound(
@@ -160,11 +162,12 @@ def _cheapest_repeats(
     edges = np.flatnonzero(may_repeat[tables.readers])
     covered = np.concatenate((needed, tables.inputs[edges]))
     rows = np.arange(len(covered))
+    shares = np.minimum(tables.size / max(free, 1), _MAX_COEFFICIENT)
     entries = [
         (rows, covered, np.ones(len(rows))),
         (rows, tensors + tables.producer[covered], np.ones(len(rows))),
         (rows[len(needed) :], tensors + tables.readers[edges], -np.ones(len(edges))),
-        (np.full(tensors, len(rows)), np.arange(tensors), -tables.size / max(free, 1)),
+        (np.full(tensors, len(rows)), np.arange(tensors), -shares),
     ]
     row, column, value = map(np.concatenate, zip(*entries, strict=True))
     matrix = coo_array((value, (row, column)), shape=(len(rows) + 1, tensors + len(has_run)))
