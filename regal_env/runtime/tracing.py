@@ -127,6 +127,8 @@ def trace_model(
             start_worker(device, pool.threads) as worker,
             torch.inference_mode(False),
             torch.set_grad_enabled(backward),
+            # Dynamo never again compiles a function that it first meets under a dispatch mode.
+            torch.compiler.set_stance("force_eager"),
         ):
             trace, changed = record()
             if changed:

@@ -8,6 +8,7 @@ import numpy as np
 
 import regal_env
 from regal_agents.learned.graph_network.choice_features import ChoiceFinder
+from regal_env.graph.conformance import example_problem
 
 GRAPH = regal_env.generate_graph(3)
 HARDWARE = {"devices": 3, "bandwidth": 7.0, "latency": 0.5, "speeds": (1, 2, 1.5)}
@@ -54,6 +55,19 @@ def agent(name, objective, budget):
     problem = regal_env.GraphProblem(GRAPH, objective=objective, bandwidth=7.0)
     result = regal_env.solve(problem, name, budget=int(budget))
     yield repr((result.solution.steps, [(best.evaluation, best.score) for best in result.trace]))
+
+
+def overlapped_list_search():
+    problem = regal_env.GraphProblem(
+        example_problem("runtime").graph, transfers="overlapped", latency=2
+    )
+    yield repr(regal_env.solve(problem, "list-search", budget=20).solution.steps)
+
+
+def recomputation():
+    graph = regal_env.load_suite("training-v1")[0]
+    problem = regal_env.GraphProblem(graph, devices=1, memory_limit="60%", recompute=True)
+    yield repr(regal_env.solve(problem, "recompute-search", budget=3).solution.steps)
 
 
 if __name__ == "__main__":

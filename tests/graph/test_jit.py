@@ -113,6 +113,7 @@ def test_plain_python_gives_the_results_of_compiled_code():
         *("policy_features:GraphSchedule", "policy_features:GraphPlacement"),
         *("agent:brkga:runtime:25", "agent:heft:runtime:2", "agent:memory-greedy:peak_memory:4"),
         *("agent:list-search:runtime:60", "agent:list-search:peak_memory:60"),
+        *("overlapped_list_search", "recomputation"),
     ]
     program = Path(__file__).with_name("plain_python_run.py")
     plain = run_python(program, *parts, NUMBA_DISABLE_JIT=1)

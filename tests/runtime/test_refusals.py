@@ -188,3 +188,17 @@ def test_frequent_replanning_is_reported():
 def test_invalid_arguments_are_refused(options, cause):
     with pytest.raises(InputError, match=cause):
         compile_torch(**{"model": nn.Linear(4, 4), "args": BATCH} | options)
+
+
+@pytest.mark.slow
+def test_tracing_doesnt_stop_torch_compile_from_compiling_a_function_later():
+    graphs = []
+
+    def count_graphs(graph, _):
+        graphs.append(graph)
+        return graph.forward
+
+    function = torch.compile(lambda hidden: hidden.sin().cos(), backend=count_graphs)
+    fit(Function(lambda _, hidden: function(hidden)), (BATCH,))
+    function(BATCH)
+    assert len(graphs) == 1

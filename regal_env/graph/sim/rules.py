@@ -170,8 +170,8 @@ def release_time(tables: Tables, machine: Machine, op: int, device: int) -> floa
                 machine.finish[tables.producer[tensor]],
                 home_of(tables, machine, tensor),
             )
-            if source != device:
-                ready += transfer_time(tables, tensor, source, device)
+            if source != device:  # A producer that isn't placed yet counts as remote.
+                ready += transfer_time(tables, tensor, max(source, 0), device)
             time = max(time, ready)
     return time
 
