@@ -35,6 +35,7 @@ from .graph.graph import Graph as Graph
 from .graph.graph import Op as Op
 from .graph.graph import Tensor as Tensor
 from .graph.hardware import Hardware as Hardware
+from .graph.hardware import load_hardware as load_hardware
 from .graph.importers.builder import EstimateWarning as EstimateWarning
 from .graph.importers.networkx.importer import from_networkx as from_networkx
 from .graph.importers.networkx.importer import to_networkx as to_networkx

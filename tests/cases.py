@@ -104,6 +104,33 @@ def random_hardware(rng, devices):
     return {**random_links(rng), "transfers": transfers, "speeds": speeds}
 
 
+def random_topology(rng, devices, transfers):
+    """Keywords for the oracle too: matrices with missing links, hosts, a network and CPUs."""
+    hardware = {"devices": devices, "transfers": transfers, **random_links(rng)}
+    if rng.random() < 0.7:
+        bandwidth = rng.choice([0, 0, 0.5, 2, 3, 8, np.inf], (devices, devices))
+        ring = rng.permutation(devices)  # These links keep the topology connected.
+        bandwidth[ring, np.roll(ring, 1)] = rng.choice([1, 4], devices)
+        hardware["bandwidth"] = bandwidth.tolist()
+    if rng.random() < 0.5:
+        hardware["latency"] = rng.integers(4, size=(devices, devices)).tolist()
+    if rng.random() < 0.5:
+        hardware["hosts"] = np.unique(rng.integers(3, size=devices), return_counts=True)[1].tolist()
+        hardware["network_bandwidth"] = [None, 0.25][rng.integers(2)]
+        hardware["network_latency"] = [None, 0, 7][rng.integers(3)]
+    if rng.random() < 0.3:
+        hardware["speeds"] = rng.choice([0.5, 1.0, 3.0], devices).tolist()
+    return hardware | {"cpus": int(rng.integers(min(devices, 2) + 1))}
+
+
+def with_transfer_costs(rng, graph):
+    """The graph, with a measured transfer time on about a fifth of its ops."""
+    return Graph(
+        replace(op, transfer_cost=float(rng.integers(9))) if rng.random() < 0.2 else op
+        for op in graph.ops
+    )
+
+
 def with_device_costs(rng, graph, devices):
     """The graph, with a cost for each device on about a third of its ops."""
     return Graph(

@@ -7,7 +7,8 @@ is live at each moment. A step is ("op", id, device) or ("send", (producer id, p
 import heapq
 from collections import defaultdict
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
+from math import inf
 from types import SimpleNamespace
 
 
@@ -24,32 +25,147 @@ def cost(graph, steps, **hardware):
     return runtime, max(peaks.values())
 
 
-def cost_by_device(graph, steps, *, bandwidth=None, latency=0, transfers="blocking", speeds=None):
-    """Return a valid plan's runtime, and a mapping from devices to their peak memory."""
-    ops = {op.id: op for op in graph.ops}
-    device_of = {subject: device for kind, subject, device in steps if kind == "op"}
+class Cluster:
+    """The times of one plan's ops and sends. `hosts` lists the number of devices on each host."""
 
-    def duration(kind, subject, device):
+    def __init__(
+        self, graph, steps, *, devices=None, bandwidth=None, latency=0, transfers="blocking",
+        speeds=None, hosts=None, network_bandwidth=None, network_latency=None, cpus=0,
+    ):  # fmt: skip
+        self.ops = {op.id: op for op in graph.ops}
+        self.device_of = {subject: device for kind, subject, device in steps if kind == "op"}
+        self.devices = range(devices or 2 + max(device for _, _, device in steps))
+        self.transfers, self.speeds = transfers, speeds
+        self.cpus = self.devices[len(self.devices) - cpus :]
+        self.host = [host for host, size in enumerate(hosts or [99]) for _ in range(size)]
+        self.bandwidths, self.latencies = (bandwidth, network_bandwidth), (latency, network_latency)
+
+    def _setting(self, settings, source, target):
+        own, network = settings
+        own = own[source][target] if isinstance(own, list) else own
+        is_missing = settings is self.bandwidths and own == 0
+        is_remote = self.host[source] != self.host[target]
+        return network if is_remote and network is not None and not is_missing else own
+
+    def _bandwidth(self, source, target):
+        found = self._setting(self.bandwidths, source, target)
+        return inf if found is None else found
+
+    def _width(self, path):
+        return min((self._bandwidth(*hop) for hop in pairwise(path)), default=inf)
+
+    def hops(self, source, target):
+        """The route with the fewest hops, then the widest, then from the lowest device."""
+        if self._bandwidth(source, target):
+            return [(source, target)]
+        best = {source: [source]}
+        while target not in best:
+            for end, paths in [(end, list(best.values())) for end in self.devices]:
+                longer = [[*path, end] for path in paths if self._bandwidth(path[-1], end)]
+                if longer and end not in best:
+                    best[end] = min(longer, key=lambda path: (-self._width(path), path[-2]))
+        return list(pairwise(best[target]))
+
+    def links(self, tensor, target):
+        return {
+            ("hosts", self.host[a], self.host[b]) if self.host[a] != self.host[b] else (a, b)
+            for a, b in self.hops(self.device_of[tensor[0]], target)
+        }
+
+    def _transfer(self, tensor, target):
+        hops = self.hops(self.device_of[tensor[0]], target)
+        latency = sum(self._setting(self.latencies, *hop) for hop in hops)
+        moving = _copy_size(self.ops, tensor) / min(self._bandwidth(*hop) for hop in hops)
+        return latency + moving + (self.ops[tensor[0]].transfer_cost or 0)
+
+    def write(self, tensor):
+        source = self.device_of[tensor[0]]
+        times = (self._transfer(tensor, other) for other in self.devices if other != source)
+        return 0 if source in self.cpus else min(times)
+
+    def duration(self, kind, subject, device):
         if kind == "send":
-            return latency + (_copy_size(ops, subject) / bandwidth if bandwidth else 0)
-        own = (
-            ops[subject].cost[device] if isinstance(ops[subject].cost, tuple) else ops[subject].cost
-        )
-        return own / speeds[device] if speeds else own
+            is_free = self.transfers == "staged" and device in self.cpus
+            return 0 if is_free else self._transfer(subject, device)
+        own = self.ops[subject].cost
+        own = own[device] if isinstance(own, tuple) else own
+        return own / self.speeds[device] if self.speeds else own
 
-    if transfers == "blocking":
-        spans = _blocking_spans(ops, device_of, steps, duration)
-        moments = [((index, 0), (index, 1)) for index in range(len(steps))]
+
+def cost_by_device(graph, steps, **hardware):
+    """Return a valid plan's runtime, and a mapping from devices to their peak memory."""
+    cluster = Cluster(graph, steps, **hardware)
+    ops, device_of = cluster.ops, cluster.device_of
+    moments = [((index, 0), (index, 1)) for index in range(len(steps))]
+    if cluster.transfers == "blocking":
+        spans = _blocking_spans(ops, device_of, steps, cluster.duration)
+    elif cluster.transfers == "staged":
+        spans = _staged_spans(cluster, steps)
     else:
-        spans = _overlapped_spans(ops, steps, duration)
+        spans = _overlapped_spans(cluster, steps)
         moments = _moments_in_time_order(steps, spans)
     return max(end for _, end in spans), _peaks(ops, device_of, steps, moments)
+
+
+def time_per_sample(graph, steps, **hardware):
+    """Return the highest load of any device or link."""
+    cluster, loads = Cluster(graph, steps, **hardware), defaultdict(float)
+    for kind, subject, device in steps:
+        holders = [device]
+        if kind == "send" and cluster.transfers != "staged":
+            holders = {
+                "blocking": [device, cluster.device_of[subject[0]]],
+                "overlapped": [],
+                "queued": cluster.links(subject, device),
+            }[cluster.transfers]
+        for holder in holders:
+            loads[holder] += cluster.duration(kind, subject, device)
+    if cluster.transfers == "staged":
+        for tensor in {subject for kind, subject, _ in steps if kind == "send"}:
+            loads[cluster.device_of[tensor[0]]] += cluster.write(tensor)
+    return max(loads.values())
+
+
+def _forward_edges(graph, backward):
+    edges = {(other, op.id) for op in graph.ops for other in op.predecessors}
+    return {edge for edge in edges if backward.isdisjoint(edge)}
+
+
+def _reachable(edges, start):
+    found = set(start)
+    while more := {head for tail, head in edges if tail in found} - found:
+        found |= more
+    return found
+
+
+def is_contiguous(graph, device_of, backward=frozenset()):
+    """Whether no op lies both after and before a device's forward ops without being one of them."""
+    edges = _forward_edges(graph, backward)
+    reverse = {(head, tail) for tail, head in edges}
+    stages = [{op for op in device_of if device_of[op] == d} for d in set(device_of.values())]
+    return all(_reachable(edges, ops) & _reachable(reverse, ops) == ops for ops in stages)
+
+
+def bytes_in_flight(graph, device_of, backward, device, microbatches=None, schedule="1f1b"):
+    """Return the saved activations that a device holds for all of its microbatches but one."""
+    ops = {op.id: op for op in graph.ops}
+    edges = {(device_of[tail], device_of[head]) for tail, head in _forward_edges(graph, backward)}
+    count = min(len(_reachable(edges, [device])), microbatches or inf)
+    read = {tensor for op in backward if device_of[op] == device for tensor in ops[op].inputs}
+    saved = sum(
+        max(ops[op].output_sizes[port], 0)
+        if device_of[op] == device
+        else _copy_size(ops, (op, port))
+        for op, port in read
+        if op not in backward
+    )
+    return saved * ((microbatches if schedule == "gpipe" else count) - 1)
 
 
 def _copy_size(ops, tensor):
     op = ops[tensor[0]]
     size = max(op.output_sizes[tensor[1]], 0)
-    if not op.inputs and len(op.output_sizes) == 1 and size == 0:
+    if not op.inputs and len(op.output_sizes) == 1 and size == 0 and op.transfer_cost is None:
         return max(op.persistent_memory, 0)
     return size
 
@@ -68,7 +184,26 @@ def _blocking_spans(ops, device_of, steps, duration):
     return spans
 
 
-def _overlapped_spans(ops, steps, duration):
+def _staged_spans(cluster, steps):
+    free, ended, in_host_memory, spans = defaultdict(float), {}, {}, []
+    for kind, subject, device in steps:
+        if kind == "op":
+            waits = [ended[other] for other in cluster.ops[subject].control_inputs]
+        else:
+            source = cluster.device_of[subject[0]]
+            if source in cluster.cpus:
+                in_host_memory[subject] = ended[subject[0]]
+            elif subject not in in_host_memory:
+                free[source] = in_host_memory[subject] = free[source] + cluster.write(subject)
+            waits = [in_host_memory[subject]]
+        start = max([free[device], *waits])
+        free[device] = ended[subject] = start + cluster.duration(kind, subject, device)
+        spans.append((start, free[device]))
+    return spans
+
+
+def _overlapped_spans(cluster, steps):
+    ops, duration = cluster.ops, cluster.duration
     free, ended, arrived, spans = defaultdict(float), {}, {}, []
     for kind, subject, device in steps:
         if kind == "op":
@@ -77,8 +212,10 @@ def _overlapped_spans(ops, steps, duration):
             start = max([free[device], *waits])
             end = free[device] = ended[subject] = start + duration(kind, subject, device)
         else:
-            start = ended[subject[0]]
+            links = cluster.links(subject, device) if cluster.transfers == "queued" else ()
+            start = max([ended[subject[0]], *(free[link] for link in links)])
             end = arrived[subject, device] = start + duration(kind, subject, device)
+            free.update(dict.fromkeys(links, end))
         spans.append((start, end))
     return spans
 

@@ -26,6 +26,7 @@ class GraphArrays(NamedTuple):
     controls: Ints
     size: Ints
     sent_size: Ints
+    transfer_cost: Floats | None = None  # [tensor], or None if no op has an `Op.transfer_cost`
 
 
 def build_arrays(
@@ -50,7 +51,14 @@ def build_arrays(
         controls=controls,
         size=_sizes(size for op in ops for size in op.output_sizes),
         sent_size=_sizes(size for op in ops for size in _sent_sizes(op)),
+        transfer_cost=_transfer_costs(ops),
     )
+
+
+def _transfer_costs(ops: Sequence[Op]) -> Floats | None:
+    if not any(op.transfer_cost for op in ops):
+        return None
+    return np.array([op.transfer_cost or 0 for op in ops for _ in op.output_sizes], np.float64)
 
 
 def _sent_sizes(op: Op) -> tuple[int, ...]:
@@ -60,7 +68,7 @@ def _sent_sizes(op: Op) -> tuple[int, ...]:
     transfers all of it.
     """
     is_weight = not op.inputs and len(op.output_sizes) == 1 and op.output_sizes[0] <= 0
-    return (op.persistent_memory,) if is_weight else op.output_sizes
+    return (op.persistent_memory,) if is_weight and op.transfer_cost is None else op.output_sizes
 
 
 def _sizes(sizes: Iterable[int]) -> Ints:

@@ -44,11 +44,12 @@ def resolve_constraints(
     if isinstance(groups, str) or not isinstance(groups, Iterable | None):
         raise InputError(f"groups is a list of groups, as in [['a', 'b']]; it isn't {groups!r}")
     finder = _OpFinder(graph)
-    for members in _merge_overlapping([finder.group(group) for group in groups or ()]):
+    all_groups = [finder.group(group) for group in (*graph.groups, *(groups or ()))]
+    for members in _merge_overlapping(all_groups):
         leader[members], next_member[members] = members[0], np.roll(members, -1)
 
     pinned_by: dict[int, int] = {}
-    for selector, device in (pins or {}).items():
+    for selector, device in (*graph.pins, *(pins or {}).items()):
         is_integer = isinstance(device, Integral) and not isinstance(device, bool)
         if not (is_integer and 0 <= device < devices):
             raise InputError(

@@ -7,11 +7,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
-from itertools import islice
+from itertools import chain, islice
 
+import numpy as np
+
+from regal_env._jit.arrays import Bools
 from regal_env.core.errors import InputError, pluralize
 from regal_env.graph.arrays import GraphArrays, build_arrays
 from regal_env.graph.deferred import Deferrable
+from regal_env.graph.hardware import Hardware
 from regal_env.graph.op import Op as Op
 from regal_env.graph.op import Tensor as Tensor
 
@@ -36,13 +40,17 @@ class Graph(Deferrable):
     """An immutable directed acyclic graph of ops, which is validated when it is created.
 
     Arrays indexed by op follow the order of `ops`, and arrays indexed by tensor follow `tensors`.
-    Two graphs are equal if their ops are.
+    Two graphs are equal if their ops, groups and pins are.
 
     Attributes:
         ops: The ops, in any order. The order needn't be topological.
         name: A label for plots and messages.
         unmodelled: The serialised CostGraphDef that the graph was read from, without its nodes. It
             lets `save_graph` preserve the fields that the cost model ignores.
+        hardware: The hardware that the graph's file describes. A problem uses it for each hardware
+            keyword that isn't given.
+        groups: Sets of op ids that must run on the same device in every problem.
+        pins: Pairs of an op's id and the device on which it must run in every problem.
 
     Raises:
         InputError: If the graph is empty or has a cycle, a repeated id, an input that doesn't
@@ -58,9 +66,14 @@ class Graph(Deferrable):
     ops: tuple[Op, ...] = field(repr=False)
     name: str = field(default="", compare=False)
     unmodelled: bytes = field(default=b"", repr=False, compare=False)
+    hardware: Hardware | None = field(default=None, repr=False, compare=False)
+    groups: tuple[tuple[int, ...], ...] = field(default=(), repr=False)
+    pins: tuple[tuple[int, int], ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ops", tuple(self.ops))
+        object.__setattr__(self, "groups", tuple(map(tuple, self.groups)))
+        object.__setattr__(self, "pins", tuple(dict(self.pins).items()))
         if not self.ops:
             raise InputError("the graph is empty: it has no ops")
         check_op_count(len(self.ops))
@@ -69,6 +82,9 @@ class Graph(Deferrable):
                 raise InputError(f"{op} and {self.op(op.id)} repeat the id {op.id}")
         for op in self.ops:
             self._check_op(op)
+        for op_id in chain(*self.groups, dict(self.pins)):
+            if op_id not in self.index_of:
+                raise InputError(f"a group or a pin names op {op_id!r}, which doesn't exist")
         if sum(int(size) for op in self.ops for size in op.sizes if size > 0) > _MAX_TOTAL_BYTES:
             largest = max(self.ops, key=lambda op: max(op.sizes))
             raise InputError(f"sizes add up to more than 2**61 bytes; the largest is in {largest}")
@@ -77,6 +93,10 @@ class Graph(Deferrable):
     def _check_op(self, op: Op) -> None:
         if not (op.costs and all(0 <= cost < math.inf for cost in op.costs)):
             raise InputError(f"{op} has the cost {op.cost}; a cost is finite and not negative")
+        if not 0 <= (op.transfer_cost or 0) < math.inf:
+            raise InputError(
+                f"{op} has the transfer cost {op.transfer_cost}; a cost is finite and not negative"
+            )
         if any(size % 1 for size in op.sizes):
             raise InputError(f"{op} has the sizes {op.sizes}; a size is a whole number of bytes")
         for predecessor in op.predecessors:
@@ -154,6 +174,20 @@ class Graph(Deferrable):
         return tuple(order)
 
     @cached_property
+    def is_backward(self) -> Bools:
+        """`[op]` Whether the op belongs to the backward pass.
+
+        Unless `Op.backward` says otherwise, an op does if `Op.has_backward_name` is true or if it
+        depends on a backward op, as an optimizer's update does.
+        """
+        found: set[int] = set()
+        for op in map(self.ops.__getitem__, self.topological_order):
+            inferred = op.has_backward_name or not found.isdisjoint(op.predecessors)
+            if inferred if op.backward is None else op.backward:
+                found.add(op.id)
+        return np.array([op.id in found for op in self.ops])
+
+    @cached_property
     def digest(self) -> str:
         """A SHA-256 hash of everything that affects costs. Names and the order of ops don't."""
         lines = (
@@ -161,6 +195,10 @@ class Graph(Deferrable):
             f"|{' '.join(f'{producer}:{port}' for producer, port in sorted(set(op.inputs)))}"
             f"|{' '.join(map(str, sorted(set(op.control_inputs))))}"
             f"|{' '.join(str(max(int(size), 0)) for size in op.sizes)}"
+            + ("" if op.transfer_cost is None else f"|transfer {float(op.transfer_cost)!r}")
+            + ("" if op.backward is None else f"|backward {int(op.backward)}")
             for op in sorted(self.ops, key=lambda op: op.id)
         )
-        return hashlib.sha256("\n".join(lines).encode()).hexdigest()
+        groups = (f"group {' '.join(map(str, ids))}" for ids in sorted(map(sorted, self.groups)))
+        pins = (f"pin {op_id} {device}" for op_id, device in sorted(self.pins))
+        return hashlib.sha256("\n".join(chain(lines, groups, pins)).encode()).hexdigest()

@@ -22,10 +22,13 @@ class PlanMetrics(NamedTuple):
         runtime: A number for one plan, or a `[plan]` array.
         device_peaks: Each device's peak memory in bytes: a list for one plan, or a `[plan, device]`
             array.
+        time_per_sample: The highest load of any device or link, shaped as `runtime` is. It is None
+            unless the objective has `needs_loads` set.
     """
 
     runtime: Any
     device_peaks: Any
+    time_per_sample: Any = None
 
     @property
     def peak_memory(self) -> Any:
@@ -68,9 +71,12 @@ class Objective:
             the cost alone already ranks every infeasible plan last.
         needs_time: Whether `cost` reads the runtime. If not, batches may skip the timing pass.
         needs_memory: Whether `cost` reads memory. If not, batches may skip the memory pass.
-        greedy_planner: The planner that gives the baseline plan: `"runtime"` or `"peak_memory"`.
+        greedy_planner: The planner that gives the baseline plan: `"runtime"`, `"peak_memory"` or,
+            with `needs_loads`, `"throughput"`.
         description: What reports call the cost, such as `"peak memory"`.
         unit: The cost's unit, such as `"bytes"`. It is empty for the graph's own unit of time.
+        needs_loads: Whether `cost` reads the time per sample. The plan is then taken to be one
+            microbatch of a pipeline, and its memory includes the other microbatches in flight.
 
     Examples:
         >>> from regal_env import Graph, GraphProblem, Op
@@ -97,6 +103,7 @@ class Objective:
     greedy_planner: str = "runtime"
     description: str = ""
     unit: str = ""
+    needs_loads: bool = False
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         """Pickle and copy a built-in objective by name, so that it stays the same object."""
@@ -118,6 +125,10 @@ def _memory_ceiling(context: ObjectiveContext) -> float | None:
     return min(float(max(limit or np.inf for limit in limits)), bounds.worst_memory(context.tables))
 
 
+def _load_bound(context: ObjectiveContext) -> float:
+    return bounds.load_bound(context.tables, context.hardware.speeds)
+
+
 RUNTIME = Objective(
     "runtime",
     attrgetter("runtime"),
@@ -136,7 +147,18 @@ PEAK_MEMORY = Objective(
     description="peak memory",
     unit="bytes",
 )
-OBJECTIVES = {objective.name: objective for objective in (RUNTIME, PEAK_MEMORY)}
+THROUGHPUT = Objective(
+    "throughput",
+    attrgetter("time_per_sample"),
+    _load_bound,
+    _runtime_ceiling,
+    needs_time=False,
+    needs_memory=False,
+    greedy_planner="throughput",
+    description="time per sample",
+    needs_loads=True,
+)
+OBJECTIVES = {objective.name: objective for objective in (RUNTIME, PEAK_MEMORY, THROUGHPUT)}
 """The built-in objectives by name."""
 GREEDY_PLANNERS = ("runtime", "peak_memory")
 
@@ -145,7 +167,7 @@ def find_objective(objective: str | Objective) -> Objective:
     """Look up a built-in objective by name, or validate a custom one.
 
     Args:
-        objective: `"runtime"`, `"peak_memory"` or an `Objective`.
+        objective: `"runtime"`, `"peak_memory"`, `"throughput"` or an `Objective`.
 
     Returns:
         The objective.
@@ -159,8 +181,9 @@ def find_objective(objective: str | Objective) -> Objective:
         return OBJECTIVES[objective]
     if OBJECTIVES.get(objective.name, objective) is not objective:  # Agents go by the name.
         raise InputError(f"{objective.name!r} is a built-in objective; give yours another name")
-    if objective.greedy_planner not in GREEDY_PLANNERS:
-        raise unknown_name("greedy planner", objective.greedy_planner, GREEDY_PLANNERS)
+    planners = GREEDY_PLANNERS + ("throughput",) * objective.needs_loads
+    if objective.greedy_planner not in planners:
+        raise unknown_name("greedy planner", objective.greedy_planner, planners)
     return objective
 
 
@@ -187,18 +210,20 @@ class Scorer:
         self._cap = ceiling if context.recompute and ceiling is not None else np.inf
         self._penalty = None if ceiling is None else self._normalise(ceiling)
 
-    def score_batch(self, runtimes: Floats, peaks: Ints) -> Batch:
-        """Score plans from their runtimes, `[plan]`, and peak memories, `[plan, device]`."""
+    def score_batch(self, runtimes: Floats, peaks: Ints, loads: Floats | None = None) -> Batch:
+        """Score plans from the fields of their `PlanMetrics`."""
         feasible = self.fits(peaks) if self._has_limit else np.ones(len(peaks), dtype=np.bool_)
-        costs = np.asarray(self._cost(PlanMetrics(runtimes, peaks)), dtype=np.float64)
+        costs = np.asarray(self._cost(PlanMetrics(runtimes, peaks, loads)), dtype=np.float64)
         scores = self._normalise(costs)
         if self._penalty is not None and not feasible.all():
             scores = np.where(feasible, scores, (self._penalty * peaks / self.limits).max(axis=1))
         return Batch(scores, costs, feasible)
 
-    def score_plan(self, runtime: float, peaks: Sequence[int]) -> tuple[float, float, bool]:
+    def score_plan(
+        self, runtime: float, peaks: Sequence[int], load: float | None = None
+    ) -> tuple[float, float, bool]:
         """Return one plan's score, cost and feasibility, ten times faster than a batch of one."""
-        cost = self._cost(PlanMetrics(runtime, peaks))
+        cost = self._cost(PlanMetrics(runtime, peaks, load))
         cost = cost.item() if isinstance(cost, np.generic) else cost
         feasible = not self._has_limit or all(map(le, peaks, self._limit_list))
         if feasible or (penalty := self._penalty) is None:

@@ -1,8 +1,11 @@
 """The nodes and edges of a computation graph: ops and the tensors that they produce."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
+
+_BACKWARD_NAME = re.compile(r"(^|\.)backward\.|(^|/)(gradients(_\d+)?|gradient_tape)/")
 
 
 def restore_fields(instance: Any, state: list[Any]) -> None:
@@ -48,6 +51,10 @@ class Op:
             preserve the fields that the cost model ignores.
         recomputable: Whether a plan with recomputation may run the op more than once. Set it to
             False for an op with a side effect. By default, `may_repeat` decides.
+        backward: Whether the op belongs to the backward pass. By default, `Graph.is_backward`
+            decides.
+        transfer_cost: A time that is added to every send of one of the op's outputs, for data whose
+            transfers were measured. If it is set, the op's persistent memory is never sent.
     """
 
     id: int
@@ -61,6 +68,8 @@ class Op:
     is_final: bool = False
     unmodelled: bytes = field(default=b"", repr=False, compare=False)
     recomputable: bool | None = None
+    backward: bool | None = field(default=None, repr=False)
+    transfer_cost: float | None = field(default=None, repr=False)
 
     __setstate__ = restore_fields
 
@@ -88,6 +97,11 @@ class Op:
             return bool(self.recomputable)
         is_input = not self.inputs and not any(self.costs)
         return not (self.persistent_memory > 0 or self.is_final or is_input)
+
+    @property
+    def has_backward_name(self) -> bool:
+        """Whether the name is one that `from_torch` or TensorFlow gives to a backward op."""
+        return bool(_BACKWARD_NAME.search(self.name))
 
     @property
     def predecessors(self) -> list[int]:

@@ -12,8 +12,9 @@ from regal_env.graph.hardware import Hardware
 from regal_env.graph.op import restore_fields
 
 FORMAT = "regal-env-plan"
-VERSION = 3
-"""Version 2 adds overlapped transfers and heterogeneous devices, and version 3 recomputation.
+VERSION = 4
+"""Version 2 adds overlapped transfers and heterogeneous devices, version 3 recomputation, and
+version 4 link topologies, CPUs, and queued and staged transfers.
 
 A plan is saved in the lowest version that can hold it.
 """
@@ -112,18 +113,26 @@ class Plan(Deferrable):
             The JSON text that `save` writes, with one step per line.
         """
         hardware = self.hardware or Hardware()
-        is_uniform = not hardware.speeds and len(set(hardware.limits)) == 1
-        settings = {key: value for key, value in vars(hardware).items() if key != "speeds" or value}
-        version = 1 if is_uniform and hardware.transfers == "blocking" else 2
-        names_source = any(getattr(step, "source", None) is not None for step in self.steps)
+        settings = hardware.to_dict()
+        if not hardware.speeds:
+            del settings["speeds"]
         head = {
             "format": FORMAT,
-            "version": VERSION if names_source or self.recomputes else version,
+            "version": self._lowest_version(hardware),
             "graph_digest": self.graph_digest,
             "hardware": settings if self.hardware else None,
         }
         steps = ",\n  ".join(_dump(_record(step)) for step in self.steps)
         return f'{_dump(head)[:-1]},\n "steps": [\n  {steps}\n]}}\n'
+
+    def _lowest_version(self, hardware: Hardware) -> int:
+        has_topology = hardware.hosts or hardware.cpus or not hardware.has_uniform_links
+        if has_topology or hardware.transfers in ("queued", "staged"):
+            return 4
+        if self.recomputes or any(getattr(step, "source", None) is not None for step in self.steps):
+            return 3
+        is_homogeneous = not hardware.speeds and len(set(hardware.limits)) == 1
+        return 1 if is_homogeneous and hardware.transfers == "blocking" else 2
 
     def device_map(self) -> dict[str, int]:
         """Return the device of each op or, for an op that is recomputed, of its first run.

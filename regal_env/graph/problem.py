@@ -29,8 +29,10 @@ from regal_env.graph.hardware import (
 from regal_env.graph.loading import as_graph
 from regal_env.graph.memory_limits import baseline_peak, has_percentage, with_percentages_replaced
 from regal_env.graph.objective import Objective, ObjectiveContext, Scorer, find_objective
+from regal_env.graph.pipeline.model import Pipeline, PipelineEvaluator
 from regal_env.graph.plan import Plan
 from regal_env.graph.sim import bounds
+from regal_env.graph.sim.placement import steps_of_placement
 from regal_env.graph.sim.plan_steps import to_plan, to_steps
 from regal_env.graph.sim.profile import Peak, Profile
 from regal_env.graph.sim.simulator import simulate
@@ -51,6 +53,7 @@ _MAY_REPLACE: dict[str, Callable[[Any, Any], bool]] = {
     "tables": same_structure,
     "path_before": _same_shape,
     "path_after": _same_shape,
+    "pipeline": lambda one, other: one is other,
 }
 
 
@@ -66,18 +69,25 @@ class _GreedyPlan(NamedTuple):
 
 
 class GraphProblem(Problem[Plan]):
-    """The problem of finding the plan with the lowest runtime or peak memory for a graph.
+    """The problem of finding the plan with the best runtime, peak memory or throughput for a graph.
 
     Args:
         graph: A `Graph`, or the path of a graph file.
-        objective: What to minimise: `"runtime"`, `"peak_memory"` or an `Objective`.
-        hardware: A `Hardware`, or a mapping of the hardware keywords below. Keywords that are
-            passed individually override it.
+        objective: What to optimise: `"runtime"`, `"peak_memory"`, `"throughput"` or an `Objective`.
+            The cost under `"throughput"` is the time per sample of a full pipeline.
+        hardware: A `Hardware`, or a mapping or a file of the hardware keywords below. It overrides
+            any `Graph.hardware`, and keywords that are passed individually override both.
         pins: A mapping from ops to the devices that they must run on. An op is given as an id, a
             name or a glob pattern for names.
         groups: Lists of ops that must run on the same device. A single pattern is also a group.
         recompute: Whether a plan may run an op more than once, so that its outputs needn't stay in
             memory in between. This is also called rematerialization or activation checkpointing.
+        contiguous: For throughput, whether the devices must be pipeline stages, which no path of
+            forward ops leaves and comes back to.
+        microbatches: For throughput, the number of microbatches in a training step. By default
+            there are enough to fill the pipeline.
+        schedule: For throughput, `"1f1b"` or `"gpipe"`. It decides how many microbatches'
+            activations a stage holds.
         threads: The number of threads that evaluate a batch of keys. It doesn't affect results.
         **keywords: Any of the following hardware keywords.
 
@@ -88,12 +98,16 @@ class GraphProblem(Problem[Plan]):
             limit (the default), or a list of those with one entry per device. `"auto"` is the lower
             peak of the two greedy plans, which is a limit that can always be met. `"50%"` is the
             persistent memory plus half of the rest of `baseline_peak`, divided among the devices.
-        bandwidth (float | str | None): Bytes per unit of the graph's time, or a string such as
-            `"16GB/s"`. By default a send's size doesn't affect its duration.
-        latency (float | str): The fixed time that every send takes, such as `"5us"`. By default 0.
-        transfers (str): `"blocking"` (the default) if a send occupies both devices, or
-            `"overlapped"` if it runs concurrently with their computation.
+        bandwidth (Bandwidths): Bytes per unit of the graph's time, a string such as `"16GB/s"`, or
+            a `[source][target]` matrix. By default a send's size doesn't affect its duration.
+        latency (Latencies): The fixed time of a send, such as `"5us"`, or a matrix. By default 0.
+        transfers (str): `"blocking"` (the default), `"overlapped"`, `"queued"` or `"staged"`, as
+            `Hardware` describes them.
         speeds (Speeds): Each device's relative speed. An op's time is its cost divided by this.
+        hosts (Hosts): `"2x4"` for two hosts of four devices, or the number of devices on each host.
+        network_bandwidth (float | str | None): The bandwidth between hosts.
+        network_latency (float | str | None): The latency between hosts.
+        cpus (int): How many of the devices, counting from the last, work in host memory.
 
     Attributes:
         graph: The graph.
@@ -101,6 +115,8 @@ class GraphProblem(Problem[Plan]):
         objective_definition: The `Objective` of that name.
         hardware: The devices, with any `"auto"` or percentage limit resolved to bytes.
         tables: The arrays that compiled code reads. Those that hold indices are read-only.
+        pipeline: The model of loads, stages and microbatches, or None unless the objective is
+            throughput.
         runtime_bound: A lower bound on any plan's runtime.
         memory_bound: A lower bound on any plan's peak memory, in bytes.
         critical_path: The length of the graph's longest path, ignoring transfers.
@@ -136,6 +152,9 @@ class GraphProblem(Problem[Plan]):
         pins: Pins = None,
         groups: Groups = None,
         recompute: bool = False,
+        contiguous: bool = False,
+        microbatches: int | None = None,
+        schedule: str = "1f1b",
         threads: int = 1,
         **keywords: Unpack[HardwareKeywords],
     ) -> None:
@@ -143,8 +162,11 @@ class GraphProblem(Problem[Plan]):
         self.objective_definition = find_objective(objective)
         self.objective = self.objective_definition.name
         self.graph = as_graph(graph)
-        if not isinstance(recompute, bool | np.bool_):
-            raise InputError(f"recompute is true or false, not {recompute!r}")
+        if self.graph.hardware:
+            settings = merge_hardware(self.graph.hardware, settings)
+        for name, flag in (("recompute", recompute), ("contiguous", contiguous)):
+            if not isinstance(flag, bool | np.bool_):
+                raise InputError(f"{name} is true or false, not {flag!r}")
         self.recompute = bool(recompute)
         self.threads = whole_number("threads", threads)
         has_links = hardware is not None or "bandwidth" in keywords or "latency" in keywords
@@ -161,16 +183,18 @@ class GraphProblem(Problem[Plan]):
             settings["memory_limit"] = with_percentages_replaced(limit, 0, 0, 1)
         self.hardware = Hardware(**settings)
         self.tables = tables = build_tables(self.graph, self.hardware, pins, groups)
+        self.pipeline = self._build_pipeline(bool(contiguous), microbatches, schedule)
         self.path_before, self.path_after = bounds.longest_paths(tables)
         self.critical_path = float(self.path_after.max())
         self.runtime_bound = bounds.runtime_bound(tables, self.critical_path, self.hardware.speeds)
-        if self.objective_definition.needs_time and not math.isfinite(self.runtime_bound):
+        is_timed = self.objective_definition.needs_time or self.pipeline
+        if is_timed and not math.isfinite(self.runtime_bound):
             raise InputError("the costs over the devices' speeds add up to more than a float holds")
         self.memory_bound = bounds.memory_bound(tables)
         self._idle_evaluators: list[KeyEvaluator] = []
         self._greedy_plans: dict[str, _GreedyPlan] = {}
         if is_auto:
-            least = min(int(self._greedy(planner).peaks.max()) for planner in _GREEDY_PLANNERS)
+            least = min(int(self._greedy(planner).peaks.max()) for planner in self._planners)
             self.hardware = replace(self.hardware, memory_limit=max(1, least))
         elif is_relative:
             sizes = int(tables.persistent.sum()), self.baseline_peak, self.hardware.devices
@@ -180,6 +204,20 @@ class GraphProblem(Problem[Plan]):
             tables, self.hardware, self.runtime_bound, self.memory_bound, self.recompute
         )
         self._scorer = Scorer(self.objective_definition, context)
+
+    def _build_pipeline(
+        self, contiguous: bool, microbatches: int | None, schedule: str
+    ) -> Pipeline | None:
+        if not self.objective_definition.needs_loads:
+            if contiguous or microbatches is not None or schedule != "1f1b":
+                raise InputError(
+                    "contiguous, microbatches and schedule describe a pipeline, so they need the "
+                    f"objective 'throughput', not {self.objective!r}"
+                )
+            return None
+        if self.recompute:
+            raise InputError(f"the objective {self.objective!r} doesn't support recompute")
+        return Pipeline(self.graph, self.tables, contiguous, microbatches, schedule)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "recompute" and name in vars(self):
@@ -193,6 +231,7 @@ class GraphProblem(Problem[Plan]):
             if name == "tables":
                 protect_indices(value)
                 self._idle_evaluators = []  # They refer to the old tables.
+                vars(self)["pipeline"] = self.pipeline and self.pipeline.with_tables(value)
         object.__setattr__(self, name, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -214,6 +253,11 @@ class GraphProblem(Problem[Plan]):
     def lower_bound(self) -> float:
         """A cost that no plan can beat. Scores are costs divided by this."""
         return self._scorer.bound
+
+    @property
+    def contiguous(self) -> bool:
+        """Whether no path of forward ops may leave a device and come back to it."""
+        return bool(self.pipeline and self.pipeline.contiguous)
 
     @property
     def optional_features(self) -> Collection[str]:
@@ -245,13 +289,15 @@ class GraphProblem(Problem[Plan]):
         """Return the plan of a greedy list scheduler, which is the same in every release.
 
         Args:
-            objective: The objective to plan for. By default it is the problem's.
+            objective: The objective to plan for. By default it is the problem's. A contiguous
+                problem has only the plan for throughput.
 
         Returns:
             The plan, with start times. It may exceed the memory limit.
         """
         chosen = self.objective_definition if objective is None else find_objective(objective)
-        return self.evaluate_steps(self._greedy(chosen.greedy_planner).steps).solution
+        planner = "throughput" if self.contiguous else chosen.greedy_planner
+        return self.evaluate_steps(self._greedy(planner).steps).solution
 
     def greedy_steps(self) -> Steps:
         """Return the greedy plan that best suits both the objective and the memory limit.
@@ -260,9 +306,10 @@ class GraphProblem(Problem[Plan]):
             The objective's greedy plan if it meets the limit, and otherwise the greedy plan whose
             ratio of peak memory to limit is lowest.
         """
-        chosen = self._greedy(self.objective_definition.greedy_planner)
+        planner = "throughput" if self.contiguous else self.objective_definition.greedy_planner
+        chosen = self._greedy(planner)
         if not self._scorer.fits(chosen.peaks):
-            plans = (chosen, *map(self._greedy, _GREEDY_PLANNERS))
+            plans = (chosen, *map(self._greedy, self._planners))
             fitting = [plan for plan in plans if self._scorer.fits(plan.peaks)]
             chosen = min(fitting or plans, key=lambda plan: (plan.peaks / self.limits).max())
         return Steps(chosen.steps.item.copy(), chosen.steps.device.copy())
@@ -273,10 +320,22 @@ class GraphProblem(Problem[Plan]):
         items = self.greedy_steps().item
         return items.compress(is_run(self.tables, items))
 
+    @property
+    def _planners(self) -> Collection[str]:
+        """The greedy planners that define the automatic memory limit."""
+        return ("throughput",) if self.pipeline else _GREEDY_PLANNERS
+
     def _greedy(self, planner: str) -> _GreedyPlan:
         if planner not in self._greedy_plans:
-            steps = _GREEDY_PLANNERS[planner](self.tables, self.path_after)
-            self._greedy_plans[planner] = _GreedyPlan(steps, simulate(self.tables, steps)[1])
+            if planner in _GREEDY_PLANNERS:
+                steps = _GREEDY_PLANNERS[planner](self.tables, self.path_after)
+            else:
+                placement = (self.pipeline or Pipeline(self.graph, self.tables)).balanced_split()
+                steps = steps_of_placement(self.graph, self.tables, placement)
+            peaks = simulate(self.tables, steps)[1]
+            if self.pipeline:
+                peaks += self.pipeline.loads(steps).in_flight_bytes
+            self._greedy_plans[planner] = _GreedyPlan(steps, peaks)
         return self._greedy_plans[planner]
 
     @property
@@ -310,7 +369,7 @@ class GraphProblem(Problem[Plan]):
         try:
             return self._idle_evaluators.pop()
         except IndexError:
-            return KeyEvaluator(self.tables)
+            return PipelineEvaluator(self.pipeline) if self.pipeline else KeyEvaluator(self.tables)
 
     def steps_of_keys(self, keys: ArrayLike) -> Steps:
         """Decode random keys to the array form of a plan, which is faster than `decode`.
@@ -410,6 +469,20 @@ class GraphProblem(Problem[Plan]):
         names = [parameter.name for parameter in self.parameters]
         return dict(zip(names, placement.tolist() + priorities.tolist(), strict=True))
 
+    def plan_from_placement(self, placement: ArrayLike) -> Plan:
+        """Build the plan that runs the ops on given devices, in the graph's own order.
+
+        Each tensor is sent just before the first op that needs it.
+
+        Args:
+            placement: `[op]` The device of each of `graph.ops`.
+
+        Returns:
+            The plan. `evaluate` checks it against the pins, the groups and `contiguous`.
+        """
+        steps = steps_of_placement(self.graph, self.tables, placement)
+        return to_plan(self.graph, self.hardware, steps)
+
     def steps_of(self, plan: Plan) -> Steps:
         """Validate a plan, and convert it to the arrays that the simulator reads.
 
@@ -420,9 +493,11 @@ class GraphProblem(Problem[Plan]):
             The plan's steps.
 
         Raises:
-            InputError: If the plan violates a dependency, a pin or a colocation group.
+            InputError: If the plan violates a dependency, a pin, a group or `contiguous`.
         """
         steps = to_steps(self.graph, self.tables, plan, recompute=self.recompute)
+        if self.pipeline:
+            self.pipeline.check(steps)
         if self.recompute and steps.item.max() >= num_items(self.tables) and not plan.recomputes:
             return to_steps(self.graph, self.tables, plan)  # It names only the default sources.
         return steps
@@ -470,7 +545,12 @@ class GraphProblem(Problem[Plan]):
             return self._evaluate_unrolled(steps)
         runtime, peaks, simulation = simulate(self.tables, steps)
         plan = to_plan(self.graph, self.hardware, steps, simulation.times[::2])
-        return self.outcome(plan, runtime, peaks.tolist())
+        if not self.pipeline:
+            return self.outcome(plan, runtime, peaks.tolist())
+        self.pipeline.check(steps)
+        loads = self.pipeline.loads(steps)
+        peaks += loads.in_flight_bytes
+        return self._outcome(plan, runtime, peaks.tolist(), loads.time_per_sample)
 
     def _evaluate_unrolled(self, steps: Steps) -> Outcome[Plan]:
         unrolled = unroll(self.graph, self.tables, steps)
@@ -491,13 +571,20 @@ class GraphProblem(Problem[Plan]):
         Returns:
             The plan with its cost, score and feasibility.
         """
+        return self.evaluate(plan) if self.pipeline else self._outcome(plan, runtime, peaks)
+
+    def _outcome(
+        self, plan: Plan, runtime: float, peaks: Sequence[int], load: float | None = None
+    ) -> Outcome[Plan]:
         details = {
             "runtime": runtime,
             "peak_memory": max(peaks),
             "memory_limit": self.hardware.memory_limit,
             "lower_bound": self._scorer.bound,
         }
-        return Outcome(plan, *self._scorer.score_plan(runtime, peaks), details)
+        if load is not None:
+            details = {"time_per_sample": load, **details}
+        return Outcome(plan, *self._scorer.score_plan(runtime, peaks, load), details)
 
     def evaluate_keys(self, keys: ArrayLike) -> Batch:
         """Decode and simulate a batch of random-key vectors, without building `Plan` objects.
@@ -513,15 +600,20 @@ class GraphProblem(Problem[Plan]):
         rows = self.key_rows(keys)
         runtimes = np.zeros(len(rows))
         peaks = np.zeros((len(rows), self.hardware.devices), dtype=np.int64)
+        loads = np.zeros(len(rows) if self.pipeline else 0)
 
         def evaluate_part(first: int, end: int) -> None:
             span = slice(first, end)
             part, evaluator = self.check_keys(rows[span]), self._take_evaluator()
-            evaluator.evaluate(part, runtimes[span], peaks[span], time=time, memory=memory)
+            results = runtimes[span], peaks[span]
+            if isinstance(evaluator, PipelineEvaluator):
+                evaluator.evaluate_loads(part, *results, loads[span], time=time, memory=memory)
+            else:
+                evaluator.evaluate(part, *results, time=time, memory=memory)
             self._idle_evaluators.append(evaluator)
 
         run_in_parts(evaluate_part, len(rows), self.threads)
-        return self._scorer.score_batch(runtimes, peaks)
+        return self._scorer.score_batch(runtimes, peaks, loads if self.pipeline else None)
 
     def profile(self, plan: Plan) -> Profile:
         """Simulate a plan in detail.
@@ -545,7 +637,8 @@ class GraphProblem(Problem[Plan]):
         """
         if self.recompute:
             return Profile(*unroll(self.graph, self.tables, steps), self.limits)
-        return Profile(self.graph, self.tables, steps, self.limits)
+        in_flight = self.pipeline.loads(steps).in_flight_copies if self.pipeline else None
+        return Profile(self.graph, self.tables, steps, self.limits, in_flight)
 
     def peak(self, plan: Plan, device: int | None = None) -> Peak:
         """Find what is in a device's memory when its usage peaks.
@@ -587,10 +680,14 @@ class GraphProblem(Problem[Plan]):
             ranked: A run's outcomes, best first.
 
         Returns:
-            The best outcome, with each device's peak and the allocations that `peak` lists.
+            The best outcome, with each device's peak and the allocations that `peak` lists and,
+            for throughput, the load of each device and link.
         """
-        memory = self.profile(ranked[0].solution).memory_details()
-        return replace(ranked[0], details={**ranked[0].details, **memory})
+        profile = self.profile(ranked[0].solution)
+        loads = self.pipeline.loads(profile.steps).details(self.hardware) if self.pipeline else {}
+        return replace(
+            ranked[0], details={**ranked[0].details, **loads, **profile.memory_details()}
+        )
 
     def explain_infeasible(self, best: Outcome[Plan]) -> str:
         """Describe how far a run was from meeting the memory limit.
@@ -607,7 +704,7 @@ class GraphProblem(Problem[Plan]):
         advice = ""
         if self.memory_bound > self.limits.max():
             advice = f". No plan can fit in less than {self.memory_bound}"
-        elif not self.recompute:
+        elif not (self.recompute or self.pipeline):
             advice = (
                 ". Recomputing ops may make it fit: pass recompute=True or --recompute, and use "
                 "the agent 'auto'"

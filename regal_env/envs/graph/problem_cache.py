@@ -113,7 +113,8 @@ class ProblemCache:
         """Size the placeholder tables for `size`, or for the spaces' capacity if that is larger."""
         self._largest_size = ops, tensors, _ = Size(*map(max, size, self.layout.capacity))
         cost, sizes = np.empty((ops, self.layout.devices)), np.empty(tensors, dtype=np.int64)
-        self.largest = like._replace(cost=cost, size=sizes, overlapped=True)
+        # Queued transfers need every working array that any other kind does.
+        self.largest = like._replace(cost=cost, size=sizes, overlapped=True, queued=True)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the cached problems out of a copy, as they are faster to create than to copy."""

@@ -13,11 +13,22 @@ from regal_env.graph.objective import (
     OBJECTIVES,
     PEAK_MEMORY,
     RUNTIME,
+    THROUGHPUT,
     Objective,
     ObjectiveContext,
     PlanMetrics,
     find_objective,
 )
+from regal_env.graph.pipeline.contiguity import find_reentry
+from regal_env.graph.pipeline.loads import (
+    Loads,
+    Microbatching,
+    add_send_load,
+    measure_loads,
+    new_loads,
+)
+from regal_env.graph.pipeline.model import Pipeline
+from regal_env.graph.pipeline.stages import ContractedGraph
 from regal_env.graph.sim import bounds
 from regal_env.graph.sim.bounds import worst_memory
 from regal_env.graph.sim.profile import Profile

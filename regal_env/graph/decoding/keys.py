@@ -195,8 +195,7 @@ def decode_row(tables: Tables, row: Floats, placement: Ints, decoder: Decoder) -
         bucket[node] = bucket_of(priorities[node])
     num_ready = 0
     for op in range(layout.num_ops):
-        first_key, pinned = device_key(layout, tables.leader[op], 0), tables.pinned[op]
-        placement[op] = _argmax(row, first_key, layout.num_devices) if pinned < 0 else pinned
+        placement[op] = device_from_keys(tables, layout, row, op)
         device_of[op], ready[nonnegative(num_ready)] = placement[op], op
         num_ready += in_degree[op] == 0
 
@@ -228,6 +227,13 @@ def decode_row(tables: Tables, row: Floats, placement: Ints, decoder: Decoder) -
 
 
 _decode_row = unchecked(decode_row)
+
+
+@inner
+def device_from_keys(tables: Tables, layout: KeyLayout, row: Floats, op: int) -> int:
+    """Return an op's pinned device, or else the one for which its group has the highest key."""
+    first_key, pinned = device_key(layout, tables.leader[op], 0), tables.pinned[op]
+    return _argmax(row, first_key, layout.num_devices) if pinned < 0 else int(pinned)
 
 
 @inner

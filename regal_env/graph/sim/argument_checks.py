@@ -42,7 +42,9 @@ def _check(arguments: Mapping[str, Any]) -> None:
             )
         if name == "machine":
             value.check_shapes(ops, devices)
+            value.check_transfers(arguments["tables"])
         elif name == "episode":
             value.check_shapes(ops, tensors, devices)
+            value.machine.check_transfers(arguments["tables"])
         elif name in _PER_DEVICE and value.shape != (devices,):
             raise InputError(f"{name} must have the shape ({devices},), not {value.shape}")

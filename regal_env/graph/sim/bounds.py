@@ -77,6 +77,22 @@ def runtime_bound(tables: Tables, critical_path: float, speeds: Sequence[float] 
     return max(critical_path, float(work / (np.sum(speeds) if speeds else tables.cost.shape[1])))
 
 
+def load_bound(tables: Tables, speeds: Sequence[float] | None) -> float:
+    """Return a lower bound on the time per sample of any plan.
+
+    Args:
+        tables: The problem's arrays.
+        speeds: Each device's speed, or None if all are 1.
+
+    Returns:
+        The larger of the cost of the costliest op or colocation group, and the total work divided
+        by the devices' total speed.
+    """
+    group_costs = np.zeros_like(tables.cost)
+    np.add.at(group_costs, tables.leader, tables.cost)
+    return runtime_bound(tables, float(_cheapest_costs(tables, group_costs).max()), speeds)
+
+
 def _cheapest_costs(tables: Tables, cost: Floats) -> Floats:
     """Return each op's cost on its cheapest device or, if it is pinned, on its pinned device."""
     least: Floats = np.minimum.reduce(cost.T.copy())  # Reducing along short rows is far slower.

@@ -20,12 +20,15 @@ from regal_env._jit.intrinsics import clear
 from regal_env.core.errors import InputError, pluralize
 from regal_env.graph.sim.argument_checks import checked
 from regal_env.graph.sim.rules import (
+    NOT_SENT,
     Machine,
     allocate_copy,
     allocate_op,
     free_copy,
     free_temporary,
+    home_of,
     new_machine,
+    reset_transfers,
     time_op,
     time_send,
 )
@@ -131,7 +134,8 @@ def copy_episode(source: Episode, target: Episode) -> None:
     if len(source.machine.clock) != len(target.machine.clock):
         raise InputError("an episode can't be copied to one with another number of devices")
     for original, copy in zip(_arrays(source), _arrays(target), strict=True):
-        copy[: len(original)] = original[: len(copy)]
+        if original.size and copy.size:
+            copy[: len(original)] = original[: len(copy)]
 
 
 def _arrays(episode: Episode) -> list[NDArray[Any]]:
@@ -160,6 +164,7 @@ def restart(tables: Tables, episode: Episode) -> None:
             episode.can_run[op, device] = (count == 0) & ((pinned < 0) | (pinned == device))
     for tensor in range(len(tables.size)):
         episode.unread[tensor] = tables.consumer_start[tensor + 1] - tables.consumer_start[tensor]
+    reset_transfers(tables, machine)
     clear(episode.holds)
     clear(episode.can_send)
 
@@ -265,10 +270,15 @@ def preview_placement(
         current.held,
         current.most_held,
         current.persistent,
+        current.arrival,
+        current.link_scratch,
+        current.link_scratch,
     )
     for device in range(len(clock)):
         for other in range(len(clock)):
             clock[other] = current.clock[other]
+        if tables.queued:
+            _copy_link_clocks(tables, episode, op, device)
         incoming[device] = 0
         for edge in range(tables.input_start[op], tables.input_start[op + 1]):
             tensor = tables.inputs[edge]
@@ -277,7 +287,35 @@ def preview_placement(
                 incoming[device] += tables.sent_size[tensor]
         time_op(tables, trial, op, device)
         finish[device] = clock[device]
+        if tables.queued or tables.staged:
+            _undo_arrivals(tables, episode, op, device)
     current.finish[op] = 0.0
+
+
+@inner
+def _copy_link_clocks(tables: Tables, episode: Episode, op: int, device: int) -> None:
+    """Copy to `link_scratch` the clocks of the links that bring an op's inputs to a device."""
+    machine = episode.machine
+    for edge in range(tables.input_start[op], tables.input_start[op + 1]):
+        source = home_of(tables, machine, tables.inputs[edge])
+        for hop in range(tables.routes.shape[2]):
+            link = tables.routes[source, device, hop]
+            if link >= 0:
+                machine.link_scratch[link] = machine.link_clock[link]
+
+
+@inner
+def _undo_arrivals(tables: Tables, episode: Episode, op: int, device: int) -> None:
+    """Remove from `Machine.arrival` the sends that a preview of an op on a device has recorded."""
+    machine = episode.machine
+    for edge in range(tables.input_start[op], tables.input_start[op + 1]):
+        tensor, copies = tables.inputs[edge], 0
+        for holder in range(len(machine.clock)):
+            copies += episode.holds[tensor, holder]
+        if tables.queued and not episode.holds[tensor, device]:
+            machine.arrival[tensor, device] = NOT_SENT
+        elif tables.staged and copies == 1:
+            machine.arrival[tensor, home_of(tables, machine, tensor)] = NOT_SENT
 
 
 @inner

@@ -9,7 +9,7 @@ import numpy as np
 from regal_env._jit.arrays import Bools, Floats, Ints
 from regal_env.core.errors import InputError
 from regal_env.graph.graph import Graph
-from regal_env.graph.sim.rules import is_final_output
+from regal_env.graph.sim.rules import NOT_SENT, is_final_output, write_time
 from regal_env.graph.sim.simulator import simulate
 from regal_env.graph.sim.steps import Steps, is_run, sent_tensor
 from regal_env.graph.sim.tables import Tables
@@ -23,9 +23,9 @@ class LiveAllocation:
     Attributes:
         op: The id of the op that allocated it.
         name: That op's name.
-        kind: `"output"`, `"copy"` (an output sent from another device), `"temporary"` or
-            `"persistent"`.
-        port: The index among the op's outputs for an output or a copy, and otherwise None.
+        kind: `"output"`, `"copy"` (an output sent from another device), `"temporary"`,
+            `"persistent"` or `"in flight"` (a saved activation of a pipeline's other microbatches).
+        port: The index among the op's outputs if this is a tensor, and otherwise None.
         size: Its size in bytes.
     """
 
@@ -62,6 +62,7 @@ class Profile:
         tables: The problem's arrays.
         steps: A valid plan, or a prefix of one, which is simulated as if the plan ended there.
         limits: `[device]` The memory limits in bytes, infinite for no limit.
+        in_flight: `[tensor, device]` In a pipeline, the bytes that other microbatches occupy.
 
     Attributes:
         runtime: The plan's runtime.
@@ -73,7 +74,12 @@ class Profile:
     """
 
     def __init__(
-        self, graph: Graph | UnrolledGraph, tables: Tables, steps: Steps, limits: Floats
+        self,
+        graph: Graph | UnrolledGraph,
+        tables: Tables,
+        steps: Steps,
+        limits: Floats,
+        in_flight: Ints | None = None,
     ) -> None:
         self.is_repeat: Bools = (
             graph.is_repeat
@@ -82,6 +88,8 @@ class Profile:
         )
         self.graph, self.tables, self.steps, self._limits = graph, tables, steps, limits
         self.runtime, self.peaks, simulation = simulate(tables, steps)
+        self._in_flight = np.zeros((0, len(limits)), np.int64) if in_flight is None else in_flight
+        self.peaks += self._in_flight.sum(axis=0)
         self.placement, count = simulation.machine.placement, 2 * len(steps.item)
         times = simulation.times[:count]
         self.starts, self.ends, self._simulation = times[::2], times[1::2], simulation
@@ -100,7 +108,26 @@ class Profile:
         """
         usage = self._usage(device)
         changes = np.flatnonzero(np.diff(usage, prepend=-1))
-        return self._time_at[changes], usage[changes]
+        times = self._time_at[changes]
+        if self.tables.staged:  # A sender goes on to later steps before the receiver has read.
+            times = np.minimum.accumulate(times[::-1])[::-1]
+        return times, usage[changes]
+
+    def host_writes(self) -> list[tuple[int, int, float, float]]:
+        """List the writes to host memory, which `starts` and `ends` don't cover.
+
+        Returns:
+            The tensor's index, the sending device, and the start and end times of each write. The
+            list is empty unless transfers are staged.
+        """
+        arrival = self._simulation.machine.arrival
+        written = np.argwhere(arrival != NOT_SENT).tolist() if self.tables.staged else []
+        return [
+            (tensor, source, end - float(write_time(self.tables, tensor, source)), end)
+            for tensor, source in written
+            if source < self.tables.num_accelerators
+            for end in [float(arrival[tensor, source])]
+        ]
 
     def peak(self, device: int | None = None) -> Peak:
         """Find a device's peak memory and what is live at that moment.
@@ -142,6 +169,7 @@ class Profile:
         starts_here = (is_end == 0) & (self.steps.device[step] == device)
         allocated = np.maximum.accumulate((simulation.in_use[step] + freed) * starts_here)
         usage: Ints = np.append(0, allocated - freed) + simulation.machine.persistent[device]
+        usage += self._in_flight[:, device].sum()
         return usage
 
     def _live_allocations(self, device: int, moment: int) -> Iterator[LiveAllocation]:
@@ -158,8 +186,9 @@ class Profile:
             ("copy", copies[~ended[last_use[copies]]], tables.sent_size),
             ("temporary", items[runs & is_here & started & ~ended], tables.temporary),
             ("persistent", items[runs & is_here], tables.persistent),
+            ("in flight", np.arange(len(self._in_flight)), self._in_flight[:, device]),
         ):
-            is_tensor = kind in ("output", "copy")
+            is_tensor = kind not in ("temporary", "persistent")
             for index in indices[sizes[indices] > 0].tolist():
                 op = graph.ops[tables.producer[index] if is_tensor else index]
                 port = graph.tensors[index].port if is_tensor else None

@@ -18,6 +18,10 @@ from regal_env._jit.intrinsics import nonnegative, select
 from regal_env.core.errors import InputError, pluralize
 from regal_env.graph.sim.argument_checks import checked
 from regal_env.graph.sim.tables import Tables
+from regal_env.graph.topology import BANDWIDTH, LATENCY
+
+NOT_SENT = -1.0
+"""The entry of `Machine.arrival` for a send that hasn't been made."""
 
 
 class Machine(NamedTuple):
@@ -31,6 +35,11 @@ class Machine(NamedTuple):
         most_held: `[device]` The highest value of `held` so far.
         persistent: `[device]` The persistent bytes of the ops placed so far. They count for the
             whole run, so a device's peak is `most_held + persistent`.
+        arrival: `[tensor, device]` Under queued transfers, the time at which the device received
+            the tensor. Under staged transfers, the entry of the producer's device is the time at
+            which the tensor reached host memory. It is empty under other transfers.
+        link_clock: `[link]` Under queued transfers, the time at which the link is next free.
+        link_scratch: `[link]` Working space for previewing queued sends.
     """
 
     placement: Ints
@@ -39,6 +48,9 @@ class Machine(NamedTuple):
     held: Ints
     most_held: Ints
     persistent: Ints
+    arrival: Floats = np.empty((0, 0))
+    link_clock: Floats = np.empty(0)
+    link_scratch: Floats = np.empty(0)
 
     def check_shapes(self, ops: int, devices: int) -> None:
         """Raise an `InputError` unless the arrays fit a problem of the given size.
@@ -47,7 +59,7 @@ class Machine(NamedTuple):
             ops: The number of ops. The arrays may have room for more.
             devices: The number of devices, which must match exactly.
         """
-        placement, finish, clock, held, most_held, persistent = self
+        placement, finish, clock, held, most_held, persistent = self[:6]
         if not (
             min(len(placement), len(finish)) >= ops
             and clock.shape == held.shape == most_held.shape == persistent.shape == (devices,)
@@ -56,6 +68,27 @@ class Machine(NamedTuple):
                 f"the machine's arrays don't fit {pluralize(ops, 'op')} on "
                 f"{pluralize(devices, 'device')}; make it with new_machine(tables)"
             )
+
+    def check_transfers(self, tables: Tables) -> None:
+        """Raise an `InputError` unless the arrays fit the problem's kind of transfers.
+
+        Args:
+            tables: The problem's arrays.
+        """
+        (tensors, devices), links = _transfer_state_shapes(tables)
+        fits = len(self.arrival) >= tensors and (not tensors or self.arrival.shape[1] == devices)
+        if not (fits and min(len(self.link_clock), len(self.link_scratch)) >= links):
+            raise InputError(
+                "the machine was made for another kind of transfers; make it with "
+                "new_machine(tables)"
+            )
+
+
+def _transfer_state_shapes(tables: Tables) -> tuple[tuple[int, int], int]:
+    """Return the shape of `Machine.arrival`, and the number of links that need a clock."""
+    devices = tables.cost.shape[1]
+    tensors = len(tables.size) if tables.queued or tables.staged else 0
+    return (tensors, devices), devices**2 * tables.queued
 
 
 def new_machine(tables: Tables) -> Machine:
@@ -68,14 +101,33 @@ def new_machine(tables: Tables) -> Machine:
         A machine whose clocks and memory counters are zero.
     """
     ops, devices = tables.cost.shape
+    copies, links = _transfer_state_shapes(tables)
+    transfers = (np.full(copies, NOT_SENT), *np.zeros((2, links))) if copies[0] or links else ()
     return Machine(
-        placement=np.full(ops, -1, dtype=np.int64),
-        finish=np.zeros(ops),
-        clock=np.zeros(devices),
-        held=np.zeros(devices, dtype=np.int64),
-        most_held=np.zeros(devices, dtype=np.int64),
-        persistent=np.zeros(devices, dtype=np.int64),
+        np.full(ops, -1, dtype=np.int64),
+        np.zeros(ops),
+        np.zeros(devices),
+        np.zeros(devices, dtype=np.int64),
+        np.zeros(devices, dtype=np.int64),
+        np.zeros(devices, dtype=np.int64),
+        *transfers,
     )
+
+
+@checked
+def reset_transfers(tables: Tables, machine: Machine) -> None:
+    """Forget all queued and staged sends, so that a machine can be used for another plan.
+
+    Args:
+        tables: The problem's arrays.
+        machine: The state of the devices, which is updated.
+    """
+    if tables.queued or tables.staged:
+        for tensor in range(len(tables.size)):
+            for device in range(tables.cost.shape[1]):
+                machine.arrival[tensor, device] = NOT_SENT
+        for link in range(len(machine.link_clock) * tables.queued):
+            machine.link_clock[link] = 0.0
 
 
 @checked
@@ -98,7 +150,8 @@ def home_of(tables: Tables, machine: Machine, tensor: int) -> int:
 def transfer_time(tables: Tables, tensor: int, source: int, target: int) -> float:
     """Return how long it takes to send a tensor from one device to another.
 
-    The time is the latency plus the size divided by the bandwidth. All links are currently alike.
+    The time is the pair's latency, plus the size divided by the pair's bandwidth, plus any
+    `Op.transfer_cost`. A staged send takes `write_time` and then `receive_time` instead.
 
     Args:
         tables: The problem's arrays.
@@ -110,11 +163,53 @@ def transfer_time(tables: Tables, tensor: int, source: int, target: int) -> floa
         The duration, in the graph's unit of time.
     """
     time: float = tables.send_time[tensor]
+    if len(tables.pair_costs):
+        time = tables.sent_size[tensor] / tables.pair_costs[source, target, BANDWIDTH]
+        time = tables.pair_costs[source, target, LATENCY] + time + tables.transfer_cost[tensor]
     return time
 
 
+@checked
+def write_time(tables: Tables, tensor: int, source: int) -> float:
+    """Return how long a device takes to write a tensor to host memory, under staged transfers.
+
+    Args:
+        tables: The problem's arrays.
+        tensor: The tensor's index.
+        source: The device that produced it.
+
+    Returns:
+        The lowest `transfer_time` from the device to any other, or 0 for a CPU.
+    """
+    time: float = tables.send_time[tensor] if source < tables.num_accelerators else 0.0
+    for target in range(len(tables.pair_costs)):
+        if target != source:
+            time = min(time, transfer_time(tables, tensor, source, target))
+    return time
+
+
+@checked
+def receive_time(tables: Tables, tensor: int, source: int, target: int) -> float:
+    """Return the time from the start of a send step, as `time_send` gives it, to its arrival.
+
+    Args:
+        tables: The problem's arrays.
+        tensor: The tensor's index.
+        source: The sending device.
+        target: The receiving device, which differs from `source`.
+
+    Returns:
+        The `transfer_time`, or 0 if transfers are staged and the receiver is a CPU.
+    """
+    if tables.staged and target >= tables.num_accelerators:
+        return 0.0
+    return transfer_time(tables, tensor, source, target)
+
+
 def mean_transfer_times(tables: Tables) -> Floats:
-    """Return each tensor's `transfer_time` averaged over all links, for scheduling priorities.
+    """Return each tensor's `transfer_time` averaged over all pairs, for scheduling priorities.
+
+    A staged send counts twice, for its write and its read.
 
     Args:
         tables: The problem's arrays.
@@ -122,11 +217,18 @@ def mean_transfer_times(tables: Tables) -> Floats:
     Returns:
         The durations, `[tensor]`. Don't modify the array.
     """
-    return tables.send_time
+    times = tables.send_time
+    if len(tables.pair_costs):
+        pairs = tables.pair_costs[~np.eye(len(tables.pair_costs), dtype=np.bool_)]
+        times = tables.sent_size * (1 / pairs[:, BANDWIDTH]).mean() + tables.transfer_cost
+        times += pairs[:, LATENCY].mean()
+    return 2 * times if tables.staged else times
 
 
 def max_transfer_times(tables: Tables) -> Floats:
-    """Return each tensor's `transfer_time` on the slowest link, for upper bounds.
+    """Return each tensor's `transfer_time` between the slowest pair, for upper bounds.
+
+    A staged send counts twice, for its write and its read.
 
     Args:
         tables: The problem's arrays.
@@ -134,7 +236,7 @@ def max_transfer_times(tables: Tables) -> Floats:
     Returns:
         The durations, `[tensor]`. Don't modify the array.
     """
-    return tables.send_time
+    return 2 * tables.send_time if tables.staged else tables.send_time
 
 
 @checked
@@ -142,7 +244,8 @@ def release_time(tables: Tables, machine: Machine, op: int, device: int) -> floa
     """Return the earliest time at which an op's dependencies allow it to start on a device.
 
     This covers control inputs and, under overlapped transfers, the arrival of data inputs. It
-    ignores whether the device is free. Blocking sends are covered by the device's clock instead.
+    ignores whether the device is free, and whether the link is for a queued send that hasn't been
+    made yet. Blocking and staged sends are covered by the device's clock instead.
 
     Args:
         tables: The problem's arrays.
@@ -170,8 +273,12 @@ def release_time(tables: Tables, machine: Machine, op: int, device: int) -> floa
                 machine.finish[tables.producer[tensor]],
                 home_of(tables, machine, tensor),
             )
-            if source != device:  # A producer that isn't placed yet counts as remote.
-                ready += transfer_time(tables, tensor, max(source, 0), device)
+            if source < 0:  # A producer that isn't placed yet counts as remote.
+                ready += tables.send_time[tensor]
+            elif source != device:
+                ready += transfer_time(tables, tensor, source, device)
+                if tables.queued:
+                    ready = max(ready, machine.arrival[tensor, device])
             time = max(time, ready)
     return time
 
@@ -227,7 +334,11 @@ def time_op(tables: Tables, machine: Machine, op: int, device: int) -> float:
 
 @checked
 def time_send(tables: Tables, machine: Machine, tensor: int, device: int) -> float:
-    """Send a tensor as early as possible. A blocking send advances both devices' clocks.
+    """Send a tensor as early as possible. It advances the clocks of whatever it occupies.
+
+    A blocking send occupies both devices, a queued send the links on its route, and an overlapped
+    send nothing. A staged send occupies the receiver, and also the sender if it is the tensor's
+    first.
 
     Args:
         tables: The problem's arrays.
@@ -236,8 +347,12 @@ def time_send(tables: Tables, machine: Machine, tensor: int, device: int) -> flo
         device: The receiving device.
 
     Returns:
-        The send's start time.
+        The send's start time. For a staged send, this is when the receiver starts to read.
     """
+    if tables.queued:
+        return _time_queued_send(tables, machine, tensor, device)
+    if tables.staged:
+        return _time_staged_send(tables, machine, tensor, device)
     if tables.overlapped:
         return float(machine.finish[tables.producer[tensor]])
     source = nonnegative(home_of(tables, machine, tensor))
@@ -245,6 +360,35 @@ def time_send(tables: Tables, machine: Machine, tensor: int, device: int) -> flo
     machine.clock[source] = machine.clock[device] = start + transfer_time(
         tables, tensor, source, device
     )
+    return start
+
+
+@inner
+def _time_queued_send(tables: Tables, machine: Machine, tensor: int, device: int) -> float:
+    source = home_of(tables, machine, tensor)
+    start: float = machine.finish[tables.producer[tensor]]
+    for hop in range(tables.routes.shape[2]):
+        link = tables.routes[source, device, hop]
+        if link >= 0:
+            start = max(start, machine.link_clock[link])
+    machine.arrival[tensor, device] = end = start + transfer_time(tables, tensor, source, device)
+    for hop in range(tables.routes.shape[2]):
+        link = tables.routes[source, device, hop]
+        if link >= 0:
+            machine.link_clock[link] = end
+    return start
+
+
+@inner
+def _time_staged_send(tables: Tables, machine: Machine, tensor: int, device: int) -> float:
+    source = home_of(tables, machine, tensor)
+    if machine.arrival[tensor, source] == NOT_SENT:
+        machine.arrival[tensor, source] = machine.finish[tables.producer[tensor]]
+        if source < tables.num_accelerators:
+            machine.clock[source] += write_time(tables, tensor, source)
+            machine.arrival[tensor, source] = machine.clock[source]
+    start: float = max(machine.clock[device], machine.arrival[tensor, source])
+    machine.clock[device] = start + receive_time(tables, tensor, source, device)
     return start
 
 
@@ -352,7 +496,7 @@ def runtime_of(machine: Machine) -> float:
         machine: The state of the devices.
 
     Returns:
-        The time at which the last op or blocking send ends.
+        The time at which the last op, or the last send that occupies a device, ends.
     """
     latest = 0.0
     for device in range(len(machine.clock)):

@@ -17,9 +17,10 @@ from regal_env.graph.sim.rules import (
     home_of,
     new_machine,
     peak_of,
+    receive_time,
+    reset_transfers,
     time_op,
     time_send,
-    transfer_time,
 )
 from regal_env.graph.sim.steps import Steps as Steps
 from regal_env.graph.sim.steps import check_steps as check_steps
@@ -33,8 +34,8 @@ class Simulation(NamedTuple):
     """The simulator's working arrays, which also hold its per-step results.
 
     Event `2 * step` is the start of a step, and event `2 * step + 1` is its end. The memory pass
-    processes events in that order under blocking transfers, and in time order under overlapped
-    ones.
+    processes events in that order under blocking and staged transfers, and in time order under
+    overlapped and queued ones.
 
     Attributes:
         machine: The placement, the device clocks and the memory counters.
@@ -45,7 +46,7 @@ class Simulation(NamedTuple):
         times: `[event]` The time of each event.
         in_use: `[step]` The bytes in use on the step's device just after the step starts, not
             counting persistent memory.
-        events: `[event]` The events in time order. It is empty under blocking transfers.
+        events: `[event]` The events in time order. It is empty unless transfers overlap.
         rank: `[event]` The tie-breaker among simultaneous events and, after sorting, each event's
             position in `events`.
         scratch: `[event]` Working space for the sort.
@@ -135,6 +136,7 @@ def simulate_time(tables: Tables, steps: Steps, simulation: Simulation) -> float
     machine, runtime = simulation.machine, 0.0
     for device in range(len(machine.clock)):
         machine.clock[device] = 0.0
+    reset_transfers(tables, machine)
     for step in range(len(steps.item)):
         item, device = nonnegative(steps.item[step]), nonnegative(steps.device[step])
         if is_run(tables, item):
@@ -143,7 +145,7 @@ def simulate_time(tables: Tables, steps: Steps, simulation: Simulation) -> float
         else:
             tensor = sent_tensor(tables, item)
             start = time_send(tables, machine, tensor, device)
-            end = start + transfer_time(tables, tensor, home_of(tables, machine, tensor), device)
+            end = start + receive_time(tables, tensor, home_of(tables, machine, tensor), device)
         simulation.times[2 * step], simulation.times[2 * step + 1] = start, end
         runtime = max(runtime, end)
     return runtime

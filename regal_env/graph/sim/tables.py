@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from regal_env.graph.arrays import GraphArrays
 from regal_env.graph.constraints import Groups, Pins, PlacementConstraints, resolve_constraints
 from regal_env.graph.graph import Graph
 from regal_env.graph.hardware import Hardware
+from regal_env.graph.topology import BANDWIDTH, LATENCY, topology_of
 
 
 class Tables(NamedTuple):
@@ -43,13 +44,23 @@ class Tables(NamedTuple):
         producer: `[tensor]` The op that produces the tensor.
         size: `[tensor]` The tensor's size on its producer's device.
         sent_size: `[tensor]` The size of a copy on any other device.
-        send_time: `[tensor]` The duration of a send. Read it through `rules.transfer_time`.
+        send_time: `[tensor]` The duration of a send between the slowest pair of devices. Read
+            durations through `rules.transfer_time`.
         consumer_start: `[tensor + 1]` CSR offsets into `consumers`.
         consumers: The ops that read each tensor.
         leader: `[op]` The first op of the op's colocation group, or the op itself if it has none.
         next_member: `[op]` The next op of that group, as a circular linked list.
         pinned: `[op]` The device on which the op must run, or -1 for any.
-        overlapped: Whether transfers overlap with computation, rather than blocking both devices.
+        overlapped: Whether transfers overlap with computation, as they do if they are queued.
+        pair_costs: `[source, target, 2]` The latency and the bandwidth of each pair of devices. It
+            is empty if all pairs are alike.
+        transfer_cost: `[tensor]` The producer's `Op.transfer_cost`. It is empty if all pairs are
+            alike, because `send_time` includes it.
+        routes: `[source, target, hop]` The links that a send occupies, padded with -1. Links are
+            numbered below the square of the number of devices. It is empty unless `queued` is set.
+        queued: Whether a link carries one send at a time.
+        staged: Whether sends go through host memory.
+        num_accelerators: The number of devices that aren't CPUs. These come first.
     """
 
     cost: Floats
@@ -77,12 +88,38 @@ class Tables(NamedTuple):
     next_member: Ints
     pinned: Ints
     overlapped: bool
+    pair_costs: Floats
+    transfer_cost: Floats
+    routes: Ints
+    queued: bool
+    staged: bool
+    num_accelerators: int
+
+
+class Transfers(NamedTuple):
+    """The fields of `Tables` that describe sends."""
+
+    send_time: Floats
+    overlapped: bool
+    pair_costs: Floats
+    transfer_cost: Floats
+    routes: Ints
+    queued: bool
+    staged: bool
+    num_accelerators: int
+
+    @classmethod
+    def of(cls, tables: Tables, tensors: Ints) -> Self:
+        """Return the transfers for a graph whose tensors are copies of the given ones."""
+        found = cls(*(getattr(tables, name) for name in cls._fields))
+        extra = found.transfer_cost[tensors] if len(found.transfer_cost) else found.transfer_cost
+        return found._replace(send_time=found.send_time[tensors], transfer_cost=extra)
 
 
 _INDEX_FIELDS = (
     *("output_start", "input_start", "inputs", "readers", "control_start", "controls"),
     *("num_predecessors", "successor_start", "successors", "carried", "producer"),
-    *("consumer_start", "consumers", "leader", "next_member", "pinned"),
+    *("consumer_start", "consumers", "leader", "next_member", "pinned", "routes"),
 )
 _index_arrays = attrgetter(*_INDEX_FIELDS)
 
@@ -96,7 +133,8 @@ def protect_indices(tables: Tables) -> Tables:
     Returns:
         The same tables.
     """
-    _make_read_only(_index_arrays(tables))
+    # Problems on the same hardware share `pair_costs`, so it is read-only too.
+    _make_read_only((*_index_arrays(tables), tables.pair_costs))
     return tables
 
 
@@ -117,7 +155,12 @@ def same_structure(tables: Tables, other: Tables) -> bool:
     """
     pairs: Iterable[tuple[Any, Any]] = zip(tables, other, strict=True)
     same_shapes = all(np.shape(one) == np.shape(another) for one, another in pairs)
-    return same_shapes and all(map(np.array_equal, _index_arrays(tables), _index_arrays(other)))
+    same_transfers = (tables.queued, tables.staged) == (other.queued, other.staged)
+    return (
+        same_shapes
+        and same_transfers
+        and all(map(np.array_equal, _index_arrays(tables), _index_arrays(other)))
+    )
 
 
 def build_tables(
@@ -129,18 +172,38 @@ def build_tables(
     return assemble_tables(
         arrays,
         _costs(graph, hardware),
-        hardware.latency + arrays.sent_size / (hardware.bandwidth or np.inf),
+        _transfers(arrays, hardware),
         resolve_constraints(graph, hardware.devices, pins, groups),
-        hardware.transfers == "overlapped",
+    )
+
+
+def _transfers(arrays: GraphArrays, hardware: Hardware) -> Transfers:
+    (pair_costs, routes), size = topology_of(hardware), arrays.sent_size
+    if len(pair_costs):
+        send_time, extra = np.zeros(len(size)), np.zeros(len(size))
+        for pair in np.unique(pair_costs.reshape(-1, 2), axis=0):
+            np.maximum(send_time, pair[LATENCY] + size / pair[BANDWIDTH], out=send_time)
+    else:
+        latency, bandwidth = cast("tuple[float, float]", (hardware.latency, hardware.bandwidth))
+        send_time, extra = latency + size / (bandwidth or np.inf), np.empty(0)
+    if arrays.transfer_cost is not None:
+        send_time += arrays.transfer_cost
+        extra += arrays.transfer_cost[: len(extra)]
+    kind = hardware.transfers
+    return Transfers(
+        send_time=send_time,
+        overlapped=kind in ("overlapped", "queued"),
+        pair_costs=pair_costs,
+        transfer_cost=extra,
+        routes=routes,
+        queued=kind == "queued",
+        staged=kind == "staged",
+        num_accelerators=hardware.devices - hardware.cpus,
     )
 
 
 def assemble_tables(
-    arrays: GraphArrays,
-    cost: Floats,
-    send_time: Floats,
-    constraints: PlacementConstraints,
-    overlapped: bool,
+    arrays: GraphArrays, cost: Floats, transfers: Transfers, constraints: PlacementConstraints
 ) -> Tables:
     """Derive the reverse adjacency lists of consistent graph arrays, and return all the tables."""
     producer, readers = owners(arrays.output_start), owners(arrays.input_start)
@@ -167,11 +230,10 @@ def assemble_tables(
         producer=producer,
         size=arrays.size,
         sent_size=arrays.sent_size,
-        send_time=send_time,
         consumer_start=consumer_start,
         consumers=readers[by_tensor],
         **constraints._asdict(),
-        overlapped=overlapped,
+        **transfers._asdict(),
     )
     return protect_indices(tables)
 

@@ -21,7 +21,7 @@ from regal_env.graph.arrays import GraphArrays
 from regal_env.graph.constraints import no_constraints
 from regal_env.graph.graph import Graph, Op, Tensor
 from regal_env.graph.sim.steps import Steps, is_run, num_items, split_send_item
-from regal_env.graph.sim.tables import Tables, assemble_tables
+from regal_env.graph.sim.tables import Tables, Transfers, assemble_tables
 
 
 @dataclass(frozen=True)
@@ -136,9 +136,7 @@ def unroll(graph: Graph, tables: Tables, steps: Steps) -> UnrolledPlan:
     item = work.item[:num_steps]
     return UnrolledPlan(
         UnrolledGraph(graph, op, tensor, is_relay),
-        assemble_tables(
-            arrays, cost, tables.send_time[tensor], no_constraints(num_ops), tables.overlapped
-        ),
+        assemble_tables(arrays, cost, Transfers.of(tables, tensor), no_constraints(num_ops)),
         Steps(np.where(item < 0, num_ops - 1 - item, item), work.device[:num_steps]),
     )
 

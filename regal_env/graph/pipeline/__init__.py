@@ -1,0 +1,1 @@
+"""Pipeline parallelism: the loads, stages and microbatches of the throughput objective."""
