@@ -45,6 +45,8 @@ nav:
       - tutorials/kernel-tuning.md
   - Graph reference:
       - cost-model.md
+      - topologies.md
+      - pipelines.md
       - recomputation.md
       - graphs.md
       - importers.md
@@ -52,6 +54,7 @@ nav:
       - onnx.md
       - plans.md
       - running-plans.md
+      - splitting-models.md
       - graph-environments.md
       - vector-environments.md
   - Kernel reference:
@@ -64,6 +67,7 @@ nav:
   - Agents and studies:
       - agents.md
       - schedulers.md
+      - pipeline-search.md
       - learning.md
       - studies.md
       - reports.md
