@@ -1,7 +1,7 @@
 """The named tuples through which compiled steps read a problem, an episode and an observation."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from regal_env.graph.sim.bounds import input_sizes
 from regal_env.graph.sim.episode import Episode, new_episode
 from regal_env.graph.sim.simulator import Simulation, new_simulation
 from regal_env.graph.sim.tables import Tables
+from regal_env.graph.topology import BANDWIDTH, LATENCY
 
 Observation = dict[str, NDArray[Any]]
 Features = NDArray[np.float32]
@@ -35,8 +36,8 @@ class ObservationScales(NamedTuple):
     op_time_unit: float  # the largest cost of an op
     path_unit: float  # the cost of the critical path
     byte_unit: float  # the lower bound on peak memory
-    latency: float
-    bandwidth: float
+    latency: float  # the mean over all pairs of devices
+    bandwidth: float  # the harmonic mean over all pairs of devices
     for_runtime: bool  # True if the objective is runtime, and False if it is peak memory
 
     @classmethod
@@ -44,6 +45,7 @@ class ObservationScales(NamedTuple):
         order = np.empty(0, dtype=np.int64)
         if ordered:
             order = checked_order(problem.tables, problem.greedy_order, "problem's greedy_order")
+        latency, bandwidth = _mean_link(problem)
         return cls(
             order=order,
             input_size=input_sizes(problem.tables),
@@ -54,10 +56,21 @@ class ObservationScales(NamedTuple):
             op_time_unit=float(problem.tables.cost.max()) or 1.0,
             path_unit=problem.critical_path or 1.0,
             byte_unit=float(problem.memory_bound) or 1.0,
-            latency=float(problem.hardware.latency),
-            bandwidth=float(problem.hardware.bandwidth or np.inf),
+            latency=latency,
+            bandwidth=bandwidth,
             for_runtime=minimises_runtime(problem),
         )
+
+
+def _mean_link(problem: GraphProblem) -> tuple[float, float]:
+    """Return the latency and the bandwidth that give the mean time of a send over all pairs."""
+    pair_costs, hardware = problem.tables.pair_costs, problem.hardware
+    if not len(pair_costs):
+        latency, bandwidth = cast("tuple[float, float]", (hardware.latency, hardware.bandwidth))
+        return float(latency), float(bandwidth or np.inf)
+    pairs = pair_costs[~np.eye(len(pair_costs), dtype=np.bool_)]
+    time_per_byte = float((1 / pairs[:, BANDWIDTH]).mean())
+    return float(pairs[:, LATENCY].mean()), 1 / time_per_byte if time_per_byte else np.inf
 
 
 def minimises_runtime(problem: GraphProblem) -> bool:
