@@ -1,6 +1,6 @@
 """The flags that the graph commands share, and the files that they write about a plan."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,40 +17,38 @@ GraphArgument = Annotated[
     str,
     Argument(
         metavar="GRAPH",
-        help="A CostGraphDef, node-link JSON or ONNX file, or a suite's graph, such as "
-        "models-v1/resnet50-train or synthetic-v1/test/0.",
+        help="A CostGraphDef, node-link JSON, dnn-partitioning or ONNX file, or a suite's graph, "
+        "such as models-v1/resnet50-train or synthetic-v1/test/0.",
     ),
 ]
-ObjectiveFlag = Annotated[str | None, Option(help="runtime or peak_memory. [default: runtime]")]
 RecomputeFlag = Annotated[
     bool, Option("--recompute", help="Let plans run an op again instead of keeping its outputs.")
 ]
 
 
-def hardware_flags(
-    devices: Annotated[
-        int | None, Option(help="The number of devices. [default: 2, or one per speed or limit]")
+def objective_flags(
+    objective: Annotated[
+        str | None, Option(help="runtime, peak_memory or throughput. [default: runtime]")
     ] = None,
-    memory_limit: Annotated[
-        str | None,
-        Option(help="Per device: bytes, a size such as 16GiB, 50%, auto, none, or 16GiB,8GiB."),
+    contiguous: Annotated[
+        bool,
+        Option("--contiguous", help="For throughput: make each device one stage of a pipeline."),
+    ] = False,
+    microbatches: Annotated[
+        int | None,
+        Option(help="For throughput: those in a training step. [default: one per device]"),
     ] = None,
-    bandwidth: Annotated[
-        str | None,
-        Option(help="Such as 16GB/s, or bytes per unit of the graph's time. [default: unlimited]"),
-    ] = None,
-    latency: Annotated[
-        str | None, Option(help="The fixed time of every transfer, such as 5us. [default: 0]")
-    ] = None,
-    transfers: Annotated[
-        str | None, Option(help="blocking or overlapped. [default: blocking]")
-    ] = None,
-    speeds: Annotated[
-        str | None, Option(help="Each device's relative speed, as in 1,2.5. [default: all 1]")
+    schedule: Annotated[
+        str | None, Option(help="For throughput: 1f1b or gpipe. [default: 1f1b]")
     ] = None,
 ) -> dict[str, Any]:
-    """Return the hardware keywords that the user set. Every graph command has these flags."""
-    return flags.given(**locals())
+    """Return the objective and the pipeline keywords of `GraphProblem` that the user set."""
+    pipeline = flags.given(
+        contiguous=contiguous or None, microbatches=microbatches, schedule=schedule
+    )
+    if pipeline and objective is None:
+        raise InputError(f"--{min(pipeline)} describes a pipeline, so add --objective throughput")
+    return flags.given(objective=objective) | pipeline
 
 
 def constraint_flags(
@@ -73,14 +71,6 @@ def constraint_flags(
             raise InputError(f"{op!r} is pinned to devices {devices[op]} and {device}")
     groups = [[op.strip() for op in text.split(",")] for text in group or ()]
     return flags.given(pins=devices or None, groups=groups or None)
-
-
-def with_recorded_hardware(plan: "Plan | None", hardware: dict[str, Any]) -> dict[str, Any]:
-    """Complete the user's hardware keywords with those recorded in a plan's file."""
-    recorded = asdict(plan.hardware) if plan and plan.hardware else {}
-    if "speeds" in hardware:  # The speeds determine the number of devices.
-        recorded.pop("devices", None)
-    return recorded | hardware
 
 
 @dataclass(frozen=True)
@@ -110,14 +100,3 @@ class PlanExports:
             output_files.try_to_write(self.plot, lambda path: problem.save_plot(plan, path)),
         ]
         return all(written)
-
-
-def describe_peak(details: dict[str, Any], *, as_json: bool) -> dict[str, Any]:
-    """Shorten a result's list of the tensors at peak memory to the five largest, unless in JSON."""
-    if as_json:
-        return details
-    shown, hidden = details["peak_tensors"][:5], details["peak_tensors"][5:]
-    lines = [f"{each['size']:,} B  {each['name'] or each['op']} ({each['kind']})" for each in shown]
-    if hidden:
-        lines.append(f"{sum(each['size'] for each in hidden):,} B  in {len(hidden):,} others")
-    return details | {"peak_tensors": "\n".join(lines)}

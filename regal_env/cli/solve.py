@@ -8,7 +8,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from regal_env.cli import flags, graph_flags, output_files
+from regal_env.cli import flags, graph_flags, output_files, plan_details
+from regal_env.cli.hardware_flags import HardwareFlags, hardware_flags
 from regal_env.cli.printing import announcing_compilation
 from regal_env.cli.search import SearchSettings, format_search
 
@@ -16,14 +17,21 @@ DEFAULT_BUDGET = 5000
 
 
 @flags.flag_groups(
-    hardware=graph_flags.hardware_flags,
+    objective_settings=graph_flags.objective_flags,
+    hardware=hardware_flags,
     constraints=graph_flags.constraint_flags,
     exports=graph_flags.PlanExports,
 )
 def command(
     *,
     graph: graph_flags.GraphArgument,
-    agent: flags.AgentName = None,
+    agent: Annotated[
+        str | None,
+        Option(
+            help="A name from `regal-env list`, or module:callable. [default: the policy's, auto "
+            "for throughput, or else brkga]"
+        ),
+    ] = None,
     budget: Annotated[
         int | None,
         Option(
@@ -32,9 +40,9 @@ def command(
     ] = None,
     max_seconds: flags.MaxSeconds = None,
     seed: flags.Seed = 0,
-    objective: graph_flags.ObjectiveFlag = None,
+    objective_settings: dict[str, Any],
     recompute: graph_flags.RecomputeFlag = False,
-    hardware: dict[str, Any],
+    hardware: HardwareFlags,
     constraints: dict[str, Any],
     threads: Annotated[int, Option(help="The threads that evaluate a batch of plans.")] = 1,
     start: Annotated[Path | None, Option(help="A plan file to start the search from.")] = None,
@@ -46,30 +54,32 @@ def command(
 ) -> str:
     """Search for the best placement and schedule of a graph.
 
-    Hardware that no flag sets is taken from the --start plan, or else from the graph's suite.
+    Hardware that no flag sets is taken from the --hardware file, then from the --start plan, and
+    then from the graph's file or suite.
     """
     from regal_env.graph.io.plan_file import load_plan
-    from regal_env.graph.suites.sources import resolve_graph
 
     if budget is None and max_seconds is None:
         budget = DEFAULT_BUDGET
+    if not (agent or policy) and objective_settings.get("objective") == "throughput":
+        agent = "auto"
     search = SearchSettings.from_flags(agent, budget, max_seconds, seed, option, policy)
-    inputs = (graph, start, search.options)
+    inputs = (graph, start, hardware.file, search.options)
     output_files.check_output(out, output_files.PLAN, inputs)
     exports.check(out, inputs)
     if start:
         search = replace(search, start=load_plan(start))
-    settings = graph_flags.with_recorded_hardware(search.start, hardware) | constraints
-    settings |= flags.given(objective=objective, threads=threads)
+    settings = objective_settings | constraints | {"threads": threads}
     settings["recompute"] = recompute or bool(search.start and search.start.recomputes)
     with announcing_compilation():
-        problem = resolve_graph(graph).problem(0, **settings)
+        problem = hardware.open_problem(graph, search.start, start, **settings)
         gc.freeze()  # Collecting the libraries' objects at exit would take a fifth of a short run.
         result, stopped = search.run(problem)
     plan_saved = output_files.try_to_write(out, result.solution.save)
     saved = exports.save(problem, result.solution) and plan_saved
     found = {"objective": problem.objective, **result.details, "feasible": result.feasible}
-    found = graph_flags.describe_peak(found, as_json=as_json)
+    if not as_json:
+        found = plan_details.describe(found, problem.hardware)
     found["score"] = result.score
     if not plan_saved:  # Printing the plan keeps the search from being lost.
         text = result.solution.to_json()

@@ -7,12 +7,17 @@ from typer import Argument, Option
 
 from regal_env._io.policy import METADATA_FILE
 from regal_env.cli import flags, graph_flags, output_files
+from regal_env.cli.hardware_flags import HardwareFlags, hardware_flags
 from regal_env.cli.printing import announcing_compilation, eprint, format_result, progress_bar
 from regal_env.core.errors import InputError
 from regal_env.envs.training import default_steps, train
 
 
-@flags.flag_groups(hardware=graph_flags.hardware_flags, constraints=graph_flags.constraint_flags)
+@flags.flag_groups(
+    objective_settings=graph_flags.objective_flags,
+    hardware=hardware_flags,
+    constraints=graph_flags.constraint_flags,
+)
 def command(
     *,
     env: Annotated[str, Argument(help="An environment's id, from `regal-env list`.")],
@@ -25,8 +30,8 @@ def command(
     graphs: Annotated[
         str | None, Option(help="A suite, a graph file or a folder. [default: the environment's]")
     ] = None,
-    objective: graph_flags.ObjectiveFlag = None,
-    hardware: dict[str, Any],
+    objective_settings: dict[str, Any],
+    hardware: HardwareFlags,
     constraints: dict[str, Any],
     size: flags.Size = None,
     device: flags.Device = None,
@@ -62,17 +67,16 @@ def command(
     In environments the memory limit is `auto` unless it is given, and in `solve` it is none.
     GraphRecompute's default is 50%.
     """
-    output_files.check_output(out / METADATA_FILE, None)
+    output_files.check_output(out / METADATA_FILE, None, hardware.file)
     if resume and overwrite:
         raise InputError("give --resume or --overwrite, not both")
     if (out / METADATA_FILE).exists() and not (overwrite or resume):
         raise InputError(
             f"{out} already holds a policy; add --overwrite to replace it, or --resume to continue"
         )
-    env_options = flags.parse_options(env_option) | hardware | constraints
-    env_options |= flags.given(
+    env_options = flags.parse_options(env_option) | hardware.keywords() | constraints
+    env_options |= objective_settings | flags.given(
         graphs=graphs,
-        objective=objective,
         size=flags.parse_size(size),
         device=device,
         recordings=replay,
