@@ -10,7 +10,7 @@ from google.protobuf import text_format
 from regal_env._io.files import PathLike, read_file, user_path, write_or_gzip
 from regal_env.core.errors import InputError, prefix_errors
 from regal_env.graph.graph import Graph, Op, Tensor, check_op_count
-from regal_env.graph.importers.networkx.node_link import format_node_link, parse_node_link
+from regal_env.graph.importers.networkx.node_link import format_node_link, parse_json_graph
 from regal_env.graph.io.parsing import is_json, parse_message
 from regal_env.graph.io.partitions import join_partitions
 from regal_env.graph.io.schema import CostGraphDef
@@ -38,17 +38,18 @@ def load_graph(
 ) -> Graph:
     """Read a computation graph from a file.
 
-    The file may be a TensorFlow CostGraphDef, in text or binary form, or networkx's node-link JSON.
-    Either may be gzipped, and the format is recognized from the content. A file whose name ends in
-    `.onnx` is imported by `from_onnx` with its default options.
+    The file may be a TensorFlow CostGraphDef, in text or binary form, networkx's node-link JSON, or
+    the JSON of dnn-partitioning, whose devices become `Graph.hardware`. Each may be gzipped, and
+    the format is recognized from the content. A file whose name ends in `.onnx` is imported by
+    `from_onnx` with its default options.
 
     Args:
         path: The file to read.
         cost: For node-link JSON, the name of the node attribute that holds the op's run time.
         size: For node-link JSON, the name of the edge attribute that holds the tensor's size in
             bytes. If it is None, every edge is a control edge.
-        size_scale: For node-link JSON, the number of bytes in one unit of the file's sizes, which
-            may then be fractional.
+        size_scale: For JSON, the number of bytes in one unit of the file's sizes, which may then be
+            fractional.
 
     Returns:
         The graph, named after the file. An `UnknownSizeWarning` reports any negative sizes.
@@ -77,7 +78,7 @@ def load_graph(
         )
     content = read_file(path)
     if _format_suffix(path) == ".json" or is_json(path, content):
-        graph = parse_node_link(path, content, cost=cost, size=size, size_scale=size_scale)
+        graph = parse_json_graph(path, content, cost=cost, size=size, size_scale=size_scale)
     elif is_customized:
         raise InputError(
             f"{path}: cost, size and size_scale apply to node-link JSON, which this isn't"
@@ -106,7 +107,8 @@ def save_graph(graph: Graph, path: PathLike) -> None:
 
     Raises:
         InputError: The suffix is unknown, or the graph doesn't fit the format. Fractional and
-            per-device costs, and `Op.recomputable`, can be saved only as JSON.
+            per-device costs, `Op.recomputable`, `Op.backward`, `Op.transfer_cost`, and the graph's
+            own hardware, groups and pins can be saved only as JSON.
         OSError: The file can't be written.
 
     Examples:
@@ -146,6 +148,7 @@ def _to_graph(path: Path, message: Any) -> Graph:
 
 
 def _to_message(path: PathLike, graph: Graph) -> Any:
+    _check_pipeline_fields(path, graph)
     message = CostGraphDef.FromString(graph.unmodelled)
     for op in _original_ops(graph.ops):
         if op.costs != (op.cost,) or op.costs[0] % 1:
@@ -168,6 +171,25 @@ def _to_message(path: PathLike, graph: Graph) -> Any:
                 f"{path}: {op} doesn't fit in a CostGraphDef ({error}). Save the graph as .json"
             ) from None
     return message
+
+
+def _check_pipeline_fields(path: PathLike, graph: Graph) -> None:
+    """Refuse to save what a CostGraphDef can't hold, unless loading would infer the same."""
+    lost = [
+        f"the graph has its own {key}"
+        for key in ("hardware", "groups", "pins")
+        if getattr(graph, key)
+    ]
+    lost += [f"{op} sets transfer_cost" for op in graph.ops if op.transfer_cost is not None][:1]
+    if not lost and any(op.backward is not None for op in graph.ops):
+        inferred = Graph(tuple(replace(op, backward=None) for op in graph.ops)).is_backward
+        differing = (inferred != graph.is_backward).nonzero()[0]
+        stated = (graph.ops[index] for index in differing)
+        lost += [f"{op} sets backward" for op in stated if op.backward is not None]
+    if lost:
+        raise InputError(
+            f"{path}: {lost[0]}, which CostGraphDef can't hold. Save the graph as .json"
+        )
 
 
 def _original_ops(ops: tuple[Op, ...]) -> tuple[Op, ...]:

@@ -15,7 +15,8 @@ from regal_env.graph.graph import check_ops_in
 from regal_env.graph.io.schema import CostGraphDef, field_names
 
 READABLE_FORMATS = (
-    "The readable formats are CostGraphDef (.pb or .pbtxt), node-link JSON (.json) and ONNX (.onnx)"
+    "The readable formats are CostGraphDef (.pb or .pbtxt), node-link JSON (.json) and ONNX "
+    "(.onnx), as well as dnn-partitioning's JSON"
 )
 _GRAPH_DEF = "a TensorFlow GraphDef, which has no costs or sizes"
 _RUN_METADATA = "a TensorFlow RunMetadata: save its cost_graph field alone"

@@ -5,7 +5,8 @@ import itertools
 import sys
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -13,15 +14,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from regal_env._io.documents import check_version
-from regal_env.core.errors import InputError, did_you_mean
+from regal_env.core.errors import InputError, did_you_mean, prefix_errors
 from regal_env.graph.graph import Graph, Op, Tensor
+from regal_env.graph.hardware import Hardware, merge_hardware
 
 FORMAT = "regal-env-graph"
-VERSION = 2
-"""Version 2 adds `recomputable`. A graph that doesn't set it is saved as version 1."""
+VERSION = 3
+"""Version 2 adds `recomputable`. Version 3 adds `backward`, `transfer_cost`, and the graph's
+`hardware`, `groups` and `pins`. A graph is saved in the lowest version that can hold it."""
 _EDGE_OPTIONAL = ("port", "control", "input")
 _MEMORY = ("temporary_memory", "persistent_memory")
 _NODE_OPTIONAL = ("output_sizes", *_MEMORY, "is_final", "recomputable")
+_NODE_PIPELINE = ("backward", "transfer_cost")
 
 
 class Node(NamedTuple):
@@ -76,28 +80,99 @@ def to_attributed(graph: Graph) -> AttributedGraph:
         stated = {key: value for key, value in optional.items() if value}
         if op.recomputable is not None:
             stated["recomputable"] = bool(op.recomputable)
+        if op.backward is not None:
+            stated["backward"] = bool(op.backward)
+        if op.transfer_cost is not None:
+            stated["transfer_cost"] = op.transfer_cost
         nodes.append(Node(op.id, {"cost": cost} | stated))
         for index, (producer, port) in enumerate(op.inputs):
             size = graph.op(producer).output_sizes[port]
             edges.append(Edge(producer, op.id, {"size": size, "port": port, "input": index}))
         for index, producer in enumerate(op.control_inputs):
             edges.append(Edge(producer, op.id, {"size": 0, "control": True, "input": index}))
-    version = VERSION if any(op.recomputable is not None for op in graph.ops) else 1
-    return AttributedGraph({"name": graph.name, "format": FORMAT, "version": version}, nodes, edges)
+    declared = {
+        "hardware": graph.hardware and graph.hardware.to_dict(),
+        "groups": list(map(list, graph.groups)),
+        "pins": list(map(list, graph.pins)),
+    }
+    declared = {key: value for key, value in declared.items() if value}
+    keys = {key for node in nodes for key in node.attributes}
+    version = 3 if declared or keys.intersection(_NODE_PIPELINE) else 1 + ("recomputable" in keys)
+    head = {"name": graph.name, "format": FORMAT, "version": version}
+    return AttributedGraph(head | declared, nodes, edges)
 
 
 def from_attributed(
     given: AttributedGraph, *, cost: str, size: str | None, size_scale: float | None, name: str
 ) -> Graph:
     """Build a graph, reading costs and sizes from the attributes that `cost` and `size` name."""
-    if size_scale is not None and not (_is_finite(size_scale) and size_scale > 0):
-        raise InputError(f"size_scale must be a positive number, not {size_scale!r}")
-    if given.attributes.get("format") == FORMAT:
+    check_size_scale(size_scale)
+    if is_ours := given.attributes.get("format") == FORMAT:
         check_version(f"{FORMAT} files", given.attributes.get("version"), VERSION)
-    _check_spelling(given.nodes, cost, _NODE_OPTIONAL)
+    # In any other graph, the attributes that version 3 adds may be the user's own, and are ignored.
+    is_version_3 = is_ours and given.attributes["version"] >= 3
+    _check_spelling(given.nodes, cost, _NODE_OPTIONAL + _NODE_PIPELINE * is_version_3)
     _check_spelling(given.edges, size, _EDGE_OPTIONAL)
     resolver = _EdgeResolver(given, size, size_scale)
-    return Graph(tuple(resolver.op(node, _cost(node, cost)) for node in given.nodes), name)
+    ops = tuple(resolver.op(node, _cost(node, cost)) for node in given.nodes)
+    if not is_version_3:
+        return Graph(ops, name)
+    return Graph(
+        tuple(map(_with_pipeline_fields, ops, given.nodes)),
+        name,
+        hardware=_hardware(given.attributes.get("hardware")),
+        groups=_groups(given.attributes.get("groups", ()), resolver.ids),
+        pins=_pins(given.attributes.get("pins", ()), resolver.ids),
+    )
+
+
+def check_size_scale(size_scale: float | None) -> None:
+    """Raise an `InputError` unless the number of bytes in a unit is positive or None."""
+    if size_scale is not None and not (_is_finite(size_scale) and size_scale > 0):
+        raise InputError(f"size_scale must be a positive number, not {size_scale!r}")
+
+
+def _with_pipeline_fields(op: Op, node: Node) -> Op:
+    time = node.attributes.get("transfer_cost")
+    if time is not None and not (_is_number(time) and 0 <= time <= sys.float_info.max):
+        raise InputError(
+            f"{node}: 'transfer_cost' is {time!r}; a cost is a finite number, not negative"
+        )
+    backward = None if node.attributes.get("backward") is None else _flag(node, "backward")
+    return replace(op, backward=backward, transfer_cost=None if time is None else float(time))
+
+
+def _hardware(settings: object) -> Hardware | None:
+    if settings is None or isinstance(settings, Hardware):
+        return settings
+    if not isinstance(settings, Mapping):
+        raise InputError(f"'hardware' is {settings!r}; it must map hardware keywords to values")
+    with prefix_errors("the graph's hardware"):
+        return Hardware(**merge_hardware(settings, {}))
+
+
+def _groups(groups: Any, ids: Mapping[Hashable, int]) -> tuple[tuple[int, ...], ...]:
+    if not (_is_list(groups) and all(map(_is_list, groups))):
+        raise InputError("'groups' must be a list of lists of nodes")
+    return tuple(tuple(_id_of(label, ids, "groups") for label in group) for group in groups)
+
+
+def _pins(pins: Any, ids: Mapping[Hashable, int]) -> tuple[tuple[int, int], ...]:
+    if not (_is_list(pins) and all(_is_list(pin) and len(pin) == 2 for pin in pins)):
+        raise InputError("'pins' must be a list of pairs, each of a node and a device")
+    devices: dict[int, int] = {}
+    for label, device in pins:
+        if not (_is_integer(device) and device >= 0):
+            raise InputError(f"node {label!r} is pinned to {device!r}; devices count from 0")
+        if (earlier := devices.setdefault(_id_of(label, ids, "pins"), int(device))) != device:
+            raise InputError(f"node {label!r} is pinned to devices {earlier} and {device}")
+    return tuple(devices.items())
+
+
+def _id_of(label: Any, ids: Mapping[Hashable, int], key: str) -> int:
+    with suppress(KeyError, TypeError):
+        return ids[tuple(label) if isinstance(label, list) else label]
+    raise InputError(f"{key!r} names the node {label!r}, which doesn't exist")
 
 
 class _EdgeResolver:

@@ -25,6 +25,9 @@ def from_networkx(
     node by the same port share one tensor), `control` (if true, the edge only orders two ops) and
     `input` (its position among the target's inputs).
 
+    A graph that has the attributes `format="regal-env-graph"` and `version=3` may also have
+    `hardware`, `groups` and `pins`, and its nodes `backward` and `transfer_cost`.
+
     Args:
         digraph: An acyclic `DiGraph` or `MultiDiGraph`.
         cost: The name of the node attribute that holds the op's run time, or a list of its run

@@ -18,15 +18,16 @@ from regal_env.core.errors import InputError, prefix_errors
 from regal_env.graph.graph import Graph, check_ops_in
 from regal_env.graph.importers.networkx import attributes
 from regal_env.graph.importers.networkx.attributes import AttributedGraph, Edge, Node
+from regal_env.graph.io.dnn_partitioning import from_partitioning, is_partitioning
 from regal_env.graph.io.parsing import READABLE_FORMATS
 
 _NODES, _COMMA = re.compile(r'"nodes"\s*:\s*\[\s*'), re.compile(r"\s*,\s*")
 
 
-def parse_node_link(
+def parse_json_graph(
     path: Path, content: bytes, *, cost: str, size: str | None, size_scale: float | None
 ) -> Graph:
-    """Parse the content of a node-link file. The options are those of `from_networkx`."""
+    """Parse a node-link or dnn-partitioning file. The options are those of `from_networkx`."""
     text = decode(path, content)
     with prefix_errors(path):
         check_ops_in(_iter_nodes(text))
@@ -36,6 +37,13 @@ def parse_node_link(
         _refuse_json_lines(path, text)
         raise
     with prefix_errors(path):
+        if is_partitioning(document):
+            if (cost, size) != ("cost", "size"):
+                raise InputError(
+                    "cost and size name attributes of node-link JSON, which this isn't"
+                )
+            attributes.check_size_scale(size_scale)
+            return from_partitioning(document, path.name, size_scale)
         given, name = _attributed(document), path.name
         return attributes.from_attributed(
             given, cost=cost, size=size, size_scale=size_scale, name=name
