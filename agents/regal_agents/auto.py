@@ -17,9 +17,10 @@ def choose_agent(problem: Problem[Any]) -> str:
         problem: A problem of any family.
 
     Returns:
-        `recompute-search` for a graph with recomputation, `list-search` for any other graph with a
-            built-in objective, and `bayes` for a kernel with an enumerated search space. For the
-            remaining graphs and kernels it is `annealing`, and for other families `brkga`.
+        `recompute-search` for a graph with recomputation, `pipeline-search` for throughput,
+            `list-search` for any other graph with a built-in objective, and `bayes` for a kernel
+            with an enumerated search space. For the remaining graphs and kernels it is `annealing`,
+            and for other families `brkga`.
 
     Examples:
         >>> choose_agent(regal_env.ReplayProblem("sgemm-cpu-v1"))
@@ -29,8 +30,10 @@ def choose_agent(problem: Problem[Any]) -> str:
     if problem.family == "graph" and isinstance(problem, regal_env.GraphProblem):
         if problem.recompute:
             return "recompute-search"
-        is_supported = find_agent("list-search").supports_objective(problem.objective)
-        return "list-search" if is_supported else "annealing"
+        for name in ("list-search", "pipeline-search"):
+            if find_agent(name).supports_objective(problem.objective):
+                return name
+        return "annealing"
     if problem.family == "kernel" and isinstance(problem, regal_env.TuningProblem):
         return "bayes" if isinstance(problem.space, regal_env.ParameterSpace) else "annealing"
     return "brkga"

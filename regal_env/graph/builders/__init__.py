@@ -31,6 +31,7 @@ from regal_env.graph.pipeline.model import Pipeline
 from regal_env.graph.pipeline.stages import ContractedGraph
 from regal_env.graph.sim import bounds
 from regal_env.graph.sim.bounds import worst_memory
+from regal_env.graph.sim.placement import placement_of_steps, steps_of_placement
 from regal_env.graph.sim.profile import Profile
 from regal_env.graph.sim.rules import (
     earliest_start,

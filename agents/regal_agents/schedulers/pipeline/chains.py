@@ -1,0 +1,229 @@
+"""The search for the best chain of stages, and the proof that it is the best.
+
+The proof doesn't rely on the estimates that find good chains. It is a run of the dynamic program
+over all ideals with an optimistic model, whose value is a lower bound for every chain of stages.
+The result is exact if the problem's own evaluation of the best plan meets that bound.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from regal_agents.schedulers.pipeline.dynamic_program import Unfinished, best_chain
+from regal_agents.schedulers.pipeline.hypergraph import Hypergraph, build_hypergraph, merge_leaves
+from regal_agents.schedulers.pipeline.ideals import Lattice, all_ideals, depth_first_order, prefixes
+from regal_agents.schedulers.pipeline.incumbent import TOLERANCE, Incumbent
+from regal_agents.schedulers.pipeline.stage_models import (
+    StageModel,
+    optimistic_model,
+    ordered_model,
+)
+from regal_env.toolkit import Bools, Floats, Ints
+from regal_env.toolkit.jit import owners
+
+CHAINS = "chains of stages"
+_MAX_CORRECTIONS, _RANDOM_ORDERS = 8, 3
+
+
+class ChainSearch:
+    """One run of `pipeline-dp`, which reports its plans and its notes to the incumbent.
+
+    Args:
+        incumbent: The run's best placement.
+        rng: The source of random topological orders.
+        max_ideals: The most ideals to enumerate.
+        time_share: The fraction of the time limit after which the search gives up.
+    """
+
+    def __init__(
+        self, incumbent: Incumbent, rng: np.random.Generator, max_ideals: int, time_share: float
+    ) -> None:
+        self._incumbent, self._problem, self._rng = incumbent, incumbent.problem, rng
+        self._max_ideals, self._time_share = max_ideals, time_share
+        self._lattices: dict[bytes, Lattice | None] = {}
+        self._contracted = incumbent.pipeline.contracted
+
+    def run(self) -> None:
+        """Cut the graph's own order, try to prove or improve the result, and then try estimates."""
+        incumbent = self._incumbent
+        incumbent.evaluate_baselines()
+        if incumbent.meets(self._problem.lower_bound):
+            return
+        graph = self._merged(np.ones(len(self._pins), dtype=np.bool_), is_optimistic=False)
+        with suppress(Unfinished):
+            self._estimate(graph, prefixes(np.arange(len(graph.cost), dtype=np.int64)))
+        try:
+            bound = self._lower_bound()
+            if bound < math.inf:
+                incumbent.evaluator.notes["chain_bound"] = bound
+            reason = self._why_above(bound)
+        except Unfinished as error:
+            bound, reason = -math.inf, str(error)
+        incumbent.note_inexact(reason)
+        for lattice in self._wider_lattices(graph) if bound < math.inf else ():
+            if incumbent.meets(bound) or not incumbent.evaluator.remaining:
+                break
+            with suppress(Unfinished):
+                self._estimate(graph, lattice)
+        if incumbent.meets(bound):
+            incumbent.note_exact(CHAINS)
+
+    def _has_time(self) -> bool:
+        return self._incumbent.evaluator.fraction_of_time_spent < self._time_share
+
+    @cached_property
+    def _pins(self) -> Ints:
+        """`[op]` The pins that a node can follow. The other pinned ops are moved afterwards."""
+        node, pinned = self._contracted.node, self._problem.tables.pinned
+        pinned = np.where(self._contracted.is_member, pinned, -1)
+        node_pin = np.full(node.max() + 1, -1)
+        np.maximum.at(node_pin, node, pinned)
+        return np.where(pinned == node_pin[node], pinned, -1)
+
+    @cached_property
+    def _unmerged(self) -> Hypergraph:
+        return build_hypergraph(self._problem, self._contracted.node, self._pins)
+
+    def _merged(self, may_merge: Bools, is_optimistic: bool) -> Hypergraph:
+        """Merge leaves. An optimistic graph omits their memory, since they could be elsewhere."""
+        label = merge_leaves(self._unmerged, may_merge & (self._pins < 0))
+        has_memory = label == self._unmerged.node if is_optimistic else None
+        return build_hypergraph(self._problem, label, self._pins, has_memory)
+
+    def _ideals(self, graph: Hypergraph) -> Lattice | None:
+        if (key := graph.node.tobytes()) not in self._lattices and self._has_time():
+            self._lattices[key] = all_ideals(graph, self._max_ideals)
+        return self._lattices.get(key)
+
+    def _wider_lattices(self, graph: Hypergraph) -> Iterator[Lattice]:
+        if lattice := self._ideals(graph):
+            yield lattice
+        for _ in range(0 if lattice else _RANDOM_ORDERS):
+            if self._has_time():
+                yield prefixes(depth_first_order(graph, self._rng))
+
+    def _lower_bound(self) -> float:
+        """Return a time per sample that no chain beats, or raise `Unfinished` with the obstacle."""
+        incumbent, tables = self._incumbent, self._problem.tables
+        if not self._contracted.is_member.all():
+            raise Unfinished(
+                "some backward ops are in no group with a forward op. They may run on any stage, "
+                "and the dynamic program keeps them with the forward ops that they differentiate"
+            )
+        if not np.array_equal(self._pins, tables.pinned):
+            raise Unfinished("the pins and groups rule out every chain of stages")
+        anything = np.ones(len(tables.cost), dtype=np.bool_)
+        for may_merge in [tables.persistent == 0] * incumbent.can_overflow + [anything]:
+            graph = self._merged(may_merge, is_optimistic=True)
+            if lattice := self._ideals(graph):
+                break
+        else:
+            raise Unfinished(
+                f"the graph has more than {self._max_ideals:,} ideals, so it was cut along "
+                "topological orders"
+                if self._has_time()
+                else "the time ran out first"
+            )
+        if (model := optimistic_model(self._problem, graph)) is None:
+            raise Unfinished("there are too many different devices to try them in every order")
+        incumbent.evaluator.notes["ideals"] = len(lattice.is_cut)
+        found = self._solve(graph, lattice, model)
+        return incumbent.cost if found is None else found[1]
+
+    def _why_above(self, bound: float) -> str:
+        """Say what the optimistic model leaves out, for the case that no plan meets its bound."""
+        tables = self._problem.tables
+        if bound == math.inf:
+            return "no chain of stages fits in memory"
+        omissions = {
+            "memory that depends on the order of ops or on the microbatches in flight": (
+                self._incumbent.can_overflow
+            ),
+            "the cost of sending a tensor to several stages": not (
+                tables.overlapped or tables.staged
+            ),
+            "the differences between links": len(tables.pair_costs),
+            "how sends share links": tables.queued,
+        }
+        listed = "; ".join(text for text, applies in omissions.items() if applies)
+        return f"no plan met the dynamic program's bound, which ignores {listed or 'rounding'}"
+
+    def _solve(
+        self, graph: Hypergraph, lattice: Lattice, model: StageModel
+    ) -> tuple[Ints, float] | None:
+        """Evaluate the model's best chain, if it seems to beat the incumbent, and return it."""
+        cutoff = self._incumbent.cost * (1 - TOLERANCE / 2)
+        if chain := best_chain(graph, lattice, model, cutoff, self._has_time):
+            self._incumbent.evaluate(self._placement(graph, chain.device))
+        return chain
+
+    def _placement(self, graph: Hypergraph, device: Ints) -> Ints:
+        pinned = self._problem.tables.pinned
+        return np.where(pinned < 0, device[graph.node], pinned)
+
+    def _estimate(self, graph: Hypergraph, lattice: Lattice) -> None:
+        """Search with the devices in every order, and then with better estimates in a few."""
+        orders = [self._contracted.device_order.tolist()]
+        if model := optimistic_model(self._problem, graph):
+            if not (found := self._solve(graph, lattice, model)):
+                return
+            if self._incumbent.meets(found[1]):
+                return
+            orders.append(list(dict.fromkeys(found[0].tolist() + orders[0])))
+        orders.append(self._nearest_neighbour_order(graph))
+        for order in dict.fromkeys(map(tuple, orders)):
+            self._correct_estimates(graph, lattice, order)
+
+    def _nearest_neighbour_order(self, graph: Hypergraph) -> list[int]:
+        """Order the devices so that each has the fastest remaining link from the one before."""
+        tables = self._problem.tables
+        first, *left = self._contracted.device_order.tolist()
+        if not (len(tables.pair_costs) and len(graph.tensor)):
+            return [first, *left]
+        size = tables.sent_size[graph.tensor].mean()
+        times, order = tables.pair_costs[..., 0] + size / tables.pair_costs[..., 1], [first]
+        while left:
+            order.append(left.pop(times[order[-1], left].argmin()))
+        return order
+
+    def _correct_estimates(
+        self, graph: Hypergraph, lattice: Lattice, order: tuple[int, ...]
+    ) -> None:
+        """Solve repeatedly, tightening limits that a plan exceeds and counting repeated sends."""
+        problem, tables = self._problem, self._problem.tables
+        capacity, copies = problem.limits.copy(), np.ones_like(graph.source)
+        for _ in range(_MAX_CORRECTIONS):
+            model = ordered_model(problem, graph, order, capacity, copies)
+            if not (found := self._solve(graph, lattice, model)):
+                return
+            device = found[0]
+            peaks = self._incumbent.memory_of(self._placement(graph, device))[0]
+            is_over = peaks > problem.limits
+            estimates = _estimated_memory(graph, model, device)[is_over]
+            capacity[is_over] = estimates * problem.limits[is_over] / peaks[is_over]
+            before = copies
+            if not (tables.staged or tables.overlapped):
+                copies = np.maximum(copies, _count_receivers(graph, device))
+            if not is_over.any() and np.array_equal(before, copies):
+                return
+
+
+def _estimated_memory(graph: Hypergraph, model: StageModel, device: Ints) -> Floats:
+    """Return the memory that the dynamic program expects on each device of an ordered model."""
+    persistent, saved, working, held = np.zeros((4, len(model.chosen)))
+    np.add.at(persistent, device, graph.persistent)
+    np.add.at(saved, device, graph.saved)
+    np.maximum.at(working, device, graph.working)
+    held[model.chosen] = model.in_flight
+    estimates: Floats = persistent + saved * (held - 1) + np.maximum(saved, working)
+    return estimates
+
+
+def _count_receivers(graph: Hypergraph, device: Ints) -> Ints:
+    """Return the number of devices to which each net is sent."""
+    nets, targets = owners(graph.sink_start), device[graph.sinks]
+    sends = np.stack((nets, targets))[:, targets != device[graph.source[nets]]]
+    return np.bincount(np.unique(sends, axis=1)[0], minlength=len(graph.source))

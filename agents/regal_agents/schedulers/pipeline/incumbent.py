@@ -1,0 +1,95 @@
+"""The best placement of a run, and the evaluation of placements through the run's evaluator."""
+
+import math
+import warnings
+from typing import Self
+
+import numpy as np
+
+from regal_agents.schedulers.pipeline.infeasibility import why_nothing_fits
+from regal_env import Evaluator, GraphProblem, InfeasibleWarning, Plan
+from regal_env.graph.builders import placement_of_steps, simulate, steps_of_placement, worst_memory
+from regal_env.toolkit import Ints
+
+TOLERANCE = 1e-9
+"""The relative difference below which two loads are equal, as sums depend on their order."""
+
+
+class Incumbent:
+    """The best placement so far. As a context manager, it completes the run's notes on exit.
+
+    Attributes:
+        evaluator: The run's evaluator.
+        problem: Its problem.
+        pipeline: The problem's pipeline.
+        placement: `[op]` The best plan's devices or, before any evaluation, the greedy plan's.
+        can_overflow: Whether some plan might exceed a memory limit.
+    """
+
+    def __init__(self, evaluator: Evaluator[Plan]) -> None:
+        problem = evaluator.problem
+        assert isinstance(problem, GraphProblem)
+        assert problem.pipeline is not None
+        self.evaluator, self.problem, self.pipeline = evaluator, problem, problem.pipeline
+        if best := evaluator.best:
+            self.placement = placement_of_steps(problem.tables, problem.steps_of(best.solution))
+        else:
+            self.placement = self.pipeline.balanced_split()
+        batching = self.pipeline.batching
+        in_flight = batching.microbatches if batching.is_backward.any() else 1
+        self.can_overflow = bool(in_flight * worst_memory(problem.tables) > problem.limits.min())
+        self.note_inexact("the budget or the time ran out first")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self.meets(self.problem.lower_bound):
+            self.note_exact("all plans")
+        elif self.cost == math.inf and (cause := why_nothing_fits(self.problem)):
+            self.note_inexact(cause)
+            warnings.warn(cause, InfeasibleWarning, stacklevel=5)
+
+    @property
+    def cost(self) -> float:
+        """The best time per sample of a feasible plan, which is infinite until one is found."""
+        trace = self.evaluator.trace
+        return trace[-1].cost if trace and trace[-1].feasible else math.inf
+
+    def meets(self, bound: float) -> bool:
+        """Return whether the best plan is feasible, and as fast as a lower bound."""
+        return self.cost < math.inf and self.cost <= bound * (1 + TOLERANCE)
+
+    def note_exact(self, plans: str) -> None:
+        """Record that no feasible plan of the given kind is faster than the best one."""
+        self.evaluator.notes.pop("reason", None)
+        self.evaluator.notes.update(exact=True, exact_over=plans)
+
+    def note_inexact(self, reason: str) -> None:
+        """Record why a faster plan may exist."""
+        self.evaluator.notes.pop("exact_over", None)
+        self.evaluator.notes.update(exact=False, reason=reason)
+
+    def evaluate(self, placement: Ints) -> None:
+        """Evaluate a valid placement, or raise `SearchOver` if no evaluation is left."""
+        problem, trace = self.problem, self.evaluator.trace
+        steps, count = steps_of_placement(problem.graph, problem.tables, placement), len(trace)
+        self.evaluator.evaluate_keys(problem.encode_steps(steps)[None])
+        if len(trace) > count:
+            self.placement = placement.copy()
+
+    def evaluate_baselines(self) -> None:
+        """Evaluate the greedy plan and, if the pins allow it, the best single device."""
+        self.evaluate(self.pipeline.balanced_split())
+        tables = self.problem.tables
+        pins = np.unique(tables.pinned[tables.pinned >= 0])
+        if len(pins) <= 1:
+            device = pins[0] if len(pins) else tables.cost.sum(axis=0).argmin()
+            self.evaluate(np.full(len(tables.cost), device, dtype=np.int64))
+
+    def memory_of(self, placement: Ints) -> tuple[Ints, Ints]:
+        """Return each device's peak memory, and its number of microbatches in flight."""
+        problem = self.problem
+        steps = steps_of_placement(problem.graph, problem.tables, placement)
+        loads = self.pipeline.loads(steps)
+        return simulate(problem.tables, steps)[1] + loads.in_flight_bytes, loads.in_flight

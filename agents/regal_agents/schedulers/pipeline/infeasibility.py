@@ -1,0 +1,46 @@
+"""Simple proofs that no split meets the memory limits, worded for the user."""
+
+import numpy as np
+
+from regal_agents.schedulers.pipeline.hypergraph import finest_labels, least_memory
+from regal_env import GraphProblem
+from regal_env.toolkit import Ints
+
+
+def why_nothing_fits(problem: GraphProblem) -> str | None:
+    """Name an op, a group, a stage or a total that is too large, or return None if none is."""
+    tables = problem.tables
+    kinds = [
+        (np.arange(len(tables.cost)), "no split fits in memory", ""),
+        (tables.leader, "no split fits in memory", "are in one group"),
+    ]
+    if problem.contiguous:
+        relation = "must share a stage, because of the groups and the pins"
+        kinds.append((finest_labels(problem), "no chain of stages fits in memory", relation))
+    for label, verdict, relation in kinds:
+        if cause := _too_large(problem, label, relation):
+            return f"{verdict}: {cause}"
+    if (total := int(tables.persistent.sum())) > problem.limits.sum():
+        return (
+            f"no split fits in memory: the ops have {total} bytes of persistent memory, and the "
+            f"devices have {int(problem.limits.sum())} bytes in all"
+        )
+    return None
+
+
+def _too_large(problem: GraphProblem, label: Ints, relation: str) -> str | None:
+    """Describe the largest set of ops with one label that fits on none of its devices."""
+    tables, unit = problem.tables, np.unique(label, return_inverse=True)[1]
+    needs = sum(least_memory(tables, unit, np.ones(len(unit), dtype=np.bool_)), np.int64(0))
+    pinned = np.full(unit.max() + 1, -1)
+    np.maximum.at(pinned, unit, tables.pinned)
+    limits = np.where(pinned < 0, problem.limits.max(), problem.limits[pinned])
+    worst = int(np.argmax(needs - limits))
+    if needs[worst] <= limits[worst]:
+        return None
+    members = np.flatnonzero(unit == worst)
+    largest = problem.graph.ops[members[(tables.persistent + tables.output_size)[members].argmax()]]
+    others = f"{len(members) - 1} other op{'s' * (len(members) > 2)}"
+    subject = f"{largest} and {others} {relation}, which" if len(members) > 1 else largest
+    device = "the largest device" if pinned[worst] < 0 else f"its pinned device {pinned[worst]}"
+    return f"{subject} needs at least {needs[worst]} bytes, and {device} has {int(limits[worst])}"
