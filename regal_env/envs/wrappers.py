@@ -11,7 +11,7 @@ from regal_env.envs.graph.context import Observation
 from regal_env.envs.graph.spaces import MAX_RATIO
 
 _BY_OP = ("op_features", "op_costs", "op_devices", "op_survey", "next_op")
-_BY_TENSOR = ("tensor_features", "tensor_devices")
+_BY_TENSOR = ("tensor_features", "tensor_devices", "send_times")
 
 
 class GraphObservation(
@@ -24,8 +24,9 @@ class GraphObservation(
 
     - Node `i` is op `i`. Its features are its `op_features`, followed by those of `op_costs`,
       `op_devices`, `op_survey` and `next_op` that the environment has.
-    - A data edge's features are its tensor's `tensor_features`, its `tensor_devices` if the
-      environment has them, and the tensor's index. A control edge has zeros, and -1 for the index.
+    - A data edge's features are its tensor's `tensor_features`, those of `tensor_devices` and
+      `send_times` that the environment has, and the tensor's index. A control edge has zeros, and
+      -1 for the index.
 
     Args:
         env: A graph environment with `observation="full"`.
@@ -54,10 +55,8 @@ class GraphObservation(
             sum(int(np.prod(shapes[name][1:])) for name in names)
             for names in (self._by_op, self._by_tensor)
         )
-        graph = spaces.Graph(
-            spaces.Box(0, MAX_RATIO, (node,)),
-            spaces.Box(-1, shapes["tensor_features"][0], (edge + 1,)),
-        )
+        high = max(shapes["tensor_features"][0], MAX_RATIO * ("send_times" in shapes))
+        graph = spaces.Graph(spaces.Box(0, MAX_RATIO, (node,)), spaces.Box(-1, high, (edge + 1,)))
         self.observation_space = spaces.Dict({"graph": graph} | {k: space[k] for k in self._rest})
 
     def observation(self, observation: Observation) -> dict[str, Any]:

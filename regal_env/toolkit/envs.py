@@ -4,7 +4,7 @@
 - `EpisodeBatch` runs a batch of graph episodes on an evaluator's budget.
 - `resolve_graphs` returns the graphs that an environment's `graphs` and `split` arguments select.
 - `greedy_eviction_action` is a baseline policy for GraphRecompute.
-- The `*_FEATURES` tuples name the columns of a graph environment's observation arrays.
+- The `*_FEATURES` tuples and `LOAD_PREVIEW` name the columns of graph observations.
 """
 
 from regal_env.envs.factory import env_class, env_ids, is_live
@@ -18,6 +18,9 @@ from regal_env.envs.graph.recompute.observation import (
 from regal_env.envs.graph.spaces import (
     DEVICE_FEATURES,
     GRAPH_FEATURES,
+    LINK_FEATURES,
+    LOAD_FEATURES,
+    LOAD_PREVIEW,
     OP_FEATURES,
     TENSOR_FEATURES,
 )

@@ -316,7 +316,7 @@ def test_keywords_override_hardware_which_overrides_the_suite(env_id):
 @pytest.mark.parametrize("env_id", [SCHEDULE, PLACEMENT, PROPOSAL])
 def test_an_objective_that_the_rewards_do_not_implement_is_refused(env_id):
     objective = replace(PEAK_MEMORY, name="custom")
-    with pytest.raises(InputError, match="'runtime' and 'peak_memory', not 'custom'"):
+    with pytest.raises(InputError, match=r"objectives 'runtime'.* 'peak_memory'.*, not 'custom'"):
         gym.make(env_id, objective=objective)
     evaluator = Evaluator(GraphProblem(cases.diamond(), objective=objective), 1)
     with pytest.raises(InputError, match="not 'custom'"):

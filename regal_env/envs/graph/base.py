@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
 import gymnasium as gym
@@ -17,8 +18,15 @@ from regal_env.core.registry import keyword_options
 from regal_env.envs.arguments import check_keywords
 from regal_env.envs.base import BaseEnv
 from regal_env.envs.graph.context import EnvState, Observation, ObservationBuffers
-from regal_env.envs.graph.info import NO_ACTION, NO_RESULT, problem_info, result_info
+from regal_env.envs.graph.info import (
+    NO_ACTION,
+    NO_RESULT,
+    NO_THROUGHPUT_RESULT,
+    problem_info,
+    result_info,
+)
 from regal_env.envs.graph.problem_cache import CachedProblem, ProblemCache
+from regal_env.envs.graph.problem_settings import ProblemSettings
 from regal_env.envs.graph.spaces import SpaceLayout, Spaces, observation_spaces
 from regal_env.envs.graph.state import rebuild_episode
 from regal_env.envs.graph.step_batch import NativeRef, StepArrays, StepBatch, simulate_episode
@@ -39,7 +47,10 @@ _INTEGERS = (int, np.int64)
 # Compiled code holds the addresses of these attributes' arrays, so a copy allocates new ones.
 _NOT_COPIED = ("_batch", "_arrays", "_allocated_for", "_state", "_static")
 # For these keywords, None means that the value comes from `hardware`, the suite or the graph.
-_OPTIONAL_HARDWARE = ("devices", "bandwidth", "latency")
+_OPTIONAL_HARDWARE = (
+    *("devices", "bandwidth", "latency"),
+    *("hosts", "network_bandwidth", "network_latency"),
+)
 
 
 @dataclass(frozen=True)
@@ -75,9 +86,10 @@ class GraphEnv(BaseEnv[np.int64]):
             these.
         split: `"train"`, `"validation"`, `"test"` or `"test-unfiltered"`. It applies to
             `"synthetic-v1"`, and to a folder that has the layout of REGAL's data set.
-        objective: `"runtime"` or `"peak_memory"`. Other objectives are refused.
-        hardware: A `Hardware`, or a mapping of its keywords. It overrides a suite's bandwidth and
-            latency, and individual hardware keywords override it.
+        objective: `"runtime"`, `"peak_memory"` or, for GraphPlacement, `"throughput"`.
+        hardware: A `Hardware`, a mapping of its keywords, or a `.toml` or `.json` file of them. It
+            overrides a suite's hardware and any `Graph.hardware`, and individual hardware keywords
+            override it. A graph that has its own hardware gets none of the defaults below.
         pins: The devices that particular ops must run on, as in `GraphProblem`.
         groups: Lists of ops that must share a device, as in `GraphProblem`.
         max_ops: The number of ops that the spaces are padded to. By default, this and the next two
@@ -97,11 +109,16 @@ class GraphEnv(BaseEnv[np.int64]):
             limits or op costs if those are listed per device, and otherwise 2.
         memory_limit (Limits): Each device's memory, or None for no limit. The default is `"auto"`,
             the smaller peak of the two greedy plans.
-        bandwidth (float | str | None): Such as `"16GB/s"`, or `"none"` for unlimited. The default
-            is the suite's.
-        latency (float | str | None): The fixed time of every send. The default is the suite's.
-        transfers (str): `"blocking"` (the default) or `"overlapped"`.
+        bandwidth (Bandwidths): Such as `"16GB/s"`, `"none"` for unlimited, or a `[source][target]`
+            matrix. The default is the suite's.
+        latency (Latencies | None): The fixed time of a send, or a matrix. The default is the
+            suite's.
+        transfers (str): `"blocking"` (the default), `"overlapped"`, `"queued"` or `"staged"`.
         speeds (Speeds): Each device's relative speed.
+        hosts (Hosts): `"2x4"` for two hosts of four devices, or the number of devices on each host.
+        network_bandwidth (float | str | None): The bandwidth between hosts.
+        network_latency (float | str | None): The latency between hosts.
+        cpus (int): How many of the devices, counting from the last, work in host memory.
     """
 
     family = GraphProblem.family
@@ -114,7 +131,10 @@ class GraphEnv(BaseEnv[np.int64]):
     """The compiled function that writes a full observation, after a restart if its flag is set."""
     _is_ordered: ClassVar[bool] = False
     _state_class: ClassVar[type] = GraphState
-    _problem_defaults: ClassVar[Mapping[str, Any]] = {"memory_limit": "auto"}
+    _objectives: ClassVar[tuple[str, ...]] = ("runtime", "peak_memory")
+    _default_hardware: ClassVar[Mapping[str, Any]] = {"memory_limit": "auto"}
+    _problem_options: Mapping[str, Any] = MappingProxyType({})
+    """Further keywords of `GraphProblem`, which a subclass sets before it calls `__init__`."""
 
     @partial(shows_hardware_keywords, memory_limit="auto", latency=None)
     def __init__(
@@ -143,11 +163,16 @@ class GraphEnv(BaseEnv[np.int64]):
         self.observation, self.copy, self._split = observation, copy, split
         suite = resolve_graphs(graphs, split)
         given = {k: v for k, v in keywords.items() if v is not None or k not in _OPTIONAL_HARDWARE}
-        settings = {**self._problem_defaults, **merge_hardware(hardware, given)}
-        settings |= {"objective": objective, "pins": pins, "groups": reusable(groups)}
+        options = {"objective": objective, "pins": pins, "groups": reusable(groups)}
+        settings = ProblemSettings(
+            given={**merge_hardware(hardware, given), **options, **self._problem_options},
+            default_hardware=self._default_hardware,
+            objectives=self._objectives,
+        )
         sizes = None if observation == "local" else (max_ops, max_tensors, max_edges)
         self._cache = ProblemCache(suite, settings, sizes, cache=cache, ordered=self._is_ordered)
-        self.capacity, self.num_devices, _ = self._cache.layout
+        self.capacity, self.num_devices = self._cache.layout.capacity, self._cache.layout.devices
+        self._no_result = NO_THROUGHPUT_RESULT if self._cache.layout.with_loads else NO_RESULT
         self.max_ops, self.max_tensors, self.max_edges = self.capacity
         self._num_actions = self._count_actions()
         self.action_space = spaces.Discrete(self._num_actions)
@@ -213,7 +238,7 @@ class GraphEnv(BaseEnv[np.int64]):
     def _allocate_state(self) -> None:
         largest = self._cache.largest
         self._allocated_for: Tables | None = None  # An interrupted allocation must be repeated.
-        self._state = NativeRef(EnvState.new(largest, ObservationBuffers(**self._arrays)))
+        self._state = NativeRef(EnvState.new(largest, ObservationBuffers.of(self._arrays)))
         self._allocated_for = largest
 
     def __getstate__(self) -> tuple[dict[str, Any], Steps | None]:
@@ -257,6 +282,7 @@ class GraphEnv(BaseEnv[np.int64]):
 
     def _construction_settings(self) -> set[str]:
         names = {*keyword_options(GraphEnv.__init__, skip=1), "num_devices", "capacity"}
+        names.update(self._problem_options)
         return names - {"graphs", "copy", "render_mode"}
 
     @classmethod
@@ -277,6 +303,7 @@ class GraphEnv(BaseEnv[np.int64]):
         counts = zip(Size._fields, Size.of([problem.graph]), strict=True)
         # A space can't be empty, so each size is at least 1.
         options = {f"max_{name}": max(count, 1) for name, count in counts} | options
+        options["objective"] = problem.objective_definition
         env = cls(problem.graph, hardware=problem.hardware, **options)
         env._cache.restrict_to(problem)
         env._evaluator = evaluator
@@ -295,6 +322,12 @@ class GraphEnv(BaseEnv[np.int64]):
         Returns:
             The actions that follow the plan from the start of an episode.
         """
+
+    def _step_function(self) -> Callable[[StepArrays, int, int], None]:
+        return type(self).step_episodes
+
+    def _observation_function(self) -> Callable[[StepBatch, bool], None]:
+        return type(self)._write_observation
 
     def _observation_spaces(self) -> Spaces:
         return observation_spaces(self._cache.layout, self.observation, self._num_actions)
@@ -365,7 +398,7 @@ class GraphEnv(BaseEnv[np.int64]):
                 self._elapsed[0] = 0
         problem = cached.problem
         if self.numeric_info:
-            return problem_info(problem, cached.index) | NO_ACTION | NO_RESULT
+            return problem_info(problem, cached.index) | NO_ACTION | self._no_result
         return {
             "graph": problem.graph.name,
             "memory_limit": problem.memory_limit,
@@ -382,7 +415,10 @@ class GraphEnv(BaseEnv[np.int64]):
         batch.bind(cached.static, self._state)
         if episode:
             copy_episode(episode, self._state.value.episode)
-        type(self)._write_observation(batch, not episode)
+        self._observation_function()(batch, not episode)
+        for name, values in cached.link_constants.items():
+            if name in self._arrays:
+                self._arrays[name][: len(values)], self._arrays[name][len(values) :] = values, 0
         self._current = cached
         batch.ended[0] = self._state.value.episode.num_run.item() == cached.size.ops
 
@@ -410,11 +446,11 @@ class GraphEnv(BaseEnv[np.int64]):
             if self._evaluator and self._evaluation is None:
                 self._evaluation = self._evaluator.begin_episode()
             batch.actions[0] = chosen
-            type(self).step_episodes(batch[:], 0, 1)
+            self._step_function()(batch[:], 0, 1)
             taken, ended = batch.actions.item(), batch.ended.item()
             info: dict[str, Any] = {"action": taken, "action_replaced": taken != chosen}
             if self.numeric_info:
-                info = problem_info(self.problem, self._graph_index) | info | NO_RESULT
+                info = problem_info(self.problem, self._graph_index) | info | self._no_result
             if ended:
                 info |= self.finish_episode()
             return self._observe(), batch.rewards.item(), ended, False, info
@@ -435,6 +471,8 @@ class GraphEnv(BaseEnv[np.int64]):
             if self._evaluator:
                 plan = to_plan(problem.graph, problem.hardware, steps)
                 outcome = self._evaluator.end_episode(plan, self._evaluation)
+            elif problem.pipeline:
+                outcome = problem.evaluate_steps(steps)
             else:
                 runtime, simulation = simulate_episode(self._batch), state.simulation
                 machine, starts = simulation.machine, simulation.times[::2]

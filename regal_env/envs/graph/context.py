@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from regal_env._jit.arrays import Floats, Ints
 from regal_env._jit.csr import owners
 from regal_env.core.errors import InputError
+from regal_env.envs.graph.throughput.arrays import PipelineData, PipelineState
 from regal_env.graph.problem import GraphProblem
 from regal_env.graph.sim.bounds import input_sizes
 from regal_env.graph.sim.episode import Episode, new_episode
@@ -38,7 +39,7 @@ class ObservationScales(NamedTuple):
     byte_unit: float  # the lower bound on peak memory
     latency: float  # the mean over all pairs of devices
     bandwidth: float  # the harmonic mean over all pairs of devices
-    for_runtime: bool  # True if the objective is runtime, and False if it is peak memory
+    for_runtime: bool  # whether the objective is runtime
 
     @classmethod
     def from_problem(cls, problem: GraphProblem, *, ordered: bool) -> Self:
@@ -58,7 +59,7 @@ class ObservationScales(NamedTuple):
             byte_unit=float(problem.memory_bound) or 1.0,
             latency=latency,
             bandwidth=bandwidth,
-            for_runtime=minimises_runtime(problem),
+            for_runtime=problem.objective == "runtime",
         )
 
 
@@ -71,16 +72,6 @@ def _mean_link(problem: GraphProblem) -> tuple[float, float]:
     pairs = pair_costs[~np.eye(len(pair_costs), dtype=np.bool_)]
     time_per_byte = float((1 / pairs[:, BANDWIDTH]).mean())
     return float(pairs[:, LATENCY].mean()), 1 / time_per_byte if time_per_byte else np.inf
-
-
-def minimises_runtime(problem: GraphProblem) -> bool:
-    """Return True for the runtime objective and False for peak memory, and refuse any other."""
-    if problem.objective not in ("runtime", "peak_memory"):
-        raise InputError(
-            "the graph environments implement the objectives 'runtime' and 'peak_memory', "
-            f"not {problem.objective!r}"
-        )
-    return problem.objective == "runtime"
 
 
 def checked_order(tables: Tables, ops: Ints | Sequence[int], name: str) -> Ints:
@@ -111,6 +102,15 @@ class ObservationBuffers(NamedTuple):
     next_op: Flags = np.empty(0, np.int8)
     preview: Features = np.empty((0, 0), np.float32)
     progress: Features = np.empty(0, np.float32)
+    link_clocks: Features = np.empty((0, 0), np.float32)
+    load_features: Features = np.empty((0, 0), np.float32)
+    load_preview: Features = np.empty((0, 0), np.float32)
+    link_loads: Features = np.empty((0, 0), np.float32)
+
+    @classmethod
+    def of(cls, observation: Observation) -> Self:
+        """Select the arrays that compiled code writes, which are all but the links' constants."""
+        return cls(**{name: observation[name] for name in cls._fields if name in observation})
 
 
 class StaticData(NamedTuple):
@@ -118,6 +118,7 @@ class StaticData(NamedTuple):
 
     tables: Tables
     scales: ObservationScales
+    pipeline: PipelineData
 
 
 class EnvState(NamedTuple):
@@ -128,13 +129,15 @@ class EnvState(NamedTuple):
     times: Floats  # [2, device] scratch space for previewing a placement
     incoming: Ints  # [device] scratch space for previewing a placement
     simulation: Simulation  # where the finished plan is simulated
+    pipeline: PipelineState
 
     @classmethod
     def new(cls, largest: Tables, buffers: ObservationBuffers) -> Self:
         """Allocate the state for any problem whose dimensions don't exceed the given tables'."""
         devices = largest.cost.shape[1]
         scratch = np.empty((2, devices)), np.empty(devices, dtype=np.int64)
-        return cls(new_episode(largest), buffers, *scratch, new_simulation(largest))
+        pipeline = PipelineState.new(largest) if len(buffers.load_features) else PipelineState()
+        return cls(new_episode(largest), buffers, *scratch, new_simulation(largest), pipeline)
 
 
 class StepContext(NamedTuple):

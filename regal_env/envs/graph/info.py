@@ -10,6 +10,8 @@ NO_ACTION = {"action": -1, "action_replaced": False}
 """The placeholders for a step's entries in the numeric `info` of a reset."""
 NO_RESULT = {"cost": 0.0, "score": 0.0, "feasible": False, "runtime": 0.0, "peak_memory": 0}
 """The placeholders for the entries of `result_info` before the last step."""
+NO_THROUGHPUT_RESULT = NO_RESULT | {"time_per_sample": 0.0}
+"""The same placeholders under the throughput objective."""
 
 
 def result_info(outcome: Outcome[Plan], numeric: bool) -> dict[str, Any]:
@@ -21,7 +23,10 @@ def result_info(outcome: Outcome[Plan], numeric: bool) -> dict[str, Any]:
         "feasible": outcome.feasible,
         **outcome.details,
     }
-    return {key: type(zero)(info[key]) for key, zero in NO_RESULT.items()} if numeric else info
+    if not numeric:
+        return info
+    zeros = NO_THROUGHPUT_RESULT if "time_per_sample" in info else NO_RESULT
+    return {key: type(zero)(info[key]) for key, zero in zeros.items()}
 
 
 def problem_info(problem: GraphProblem, graph_index: int | None) -> dict[str, Any]:

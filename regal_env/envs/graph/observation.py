@@ -9,6 +9,7 @@ import numpy as np
 from regal_env._jit.decorators import inner
 from regal_env._jit.intrinsics import clear
 from regal_env.envs.graph.context import ObservationBuffers, ObservationScales, StepContext
+from regal_env.envs.graph.links import write_routes
 from regal_env.envs.graph.spaces import (
     DEVICE_FEATURES,
     MAX_RATIO,
@@ -114,8 +115,11 @@ def write_op_status(
 
 
 @inner
-def write_devices(scales: ObservationScales, episode: Episode, buffers: ObservationBuffers) -> None:
+def write_devices(context: StepContext) -> None:
+    """Write the state of the devices and, under queued transfers, of the links."""
+    tables, scales, episode, buffers, _, _ = context
     machine = episode.machine
+    write_routes(tables, machine.link_clock, scales.time_unit, buffers.link_clocks)
     latest = runtime_of(machine)
     for device in range(len(machine.clock)):
         ratios = (

@@ -1,98 +1,30 @@
 """The environment `regal/GraphPlacement-v0`, in which each action chooses the next op's device."""
 
-from regal_env._jit.decorators import compiled, inner
-from regal_env._jit.intrinsics import clear
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from regal_env.envs.arguments import check_keywords
+from regal_env.envs.graph import placement_steps
 from regal_env.envs.graph.base import GraphEnv
-from regal_env.envs.graph.context import StepContext
-from regal_env.envs.graph.observation import (
-    clear_observation,
-    write_devices,
-    write_graph,
-    write_op_constants,
-    write_op_status,
-    write_step,
-)
-from regal_env.envs.graph.spaces import MAX_RATIO, Spaces, features, flags
-from regal_env.envs.graph.step_batch import (
-    StepArrays,
-    StepBatch,
-    partial_score,
-    step_context,
-    write_reward,
-)
+from regal_env.envs.graph.problem_cache import CachedProblem
+from regal_env.envs.graph.spaces import Spaces, features, flags
+from regal_env.envs.graph.state import rebuild_episode
+from regal_env.envs.graph.step_batch import StepArrays, StepBatch
+from regal_env.envs.graph.throughput import steps as throughput_steps
+from regal_env.graph.constraints import Groups, Pins
+from regal_env.graph.hardware import HardwareLike, shows_hardware_keywords
+from regal_env.graph.objective import Objective
 from regal_env.graph.plan import Plan
-from regal_env.graph.sim.episode import place_op, preview_placement
+from regal_env.graph.sim.episode import steps_taken
+from regal_env.graph.sim.steps import Steps
+from regal_env.graph.suites import synthetic
+from regal_env.graph.suites.sources import Graphs
 
-
-@inner
-def _is_local(context: StepContext) -> bool:
-    return len(context.buffers.progress) > 0
-
-
-@inner
-def _write_upcoming_ops(context: StepContext) -> None:
-    scales, buffers, count = context.scales, context.buffers, context.episode.num_run[0]
-    clear(buffers.op_features)
-    clear(buffers.op_costs)
-    for row in range(min(len(buffers.op_features), len(scales.order) - count)):
-        write_op_constants(context.tables, scales, buffers, scales.order[count + row], row)
-        write_op_status(scales, context.episode, buffers, scales.order[count + row], row)
-    buffers.progress[0] = count / len(scales.order)
-
-
-@inner
-def _write_decision_state(context: StepContext) -> None:
-    """Write the device features, the next op, and a preview of placing it on each device."""
-    tables, scales, episode, buffers, times, incoming = context
-    write_devices(scales, episode, buffers)
-    if _is_local(context):
-        _write_upcoming_ops(context)
-    if episode.num_run[0] == len(scales.order):
-        clear(buffers.preview)
-        clear(buffers.action_mask)
-        return
-    op = scales.order[episode.num_run[0]]
-    if not _is_local(context):
-        buffers.next_op[op] = 1
-    finish = times[1]
-    preview_placement(tables, episode, op, times[0], finish, incoming)
-    earliest = finish[0]
-    for device in range(len(finish)):
-        earliest = min(earliest, finish[device])
-    for device in range(len(finish)):
-        delay = (finish[device] - earliest) / scales.op_time_unit
-        buffers.preview[device, 0] = min(delay, MAX_RATIO)
-        buffers.preview[device, 1] = incoming[device] / scales.byte_unit
-        buffers.action_mask[device] = episode.required[op] < 0 or episode.required[op] == device
-
-
-@compiled
-def _write_observation(batch: StepBatch, new_episode: bool) -> None:
-    context = step_context(batch, 0)
-    clear_observation(context, new_episode)
-    if not _is_local(context):
-        write_graph(context)
-    _write_decision_state(context)
-
-
-@compiled
-def _step_episodes(arrays: StepArrays, first: int, end: int) -> None:
-    batch = StepBatch(*arrays)
-    for env in range(first, end):
-        if not batch.ended[env]:
-            context = step_context(batch, env)
-            episode = context.episode
-            op, first_new_step = context.scales.order[episode.num_run[0]], episode.num_steps[0]
-            if episode.required[op] >= 0:
-                batch.actions[env] = episode.required[op]
-            before = partial_score(context.scales, episode)
-            place_op(context.tables, episode, op, batch.actions[env])
-            write_reward(batch, env, context, before)
-            if not _is_local(context):
-                context.buffers.next_op[op] = 0
-                for step in range(first_new_step, episode.num_steps[0]):
-                    write_step(context, step)
-            _write_decision_state(context)
+_NOT_A_CHAIN = (
+    "puts the devices in no single order of stages, which GraphPlacement requires of a contiguous "
+    "problem"
+)
 
 
 class GraphPlacementEnv(GraphEnv):
@@ -107,6 +39,11 @@ class GraphPlacementEnv(GraphEnv):
 
     `Discrete(devices)`: the device of the next op. If a pin or a group allows only one device, that
     device replaces any other action.
+
+    With `contiguous=True`, a device is legal exactly if the placement can still be completed to a
+    chain of stages that respects the pins and groups. The stages may take the devices in any order,
+    and some device is always legal. An illegal action is replaced by the next legal one, counting
+    upwards and wrapping around.
 
     ## Observation space
 
@@ -139,20 +76,48 @@ class GraphPlacementEnv(GraphEnv):
     `preview` holds how much later the op would finish on each device than on the best one, and the
     size of the inputs that would have to be sent there.
 
+    Three more keys describe the links. They exist only if the links differ, transfers are queued or
+    staged, or an op has a `transfer_cost`. `graph_features` then holds means over all pairs.
+
+    | Key | Shape | Content |
+    |---|---|---|
+    | `link_features` | `(devices, devices, 6)` | See below; indexed by source and target |
+    | `send_times` | `(max_tensors, 1)` | The mean time of a send, divided by the largest cost |
+    | `link_clocks` | `(devices, devices)` | When the route is next free, if sends are queued |
+
+    `link_features` holds the latency and the time to send the memory bound, divided by the largest
+    cost; whether the devices share a host; and whether a send occupies the source, the target and
+    the link.
+
     Clocks are exact, but memory is an estimate: every copy of a tensor counts until the tensor's
     last consumer has run. `observation="compact"` omits `edges`, `edge_mask` and `graph_features`,
     which only graph networks use.
 
     `observation="local"` has the same shapes for a graph of any size. It holds `op_features` and
     `op_costs` for the next eight ops only, `device_features`, `preview`, `action_mask`, and
-    `progress`, the fraction of the ops that have been placed.
+    `progress`, the fraction of the ops that have been placed. It also has the keys for links and
+    loads, except `send_times`.
+
+    `objective="throughput"` adds the following keys, in which loads are divided by the lower bound
+    on the time per sample.
+
+    | Key | Shape | Content |
+    |---|---|---|
+    | `load_features` | `(devices, 4)` | Compute load, transfer load, slack, memory in flight |
+    | `load_preview` | `(devices, 3)` | The effect of placing the next op on each device |
+    | `link_loads` | `(devices, devices)` | The highest load on the route, if sends are queued |
+
+    The slack is how far the device's load is below the highest load. The memory in flight is the
+    saved activations of the other microbatches, which `device_features` leaves out. `load_preview`
+    holds the load that the device would have and, divided by the largest cost, how much that load
+    and the highest load would increase.
 
     ## Rewards
 
-    Each step earns minus the increase of the partial plan's runtime or estimated peak memory,
-    divided by the objective's lower bound. The last step also corrects for the estimate's error and
-    adds any penalty for exceeding a memory limit, so an episode's rewards sum to minus the plan's
-    score.
+    Each step earns minus the increase of the partial plan's runtime, estimated peak memory or, for
+    throughput, highest load of any device or link, divided by the objective's lower bound. The last
+    step also corrects for the estimate's error and adds any penalty for exceeding a memory limit,
+    so an episode's rewards sum to minus the plan's score.
 
     ## Starting state
 
@@ -170,7 +135,7 @@ class GraphPlacementEnv(GraphEnv):
     | Reset | `graph` (its name), `memory_limit`, `lower_bound` |
     | Step | `action` (the one taken), `action_replaced` |
     | Last step | Also `plan`, `cost`, `score`, `feasible`, `runtime`, `peak_memory` |
-    | Last step | Also `memory_limit`, `lower_bound` |
+    | Last step | Also `memory_limit`, `lower_bound` and, for throughput, `time_per_sample` |
 
     With `info="numeric"`, every reset and step has all of these keys except `graph` and `plan`, and
     has `graph_index` (-1 for a graph that isn't from `graphs`). `memory_limit` has an entry for
@@ -181,11 +146,15 @@ class GraphPlacementEnv(GraphEnv):
             these.
         split: `"train"`, `"validation"`, `"test"` or `"test-unfiltered"`. It applies to
             `"synthetic-v1"`, and to a folder that has the layout of REGAL's data set.
-        objective: `"runtime"` or `"peak_memory"`. Other objectives are refused.
-        hardware: A `Hardware`, or a mapping of its keywords. It overrides a suite's bandwidth and
-            latency, and individual hardware keywords override it.
+        objective: `"runtime"`, `"peak_memory"` or `"throughput"`. Custom objectives are refused.
+        hardware: A `Hardware`, a mapping of its keywords, or a `.toml` or `.json` file of them. It
+            overrides a suite's hardware and any `Graph.hardware`, and individual hardware keywords
+            override it. A graph that has its own hardware gets none of the defaults below.
         pins: The devices that particular ops must run on, as in `GraphProblem`.
         groups: Lists of ops that must share a device, as in `GraphProblem`.
+        contiguous: For throughput, whether the devices must form a chain of pipeline stages.
+        microbatches: For throughput, the number of microbatches, as in `GraphProblem`.
+        schedule: For throughput, `"1f1b"` or `"gpipe"`, as in `GraphProblem`.
         max_ops: The number of ops that the spaces are padded to. By default, this and the next two
             are large enough for every synthetic graph and for all of `graphs`.
         max_tensors: The number of tensors that the spaces are padded to.
@@ -203,11 +172,16 @@ class GraphPlacementEnv(GraphEnv):
             limits or op costs if those are listed per device, and otherwise 2.
         memory_limit (Limits): Each device's memory, or None for no limit. The default is `"auto"`,
             the smaller peak of the two greedy plans.
-        bandwidth (float | str | None): Such as `"16GB/s"`, or `"none"` for unlimited. The default
-            is the suite's.
-        latency (float | str | None): The fixed time of every send. The default is the suite's.
-        transfers (str): `"blocking"` (the default) or `"overlapped"`.
+        bandwidth (Bandwidths): Such as `"16GB/s"`, `"none"` for unlimited, or a `[source][target]`
+            matrix. The default is the suite's.
+        latency (Latencies | None): The fixed time of a send, or a matrix. The default is the
+            suite's.
+        transfers (str): `"blocking"` (the default), `"overlapped"`, `"queued"` or `"staged"`.
         speeds (Speeds): Each device's relative speed.
+        hosts (Hosts): `"2x4"` for two hosts of four devices, or the number of devices on each host.
+        network_bandwidth (float | str | None): The bandwidth between hosts.
+        network_latency (float | str | None): The latency between hosts.
+        cpus (int): How many of the devices, counting from the last, work in host memory.
 
     Attributes:
         problem: The current episode's `GraphProblem`.
@@ -227,9 +201,74 @@ class GraphPlacementEnv(GraphEnv):
     """
 
     observations = (*GraphEnv.observations, "local")
-    step_episodes = _step_episodes
-    _write_observation = _write_observation
+    step_episodes = placement_steps.step_episodes
+    _write_observation = placement_steps.write_observation
     _is_ordered = True
+    _objectives = (*GraphEnv._objectives, "throughput")
+
+    @partial(shows_hardware_keywords, memory_limit="auto", latency=None)
+    def __init__(
+        self,
+        graphs: Graphs = synthetic.NAME,
+        *,
+        split: str = "train",
+        objective: str | Objective = "runtime",
+        hardware: HardwareLike = None,
+        pins: Pins = None,
+        groups: Groups = None,
+        contiguous: bool = False,
+        microbatches: int | None = None,
+        schedule: str = "1f1b",
+        max_ops: int | None = None,
+        max_tensors: int | None = None,
+        max_edges: int | None = None,
+        observation: str = "full",
+        copy: bool = True,
+        cache: float | str = "64MiB",
+        info: str = "full",
+        render_mode: str | None = None,
+        **keywords: Any,
+    ) -> None:
+        check_keywords(GraphPlacementEnv.__init__, keywords)
+        self._problem_options = {
+            "contiguous": contiguous,
+            "microbatches": microbatches,
+            "schedule": schedule,
+        }
+        super().__init__(
+            graphs,
+            split=split,
+            objective=objective,
+            hardware=hardware,
+            pins=pins,
+            groups=groups,
+            max_ops=max_ops,
+            max_tensors=max_tensors,
+            max_edges=max_edges,
+            observation=observation,
+            copy=copy,
+            cache=cache,
+            info=info,
+            render_mode=render_mode,
+            **keywords,
+        )
+
+    def _step_function(self) -> Callable[[StepArrays, int, int], None]:
+        with_loads = self._cache.layout.with_loads
+        return throughput_steps.step_episodes if with_loads else type(self).step_episodes
+
+    def _observation_function(self) -> Callable[[StepBatch, bool], None]:
+        with_loads = self._cache.layout.with_loads
+        return throughput_steps.write_observation if with_loads else type(self)._write_observation
+
+    def _restore(self, cached: CachedProblem, steps: Steps) -> None:
+        static = cached.static.value
+        episode = rebuild_episode(static.tables, steps, cached.order)
+        if len(static.pipeline.pinned):
+            throughput_steps.check_stages(
+                static, steps_taken(episode), f"this state {_NOT_A_CHAIN}"
+            )
+        self._load_episode(cached, episode)
 
     def _count_actions(self) -> int:
         return self.num_devices
@@ -247,9 +286,16 @@ class GraphPlacementEnv(GraphEnv):
         Returns:
             The actions that put each op on the plan's device. The ops still run in the
                 environment's order, which may differ from the plan's. Repeats are ignored.
+
+        Raises:
+            InputError: If the problem is contiguous, and the plan's devices don't form a chain of
+                stages.
         """
-        problem = self.problem
+        with self.lock:
+            problem, cached = self.problem, self._current
         steps = problem.steps_of(plan)
+        if cached and problem.contiguous:
+            throughput_steps.check_stages(cached.static.value, steps, f"this plan {_NOT_A_CHAIN}")
         # The steps are reversed so that an op that is recomputed gets its first run's device.
         device_of = dict(zip(steps.item[::-1].tolist(), steps.device[::-1].tolist(), strict=True))
         return [device_of[op] for op in problem.greedy_order.tolist()]

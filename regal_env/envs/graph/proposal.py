@@ -26,7 +26,7 @@ from regal_env.graph.sim.steps import Steps
 from regal_env.graph.suites import Suite, synthetic
 from regal_env.graph.suites.sources import Graphs
 
-_OMITTED_KEYS = ("action_mask", "op_devices", "tensor_devices")
+_OMITTED_KEYS = ("action_mask", "op_devices", "tensor_devices", "link_clocks")
 _MAX_LEVELS = 1000
 
 
@@ -47,10 +47,10 @@ class GraphProposalEnv(BaseEnv[Any]):
 
     ## Observation space
 
-    The first observation of `GraphScheduleEnv`, without `action_mask`, `op_devices` and
-    `tensor_devices`. It adds `op_survey`, of the shape `(max_ops, devices + 1)`, which summarises
-    the elites of a short, unguided BRKGA run: the fraction of them that put the op on each device,
-    and the op's mean relative position in their plans.
+    The first observation of `GraphScheduleEnv`, without `action_mask`, `op_devices`,
+    `tensor_devices` and `link_clocks`. It adds `op_survey`, of the shape `(max_ops, devices + 1)`,
+    which summarises the elites of a short, unguided BRKGA run: the fraction of them that put the op
+    on each device, and the op's mean relative position in their plans.
 
     ## Rewards
 
@@ -81,8 +81,8 @@ class GraphProposalEnv(BaseEnv[Any]):
         levels: The number of values that each entry of the action can take.
         render_mode: `"rgb_array"` to plot the episode's best plan, or None.
         **options: The other arguments of `GraphScheduleEnv`, such as `split`, `objective`,
-            `max_ops` and `hardware`, and the hardware keywords `devices`, `memory_limit`,
-            `bandwidth`, `latency`, `transfers` and `speeds`.
+            `max_ops` and `hardware`, and hardware keywords such as `devices`, `memory_limit`,
+            `bandwidth` and `hosts`.
 
     Examples:
         >>> import gymnasium as gym

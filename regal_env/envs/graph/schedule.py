@@ -47,8 +47,8 @@ def _take_action(tables: Tables, episode: Episode, max_ops: int, action: int) ->
 @inner
 def _write_decision_state(context: StepContext) -> None:
     """Write the device features and the whole mask, which is faster than finding what changed."""
-    tables, scales, episode, buffers, _, _ = context
-    write_devices(scales, episode, buffers)
+    tables, _, episode, buffers, _, _ = context
+    write_devices(context)
     mask = buffers.action_mask
     copy_flags(mask, episode.can_run, tables.cost.size)
     sends = len(tables.size) * tables.cost.shape[1]
@@ -121,6 +121,19 @@ class GraphScheduleEnv(GraphEnv):
     and the time to send the memory bound, divided by the largest cost. A device without a limit
     shows 0.
 
+    Three more keys describe the links. They exist only if the links differ, transfers are queued or
+    staged, or an op has a `transfer_cost`. `graph_features` then holds means over all pairs.
+
+    | Key | Shape | Content |
+    |---|---|---|
+    | `link_features` | `(devices, devices, 6)` | See below; indexed by source and target |
+    | `send_times` | `(max_tensors, 1)` | The mean time of a send, divided by the largest cost |
+    | `link_clocks` | `(devices, devices)` | When the route is next free, if sends are queued |
+
+    `link_features` holds the latency and the time to send the memory bound, divided by the largest
+    cost; whether the devices share a host; and whether a send occupies the source, the target and
+    the link.
+
     Clocks are exact, but memory is an estimate: every copy of a tensor counts until the tensor's
     last consumer has run. `observation="compact"` omits `edges`, `edge_mask` and `graph_features`,
     which only graph networks use.
@@ -159,9 +172,10 @@ class GraphScheduleEnv(GraphEnv):
             these.
         split: `"train"`, `"validation"`, `"test"` or `"test-unfiltered"`. It applies to
             `"synthetic-v1"`, and to a folder that has the layout of REGAL's data set.
-        objective: `"runtime"` or `"peak_memory"`. Other objectives are refused.
-        hardware: A `Hardware`, or a mapping of its keywords. It overrides a suite's bandwidth and
-            latency, and individual hardware keywords override it.
+        objective: `"runtime"` or `"peak_memory"`. For `"throughput"`, use GraphPlacement.
+        hardware: A `Hardware`, a mapping of its keywords, or a `.toml` or `.json` file of them. It
+            overrides a suite's hardware and any `Graph.hardware`, and individual hardware keywords
+            override it. A graph that has its own hardware gets none of the defaults below.
         pins: The devices that particular ops must run on, as in `GraphProblem`.
         groups: Lists of ops that must share a device, as in `GraphProblem`.
         max_ops: The number of ops that the spaces are padded to. By default, this and the next two
@@ -181,11 +195,16 @@ class GraphScheduleEnv(GraphEnv):
             limits or op costs if those are listed per device, and otherwise 2.
         memory_limit (Limits): Each device's memory, or None for no limit. The default is `"auto"`,
             the smaller peak of the two greedy plans.
-        bandwidth (float | str | None): Such as `"16GB/s"`, or `"none"` for unlimited. The default
-            is the suite's.
-        latency (float | str | None): The fixed time of every send. The default is the suite's.
-        transfers (str): `"blocking"` (the default) or `"overlapped"`.
+        bandwidth (Bandwidths): Such as `"16GB/s"`, `"none"` for unlimited, or a `[source][target]`
+            matrix. The default is the suite's.
+        latency (Latencies | None): The fixed time of a send, or a matrix. The default is the
+            suite's.
+        transfers (str): `"blocking"` (the default), `"overlapped"`, `"queued"` or `"staged"`.
         speeds (Speeds): Each device's relative speed.
+        hosts (Hosts): `"2x4"` for two hosts of four devices, or the number of devices on each host.
+        network_bandwidth (float | str | None): The bandwidth between hosts.
+        network_latency (float | str | None): The latency between hosts.
+        cpus (int): How many of the devices, counting from the last, work in host memory.
 
     Attributes:
         problem: The current episode's `GraphProblem`.

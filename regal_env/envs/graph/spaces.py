@@ -36,6 +36,19 @@ GRAPH_FEATURES = (
     "send_time",
 )
 """The entries of the `graph_features` observation."""
+LINK_FEATURES = (
+    "latency",
+    "send_time",
+    "same_host",
+    "occupies_source",
+    "occupies_target",
+    "occupies_link",
+)
+"""The entries of the `link_features` observation for each pair of devices."""
+LOAD_FEATURES = ("compute", "transfer", "slack", "in_flight_memory")
+"""The columns of the `load_features` observation."""
+LOAD_PREVIEW = ("load", "added_load", "highest_increase")
+"""The columns of the `load_preview` observation."""
 
 MAX_RATIO = 1000.0
 """Observations give times and sizes as multiples of a lower bound, clipped to this value."""
@@ -54,6 +67,12 @@ class SpaceLayout(NamedTuple):
     devices: int
     with_costs: bool
     """Whether ops take different times on different devices."""
+    with_links: bool = False
+    """Whether the observation describes each pair of devices, and the time to send each tensor."""
+    with_queues: bool = False
+    """Whether transfers are queued, so that links have clocks and loads."""
+    with_loads: bool = False
+    """Whether the objective is throughput."""
 
 
 def require_capacity(capacity: Size, needed: Size, owner: str) -> None:
@@ -82,8 +101,20 @@ def observation_spaces(layout: SpaceLayout, observation: str, actions: int) -> S
     }
     if layout.with_costs:
         result["op_costs"] = features(rows, devices, high=1.0)
+    if layout.with_links:
+        shape = devices, devices, len(LINK_FEATURES)
+        result["link_features"] = features(*shape, high=MAX_SEND_RATIO)
+    if layout.with_queues:
+        result["link_clocks"] = features(devices, devices)
+    if layout.with_loads:
+        result["load_features"] = features(devices, len(LOAD_FEATURES))
+        result["load_preview"] = features(devices, len(LOAD_PREVIEW))
+        if layout.with_queues:
+            result["link_loads"] = features(devices, devices)
     if observation == "local":
         return result | {"progress": features(1, high=1.0)}
+    if layout.with_links:
+        result["send_times"] = features(tensors, 1)
     result["op_devices"], result["tensor_devices"] = flags(ops, devices), flags(tensors, devices)
     result["tensor_features"] = features(tensors, len(TENSOR_FEATURES), high=1.0)
     if observation == "full":

@@ -19,6 +19,7 @@ from regal_env.envs.graph.context import (
     StaticData,
     StepContext,
 )
+from regal_env.envs.graph.throughput.arrays import PipelineData, PipelineState
 from regal_env.graph.graph import Graph, Op
 from regal_env.graph.problem import GraphProblem
 from regal_env.graph.sim.episode import Episode
@@ -33,7 +34,7 @@ StepArrays = tuple[Ints, Ints, Ints, Floats, Bools]
 # A handle type is defined by an example value.
 _example = GraphProblem(Graph((Op(0),)))
 _scales = ObservationScales.from_problem(_example, ordered=False)
-_STATIC = Handles(StaticData(_example.tables, _scales))
+_STATIC = Handles(StaticData(_example.tables, _scales, PipelineData()))
 _STATES = Handles(EnvState.new(_example.tables, ObservationBuffers()))
 _put_static, _get_static, _put_state, _get_state = (
     _STATIC.put,
@@ -108,6 +109,12 @@ def step_context(batch: StepBatch, env: int) -> StepContext:
     return StepContext(
         static.tables, static.scales, state.episode, state.buffers, state.times, state.incoming
     )
+
+
+@inner
+def pipeline_arrays(batch: StepBatch, env: int) -> tuple[PipelineData, PipelineState]:
+    """Return the additional arrays of one environment whose objective is throughput."""
+    return _get_static(batch.static[env]).pipeline, _get_state(batch.states[env]).pipeline
 
 
 @compiled

@@ -11,7 +11,7 @@ from regal_env._jit.arrays import Bools, Ints
 from regal_env.core.errors import InputError
 from regal_env.envs.arguments import warn_of_ignored_attribute
 from regal_env.envs.graph.base import GraphEnv
-from regal_env.envs.graph.info import NO_RESULT, problem_info
+from regal_env.envs.graph.info import problem_info
 from regal_env.envs.graph.placement import GraphPlacementEnv
 from regal_env.envs.graph.schedule import GraphScheduleEnv
 from regal_env.envs.graph.step_batch import StepBatch
@@ -123,7 +123,7 @@ class GraphVectorEnv(NativeVectorEnv):
         self._requested = self._batch.actions[:] = actions
 
     def _step_range(self, first: int, end: int) -> None:
-        type(self._envs[0]).step_episodes(self._batch[:], first, end)
+        self._envs[0]._step_function()(self._batch[:], first, end)
 
     def _step_info(self, envs: Ints) -> Info:
         taken = self._batch.actions[envs]
@@ -132,7 +132,8 @@ class GraphVectorEnv(NativeVectorEnv):
             return info
         members = [self.envs[env] for env in envs.tolist()]
         known = stack_infos([problem_info(env.problem, env.graph_index) for env in members])
-        return known | info | {key: np.full(len(envs), zero) for key, zero in NO_RESULT.items()}
+        zeros = self.envs[0]._no_result.items()
+        return known | info | {key: np.full(len(envs), zero) for key, zero in zeros}
 
     def _finish_episodes(self, envs: Ints) -> Info:
         return stack_infos([self.envs[env].finish_episode() for env in envs.tolist()])

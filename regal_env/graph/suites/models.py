@@ -39,6 +39,9 @@ class ModelSuite(Suite):
     def hardware(self) -> Mapping[str, Any]:
         return dict(SUITE_HARDWARE[NAME])
 
+    def hardware_examples(self) -> Sequence[Graph]:
+        return []
+
     def _load(self, index: int) -> Graph:
         entry = self.entries[index]
         graph = load_graph(_FOLDER / f"{entry['name']}.pb.gz")

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from regal_env.core.errors import unknown_name
+from regal_env.graph.graph import Graph
 from regal_env.graph.suites.suite import Size, Suite
 
 
@@ -30,3 +31,6 @@ class SeededSuite(Suite):
     @property
     def largest(self) -> Size:
         return self.max_size
+
+    def hardware_examples(self) -> Sequence[Graph]:
+        return []

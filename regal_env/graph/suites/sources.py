@@ -12,7 +12,7 @@ from regal_env.graph.io.graph_file import load_graph
 from regal_env.graph.suite_hardware import hardware_of_suite
 from regal_env.graph.suites import SUITES, SUITES_WITH_SPLITS, Suite, load_suite, synthetic
 from regal_env.graph.suites.folder import FolderSuite
-from regal_env.graph.suites.suite import Size
+from regal_env.graph.suites.suite import Size, with_distinct_hardware
 
 Graphs = Graph | PathLike | Iterable[Graph | PathLike]
 
@@ -58,6 +58,9 @@ class GraphList(Suite):
             return self._intended[index]
         bundled = hardware_of_suite(self._graphs[index])
         return self._hardware if bundled is None else bundled
+
+    def hardware_examples(self) -> Sequence[Graph]:
+        return with_distinct_hardware(self._graphs)
 
     def _load(self, index: int) -> Graph:
         return self._graphs[index]

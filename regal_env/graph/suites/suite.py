@@ -6,10 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
 from regal_env.core.errors import InputError, did_you_mean
 from regal_env.graph.graph import Graph
-from regal_env.graph.hardware import (
-    HardwareLike,
-    merge_hardware,
-)
+from regal_env.graph.hardware import Hardware, HardwareLike, merge_hardware
 from regal_env.graph.suite_hardware import warn_of_other_hardware
 
 if TYPE_CHECKING:
@@ -84,18 +81,27 @@ class Suite(Sequence[Graph]):
         """
         return self.hardware
 
+    def hardware_examples(self) -> Sequence[Graph]:
+        """Find the hardware that graphs declare themselves, in `Graph.hardware`.
+
+        Returns:
+            One graph for each distinct hardware. Unless the graphs are in memory, the others are
+                read only if the first one declares its hardware.
+        """
+        return with_distinct_hardware(self) if self[0].hardware else []
+
     def problem(
         self, graph: int | str, *, hardware: HardwareLike = None, **settings: Any
     ) -> "GraphProblem":
-        """Create the problem of one graph on the suite's hardware.
+        """Create the problem of one graph on its own hardware, or else on the suite's.
 
         Args:
             graph: The graph's position or name.
-            hardware: A `Hardware`, which replaces the suite's, or a mapping of hardware keywords,
-                which overrides only the settings that it names.
+            hardware: A `Hardware`, which replaces that hardware, or a mapping or a file of hardware
+                keywords, which overrides only the settings that it names.
             **settings: Any keywords of `GraphProblem`, such as `objective`, `devices`,
                 `memory_limit`, `bandwidth`, `latency`, `transfers` or `speeds`. They override both
-                the suite's hardware and `hardware`.
+                that hardware and `hardware`.
 
         Returns:
             The problem.
@@ -110,6 +116,8 @@ class Suite(Sequence[Graph]):
         from regal_env.graph.problem import GraphProblem
 
         found, settings = self[graph], merge_hardware(hardware, {}) | settings
+        if found.hardware:
+            return GraphProblem(found, **settings)
         index = self.names.index(graph) if isinstance(graph, str) else graph
         intended = [(found.name, self.intended_hardware(index))]
         warn_of_other_hardware(intended, self.hardware, settings)
@@ -135,6 +143,15 @@ class Suite(Sequence[Graph]):
 
     def __repr__(self) -> str:
         return f"<{self.name}: {len(self)} graphs>"
+
+
+def with_distinct_hardware(graphs: Iterable[Graph]) -> list[Graph]:
+    """Return the first graph that declares each hardware."""
+    found: dict[Hardware, Graph] = {}
+    for graph in graphs:
+        if graph.hardware:
+            found.setdefault(graph.hardware, graph)
+    return list(found.values())
 
 
 def check_digest(graph: Graph, prefix: str) -> Graph:

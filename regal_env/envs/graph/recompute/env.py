@@ -118,8 +118,8 @@ class GraphRecomputeEnv(GraphEnv):
             these.
         split: `"train"`, `"validation"` or `"test"`, for a suite or a folder that has splits.
         objective: `"runtime"`. Other objectives are refused.
-        hardware: A `Hardware` of one device, or a mapping of its keywords. Individual hardware
-            keywords override it.
+        hardware: A `Hardware` of one device, or a mapping or a file of its keywords. It overrides
+            any `Graph.hardware`, and individual hardware keywords override it.
         max_ops: The number of ops that the spaces are padded to. By default, this and the next two
             are large enough for every synthetic graph and for all of `graphs`.
         max_tensors: The number of tensors that the spaces are padded to.
@@ -136,10 +136,14 @@ class GraphRecomputeEnv(GraphEnv):
         devices (int | None): The number of devices, which must be 1.
         memory_limit (Limits): The device's memory, or None for no limit. The default is `"50%"`.
             A percentage is resolved for each graph, as in `GraphProblem`.
-        bandwidth (float | str | None): It has no effect, because nothing is sent.
-        latency (float | str | None): It has no effect either.
-        transfers (str): It has no effect either.
         speeds (Speeds): The device's relative speed.
+        bandwidth (Bandwidths): It has no effect, because nothing is sent.
+        latency (Latencies | None): It has no effect either.
+        transfers (str): It has no effect either.
+        hosts (Hosts): It has no effect either.
+        network_bandwidth (float | str | None): It has no effect either.
+        network_latency (float | str | None): It has no effect either.
+        cpus (int): It has no effect either.
 
     Attributes:
         problem: The current episode's `GraphProblem`, which has `recompute=True`.
@@ -161,11 +165,7 @@ class GraphRecomputeEnv(GraphEnv):
 
     step_episodes = step_episodes
     _state_class = RecomputeState
-    _problem_defaults: ClassVar[Mapping[str, Any]] = {
-        "devices": 1,
-        "memory_limit": _DEFAULT_LIMIT,
-        "recompute": True,
-    }
+    _default_hardware: ClassVar[Mapping[str, Any]] = {"devices": 1, "memory_limit": _DEFAULT_LIMIT}
 
     @partial(shows_hardware_keywords, devices=1, memory_limit=_DEFAULT_LIMIT, latency=None)
     def __init__(
@@ -188,6 +188,7 @@ class GraphRecomputeEnv(GraphEnv):
         check_keywords(GraphRecomputeEnv.__init__, keywords)
         if getattr(objective, "name", objective) != "runtime":
             raise InputError(_FOR_RUNTIME)
+        self._problem_options = {"recompute": True}
         super().__init__(
             graphs,
             split=split,

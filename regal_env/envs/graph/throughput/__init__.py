@@ -1,0 +1,1 @@
+"""GraphPlacement under the throughput objective: loads, pipeline stages and their observations."""
