@@ -167,7 +167,7 @@ class Family(ABC):
             `from_evaluator(evaluator, **options)`, and the options' names as `space_arguments`.
         evaluating_methods: The problem's methods that reveal a solution's cost, in addition to
             those of `Problem`. An agent's direct calls to them count as evaluations outside its
-            budget.
+            budget. A name such as `"pipeline.loads"` is a method of one of the problem's parts.
         free_methods: The problem's methods that evaluate a fixed solution, which the agent can't
             choose. Calls to them aren't counted.
         unstored_details: The keys of `Result.details` that are too large to store for every run.
@@ -208,6 +208,18 @@ class Family(ABC):
             A lower bound or the optimum. With None, reports use the best cost that any run found.
         """
         return None
+
+    def may_be_refused(self, problem: Any) -> bool:
+        """Tell whether an agent that supports a problem's objective may still refuse the problem.
+
+        Args:
+            problem: A problem of this family.
+
+        Returns:
+            True if a study should start each installed agent on it once, so that a refusal is
+                reported before any run is made. By default it is False.
+        """
+        return False
 
     def encode_solution(self, solution: Any) -> Any:
         """Convert a solution to the form in which a study stores it.

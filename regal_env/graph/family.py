@@ -4,9 +4,11 @@ Every study imports this module, so the modules that load numba are imported onl
 """
 
 import hashlib
+import json
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from regal_env.core.errors import InputError
@@ -20,7 +22,21 @@ if TYPE_CHECKING:
     from regal_env.graph.problem import GraphProblem
     from regal_env.graph.suites import Suite
 
-_DEFAULTS = (("objective", "runtime"), ("transfers", "blocking"), ("recompute", False))
+_DEFAULTS = (
+    ("objective", "runtime"),
+    ("recompute", False),
+    ("contiguous", False),
+    ("microbatches", None),
+    ("schedule", "1f1b"),
+)
+_HARDWARE_DEFAULTS = (
+    ("transfers", "blocking"),
+    ("hosts", None),
+    ("network_bandwidth", None),
+    ("network_latency", None),
+    ("cpus", 0),
+)
+"""The defaults that no suite overrides, although a graph's own file may."""
 
 
 class GraphLoader(ProblemLoader):
@@ -35,13 +51,19 @@ class GraphLoader(ProblemLoader):
 
     @classmethod
     def normalize(cls, table: dict[str, Any]) -> dict[str, Any]:
-        """Flatten a `hardware` table into keywords, and drop defaults that no suite overrides."""
+        """Flatten a `hardware` table or file into keywords, and drop those that have no effect."""
         others = dict(table)
         try:
             table = merge_hardware(others.pop("hardware", None), {}) | others
-        except InputError as error:
+        except (InputError, OSError) as error:
             raise InputError(f"hardware: {error}") from None
-        return {key: value for key, value in table.items() if (key, value) not in _DEFAULTS}
+        table = {key: value for key, value in table.items() if (key, value) not in _DEFAULTS}
+        shorter = {
+            key: each for key, each in table.items() if (key, each) not in _HARDWARE_DEFAULTS
+        }
+        if len(shorter) < len(table) and cls(table[cls.key], dict(table))._files_have_hardware():
+            return table
+        return shorter
 
     def __init__(self, source: Any, settings: dict[str, Any]) -> None:
         self._split = settings.pop("split", "train")
@@ -55,6 +77,18 @@ class GraphLoader(ProblemLoader):
         return resolve_graphs(expand_home(self.source), self._split)
 
     @property
+    def _is_bundled(self) -> bool:
+        from regal_env.graph.suites import SUITES
+
+        return isinstance(self._suite, tuple(SUITES.values()))
+
+    def _files_have_hardware(self) -> bool:
+        try:
+            return not self._is_bundled and any(graph.hardware for graph in self._suite)
+        except (InputError, OSError):  # Checking the instances reports this, with its key.
+            return False
+
+    @property
     def names(self) -> Sequence[str]:
         return self._suite.names
 
@@ -65,13 +99,17 @@ class GraphLoader(ProblemLoader):
         return self._suite.problem(position, **settings)
 
     def digests(self, count: int | None) -> dict[str, str] | None:
-        from regal_env.graph.suites import SUITES
-
-        if isinstance(self._suite, tuple(SUITES.values())):  # These check their own digests.
+        if self._is_bundled:  # These check their own digests.
             return {}
-        if self.settings.get("recompute"):
-            return None  # The digest then covers more than the graph's.
-        return {name: self._suite[at].digest for at, name in enumerate(self.names[:count])}
+        # In the cases that return None, `GraphFamily.digest` covers more than the graph's digest.
+        if self.settings.get("recompute") or self._objective == "throughput":
+            return None
+        digests = {}
+        for position, name in enumerate(self.names[:count]):
+            if (graph := self._suite[position]).hardware:
+                return None
+            digests[name] = graph.digest
+        return digests
 
     @property
     def label(self) -> str:
@@ -92,7 +130,7 @@ class GraphFamily(Family):
     name = "graph"
     loaders = (GraphLoader,)
     default_env = "regal/GraphPlacement-v0"
-    evaluating_methods = ("evaluate_steps", "outcome", "profile", "profile_steps")
+    evaluating_methods = ("evaluate_steps", "outcome", "profile", "profile_steps", "pipeline.loads")
     free_methods = ("greedy_plan",)
     unstored_details = ("peak_tensors",)
     uses_numba = True
@@ -104,11 +142,28 @@ class GraphFamily(Family):
         return tuple(OBJECTIVES)
 
     def digest(self, problem: "GraphProblem") -> str:
-        """Return the graph's digest, with the ops' order and `may_repeat` if plans recompute."""
-        if not problem.recompute:
-            return problem.graph.digest
-        ops = [(int(op.id), op.may_repeat) for op in problem.graph.ops]
-        return hashlib.sha256(f"{problem.graph.digest}{ops}".encode()).hexdigest()
+        """Return the graph's digest, extended with whatever else in its file affects the costs.
+
+        That is the ops' order and `may_repeat` if plans recompute, the backward ops of a pipeline,
+        which may be inferred from names, and the file's own hardware.
+        """
+        graph, extra = problem.graph, ""
+        if problem.recompute:
+            extra += str([(int(op.id), op.may_repeat) for op in graph.ops])
+        if problem.pipeline:
+            backward = sorted(int(op.id) for op in compress(graph.ops, graph.is_backward))
+            extra += f"backward {backward}"
+        if graph.hardware:
+            extra += json.dumps(graph.hardware.to_dict(), sort_keys=True)
+        if not extra:
+            return graph.digest
+        return hashlib.sha256(f"{graph.digest}{extra}".encode()).hexdigest()
+
+    def may_be_refused(self, problem: "GraphProblem") -> bool:
+        """Return True for pipelines and link topologies, and for queued or staged transfers."""
+        hardware = problem.hardware
+        is_simple = hardware.has_uniform_links and hardware.transfers in ("blocking", "overlapped")
+        return bool(problem.pipeline) or not is_simple
 
     def bound(self, problem: "GraphProblem") -> float:
         return problem.lower_bound

@@ -68,6 +68,15 @@ def test_each_way_to_look_up_a_time_is_counted_once(extra, count):
     assert uncharged(ReplayProblem(TIMES), extra) == count
 
 
+def test_computing_a_pipelines_loads_is_counted_once():
+    problem, other = (
+        GraphProblem(g, objective="throughput") for g in (cases.diamond(), cases.chains())
+    )
+    assert uncharged(problem, lambda p, keys: p.pipeline.loads(p.steps_of_keys(keys[0]))) == 1
+    assert uncharged(problem, lambda p, keys: p.evaluate_row(keys[0])) == 1
+    assert uncharged(problem, lambda *_: solve(other, "random", budget=2)) == 0
+
+
 @pytest.mark.slow
 def test_live_measurements_are_counted_and_the_reference_is_free(quick_kernel):
     def extra(problem, keys):

@@ -48,42 +48,63 @@ def _count_tables(value: Any) -> int:
     return sum(map(_count_tables, value)) if _holds_tables(value) else 1
 
 
-def _is_single_value(table: dict[str, Any], key: str) -> bool:
+def is_matrix(key: str, value: Any) -> bool:
+    """Return whether a graph problem's setting is one matrix, and not a list of alternatives."""
+    return (
+        key in ("bandwidth", "latency")
+        and isinstance(value, list)
+        and all(isinstance(row, list) for row in value)
+        and not any(isinstance(entry, list) for row in value for entry in row)
+    )
+
+
+def _is_single_value(table: dict[str, Any], key: str, in_graph_problem: bool) -> bool:
     """Return whether a table's entry must not be expanded, even if it is a list.
 
-    A recording's `parameters` is a list of column names. An agent's or a kernel's option of that
-    name expands as usual, and so does a list of lists of columns.
+    A recording's `parameters` is a list of column names. A graph problem's `hosts` may be a list of
+    numbers of devices, and its `bandwidth` and `latency` may be matrices. Options of those names
+    elsewhere expand as usual, and so does a list of such values.
     """
+    value = table[key]
     if key == "parameters" and "recording" in table:
-        return all(isinstance(column, str) for column in as_list(table[key]))
-    return key in LIST_VALUED_KEYS
+        return all(isinstance(column, str) for column in as_list(value))
+    if key == "hosts" and in_graph_problem:
+        return all(isinstance(size, int | float) for size in as_list(value))
+    return key in LIST_VALUED_KEYS or (in_graph_problem and is_matrix(key, value))
 
 
-def count(value: Any) -> int:
+def count(value: Any, in_graph_problem: bool = False) -> int:
     """Count the values that `expand` would yield, without generating them."""
     if isinstance(value, dict):
+        in_graph_problem |= "graphs" in value
         return math.prod(
-            count(entry) for key, entry in value.items() if not _is_single_value(value, key)
+            count(entry, in_graph_problem)
+            for key, entry in value.items()
+            if not _is_single_value(value, key, in_graph_problem)
         )
     if isinstance(value, list):
-        return sum(1 if isinstance(entry, list) else count(entry) for entry in value)
+        return sum(1 if isinstance(each, list) else count(each, in_graph_problem) for each in value)
     return len(parse_range(value)) if is_range(value) else 1
 
 
-def expand(value: Any) -> Iterator[Any]:
+def expand(value: Any, in_graph_problem: bool = False) -> Iterator[Any]:
     """Yield each entry of a list or a range, and each combination of a table's entries.
 
     A list inside a list is a single value.
     """
     if isinstance(value, dict):
+        in_graph_problem |= "graphs" in value
         choices = (
-            [each] if _is_single_value(value, key) else expand(each) for key, each in value.items()
+            [each]
+            if _is_single_value(value, key, in_graph_problem)
+            else expand(each, in_graph_problem)
+            for key, each in value.items()
         )
         for combination in itertools.product(*choices):
             yield dict(zip(value, combination, strict=True))
     elif isinstance(value, list):
         for entry in value:
-            yield from [entry] if isinstance(entry, list) else expand(entry)
+            yield from [entry] if isinstance(entry, list) else expand(entry, in_graph_problem)
     else:
         yield from parse_range(value) if is_range(value) else [value]
 

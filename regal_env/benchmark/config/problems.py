@@ -1,5 +1,6 @@
 """The problems of a study. Each has one or more instances, such as the graphs of a suite."""
 
+import hashlib
 import json
 import pickle
 from collections import Counter
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel
 
+from regal_env.benchmark.config.expansion import is_matrix
 from regal_env.benchmark.config.sections import (
     Label,
     Positive,
@@ -18,7 +20,7 @@ from regal_env.benchmark.config.sections import (
     with_settings,
 )
 from regal_env.benchmark.config.study_file import StudyValueError
-from regal_env.core.errors import InputError, RegalError, did_you_mean
+from regal_env.core.errors import InputError, RegalError, did_you_mean, prefix_errors
 from regal_env.core.family import FAMILIES, Family, ProblemLoader, find_family
 from regal_env.core.problem import Problem
 
@@ -34,6 +36,20 @@ class Instance(NamedTuple):
     problem: Problem[Any]
     digest: str
     bound: float | None
+
+
+class CheckedProblem(NamedTuple):
+    """What `InstanceSet.check` found out about a problem.
+
+    Attributes:
+        objective: The problem's objective.
+        may_be_refused: The result of `Family.may_be_refused` for the first instance.
+        digests: The digests of the instances that can change, by name.
+    """
+
+    objective: str
+    may_be_refused: bool
+    digests: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -128,7 +144,15 @@ def _create_loader(table: dict[str, Any]) -> tuple[ProblemLoader, dict[str, Any]
     loader, settings = _find_loader(table)[1], dict(table)
     source = settings.pop(loader.key)
     others = {key: value for key, value in settings.items() if key not in loader.settings_in_title}
+    if loader.key == "graphs":
+        others |= {key: _matrix_name(each) for key, each in others.items() if is_matrix(key, each)}
     return loader(source, settings), others
+
+
+def _matrix_name(rows: list[list[Any]]) -> str:
+    """Name a matrix in a label by its size, and by a hash that tells it from others."""
+    digest = hashlib.sha256(json.dumps(rows).encode()).hexdigest()
+    return f"{len(rows)} × {len(rows)} matrix {digest[:8]}"
 
 
 def _default_label(table: dict[str, Any]) -> str:
@@ -164,12 +188,8 @@ class InstanceSet:
         problem = self.loader.open(position, **settings)
         return Instance(problem, self.family.digest(problem), self.family.bound(problem))
 
-    def check(self, count: int | None) -> tuple[str, dict[str, str]]:
-        """Check the settings, and the first `count` instances or all of them.
-
-        Returns:
-            The problem's objective, and the digests of the instances that can change, by name.
-        """
+    def check(self, count: int | None) -> CheckedProblem:
+        """Check the settings, and the first `count` instances or all of them."""
         try:
             names = self.loader.names
         except InputError as error:
@@ -183,9 +203,11 @@ class InstanceSet:
         if (digests := self.loader.digests(count)) is None:
             digests = {names[0]: first.digest}
             for position, name in enumerate(names[1:count], 1):
-                problem, digests[name], _ = self.open(position)
+                with prefix_errors(name):
+                    problem, digests[name], _ = self.open(position)
                 problem.close()
-        return first.problem.objective, digests
+        may_be_refused = self.family.may_be_refused(first.problem)
+        return CheckedProblem(first.problem.objective, may_be_refused, digests)
 
     def _open_first(self) -> Instance:
         """Open the first instance, to check the problem's settings.

@@ -15,7 +15,7 @@ from regal_env._io.files import PathLike
 from regal_env.benchmark.config import expansion
 from regal_env.benchmark.config.agents import StudyAgent
 from regal_env.benchmark.config.mpi_launch import BenchSection, DataSection, MpiLaunch
-from regal_env.benchmark.config.problems import InstanceSet, StudyProblem
+from regal_env.benchmark.config.problems import CheckedProblem, InstanceSet, StudyProblem
 from regal_env.benchmark.config.sections import parse_section
 from regal_env.benchmark.config.study_file import (
     StudyValueError,
@@ -241,7 +241,7 @@ class _CaseBuilder:
         self._labels: dict[object, Any] = {}
         self._callables: dict[StudyAgent, object] = {}
         self._instance_counts: dict[tuple[StudyProblem, int | None], int] = {}
-        self._objectives: dict[StudyProblem, str] = {}
+        self._checked: dict[StudyProblem, CheckedProblem] = {}
         self._checked_pairs: set[tuple[StudyProblem, StudyAgent]] = set()
 
     def add(self, template: Template) -> None:
@@ -330,8 +330,8 @@ class _CaseBuilder:
         problem = self._check_label("problem", problem)
         if (problem, count) not in self._instance_counts:
             instances = InstanceSet(problem)
-            self._objectives[problem], digests = instances.check(count)
-            self.digests.setdefault(problem, {}).update(digests)
+            self._checked[problem] = checked = instances.check(count)
+            self.digests.setdefault(problem, {}).update(checked.digests)
             self.instances[problem] = list(instances.loader.names)
             self._instance_counts[problem, count] = count or len(self.instances[problem])
         return problem, self._instance_counts[problem, count]
@@ -359,14 +359,15 @@ class _CaseBuilder:
     ) -> None:
         """Check that an agent supports a problem and accepts its options.
 
-        Agents validate option values when they start, so an installed agent with options is run up
-        to its first evaluation.
+        Agents validate option values and hardware when they start, so an installed agent is run up
+        to its first evaluation if it has options, or if some agents may refuse the problem.
         """
         if (problem, agent) in self._checked_pairs:
             return
         self._checked_pairs.add((problem, agent))
-        check_support(repr(agent.name), agent.load(), problem.family, self._objectives[problem])
-        if agent.is_installed and agent.options and not problem.is_live:
+        checked = self._checked[problem]
+        check_support(repr(agent.name), agent.load(), problem.family, checked.objective)
+        if agent.is_installed and (agent.options or checked.may_be_refused) and not problem.is_live:
             job = Job(problem, 0, "", agent, budget, 0, 0, timeout, 0, max_seconds, is_trial=True)
             try:
                 isolation.run_isolated(self._session, job)

@@ -1,10 +1,11 @@
 """Counting the evaluations that an agent makes outside its budget, by bypassing the evaluator."""
 
+import operator
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -77,33 +78,39 @@ class _EvaluationCounter:
     @contextmanager
     def installed(self) -> Iterator[None]:
         """Temporarily patch the problem's class. Patching the instance would break pickling."""
-        cls, free = type(self._problem), self._family.free_methods
+        free = self._family.free_methods
         with _lock, ExitStack() as stack:
-            for name in {*_EVALUATING_METHODS, *self._family.evaluating_methods, *free}:
+            for path in {*_EVALUATING_METHODS, *self._family.evaluating_methods, *free}:
+                part, _, name = path.rpartition(".")
+                owner = getattr(self._problem, part, None) if part else self._problem
+                cls = type(owner)
                 if name in vars(cls):
                     stack.callback(setattr, cls, name, vars(cls)[name])
                 elif hasattr(cls, name):
                     stack.callback(delattr, cls, name)
                 else:
                     continue
-                setattr(cls, name, self._counting(getattr(cls, name), is_free=name in free))
+                is_ours = partial(operator.is_, owner) if part else self._is_same_instance
+                setattr(cls, name, self._counting(getattr(cls, name), is_ours, path in free))
             yield
 
-    def _counting(self, method: Callable[..., Any], *, is_free: bool) -> Callable[..., Any]:
+    def _counting(
+        self, method: Callable[..., Any], is_ours: Callable[[Any], bool], is_free: bool
+    ) -> Callable[..., Any]:
         call = self._call
 
         @wraps(method)
-        def counted(problem: Problem[Any], /, *args: Any, **kwargs: Any) -> Any:
+        def counted(owner: object, /, *args: Any, **kwargs: Any) -> Any:
             if call.is_nested:  # These methods call each other.
-                return method(problem, *args, **kwargs)
+                return method(owner, *args, **kwargs)
             call.is_nested = True
             try:
-                result = method(problem, *args, **kwargs)
+                result = method(owner, *args, **kwargs)
             finally:
                 call.is_nested = False
             # The evaluator decodes a batch's best row on demand, which reveals nothing new.
             is_best_row = args and args[0] is self._evaluator._best
-            if not (is_free or is_best_row) and self._is_same_instance(problem):
+            if not (is_free or is_best_row) and is_ours(owner):
                 self._total += len(result.scores) if isinstance(result, Batch) else 1
             return result
 
