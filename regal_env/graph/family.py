@@ -131,7 +131,7 @@ class GraphFamily(Family):
     loaders = (GraphLoader,)
     default_env = "regal/GraphPlacement-v0"
     evaluating_methods = ("evaluate_steps", "outcome", "profile", "profile_steps", "pipeline.loads")
-    free_methods = ("greedy_plan",)
+    free_methods = ("greedy_plan", "greedy_steps")
     unstored_details = ("peak_tensors",)
     uses_numba = True
 

@@ -75,6 +75,7 @@ def test_computing_a_pipelines_loads_is_counted_once():
     assert uncharged(problem, lambda p, keys: p.pipeline.loads(p.steps_of_keys(keys[0]))) == 1
     assert uncharged(problem, lambda p, keys: p.evaluate_row(keys[0])) == 1
     assert uncharged(problem, lambda *_: solve(other, "random", budget=2)) == 0
+    assert uncharged(problem, lambda p, keys: p.greedy_order) == 0
 
 
 @pytest.mark.slow
