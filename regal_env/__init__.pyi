@@ -51,6 +51,12 @@ from .graph.plan import Plan as Plan
 from .graph.plan import Run as Run
 from .graph.plan import Send as Send
 from .graph.problem import GraphProblem as GraphProblem
+from .graph.sent_weights import WeightGroups as WeightGroups
+from .graph.sent_weights import WeightTransferWarning as WeightTransferWarning
+from .graph.splitting.device_map import to_device_map as to_device_map
+from .graph.splitting.module_groups import ModuleGroups as ModuleGroups
+from .graph.splitting.pipeline_split import PipelineSplit as PipelineSplit
+from .graph.splitting.pipeline_split import to_pipeline_split as to_pipeline_split
 from .graph.suite_hardware import SuiteHardwareWarning as SuiteHardwareWarning
 from .graph.suites import Suite as Suite
 from .graph.suites import load_suite as load_suite

@@ -1,5 +1,6 @@
 """Placement constraints: ops that are pinned to a device, and groups that must be colocated."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from numbers import Integral
@@ -11,10 +12,20 @@ from regal_env._jit.arrays import Ints
 from regal_env.core.errors import InputError, did_you_mean
 from regal_env.graph.graph import Graph
 
+
+class GroupRule(ABC):
+    """A rule that derives groups from a graph. It can be all of `groups`, or one of its entries."""
+
+    @abstractmethod
+    def apply(self, graph: Graph, *, contiguous: bool) -> Graph:
+        """Return the graph with the rule's groups added to `Graph.groups`."""
+
+
 Selector = int | str
 """An op's id, its name, or a pattern for names such as `"encoder.*"`."""
 Pins = Mapping[Selector, int] | None
-Groups = Iterable[str | Iterable[Selector]] | None
+ListedGroups = Iterable[str | Iterable[Selector]] | None
+Groups = Iterable[str | Iterable[Selector] | GroupRule] | GroupRule | None
 
 
 class PlacementConstraints(NamedTuple):
@@ -34,8 +45,23 @@ def no_constraints(num_ops: int) -> PlacementConstraints:
     return PlacementConstraints(ops, ops.copy(), np.full(num_ops, -1, dtype=np.int64))
 
 
+def apply_rules(graph: Graph, groups: Groups, *, contiguous: bool) -> tuple[Graph, ListedGroups]:
+    """Apply each `GroupRule` in `groups` to the graph, and return it with the other groups."""
+    if isinstance(groups, GroupRule):
+        groups = [groups]
+    if isinstance(groups, str) or not isinstance(groups, Iterable):
+        return graph, groups
+    listed = []
+    for group in groups:
+        if isinstance(group, GroupRule):
+            graph = group.apply(graph, contiguous=contiguous)
+        else:
+            listed.append(group)
+    return graph, listed
+
+
 def resolve_constraints(
-    graph: Graph, devices: int, pins: Pins = None, groups: Groups = None
+    graph: Graph, devices: int, pins: Pins = None, groups: ListedGroups = None
 ) -> PlacementConstraints:
     """Look up the ops that pins and groups name, and raise an `InputError` if they conflict."""
     leader, next_member, pinned = no_constraints(len(graph.arrays.cost))

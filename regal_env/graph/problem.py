@@ -15,7 +15,7 @@ from regal_env._jit.threads import run_in_parts
 from regal_env.core.errors import InputError, whole_number
 from regal_env.core.problem import Batch, Outcome, Parameter, Problem
 from regal_env.graph.builders.greedy import plan_for_memory, plan_for_runtime
-from regal_env.graph.constraints import Groups, Pins
+from regal_env.graph.constraints import Groups, Pins, apply_rules
 from regal_env.graph.decoding.keys import KeyEvaluator, encode_steps
 from regal_env.graph.decoding.layout import KeyLayout, key_layout
 from regal_env.graph.graph import Graph
@@ -31,6 +31,7 @@ from regal_env.graph.memory_limits import baseline_peak, has_percentage, with_pe
 from regal_env.graph.objective import Objective, ObjectiveContext, Scorer, find_objective
 from regal_env.graph.pipeline.model import Pipeline, PipelineEvaluator
 from regal_env.graph.plan import Plan
+from regal_env.graph.sent_weights import report_sent_weights
 from regal_env.graph.sim import bounds
 from regal_env.graph.sim.placement import steps_of_placement
 from regal_env.graph.sim.plan_steps import to_plan, to_steps
@@ -80,6 +81,7 @@ class GraphProblem(Problem[Plan]):
         pins: A mapping from ops to the devices that they must run on. An op is given as an id, a
             name or a glob pattern for names.
         groups: Lists of ops that must run on the same device. A single pattern is also a group.
+            `ModuleGroups` and `WeightGroups` can be entries, or stand in place of the list.
         recompute: Whether a plan may run an op more than once, so that its outputs needn't stay in
             memory in between. This is also called rematerialization or activation checkpointing.
         contiguous: For throughput, whether the devices must be pipeline stages, which no path of
@@ -110,7 +112,7 @@ class GraphProblem(Problem[Plan]):
         cpus (int): How many of the devices, counting from the last, work in host memory.
 
     Attributes:
-        graph: The graph.
+        graph: The graph, with anything that `ModuleGroups` or `WeightGroups` added to it.
         objective: The objective's name.
         objective_definition: The `Objective` of that name.
         hardware: The devices, with any `"auto"` or percentage limit resolved to bytes.
@@ -167,6 +169,7 @@ class GraphProblem(Problem[Plan]):
         for name, flag in (("recompute", recompute), ("contiguous", contiguous)):
             if not isinstance(flag, bool | np.bool_):
                 raise InputError(f"{name} is true or false, not {flag!r}")
+        self.graph, groups = apply_rules(self.graph, groups, contiguous=bool(contiguous))
         self.recompute = bool(recompute)
         self.threads = whole_number("threads", threads)
         has_links = hardware is not None or "bandwidth" in keywords or "latency" in keywords
@@ -680,13 +683,18 @@ class GraphProblem(Problem[Plan]):
             ranked: A run's outcomes, best first.
 
         Returns:
-            The best outcome, with each device's peak and the allocations that `peak` lists and,
-            for throughput, the load of each device and link.
+            The best outcome, with the bytes that it sends in all and as weights, each device's
+            peak, the allocations that `peak` lists and, for throughput, the load of each device
+            and link.
+
+        Warns:
+            WeightTransferWarning: If weights are most of what the plan sends.
         """
         profile = self.profile(ranked[0].solution)
         loads = self.pipeline.loads(profile.steps).details(self.hardware) if self.pipeline else {}
+        sent = report_sent_weights(self.graph, ranked[0].solution)
         return replace(
-            ranked[0], details={**ranked[0].details, **loads, **profile.memory_details()}
+            ranked[0], details={**ranked[0].details, **loads, **sent, **profile.memory_details()}
         )
 
     def explain_infeasible(self, best: Outcome[Plan]) -> str:

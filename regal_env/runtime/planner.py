@@ -16,6 +16,7 @@ from regal_env.graph.importers.machine_load import warn_if_busy
 from regal_env.graph.memory_limits import has_percentage
 from regal_env.graph.plan import Plan, Run
 from regal_env.graph.problem import GraphProblem
+from regal_env.graph.sent_weights import WeightTransferWarning
 from regal_env.runtime import op_costs
 from regal_env.runtime.devices import DevicePool, resolve_devices
 from regal_env.runtime.errors import MemoryLimitWarning, ReplanningWarning
@@ -235,6 +236,8 @@ class Planner:
             seconds = _DEFAULT_SECONDS
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", InfeasibleWarning)
+            # The caller's weights stay on the model's device, so no plan can avoid sending them.
+            warnings.simplefilter("ignore", WeightTransferWarning)
             result = solve(
                 problem,
                 settings.agent,

@@ -1,0 +1,103 @@
+"""The grouping under which every plan is one that accelerate can follow.
+
+accelerate moves the inputs of each module in a device map to that module's device, and nothing
+else. An op that a parent runs between its children therefore runs wherever its inputs are, and
+fails if they are on different devices, unless the model's own code moves them. A model that
+declares `_no_split_modules` is taken to do so.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+from regal_env.graph.graph import Graph
+from regal_env.graph.splitting.modules import ModuleTree, parent_of, prefixes
+
+
+def group_for_device_map(tree: ModuleTree, whole: Collection[str]) -> Graph:
+    """Return the graph with a group for each set of modules that must share a device.
+
+    Args:
+        tree: The model's modules.
+        whole: The modules that mustn't be split.
+
+    Returns:
+        A graph with the same ops.
+    """
+    from networkx.utils import UnionFind  # Importing it is slow.
+
+    learned = _depends_on_weights(tree)
+    whole = {*whole, *(() if tree.declared else _residual_modules(tree, learned))}
+
+    def block_of(path: str) -> str | None:
+        """A leaf without weights needs no entry in the map: it runs where its inputs are."""
+        found = tree.block(path, whole)
+        return found if found in whole or found in tree.stateful else None
+
+    block = {op: block_of(tree.scope[op]) for op in (*tree.weights, *tree.forward, *tree.backward)}
+    # The members are ops, the paths of blocks, and "" for the device of the model's inputs.
+    sets: UnionFind[int | str] = UnionFind()
+    sets.union("", *tree.inputs)
+    for op in (*tree.weights, *tree.forward):
+        if (path := block[op]) is not None:
+            sets.union(op, path)
+    for name, weight in tree.tensors.items():
+        if weight is not None:
+            sets.union(weight, *tree.readers[weight])
+            if (path := block_of(parent_of(name)) if "." in name else "") is not None:
+                sets.union(weight, path)
+    between = [op for op in tree.forward if block[op] is None]
+    for op in between:
+        followed = tree.producers[op]
+        if tree.declared:
+            computed = [each for each in followed if learned[each] and each not in tree.readers]
+            followed = sorted(computed)[-1:]
+        sets.union(op, *followed)
+    for weight in tree.weights:
+        sets.union(weight, *tree.readers[weight])
+
+    # What is left, such as a mask that is made from nothing, goes with the op that precedes it.
+    blocks = {path for path in block.values() if path is not None}
+    previous = dict(zip(tree.forward[1:], tree.forward, strict=False))
+    first = next((op for op in tree.forward if block[op] is not None), tree.forward[0])
+    placed = {sets[path] for path in ("", *blocks)}
+    for op in between:
+        if sets[op] not in placed:
+            sets.union(op, previous.get(op, first))
+            placed.add(sets[op])
+    for op, match in tree.match_backward(block).items():
+        sets.union(op, match if block[op] is None else block[op] or match)
+    for op in tree.keeps:
+        sets.union(op, *tree.producers[op])
+
+    graph, groups = tree.graph, defaultdict(list)
+    for index, each in enumerate(graph.ops):
+        groups[sets[index]].append(each.id)
+    # dispatch_model puts the inputs and the root's own tensors on the first device.
+    pins = [(op_id, 0) for op_id in groups.get(sets[""], [])[:1]]
+    return replace(
+        graph, groups=(*graph.groups, *map(tuple, groups.values())), pins=(*pins, *graph.pins)
+    )
+
+
+def _depends_on_weights(tree: ModuleTree) -> list[bool]:
+    """`[op]` Whether the op is a weight or is computed from one, unlike a mask or a label."""
+    found = [False] * len(tree.graph.ops)
+    for op in tree.weights:
+        found[op] = True
+    for op in tree.forward:
+        found[op] = any(found[each] for each in tree.producers[op])
+    return found
+
+
+def _residual_modules(tree: ModuleTree, learned: list[bool]) -> Iterator[str]:
+    """Yield the modules that combine an activation that they are given with one of their own.
+
+    Keeping such a module whole gives it an entry in the map, so that its input is moved for it.
+    Otherwise a chain of residual blocks would have to be on one device.
+    """
+    for op in tree.forward:
+        path = tree.scope[op]
+        computed = [at for at in tree.producers[op] if learned[at] and at not in tree.readers]
+        if path and len({path in prefixes(tree.scope[at]) for at in computed}) == 2:
+            yield path
