@@ -659,6 +659,8 @@ class GraphProblem(Problem[Plan]):
     def save_plot(self, plan: Plan, path: PathLike) -> None:
         """Write a Gantt chart of a plan, with each device's memory over time.
 
+        For throughput, the plot shows each stage's load and memory instead.
+
         Args:
             plan: A valid plan.
             path: The image file to write, ending in `.png`, `.svg` or `.pdf`.
@@ -674,7 +676,7 @@ class GraphProblem(Problem[Plan]):
             plan: A valid plan.
             path: The JSON file to write.
         """
-        save_trace(self.profile(plan), path)
+        save_trace(self.profile(plan), path, self.hardware)
 
     def confirm(self, ranked: Sequence[Outcome[Plan]]) -> Outcome[Plan]:
         """Choose the outcome that `solve` reports, and add details of its memory use.
