@@ -8,6 +8,7 @@ from typer import Argument
 from regal_env.cli import flags, graph_flags, plan_details
 from regal_env.cli.hardware_flags import HardwareFlags, hardware_flags
 from regal_env.cli.printing import OutputNotSaved, announcing_compilation, eprint, format_result
+from regal_env.cli.splitting_flags import SplittingFlags
 from regal_env.core.errors import prefix_errors
 
 
@@ -16,6 +17,7 @@ from regal_env.core.errors import prefix_errors
     hardware=hardware_flags,
     constraints=graph_flags.constraint_flags,
     exports=graph_flags.PlanExports,
+    splitting=SplittingFlags,
 )
 def command(
     *,
@@ -26,6 +28,7 @@ def command(
     hardware: HardwareFlags,
     constraints: dict[str, Any],
     exports: graph_flags.PlanExports,
+    splitting: SplittingFlags,
     as_json: flags.Json = False,
 ) -> str:
     """Validate a plan, and simulate its runtime, memory and, for throughput, loads.
@@ -36,8 +39,9 @@ def command(
     from regal_env.graph.io.plan_file import load_plan
 
     exports.check(graph, plan_file, hardware.file)
+    splitting.check(graph, plan_file, hardware.file, vars(exports))
     plan = load_plan(plan_file)
-    settings = objective_settings | constraints
+    settings = objective_settings | splitting.with_groups(constraints)
     settings["recompute"] = recompute or plan.recomputes
     with announcing_compilation():
         problem = hardware.open_problem(graph, plan, plan_file, **settings)
@@ -46,6 +50,7 @@ def command(
         with prefix_errors(plan_file):
             outcome = problem.confirm([problem.evaluate(plan)])
     saved = exports.save(problem, outcome.solution)
+    saved = splitting.save(problem, outcome.solution) and saved
     found = {name: value for name, value in outcome.details.items() if name != "lower_bound"}
     found |= {"feasible": outcome.feasible, **problem.hardware.to_dict()}
     if not as_json:

@@ -52,6 +52,10 @@ MEASUREMENTS = _our_format("an export of measurements", "regal-env-measurements"
 TRACE = json_kind("a trace", lambda document: document.keys() == {"traceEvents"})
 # A device map names no format, so it is recognised by its exact layout.
 DEVICE_MAP = FileKind("a device map", re.compile(rb'\{(\n ".*": \d+,?)++\n\}\n').fullmatch)
+MODULE_MAP = FileKind(
+    "a device map", re.compile(rb'\{(\n ".*": (\d+|"(cpu|disk|mps|\w+:\d+)"),?)++\n\}\n').fullmatch
+)
+SPLIT_POINTS = json_kind("split points", lambda document: document.keys() >= {"points", "relayed"})
 # Another tuner's T4 file holds fields that a recording drops, so it is not replaced.
 RECORDING = json_kind(
     "a recording that regal-env wrote",

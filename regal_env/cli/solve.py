@@ -12,6 +12,7 @@ from regal_env.cli import flags, graph_flags, output_files, plan_details
 from regal_env.cli.hardware_flags import HardwareFlags, hardware_flags
 from regal_env.cli.printing import announcing_compilation
 from regal_env.cli.search import SearchSettings, format_search
+from regal_env.cli.splitting_flags import SplittingFlags
 
 DEFAULT_BUDGET = 5000
 
@@ -21,6 +22,7 @@ DEFAULT_BUDGET = 5000
     hardware=hardware_flags,
     constraints=graph_flags.constraint_flags,
     exports=graph_flags.PlanExports,
+    splitting=SplittingFlags,
 )
 def command(
     *,
@@ -29,7 +31,7 @@ def command(
         str | None,
         Option(
             help="A name from `regal-env list`, or module:callable. [default: the policy's, auto "
-            "for throughput, or else brkga]"
+            "for throughput or groups by module, or else brkga]"
         ),
     ] = None,
     budget: Annotated[
@@ -50,6 +52,7 @@ def command(
     policy: flags.Policy = None,
     out: Annotated[Path | None, Option(help="Write the best plan to this JSON file.")] = None,
     exports: graph_flags.PlanExports,
+    splitting: SplittingFlags,
     as_json: flags.Json = False,
 ) -> str:
     """Search for the best placement and schedule of a graph.
@@ -61,15 +64,17 @@ def command(
 
     if budget is None and max_seconds is None:
         budget = DEFAULT_BUDGET
-    if not (agent or policy) and objective_settings.get("objective") == "throughput":
+    is_throughput = objective_settings.get("objective") == "throughput"
+    if not (agent or policy) and (is_throughput or splitting.is_by_module):
         agent = "auto"
     search = SearchSettings.from_flags(agent, budget, max_seconds, seed, option, policy)
     inputs = (graph, start, hardware.file, search.options)
     output_files.check_output(out, output_files.PLAN, inputs)
     exports.check(out, inputs)
+    splitting.check(out, inputs, vars(exports))
     if start:
         search = replace(search, start=load_plan(start))
-    settings = objective_settings | constraints | {"threads": threads}
+    settings = objective_settings | splitting.with_groups(constraints) | {"threads": threads}
     settings["recompute"] = recompute or bool(search.start and search.start.recomputes)
     with announcing_compilation():
         problem = hardware.open_problem(graph, search.start, start, **settings)
@@ -77,6 +82,7 @@ def command(
         result, stopped = search.run(problem)
     plan_saved = output_files.try_to_write(out, result.solution.save)
     saved = exports.save(problem, result.solution) and plan_saved
+    saved = splitting.save(problem, result.solution) and saved
     found = {"objective": problem.objective, **result.details, "feasible": result.feasible}
     if not as_json:
         found = plan_details.describe(found, problem.hardware)

@@ -45,19 +45,15 @@ def no_constraints(num_ops: int) -> PlacementConstraints:
     return PlacementConstraints(ops, ops.copy(), np.full(num_ops, -1, dtype=np.int64))
 
 
-def apply_rules(graph: Graph, groups: Groups, *, contiguous: bool) -> tuple[Graph, ListedGroups]:
-    """Apply each `GroupRule` in `groups` to the graph, and return it with the other groups."""
+def separate_rules(groups: Groups) -> tuple[list[GroupRule], ListedGroups]:
+    """Return the rules in `groups`, and the rest of it, which `resolve_constraints` validates."""
     if isinstance(groups, GroupRule):
-        groups = [groups]
+        return [groups], None
     if isinstance(groups, str) or not isinstance(groups, Iterable):
-        return graph, groups
-    listed = []
-    for group in groups:
-        if isinstance(group, GroupRule):
-            graph = group.apply(graph, contiguous=contiguous)
-        else:
-            listed.append(group)
-    return graph, listed
+        return [], groups
+    entries = list(groups)
+    listed = [entry for entry in entries if not isinstance(entry, GroupRule)]
+    return [entry for entry in entries if isinstance(entry, GroupRule)], listed
 
 
 def resolve_constraints(

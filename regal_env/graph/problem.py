@@ -15,7 +15,7 @@ from regal_env._jit.threads import run_in_parts
 from regal_env.core.errors import InputError, whole_number
 from regal_env.core.problem import Batch, Outcome, Parameter, Problem
 from regal_env.graph.builders.greedy import plan_for_memory, plan_for_runtime
-from regal_env.graph.constraints import Groups, Pins, apply_rules
+from regal_env.graph.constraints import Groups, Pins, separate_rules
 from regal_env.graph.decoding.keys import KeyEvaluator, encode_steps
 from regal_env.graph.decoding.layout import KeyLayout, key_layout
 from regal_env.graph.graph import Graph
@@ -40,6 +40,7 @@ from regal_env.graph.sim.simulator import simulate
 from regal_env.graph.sim.steps import Steps, is_run, num_items
 from regal_env.graph.sim.tables import Tables, build_tables, protect_indices, same_structure
 from regal_env.graph.sim.unrolling import unroll
+from regal_env.graph.splitting.module_groups import ModuleGroups
 from regal_env.graph.suite_hardware import hardware_of_suite, warn_of_other_hardware
 from regal_env.graph.viz.chrome_trace import save_trace
 
@@ -113,6 +114,7 @@ class GraphProblem(Problem[Plan]):
 
     Attributes:
         graph: The graph, with anything that `ModuleGroups` or `WeightGroups` added to it.
+        grouped_by_module: Whether `groups` has `ModuleGroups`, so that another tool runs the plan.
         objective: The objective's name.
         objective_definition: The `Objective` of that name.
         hardware: The devices, with any `"auto"` or percentage limit resolved to bytes.
@@ -142,7 +144,7 @@ class GraphProblem(Problem[Plan]):
     """
 
     family = "graph"
-    recompute = False
+    recompute = grouped_by_module = False
 
     @shows_hardware_keywords
     def __init__(
@@ -169,7 +171,10 @@ class GraphProblem(Problem[Plan]):
         for name, flag in (("recompute", recompute), ("contiguous", contiguous)):
             if not isinstance(flag, bool | np.bool_):
                 raise InputError(f"{name} is true or false, not {flag!r}")
-        self.graph, groups = apply_rules(self.graph, groups, contiguous=bool(contiguous))
+        rules, groups = separate_rules(groups)
+        for rule in rules:
+            self.graph = rule.apply(self.graph, contiguous=bool(contiguous))
+        self.grouped_by_module = any(isinstance(rule, ModuleGroups) for rule in rules)
         self.recompute = bool(recompute)
         self.threads = whole_number("threads", threads)
         has_links = hardware is not None or "bandwidth" in keywords or "latency" in keywords

@@ -236,7 +236,7 @@ class Planner:
             seconds = _DEFAULT_SECONDS
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", InfeasibleWarning)
-            # The caller's weights stay on the model's device, so no plan can avoid sending them.
+            # Its advice is to pass groups, which compile_torch doesn't take.
             warnings.simplefilter("ignore", WeightTransferWarning)
             result = solve(
                 problem,
