@@ -23,9 +23,8 @@ Event = dict[str, Any]
 _STEPS_TRACK = 1
 
 
-def save_trace(profile: Profile, path: PathLike, hardware: Hardware | None = None) -> None:
+def save_trace(profile: Profile, path: PathLike, hardware: Hardware) -> None:
     """Write a simulated plan to a trace file, with devices and links named after the hardware."""
-    hardware = hardware or Hardware(len(profile.peaks))
     events = [*_step_events(profile), *_write_events(profile), *_memory_events(profile)]
     tracks = sorted({(event["pid"], event["tid"]) for event in events if "tid" in event})
     names = [

@@ -64,8 +64,8 @@ def _draw_loads(axes: Axes, loads: Loads, links: Ints, lower_bound: float) -> st
     )
     if highest := loads.time_per_sample:
         rows = np.flatnonzero(compute + transfers == highest)
-        outline = {"fill": False, "edgecolor": _BOTTLENECK_COLOUR, "linewidth": 2}
-        legend.append(axes.barh(rows, highest, _BAR_HEIGHT, **outline)[0])
+        outlines = axes.barh(rows, highest, _BAR_HEIGHT, fill=False, ec=_BOTTLENECK_COLOUR, lw=2)
+        legend.append(outlines[0])
         legend[-1].set_label("bottleneck")
     legend.append(axes.axvline(lower_bound, color="black", linestyle=":", label="lower bound"))
     axes.set(xlabel="time per sample", xlim=(0, 1.04 * max(highest, lower_bound) or 1))

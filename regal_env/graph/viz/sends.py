@@ -52,6 +52,5 @@ def sends_by_link(profile: Profile) -> dict[int, Sends]:
             if link >= 0:
                 positions[link].append(position)
     return {
-        link: Sends(*(np.take(column, positions[link]) for column in sends))
-        for link in sorted(positions)
+        link: Sends._make(column[positions[link]] for column in sends) for link in sorted(positions)
     }
