@@ -14,7 +14,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from regal_env import GraphProblem, InputError
+from regal_env import GraphProblem, Hardware, InputError
 from regal_env.envs.graph.step_batch import StepBatch
 from tests import cases
 
@@ -23,6 +23,8 @@ RECOMPUTE, REPLAY = "regal/GraphRecompute-v0", "regal/SgemmReplay-v0"
 # Without a cache, every reset frees the tables of the last episode.
 GRAPHS = {"graphs": [cases.diamond(), cases.chains(3, 9)], "cache": 0, "memory_limit": None}
 HUGE = 2**40
+CLUSTER = {"hosts": "2x2", "network_bandwidth": 3, "transfers": "queued"}
+PIPELINE = {"objective": "throughput", "contiguous": True, **CLUSTER}
 
 
 def in_threads(*jobs, rounds):
@@ -174,12 +176,70 @@ def misuse_graph_recompute():
         env.set_state(state)
 
 
+def mix_hardware_and_sizes(env_id, **options):
+    """Arrays that were allocated for small graphs and blocking transfers must grow in time."""
+    rng = np.random.default_rng(0)
+    envs = gym.make_vec(env_id, 2, graphs=cases.diamond(), devices=4, cache=0, **options)
+    envs.reset(seed=0)
+    length = 150 if options.get("observation") == "local" else 9
+    for transfers in ("staged", "blocking", "queued", "overlapped", "queued"):
+        hardware = Hardware(**cases.random_topology(rng, 4, transfers))
+        graph = replace(cases.chains(3, int(rng.integers(length, 2 * length))), hardware=hardware)
+        envs.envs[int(rng.integers(2))].reset(options={"graph": graph})
+        for step in range(8 * length):
+            envs.step(rng.integers(envs.single_action_space.n, size=2))
+            if step == length:
+                envs.envs[0].set_state(envs.envs[1].get_state())
+                envs = pickle.loads(pickle.dumps(envs))
+
+
+def forge_pipelines():
+    env, plain = (
+        gym.make(PLACEMENT, graphs=cases.diamond(), **each) for each in (PIPELINE, CLUSTER)
+    )
+    for each in (env, plain):
+        each.reset()
+        each.step(1)
+    state = env.get_state()
+    for target, source in ((env, plain), (plain, env)):
+        with pytest.raises(InputError, match="other spaces"):
+            target.set_state(source.get_state())
+        with pytest.raises(InputError, match="spaces aren't those"):
+            target.set_state(replace(target.get_state(), problem=source.problem))
+    forged = env.get_state()
+    forged.episode.steps.device[0] = HUGE
+    with pytest.raises(InputError, match="aren't legal"):
+        env.set_state(forged)
+    for array in (*state.episode.machine, *env.problem.pipeline.contracted):
+        array[...] = True if array.dtype == bool else HUGE
+    env.set_state(state)  # Only the steps are read.
+    assert env.problem.is_valid([env.step(device)[4] for device in (2, 3, 1)][-1]["plan"])
+
+    # The stages were derived without these pins, which no chain of stages can follow.
+    problem = GraphProblem(
+        cases.diamond(), objective="throughput", **CLUSTER, pins={1: 0, 2: 1, 3: 1, 4: 0}
+    )
+    problem.greedy_plan()
+    problem.pipeline.contiguous = True
+    env.reset()
+    env.set_state(replace(env.get_state(), problem=problem))
+    with pytest.raises(InputError, match="isn't contiguous"):
+        [env.step(3) for _ in range(4)]
+
+
 if __name__ == "__main__":
     faulthandler.enable()
     for env_id in (SCHEDULE, PLACEMENT):
         forge_states(env_id)
         overwrite_public_attributes(env_id, **GRAPHS)
     overwrite_public_attributes(REPLAY)
+    for env_id, options in ((SCHEDULE, CLUSTER), (PLACEMENT, PIPELINE)):
+        overwrite_public_attributes(env_id, **GRAPHS, **options)
+        share_a_vector_environment(env_id, **GRAPHS, **options)
+    mix_hardware_and_sizes(SCHEDULE)
+    mix_hardware_and_sizes(PLACEMENT, observation="local")
+    mix_hardware_and_sizes(PLACEMENT, observation="local", objective="throughput", contiguous=True)
+    forge_pipelines()
     misuse_graph_recompute()
     change_the_order_of_ops()
     interrupt_a_reset()

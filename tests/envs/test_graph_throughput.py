@@ -62,7 +62,7 @@ def test_rewards_loads_and_previews_agree_with_the_oracle(transfers):
         observation, info = env.reset()
         unit, cost_unit = info["lower_bound"] or 1, env.problem.tables.cost.max() or 1
         placed, highest, rewards = {}, 0.0, []
-        for op in (graph.ops[index].id for index in env.problem.greedy_order):
+        for op in (graph.ops[index].id for index in env.op_order):
             steps = [steps_for(graph, placed | {op: device}) for device in range(devices)]
             after = np.array([oracle.time_per_sample(graph, each, **hardware) for each in steps])
             load, added, increase = observation["load_preview"].T
@@ -128,7 +128,7 @@ def test_a_device_is_allowed_exactly_if_some_chain_of_stages_completes_the_place
         for _ in range(4):
             env.reset()
             left = valid
-            for op in (graph.ops[index].id for index in env.problem.greedy_order):
+            for op in (graph.ops[index].id for index in env.op_order):
                 allowed, action = sorted({where[op] for where in left}), int(rng.integers(3))
                 assert np.flatnonzero(env.action_masks()).tolist() == allowed
                 info = env.step(action)[4]
@@ -175,6 +175,21 @@ def test_the_greedy_plan_s_actions_meet_the_automatic_memory_limit(contiguous):
         infos = [env.step(action)[4] for action in env.plan_to_actions(env.problem.greedy_plan())]
         assert not any(info["action_replaced"] for info in infos)
         assert infos[-1]["feasible"]
+
+
+@pytest.mark.parametrize(("limit", "order"), [(None, [0, 2, 1, 3]), ("auto", [0, 1, 2, 3])])
+def test_a_weight_comes_just_before_its_reader_unless_the_limit_needs_it_earlier(limit, order):
+    # The second weight's temporary memory doesn't fit beside the first layer's output.
+    weights = [Op(op, output_sizes=(0,), temporary_memory=100 * op) for op in range(2)]
+    first = Op(2, cost=1, inputs=(Tensor(0),), output_sizes=(50,))
+    graph = Graph([*weights, first, Op(3, cost=1, inputs=(Tensor(1), Tensor(2)))])
+    env = make(graph, devices=1, memory_limit=limit)
+    observation = env.reset()[0]
+    assert env.op_order.tolist() == order
+    for op in order:
+        assert observation["next_op"].argmax() == op
+        observation, _, _, _, info = env.step(0)
+    assert info["feasible"]
 
 
 def test_stages_that_follow_no_single_order_are_refused_in_plans_and_states():
@@ -277,7 +292,7 @@ def test_a_pipeline_dp_plan_on_heterogeneous_devices_is_reproduced():
     # Only the fastest device can take the first op in time, and it isn't device 0.
     env = make(chain([12, 1, 2]), contiguous=True, speeds=[1, 2, 12], memory_limit=None)
     env.reset()
-    actions = env.plan_to_actions(solve(env.problem, "pipeline-dp").solution)
+    actions = env.plan_to_actions(solve(env.problem, "pipeline-dp", budget=20).solution)
     infos = [env.step(action)[4] for action in actions]
     assert ([info["action"] for info in infos], infos[-1]["time_per_sample"]) == ([2, 0, 1], 1)
 
@@ -290,7 +305,7 @@ def test_a_dnn_partitioning_file_brings_its_hardware_and_gives_its_published_loa
     env = gym.make(PLACEMENT, graphs=path, objective="throughput", contiguous=True)
     limit = json.loads(path.read_text())["maxSizePerFPGA"]
     assert env.reset()[1]["memory_limit"] == (limit,) * len(split["fpgas"]) + (None,)
-    for op in env.problem.greedy_order:
+    for op in env.op_order:
         observation, _, _, _, info = env.step(device_of[env.problem.graph.ops[op].id])
         assert not info["action_replaced"]
     loads = observation["load_features"][:, :2].sum(axis=1) * info["lower_bound"]

@@ -228,7 +228,7 @@ class GraphEnv(BaseEnv[np.int64]):
 
     def _restore(self, cached: CachedProblem, steps: Steps) -> None:
         """Start an episode of a problem, and validate and take the steps of an earlier one."""
-        self._load_episode(cached, rebuild_episode(cached.problem.tables, steps, cached.order))
+        self._load_episode(cached, rebuild_episode(cached.static, steps, cached.order))
 
     def _steps_so_far(self) -> Steps | None:
         if self._current is None:
@@ -351,10 +351,13 @@ class GraphEnv(BaseEnv[np.int64]):
     @property
     def problem(self) -> GraphProblem:
         """The current episode's problem."""
+        return self._cached_problem().problem
+
+    def _cached_problem(self) -> CachedProblem:
         with self.lock:
             if self._current is None:
                 raise gym.error.ResetNeeded("call reset() first")
-            return self._current.problem
+            return self._current
 
     @property
     def graph_index(self) -> int | None:

@@ -10,6 +10,7 @@ from regal_env._jit.arrays import Floats, Ints
 from regal_env._jit.csr import owners
 from regal_env.core.errors import InputError
 from regal_env.envs.graph.throughput.arrays import PipelineData, PipelineState
+from regal_env.envs.graph.throughput.order import pipeline_order
 from regal_env.graph.problem import GraphProblem
 from regal_env.graph.sim.bounds import input_sizes
 from regal_env.graph.sim.episode import Episode, new_episode
@@ -45,7 +46,8 @@ class ObservationScales(NamedTuple):
     def from_problem(cls, problem: GraphProblem, *, ordered: bool) -> Self:
         order = np.empty(0, dtype=np.int64)
         if ordered:
-            order = checked_order(problem.tables, problem.greedy_order, "problem's greedy_order")
+            ops = pipeline_order(problem) if problem.pipeline else problem.greedy_order
+            order = checked_order(problem.tables, ops, "problem's greedy_order")
         latency, bandwidth = _mean_link(problem)
         return cls(
             order=order,

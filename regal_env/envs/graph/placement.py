@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from regal_env._jit.arrays import Ints
 from regal_env.envs.arguments import check_keywords
 from regal_env.envs.graph import placement_steps
 from regal_env.envs.graph.base import GraphEnv
@@ -31,9 +32,10 @@ class GraphPlacementEnv(GraphEnv):
     """Choose a device for one op at a time, while a fixed rule orders the ops and the sends.
 
     The ops come in `problem.greedy_order`. That is the order of the objective's greedy plan or, if
-    that plan exceeds the memory limit, of the greedy plan with the smaller peak. So the `"auto"`
-    limit can always be met. An input that the chosen device lacks is sent just before the op runs.
-    This class implements `regal/GraphPlacement-v0`.
+    that plan exceeds the memory limit, of the greedy plan with the smaller peak. For throughput,
+    each weight or input is moved to just before its first successor, unless that takes the greedy
+    plan over the limit. So the `"auto"` limit can always be met. An input that the chosen device
+    lacks is sent just before the op runs. This class implements `regal/GraphPlacement-v0`.
 
     ## Action space
 
@@ -263,7 +265,7 @@ class GraphPlacementEnv(GraphEnv):
 
     def _restore(self, cached: CachedProblem, steps: Steps) -> None:
         static = cached.static.value
-        episode = rebuild_episode(static.tables, steps, cached.order)
+        episode = rebuild_episode(cached.static, steps, cached.order)
         if len(static.pipeline.pinned):
             throughput_steps.check_stages(
                 static, steps_taken(episode), f"this state {_NOT_A_CHAIN}"
@@ -276,6 +278,11 @@ class GraphPlacementEnv(GraphEnv):
     def _observation_spaces(self) -> Spaces:
         shared = super()._observation_spaces() | {"preview": features(self.num_devices, 2)}
         return shared if self.observation == "local" else shared | {"next_op": flags(self.max_ops)}
+
+    @property
+    def op_order(self) -> Ints:
+        """The indices of `problem.graph.ops`, in the order in which the episode places them."""
+        return self._cached_problem().order.copy()
 
     def plan_to_actions(self, plan: Plan) -> list[int]:
         """Convert a plan for the current graph to actions, for imitation learning.
@@ -291,11 +298,10 @@ class GraphPlacementEnv(GraphEnv):
             InputError: If the problem is contiguous, and the plan's devices don't form a chain of
                 stages.
         """
-        with self.lock:
-            problem, cached = self.problem, self._current
+        problem = (cached := self._cached_problem()).problem
         steps = problem.steps_of(plan)
-        if cached and problem.contiguous:
+        if problem.contiguous:
             throughput_steps.check_stages(cached.static.value, steps, f"this plan {_NOT_A_CHAIN}")
         # The steps are reversed so that an op that is recomputed gets its first run's device.
         device_of = dict(zip(steps.item[::-1].tolist(), steps.device[::-1].tolist(), strict=True))
-        return [device_of[op] for op in problem.greedy_order.tolist()]
+        return [device_of[op] for op in cached.order.tolist()]

@@ -44,6 +44,7 @@ class CachedProblem:
             problem = deepcopy(problem)
         self.problem, tables = problem, problem.tables
         self.size = Size(len(tables.cost), len(tables.size), len(tables.successors))
+        self.has_arrivals = tables.queued or tables.staged
         scales = ObservationScales.from_problem(problem, ordered=ordered)
         static = StaticData(tables, scales, PipelineData.from_problem(problem))
         self.order, self.static = scales.order, NativeRef(static)
@@ -151,10 +152,10 @@ class ProblemCache:
         If this problem has more ops, tensors or edges than the earlier ones, or is the first with
         queued or staged transfers, the sizes grow first.
         """
-        tables, has_arrivals = cached.static.value.tables, self.largest.queued
         is_larger = not self._is_bounded and any(map(gt, cached.size, self._largest_size))
-        if is_larger or ((tables.queued or tables.staged) and not has_arrivals):
-            self._resize(Size(*map(max, cached.size, self._largest_size)), tables, has_arrivals)
+        if is_larger or (cached.has_arrivals and not self.largest.queued):
+            size = Size(*map(max, cached.size, self._largest_size))
+            self._resize(size, cached.static.value.tables, self.largest.queued)
         return self.largest
 
     def restrict_to(self, problem: GraphProblem) -> None:

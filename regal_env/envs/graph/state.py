@@ -5,16 +5,18 @@ import numpy as np
 from regal_env._jit.arrays import Ints
 from regal_env._jit.decorators import compiled, inner
 from regal_env.core.errors import InputError
+from regal_env.envs.graph.context import StaticData
+from regal_env.envs.graph.step_batch import NativeRef, tables_at
 from regal_env.graph.sim.episode import Episode, new_episode, restart, run_op, send_tensor
 from regal_env.graph.sim.steps import Steps, is_run, num_items, sent_tensor
 from regal_env.graph.sim.tables import Tables
 
 
-def rebuild_episode(tables: Tables, steps: Steps, order: Ints) -> Episode:
+def rebuild_episode(static: NativeRef[StaticData], steps: Steps, order: Ints) -> Episode:
     """Return the episode that results from taking the given steps.
 
     Args:
-        tables: The problem's tables.
+        static: The problem's data.
         steps: Steps from an untrusted source. Each one is validated.
         order: The order in which ops must run, or an empty array if any order is allowed.
 
@@ -22,8 +24,8 @@ def rebuild_episode(tables: Tables, steps: Steps, order: Ints) -> Episode:
         A new episode.
     """
     items, devices = (np.array(column, dtype=np.int64).ravel() for column in steps)
-    episode = new_episode(tables)
-    if len(items) != len(devices) or not _take_steps(tables, episode, items, devices):
+    episode = new_episode(static.value.tables)
+    if len(items) != len(devices) or not _take_steps(static.handle, episode, items, devices):
         raise InputError("this state's steps aren't legal for its problem")
     if (episode.machine.placement[order[: episode.num_run[0]]] < 0).any():
         raise InputError("this state ran its ops in another order than GraphPlacement's")
@@ -31,8 +33,9 @@ def rebuild_episode(tables: Tables, steps: Steps, order: Ints) -> Episode:
 
 
 @compiled
-def _take_steps(tables: Tables, episode: Episode, items: Ints, devices: Ints) -> bool:
+def _take_steps(static: Ints, episode: Episode, items: Ints, devices: Ints) -> bool:
     """Restart the episode and take the steps. Return False at the first one that is illegal."""
+    tables = tables_at(static)
     restart(tables, episode)
     for step in range(len(items)):
         item, device = items[step], devices[step]

@@ -25,6 +25,7 @@ from regal_env.graph.problem import GraphProblem
 from regal_env.graph.sim.episode import Episode
 from regal_env.graph.sim.rules import peak_of, runtime_of
 from regal_env.graph.sim.simulator import Steps, simulate_plan
+from regal_env.graph.sim.tables import Tables
 
 T = TypeVar("T", StaticData, EnvState)
 
@@ -66,8 +67,8 @@ class NativeRef(Generic[T]):
     def __init__(self, value: T) -> None:
         handles, store = _KINDS[type(value)]
         self.value: T = value
-        (self._handle,) = handles.new(1)
-        store(self._handle, value)
+        (self.handle,) = handles.new(1)
+        store(self.handle, value)
 
 
 class StepBatch(NamedTuple):
@@ -98,7 +99,13 @@ class StepBatch(NamedTuple):
         The batch holds only raw references, so the caller must keep both alive until the episode
         ends.
         """
-        self.static[0], self.states[0] = static._handle, state._handle
+        self.static[0], self.states[0] = static.handle, state.handle
+
+
+@inner
+def tables_at(handle: Ints) -> Tables:
+    """Return the tables that the `handle` of a `NativeRef[StaticData]` refers to."""
+    return _get_static(handle).tables
 
 
 @inner
