@@ -2,12 +2,13 @@
 
 import math
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from operator import itemgetter
 
 import numpy as np
 
 from regal_agents.schedulers.reduced_graph import reduce_graph
+from regal_agents.schedulers.send_times import send_times
 from regal_env import Agent, Evaluator, GraphProblem, Plan
 from regal_env.graph.builders import mean_transfer_times
 from regal_env.toolkit import Floats
@@ -18,9 +19,10 @@ Interval = tuple[float, float]
 def search(evaluator: Evaluator[Plan], rng: np.random.Generator) -> None:
     """Schedule with insertion-based HEFT, which ignores memory and assumes overlapped transfers.
 
-    Under blocking transfers, it evaluates its schedule twice: with each send directly after its
-    producer, and with each directly before its first consumer. A weight or an input is placed on
-    its first consumer's device.
+    Ranks use a send's mean time over all pairs of devices, and placement uses the actual pair's.
+    Unless transfers are overlapped, it evaluates its schedule twice: with each send directly after
+    its producer, and with each directly before its first consumer. A weight or an input is placed
+    on its first consumer's device.
 
     Args:
         evaluator: The evaluator of a graph problem.
@@ -30,17 +32,18 @@ def search(evaluator: Evaluator[Plan], rng: np.random.Generator) -> None:
     evaluator.evaluate_keys(list(heft_keys(evaluator.problem)))
 
 
-def heft_keys(problem: GraphProblem) -> Iterator[Floats]:
+def heft_keys(problem: GraphProblem, allowed: Sequence[int] | None = None) -> Iterator[Floats]:
     """Run HEFT, and encode its schedule as random keys.
 
     Args:
         problem: The problem to schedule.
+        allowed: The devices that unpinned ops may use. By default they may use all.
 
     Yields:
-        The plan with early sends and then, under blocking transfers, the plan with late sends.
+        The plan with early sends and then, if their order matters, the plan with late sends.
     """
-    tables, schedule = problem.tables, _HeftSchedule(problem)
-    count, devices = tables.cost.shape
+    tables, (count, devices) = problem.tables, problem.tables.cost.shape
+    schedule = _HeftSchedule(problem, allowed or range(devices))
     # Zero-cost ops can tie on time. The stable sort keeps them in the order of scheduling.
     order = sorted(schedule.interval, key=schedule.interval.__getitem__)
     priority = np.empty(count)
@@ -48,7 +51,7 @@ def heft_keys(problem: GraphProblem) -> Iterator[Floats]:
     placement = np.array(schedule.device)
     device_keys = placement[:, None] == np.arange(devices)
     yield problem.key_layout.join(device_keys, priority, 1.0)
-    if not tables.overlapped:
+    if tables.queued or not tables.overlapped:
         late = np.zeros((len(tables.size), devices))
         needed_at = priority[tables.readers] + 0.5 / (count + 1)
         np.maximum.at(late, (tables.inputs, placement[tables.readers]), needed_at)
@@ -58,7 +61,7 @@ def heft_keys(problem: GraphProblem) -> Iterator[Floats]:
 class _HeftSchedule:
     """A schedule that takes ops by upward rank, and inserts each where it finishes earliest."""
 
-    def __init__(self, problem: GraphProblem) -> None:
+    def __init__(self, problem: GraphProblem, allowed: Sequence[int]) -> None:
         self._tables = tables = problem.tables
         count, devices = tables.cost.shape
         self.device = [-1] * count
@@ -66,28 +69,30 @@ class _HeftSchedule:
         self._cost = tables.cost.tolist()
         self._timelines = [_Timeline() for _ in range(devices)]
         self._group_device: dict[int, int] = {}
-        self._edges_into: list[list[tuple[int, float]]] = [[] for _ in range(count)]
+        self._send_times: dict[int, list[float]] = {}
+        self._edges_into: list[list[tuple[int, int, float]]] = [[] for _ in range(count)]
         delays = np.append(mean_transfer_times(tables), 0.0)[tables.carried].tolist()
+        carried = tables.carried.tolist()
         rank = tables.cost.mean(axis=1).tolist()
         for op in reversed(problem.graph.topological_order):
             edges = range(tables.successor_start[op], tables.successor_start[op + 1])
             rank[op] += max((delays[e] + rank[tables.successors[e]] for e in edges), default=0)
             for edge in edges:
-                self._edges_into[tables.successors[edge]].append((op, delays[edge]))
+                self._edges_into[tables.successors[edge]].append((op, carried[edge], delays[edge]))
 
         reduced = reduce_graph(problem)
         by_rank = sorted(reduced.active.tolist(), key=lambda op: -rank[op])
         for op in reduced.roots.tolist() + by_rank:
-            best = min(self._choices(op, range(devices)), key=lambda d: self._interval_on(op, d)[1])
+            best = min(self._choices(op, allowed), key=lambda d: self._interval_on(op, d)[1])
             self._place(op, best)
 
-    def _choices(self, op: int, wanted: range) -> range:
+    def _choices(self, op: int, wanted: Sequence[int]) -> Sequence[int]:
         device = self._group_device.get(self._tables.leader[op], int(self._tables.pinned[op]))
         return wanted if device < 0 else range(device, device + 1)
 
     def _place(self, op: int, device: int) -> None:
         self._group_device[self._tables.leader[op]] = device
-        for lazy, _ in self._edges_into[op]:
+        for lazy, _, _ in self._edges_into[op]:
             if lazy not in self.interval:
                 self._place(lazy, self._choices(lazy, range(device, device + 1))[0])
         self.interval[op] = self._interval_on(op, device)
@@ -96,11 +101,22 @@ class _HeftSchedule:
 
     def _interval_on(self, op: int, device: int) -> Interval:
         arrivals = (
-            self.interval[other][1] + delay * (self.device[other] != device)
-            for other, delay in self._edges_into[op]
+            self.interval[other][1] + self._delay(tensor, mean, self.device[other], device)
+            for other, tensor, mean in self._edges_into[op]
             if other in self.interval
         )
         return self._timelines[device].find(max(arrivals, default=0.0), self._cost[op][device])
+
+    def _delay(self, tensor: int, mean: float, source: int, target: int) -> float:
+        """Return the time of an edge's send between two devices, ignoring contention."""
+        tables = self._tables
+        if source == target:
+            return 0.0
+        if tensor < 0 or not (tables.staged or len(tables.pair_costs)):
+            return mean
+        if tensor not in self._send_times:
+            self._send_times[tensor] = send_times(tables, tensor, source).tolist()
+        return self._send_times[tensor][target]
 
 
 class _Timeline:

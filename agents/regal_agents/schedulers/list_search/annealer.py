@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -119,7 +119,7 @@ class Annealer(Generic[P]):
             solutions and the solutions at the ends of batches.
     """
 
-    move_probs: ClassVar[tuple[float, ...]]
+    move_probs: tuple[float, ...]
     current: P
 
     def __init__(self, context: SearchContext, run_moves: RunMoves[P]) -> None:

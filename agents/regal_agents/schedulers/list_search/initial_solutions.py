@@ -7,11 +7,11 @@ import numpy as np
 from regal_agents.schedulers.greedy_orders import greedy_order
 from regal_agents.schedulers.heft import heft_keys
 from regal_agents.schedulers.list_search.annealer import SearchContext
-from regal_agents.schedulers.list_search.list_scheduler import PriorityRule
+from regal_agents.schedulers.list_search.priority_rule import PriorityRule
 from regal_agents.schedulers.memory_greedy import greedy_schedules
 from regal_agents.schedulers.send_scheduler import OpSchedule
 from regal_env.graph.builders import Steps, is_run, max_transfer_times
-from regal_env.toolkit import Floats
+from regal_env.toolkit import Floats, Ints
 
 _WINDOW = 16
 
@@ -76,15 +76,14 @@ def priority_rules(
     estimated finish times in one of the `references`, whose devices the rule may also prefer.
     """
     problem, tables, rng = context.problem, context.tables, context.rng
-    count, devices = tables.cost.shape
+    count = len(tables.cost)
     by_path, no_preference = problem.critical_path - problem.path_after, np.full(count, -1)
     strict = 1e3 * (tables.cost.max() + max_transfer_times(tables).sum() + 1)
     weights = _weights(wait=1, due=0.3, send=2, affinity=context.mean_op_time)
     yield PriorityRule(by_path, no_preference, weights)
     due_dates = []
     for order, device in references:
-        due_dates.append(np.zeros(count))
-        due_dates[-1][order] = tables.cost[order].mean(axis=1).cumsum() / devices
+        due_dates.append(due_dates_of(context, order))
         weights = _weights(wait=1, due=1, send=2, affinity=strict, window=1)
         yield PriorityRule(due_dates[-1], device, weights)
     while True:
@@ -101,6 +100,13 @@ def priority_rules(
         )
         noise = rng.normal(0, context.mean_op_time * _log_uniform(context, 0.03, 1), count)
         yield PriorityRule(due + noise, device, weights)
+
+
+def due_dates_of(context: SearchContext, order: Ints) -> Floats:
+    """Return each op's finish time if all devices shared the work of an order evenly."""
+    cost, due = context.tables.cost, np.zeros(len(context.tables.cost))
+    due[order] = cost[order].mean(axis=1).cumsum() / cost.shape[1]
+    return due
 
 
 def _weights(

@@ -6,12 +6,37 @@ A blocking send synchronises two devices, so the one that is ahead must wait. To
 input is sent at the two devices' last synchronisation point if it had been produced by then.
 Otherwise it is sent at the first boundary between the sender's ops at which the receiver is free.
 The scheduler's clocks omit the duration of blocking sends, which delays both devices equally.
+
+On a topology, `topology_terms` restricts ops to clusters of devices, adds a term for memory, and
+times queued sends and, if the rule says so, blocking and staged ones.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from regal_agents.schedulers.list_search.priority_rule import (
+    AFFINITY,
+    DUE,
+    SEND,
+    START,
+    WAIT,
+    WINDOW,
+    PriorityRule,
+)
+from regal_agents.schedulers.list_search.topology_terms import (
+    UNSENT,
+    TopologyState,
+    is_in_order,
+    memory_penalty,
+    preview_in_order,
+    preview_queued,
+    record_copies,
+    record_run,
+    reset_topology,
+    send_inputs,
+    write_keys_in_order,
+)
 from regal_agents.schedulers.reduced_graph import ReducedGraph
 from regal_env.graph.builders import (
     ReadyQueue,
@@ -32,30 +57,6 @@ from regal_env.graph.rules import Machine, home_of, new_machine, runtime_of
 from regal_env.toolkit import Floats, Ints
 from regal_env.toolkit.jit import inner
 
-_UNSENT = -1.0
-
-
-class PriorityRule(NamedTuple):
-    """The parameters of the score by which the list scheduler ranks pairs of an op and a device.
-
-    The score is a weighted sum of times, and the lowest score wins.
-
-    Attributes:
-        due: `[op]` The op's due date. Ops that are due earlier tend to be scheduled earlier.
-        device: `[op]` The op's preferred device, or -1 for no preference.
-        weights: The weights of the score's terms, at the indices `WAIT` to `WINDOW`.
-    """
-
-    due: Floats
-    device: Ints
-    weights: Floats
-
-
-WAIT, START, DUE, SEND, AFFINITY, WINDOW = range(6)
-"""Indices into `PriorityRule.weights`. The first four weight the device's idle time, the op's start
-time, its due date and the duration of its sends. `AFFINITY` is the penalty for not using the
-preferred device, and `WINDOW` is the largest number of ready ops that are candidates at once."""
-
 
 class ListSchedulerState(NamedTuple):
     """The working arrays of `list_schedule`.
@@ -68,7 +69,7 @@ class ListSchedulerState(NamedTuple):
         urgency: `[op]` The due dates mapped to [0, 1], as priorities for `backlog`.
         group_device: `[op]` Each colocation group's device at its leader's index, or -1 if not
             chosen.
-        sent_at: `[tensor, device]` The time of the send, or `_UNSENT`.
+        sent_at: `[tensor, device]` The time of the send, or `UNSENT`.
         synced_at: `[device, device]` The time of the last blocking send between two devices.
         op_ends: `[device, op + 1]` The boundaries between the device's ops, in time order from 0.
         num_op_ends: `[device]` The number of entries in use in `op_ends`.
@@ -113,6 +114,7 @@ def list_schedule(
     reduced: ReducedGraph,
     rule: PriorityRule,
     state: ListSchedulerState,
+    topology: TopologyState | None,
     row: Floats,
 ) -> None:
     """Build a plan by list scheduling, and encode it as random keys.
@@ -123,30 +125,35 @@ def list_schedule(
         rule: The priority rule.
         state: The working arrays. Afterwards, `state.machine` has the ops' devices and finish
             times.
+        topology: More working arrays, or None unless the hardware has a topology.
         row: The output, a vector of `num_keys` keys.
     """
     _reset(tables, state)
+    if topology is not None:
+        reset_topology(tables, state.machine, topology)
     _rank_by_due_date(rule, state)
     for op in reduced.roots:
-        _run(tables, state, op, max(state.group_device[tables.leader[op]], 0), 0.0)
+        _run(tables, state, topology, op, max(state.group_device[tables.leader[op]], 0), 0.0)
     count = 0
     for op in reduced.active:
         state.waiting[op] = reduced.predecessor_start[op + 1] - reduced.predecessor_start[op]
         if state.waiting[op] == 0:
             count = _add_ready(rule, state, count, op)
     while count:
-        index, device = _best_candidate(tables, rule, state, count)
+        index, device = _best_candidate(tables, rule, state, topology, count)
         op, count = state.ready[index], count - 1
         for later in range(index, count):
             state.ready[later] = state.ready[later + 1]
         if not is_empty(state.backlog):
             count = _add_ready(rule, state, count, pop(state.backlog, state.urgency))
-        _place(tables, state, op, device)
+        _place(tables, rule, state, topology, op, device)
         for edge in range(reduced.successor_start[op], reduced.successor_start[op + 1]):
             state.waiting[reduced.successors[edge]] -= 1
             if state.waiting[reduced.successors[edge]] == 0:
                 count = _add_ready(rule, state, count, reduced.successors[edge])
     _write_keys(tables, state, row)
+    if topology is not None and is_in_order(tables, rule):
+        write_keys_in_order(tables, topology, state.sent_at, row)
 
 
 @inner
@@ -160,7 +167,7 @@ def _reset(tables: Tables, state: ListSchedulerState) -> None:
         for other in range(num_devices):
             state.synced_at[device, other], state.next_op_end[device, other] = 0.0, 0
         for tensor in range(len(tables.size)):
-            state.sent_at[tensor, device] = _UNSENT
+            state.sent_at[tensor, device] = UNSENT
 
 
 @inner
@@ -193,7 +200,11 @@ def _add_ready(rule: PriorityRule, state: ListSchedulerState, count: int, op: in
 
 @inner
 def _best_candidate(
-    tables: Tables, rule: PriorityRule, state: ListSchedulerState, count: int
+    tables: Tables,
+    rule: PriorityRule,
+    state: ListSchedulerState,
+    topology: TopologyState | None,
+    count: int,
 ) -> tuple[int, int]:
     """Return the index in `state.ready` and the device of the pair with the lowest score."""
     weights, clock = rule.weights, state.machine.clock
@@ -214,7 +225,14 @@ def _best_candidate(
                 score += weights[AFFINITY]
             if score >= least or required not in (-1, device):
                 continue
-            start, sending = _preview(tables, state, op, device)
+            if topology is not None:
+                is_member = topology.members[rule.cluster[op], device]
+                if not (is_member or device in (required, rule.device[op])):
+                    continue
+                machine, capacity, sent_at = state.machine, topology.capacity, state.sent_at
+                if len(capacity):
+                    score += memory_penalty(tables, rule, machine, capacity, sent_at, op, device)
+            start, sending = _preview(tables, rule, state, topology, op, device)
             score += (weights[WAIT] + weights[START]) * (start - clock[device])
             score += weights[SEND] * sending
             if score < least:
@@ -224,15 +242,25 @@ def _best_candidate(
 
 @inner
 def _preview(
-    tables: Tables, state: ListSchedulerState, op: int, device: int
+    tables: Tables,
+    rule: PriorityRule,
+    state: ListSchedulerState,
+    topology: TopologyState | None,
+    op: int,
+    device: int,
 ) -> tuple[float, float]:
     """Return when an op would start on a device, and the total duration of the sends it needs."""
     machine, sending = state.machine, 0.0
+    if topology is not None:
+        if tables.queued:
+            return preview_queued(tables, machine, topology.gaps, state.sent_at, op, device)
+        if is_in_order(tables, rule):
+            return preview_in_order(tables, machine, state.sent_at, op, device)
     start = earliest_start(tables, machine, op, device)
     for edge in range(tables.input_start[op], tables.input_start[op + 1]):
         tensor = tables.inputs[edge]
         home, producer = home_of(tables, machine, tensor), tables.producer[tensor]
-        if home not in (-1, device) and state.sent_at[tensor, device] == _UNSENT:
+        if home not in (-1, device) and state.sent_at[tensor, device] == UNSENT:
             sending += transfer_time(tables, tensor, home, device)
             if not tables.overlapped:
                 start = max(start, _send_start(state, home, device, machine.finish[producer]))
@@ -255,7 +283,14 @@ def _send_start(state: ListSchedulerState, home: int, device: int, produced_at: 
 
 
 @inner
-def _place(tables: Tables, state: ListSchedulerState, op: int, device: int) -> None:
+def _place(
+    tables: Tables,
+    rule: PriorityRule,
+    state: ListSchedulerState,
+    topology: TopologyState | None,
+    op: int,
+    device: int,
+) -> None:
     """Schedule an op on a device, after its lazy predecessors and the sends of its inputs."""
     machine = state.machine
     state.group_device[tables.leader[op]] = device
@@ -264,11 +299,15 @@ def _place(tables: Tables, state: ListSchedulerState, op: int, device: int) -> N
         if machine.placement[lazy] < 0:
             required = state.group_device[tables.leader[lazy]]
             home = device if required < 0 else required
-            _run(tables, state, lazy, home, machine.clock[home])
+            _run(tables, state, topology, lazy, home, machine.clock[home])
+    if topology is not None:
+        record_copies(tables, machine, state.sent_at, op, device)
+        if tables.queued or is_in_order(tables, rule):  # This leaves no send for the loop below.
+            send_inputs(tables, machine, topology, state.sent_at, op, device)
     for edge in range(tables.input_start[op], tables.input_start[op + 1]):
         tensor = tables.inputs[edge]
         home, producer = home_of(tables, machine, tensor), tables.producer[tensor]
-        if home == device or state.sent_at[tensor, device] != _UNSENT:
+        if home == device or state.sent_at[tensor, device] != UNSENT:
             continue
         time = _send_start(state, home, device, machine.finish[producer])
         state.sent_at[tensor, device] = time
@@ -277,7 +316,7 @@ def _place(tables: Tables, state: ListSchedulerState, op: int, device: int) -> N
             for either in (home, device):
                 if machine.clock[either] < time:
                     _idle_until(state, either, time)
-    _run(tables, state, op, device, earliest_start(tables, machine, op, device))
+    _run(tables, state, topology, op, device, earliest_start(tables, machine, op, device))
 
 
 @inner
@@ -287,12 +326,21 @@ def _idle_until(state: ListSchedulerState, device: int, time: float) -> None:
 
 
 @inner
-def _run(tables: Tables, state: ListSchedulerState, op: int, device: int, start: float) -> None:
+def _run(
+    tables: Tables,
+    state: ListSchedulerState,
+    topology: TopologyState | None,
+    op: int,
+    device: int,
+    start: float,
+) -> None:
     machine = state.machine
     machine.placement[op] = state.group_device[tables.leader[op]] = device
     run_at(tables, machine, op, device, start)
     state.op_ends[device, state.num_op_ends[device]] = machine.clock[device]
     state.num_op_ends[device] += 1
+    if topology is not None:
+        record_run(tables, machine, topology, state.sent_at, op)
 
 
 @inner

@@ -14,16 +14,22 @@ from regal_agents.schedulers.list_search.annealer import (
 )
 from regal_agents.schedulers.list_search.energy import EnergyFunction, energy_of
 from regal_agents.schedulers.list_search.list_scheduler import (
-    AFFINITY,
     ListSchedulerState,
-    PriorityRule,
     list_schedule,
     new_list_scheduler,
 )
+from regal_agents.schedulers.list_search.priority_rule import AFFINITY, PriorityRule
 from regal_agents.schedulers.list_search.subgraphs import SubgraphScratch, grow_subgraph
+from regal_agents.schedulers.list_search.topology_moves import (
+    CLUSTER_SUBGRAPH,
+    mutate_on_topology,
+    nearby_device,
+    topology_move_probs,
+)
+from regal_agents.schedulers.list_search.topology_terms import TopologyState, new_topology_state
 from regal_agents.schedulers.reduced_graph import ReducedGraph
 from regal_env.graph.builders import Tables
-from regal_env.toolkit import Floats
+from regal_env.toolkit import Bools, Floats
 from regal_env.toolkit.jit import (
     RngState,
     compiled,
@@ -39,13 +45,22 @@ _MAX_SHIFT_OPS = 6
 
 
 class PriorityAnnealer(Annealer[PriorityRule]):
-    """An annealer whose solutions are priority rules, which `list_schedule` turns into plans."""
+    """An annealer whose solutions are priority rules, which `list_schedule` turns into plans.
+
+    `members` is `[cluster, device]` the clusters of a topology, and None on other hardware.
+    """
 
     move_probs = (5, 2, 1, 1, 1, 0.3)
 
-    def __init__(self, context: SearchContext, energy_fn: EnergyFunction) -> None:
+    def __init__(
+        self, context: SearchContext, energy_fn: EnergyFunction, members: Bools | None
+    ) -> None:
         tables, max_shift = context.tables, context.mean_op_time * _MAX_SHIFT_OPS
-        scratch = new_list_scheduler(tables), context.subgraph, np.zeros(len(tables.cost))
+        topology = None
+        if members is not None:
+            topology = new_topology_state(tables, members, energy_fn.capacity)
+            self.move_probs += topology_move_probs(members, has_limit=len(topology.capacity) > 0)
+        scratch = new_list_scheduler(tables), topology, context.subgraph, np.zeros(len(tables.cost))
         run_moves = partial(_anneal_batch, tables, context.reduced, energy_fn, max_shift, *scratch)
         super().__init__(context, run_moves)
 
@@ -57,6 +72,7 @@ def _anneal_batch(
     energy_fn: EnergyFunction,
     max_shift: float,
     state: ListSchedulerState,
+    topology: TopologyState | None,
     subgraph: SubgraphScratch,
     finish: Floats,
     annealer: AnnealerState,
@@ -74,8 +90,9 @@ def _anneal_batch(
         move = choose_move(annealer)
         _copy(current, trial)
         if annealer.energy[0] < math.inf:
-            _mutate(tables, reduced, subgraph, annealer.rng_state, trial, finish, max_shift, move)
-        list_schedule(tables, reduced, trial, state, rows[row])
+            rng_state = annealer.rng_state
+            _mutate(tables, reduced, topology, subgraph, rng_state, trial, finish, max_shift, move)
+        list_schedule(tables, reduced, trial, state, topology, rows[row])
         energy = energy_of(tables, energy_fn, rows[row], energy_fn.capacity)
         if metropolis_accept(annealer, move, energy, temperature):
             _copy(trial, current)
@@ -89,12 +106,15 @@ def _copy(source: PriorityRule, target: PriorityRule) -> None:
         target.due[op], target.device[op] = source.due[op], source.device[op]
     for index in range(len(source.weights)):
         target.weights[index] = source.weights[index]
+    for op in range(len(source.cluster)):
+        target.cluster[op] = source.cluster[op]
 
 
 @inner
 def _mutate(
     tables: Tables,
     reduced: ReducedGraph,
+    topology: TopologyState | None,
     subgraph: SubgraphScratch,
     rng_state: RngState,
     rule: PriorityRule,
@@ -107,6 +127,17 @@ def _mutate(
     op = active[random_index(rng_state, len(active))]
     device = random_index(rng_state, num_devices + 1) - 1
     shift = (2 * random_uniform(rng_state) - 1) * max_shift
+    if topology is not None:
+        members = topology.members
+        device = nearby_device(rng_state, members, rule.cluster[op], device)
+        if move >= CLUSTER_SUBGRAPH:
+            mutate_on_topology(
+                tables, reduced, members, subgraph, rng_state, rule, finish, op, move
+            )
+            return
+        if move == PLACE_OP and device != rule.device[op]:
+            rule.device[op] = device
+            return
     if move == SHIFT_DUE:
         rule.due[op] += shift
         for _ in range(random_index(rng_state, 2 + len(active) // 200)):
