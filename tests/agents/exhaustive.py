@@ -10,8 +10,11 @@ from regal_env import Graph
 from tests import cases, oracle
 
 
-def every_plan(graph, devices, pins, groups):
-    """Yield every placement, with every order of its steps that differs on some device."""
+def every_plan(graph, devices, pins, groups, shares_links=False):
+    """Yield every placement, with every order of its steps that differs on some device.
+
+    With `shares_links`, orders that differ in any two sends count as different too.
+    """
     ids = [op.id for op in graph.ops]
     for placement in product(range(devices), repeat=len(ids)):
         device_of = dict(zip(ids, placement, strict=True))
@@ -28,7 +31,7 @@ def every_plan(graph, devices, pins, groups):
                 if (source := device_of[tensor.producer]) != device_of[op.id]:
                     send = ("send", tensor, device_of[op.id])
                     needs[send] = {("op", tensor.producer, source)}
-                    occupies[send] = {source, device_of[op.id]}
+                    occupies[send] = {source, device_of[op.id], *["link"] * shares_links}
                     needs[run].add(send)
         yield from every_order([], needs, occupies)
 
@@ -110,6 +113,31 @@ def tiny_case(seed, transfers="blocking", integer_times=False, extreme_sizes=Fal
         runtime, peaks = oracle.cost_by_device(graph, steps, **links)
         plans.add((runtime, tuple(peaks.get(device, 0) for device in range(devices))))
     return graph, {"devices": devices, "pins": pins, "groups": groups, **links}, sorted(plans)
+
+
+@cache
+def tiny_topology_case(seed, transfers):
+    """Return what `tiny_case` does, on a random topology whose times are simple fractions."""
+    rng, devices = np.random.default_rng(seed), 3 + seed % 2
+    graph = cases.random_graph(rng, 4)
+    while len(graph.ops) < 4 or not 3 <= sum(len(set(op.inputs)) for op in graph.ops) <= 4:
+        graph = cases.random_graph(rng, 4)
+    # Each op is fast on only some devices, so the best plan has to send tensors.
+    costs = rng.choice([0, 3, 9, 200, 200, 200], (4, devices)).tolist()
+    if seed % 4 > 1:  # Devices 0 and 1 then differ in their links alone, if at all.
+        costs = [[cost[1], *cost[1:]] for cost in costs]
+    graph = Graph(replace(op, cost=tuple(cost)) for op, cost in zip(graph.ops, costs, strict=True))
+    graph, hardware = (
+        cases.with_transfer_costs(rng, graph),
+        cases.random_topology(rng, devices, transfers),
+    )
+    if not isinstance(hardware.get("bandwidth"), list):
+        hardware["bandwidth"] = 2
+    plans = set()
+    for steps in every_plan(graph, devices, {}, [], shares_links=transfers == "queued"):
+        runtime, peaks = oracle.cost_by_device(graph, steps, **hardware)
+        plans.add((runtime, tuple(peaks.get(device, 0) for device in range(devices))))
+    return graph, hardware, sorted(plans)
 
 
 def limits_to_try(seed, plans):

@@ -29,7 +29,13 @@ from regal_env import (
     to_networkx,
 )
 from tests import cases, oracle
-from tests.agents.exhaustive import enlarged, every_plan, limits_to_try, tiny_case
+from tests.agents.exhaustive import (
+    enlarged,
+    every_plan,
+    limits_to_try,
+    tiny_case,
+    tiny_topology_case,
+)
 
 pytest.importorskip("ortools")
 pytestmark = pytest.mark.filterwarnings("ignore::regal_env.InfeasibleWarning")
@@ -41,9 +47,9 @@ def solve_exactly(problem, budget=10, **options):
     return solve(problem, "cp-sat", budget=budget, **{"workers": 1, "time_limit": 20, **options})
 
 
-def solve_under_each_limit(seed, objective, gap=1e-12, **case):
+def solve_under_each_limit(seed, objective, gap=1e-12, make_case=tiny_case, **case):
     """Check what must hold however numbers are rounded, and yield the feasible runs' notes."""
-    graph, keywords, plans = tiny_case(seed, **case)
+    graph, keywords, plans = make_case(seed, **case)
     for limits in limits_to_try(seed, plans):
         costs = [
             runtime if objective == "runtime" else max(peaks)
@@ -131,6 +137,58 @@ def test_it_matches_exhaustive_search_under_overlapped_transfers(seed):
     result = solve_exactly(GraphProblem(graph, **keywords))
     assert result.cost == pytest.approx(plans[0][0])
     assert result.notes["bound"] == pytest.approx(plans[0][0], rel=1e-5)
+
+
+TOPOLOGY_SEEDS = [
+    2,
+    *(pytest.param(seed, marks=pytest.mark.slow) for seed in (0, 1, *range(3, 12))),
+]
+
+
+@pytest.mark.parametrize("transfers", ["overlapped", "queued"])
+@pytest.mark.parametrize("seed", TOPOLOGY_SEEDS)
+def test_it_matches_exhaustive_search_on_a_topology(seed, transfers):
+    graph, hardware, plans = tiny_topology_case(seed, transfers)
+    result = solve_exactly(GraphProblem(graph, **hardware))
+    assert result.cost == pytest.approx(plans[0][0])
+    assert result.notes["bound"] == pytest.approx(plans[0][0], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("transfers", "objective"),
+    [("blocking", "runtime"), ("blocking", "peak_memory"), ("staged", "peak_memory")],
+)
+@pytest.mark.parametrize("seed", TOPOLOGY_SEEDS)
+def test_it_matches_exhaustive_search_on_a_topology_under_limits(seed, transfers, objective):
+    case = {"make_case": tiny_topology_case, "transfers": transfers}
+    assert list(solve_under_each_limit(seed, objective, gap=1e-7, **case))
+
+
+def test_two_sends_between_hosts_wait_for_each_other_and_the_urgent_one_goes_first():
+    graph = Graph(
+        [
+            Op(0, cost=1, output_sizes=(10,)),
+            Op(1, cost=1, output_sizes=(10,)),
+            Op(2, cost=1, inputs=(Tensor(0),)),
+            Op(3, cost=15, inputs=(Tensor(1),)),
+        ]
+    )
+    hardware = {"hosts": "2x2", "bandwidth": 1, "transfers": "queued"}
+    result = solve_exactly(GraphProblem(graph, pins={op: op for op in range(4)}, **hardware))
+    assert (result.cost, result.notes["status"]) == (1 + 10 + 15, "OPTIMAL")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"transfers": "staged"}, "time of staged transfers.*list-search"),
+        ({"transfers": "queued", "memory_limit": "auto"}, "memory under queued.*list-search"),
+        ({"objective": "throughput"}, "doesn't support the objective 'throughput'"),
+    ],
+)
+def test_what_the_model_lacks_is_refused(settings, message):
+    with pytest.raises(InputError, match=message):
+        solve_exactly(GraphProblem(cases.chains(), **settings))
 
 
 @pytest.mark.parametrize("seed", range(30, 42))

@@ -22,7 +22,8 @@ def search(
     """Solve an exact model with OR-Tools' CP-SAT, giving a lower bound and, given time, a proof.
 
     The result's `notes` hold the `status`, the best lower `bound`, and whether the plan was proved
-    `optimal` or the problem `infeasible`. Memory is modelled only under blocking transfers.
+    `optimal` or the problem `infeasible`. Memory isn't modelled under overlapped or queued
+    transfers, nor runtime under staged ones.
 
     Args:
         evaluator: The evaluator of a graph problem.

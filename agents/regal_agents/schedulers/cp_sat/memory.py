@@ -1,4 +1,4 @@
-"""The model's memory constraints, which assume blocking transfers."""
+"""The model's memory constraints, which assume blocking or staged transfers."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -146,10 +146,10 @@ class MemoryConstraints:
     def _add_original(self, tensor: int) -> None:
         schedule, model, hint = self._schedule, self._model, self._hint
         producer, consumers = int(self._tables.producer[tensor]), schedule.consumers(tensor)
-        home, length = hint.device[producer], schedule.send_length[tensor]
+        home, length = hint.device[producer], schedule.scaled.send_length
         uses = [hint.end[op] for op in (producer, *consumers) if hint.device[op] == home]
         receivers = {hint.device[op] for op in consumers} - {home}
-        uses += [hint.sends[tensor, receiver] + length for receiver in receivers]
+        uses += [hint.sends[tensor, to] + length(tensor, home, to) for to in receivers]
         is_final = is_final_output(self._tables, tensor)
         hinted = range(hint.start[producer], schedule.horizon if is_final else max(uses))
         size, start = int(self._tables.size[tensor]), schedule.start[producer]

@@ -8,7 +8,7 @@ from ortools.sat.python.cp_model import CpModel, CpSolver
 from regal_agents.schedulers.cp_sat.hint import SolutionHint, make_hint, new_int
 from regal_agents.schedulers.cp_sat.memory import MemoryConstraints
 from regal_agents.schedulers.cp_sat.placement import PlacementVariables
-from regal_agents.schedulers.cp_sat.scaling import IntegerProblem
+from regal_agents.schedulers.cp_sat.scaling import IntegerProblem, needs_pair_times
 from regal_agents.schedulers.cp_sat.schedule import ScheduleVariables
 from regal_agents.schedulers.cp_sat.symmetry import DeviceSymmetry
 from regal_env.graph.builders import Steps, Tables, bounds, max_steps, send_item
@@ -17,7 +17,9 @@ from regal_env.graph.builders import Steps, Tables, bounds, max_steps, send_item
 def count_terms(tables: Tables) -> int:
     """Estimate the number of constraints in the model."""
     ops, devices = tables.cost.shape
-    routes = devices if tables.overlapped else devices * (devices - 1)
+    routes = (
+        devices if tables.overlapped and not needs_pair_times(tables) else devices * (devices - 1)
+    )
     return int(ops * devices + (len(tables.inputs) + len(tables.size)) * routes)
 
 
@@ -80,16 +82,15 @@ class PlanModel:
             end = solver.value(schedule.end[op])
             timed.append((solver.value(schedule.start[op]), end, op, placement[op]))
             for tensor in range(tables.output_start[op], tables.output_start[op + 1]):
-                item, length = send_item(tables, tensor), schedule.send_length[tensor]
+                item = send_item(tables, tensor)
                 receivers = {placement[reader] for reader in schedule.consumers(tensor)}
                 for receiver in sorted(receivers - {placement[op]}):
-                    if tables.overlapped:
+                    if tensor not in schedule.sends:
                         timed.append((end, end, item, receiver))
                         continue
                     direction = placement[op], receiver
                     (send,) = (each for each in schedule.sends[tensor] if direction in each.routes)
-                    start = solver.value(send.start)
-                    timed.append((start, start + length, item, receiver))
+                    timed.append((solver.value(send.start), solver.value(send.end), item, receiver))
         timed.sort(key=lambda step: step[:2])
         _, _, items, devices = zip(*timed, strict=True)
         return Steps(np.array(items, dtype=np.int64), np.array(devices, dtype=np.int64))

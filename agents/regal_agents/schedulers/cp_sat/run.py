@@ -38,15 +38,23 @@ def run(
 
 
 def _check_supported(problem: GraphProblem) -> None:
+    if problem.tables.staged and problem.objective == "runtime":
+        raise InputError(
+            "cp-sat doesn't model the time of staged transfers, so it can't minimise runtime. Use "
+            "another kind of transfers, or the agent list-search"
+        )
     if problem.tables.overlapped:
-        refusal = "cp-sat doesn't model memory under overlapped transfers, so it can't"
+        kind = problem.hardware.transfers
+        refusal = f"cp-sat doesn't model memory under {kind} transfers, so it can't"
         if problem.objective == "peak_memory":
-            raise InputError(f"{refusal} minimise it. Use blocking transfers, or another agent")
+            raise InputError(
+                f"{refusal} minimise it. Use blocking transfers, or the agent list-search"
+            )
         if any(binding_limits(problem)):
             raise InputError(
                 f"{refusal} enforce a memory limit under {bounds.worst_memory(problem.tables)} "
                 "bytes, the size of all buffers together. Remove the limit, or use blocking "
-                "transfers or another agent"
+                "transfers or the agent list-search"
             )
     if (terms := count_terms(problem.tables)) > MAX_TERMS:
         raise InputError(

@@ -10,6 +10,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from regal_agents.schedulers.send_times import send_times
 from regal_env import Graph, GraphProblem, Outcome, Plan
 from regal_env.graph.builders import Tables, bounds, max_steps
 from regal_env.toolkit import Floats
@@ -55,6 +56,22 @@ class IntegerProblem:
     """Cumulative constraints count memory in blocks of this many units, rounded down."""
     exact_steps: frozenset[int] = frozenset()
     """The `Steps.item` values of the steps at whose start memory is also counted exactly."""
+    pair_times: Floats | None = None
+    """`[tensor, source, target]` The ticks of each send, if pairs differ or sends are queued.
+    `tables.send_time` is then the slowest pair's, which suffices to simulate memory."""
+
+    def send_length(self, tensor: int, source: int, target: int) -> int:
+        """Return the ticks that a send takes between two devices."""
+        if self.pair_times is None:
+            return int(self.tables.send_time[tensor])
+        return int(self.pair_times[tensor, source, target])
+
+    def resources(self, source: int, target: int) -> tuple[int, ...]:
+        """Return what a send occupies: devices, and links numbered after the devices."""
+        if self.tables.queued:
+            links = self.tables.routes[source, target]
+            return tuple((len(self.limits) + links[links >= 0]).tolist())
+        return () if self.tables.overlapped else (source, target)
 
     @property
     def counts_memory(self) -> bool:
@@ -82,6 +99,10 @@ def to_integers(problem: GraphProblem, initial: Outcome[Plan]) -> IntegerProblem
     else:
         max_memory = int(initial.cost) if initial.feasible else bounds.worst_memory(tables)
     memory_unit = _memory_unit(tables, max_memory)
+    # Under blocking and staged transfers, memory depends on neither the links nor the kind.
+    tables = tables._replace(
+        pair_costs=np.empty((0, 0, 2)), transfer_cost=np.empty(0), staged=False
+    )
     tables = _divide_sizes(tables, memory_unit, max_memory)
     block_size = 1 + max_memory // (memory_unit * _MAX_MEMORY)
     limits = tuple(None if limit is None else limit // memory_unit for limit in limits)
@@ -92,22 +113,45 @@ def to_integers(problem: GraphProblem, initial: Outcome[Plan]) -> IntegerProblem
         unit, lower = Fraction(memory_unit), problem.memory_bound // memory_unit
         return IntegerProblem(graph, tables, limits, False, 1, unit, lower, block_size)
 
-    max_time = initial.cost if initial.feasible else bounds.worst_runtime(tables)
+    max_time = initial.cost if initial.feasible else bounds.worst_runtime(problem.tables)
     max_units = _MAX_TICKS
     if max_memory:
         blocks = max_memory // (memory_unit * block_size) + 1
         max_units = min(max_units, _MAX_AREA // blocks) // (max_steps(tables) + 1)
-    unit, times = _integer_times(np.append(tables.cost, tables.send_time), max_time, max_units)
+    sends = _send_times(problem.tables)
+    unit, times = _integer_times(np.append(tables.cost, sends), max_time, max_units)
     ticks_per_unit = 1
     if max_memory:
         cost, send_time = np.split(times == 0, [tables.cost.size])
         instant_ops = cost.reshape(tables.cost.shape).any(axis=1).sum()
-        ticks_per_unit += int(instant_ops + send_time.sum() * (len(limits) - 1))
+        instant_sends = send_time.reshape(sends.shape).any(axis=1).sum()
+        ticks_per_unit += int(instant_ops + instant_sends * (len(limits) - 1))
         times = np.maximum(times * ticks_per_unit, 1)
     cost, send_time = np.split(times, [tables.cost.size])
-    tables = tables._replace(cost=cost.reshape(tables.cost.shape), send_time=send_time)
+    sends, pair_times = send_time.reshape(sends.shape), None
+    if needs_pair_times(problem.tables):
+        pair_times = np.zeros((len(sends), len(limits), len(limits)))
+        pair_times[:, ~np.eye(len(limits), dtype=np.bool_)] = sends
+    tables = tables._replace(cost=cost.reshape(tables.cost.shape), send_time=sends.max(axis=1))
     lower = math.floor(Fraction(problem.runtime_bound) / unit)
-    return IntegerProblem(graph, tables, limits, True, ticks_per_unit, unit, lower, block_size)
+    return IntegerProblem(
+        graph, tables, limits, True, ticks_per_unit, unit, lower, block_size, pair_times=pair_times
+    )
+
+
+def needs_pair_times(tables: Tables) -> bool:
+    """Return whether a send's timing depends on which two devices it is between."""
+    return bool(len(tables.pair_costs)) or tables.queued
+
+
+def _send_times(tables: Tables) -> Floats:
+    """Return `[tensor, pair]` the time of each send, with one column if all pairs are alike."""
+    if not len(tables.pair_costs):
+        return tables.send_time[:, None]
+    devices, tensors = range(len(tables.pair_costs)), range(len(tables.size))
+    times = [[send_times(tables, tensor, source) for source in devices] for tensor in tensors]
+    by_pair = np.reshape(times, (len(tensors), len(devices), len(devices)))
+    return by_pair[:, ~np.eye(len(devices), dtype=np.bool_)]
 
 
 def _memory_unit(tables: Tables, upper: int) -> int:

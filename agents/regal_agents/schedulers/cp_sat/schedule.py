@@ -3,17 +3,18 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+import numpy as np
 from ortools.sat.python.cp_model import IntervalVar, IntVar, LinearExpr
 
 from regal_agents.schedulers.cp_sat.hint import new_bool, new_int
 from regal_agents.schedulers.cp_sat.placement import PlacementVariables
 from regal_agents.schedulers.cp_sat.scaling import IntegerProblem
-from regal_env.graph.builders import bounds, max_transfer_times
+from regal_env.graph.builders import bounds
 
 
 @dataclass(frozen=True)
 class OptionalSend:
-    """A possible blocking send of a tensor between two devices, in either direction."""
+    """A possible send of a tensor between two devices, in either direction if those are alike."""
 
     start: IntVar
     end: LinearExpr
@@ -31,15 +32,14 @@ class ScheduleVariables:
         start: Each op's start time.
         end: Each op's end time.
         runs: For each op, its optional interval on each device that it may use.
-        sends: For each tensor passed to `add_sends`, its possible blocking sends.
-        send_length: Each tensor's transfer time. The model assumes that all links are identical.
+        sends: For each tensor passed to `add_sends`, its possible sends. Overlapped sends over
+            identical links need no variables, and aren't listed.
     """
 
     def __init__(self, scaled: IntegerProblem, placement: PlacementVariables, horizon: int) -> None:
         model, hint, tables = placement.model, placement.hint, scaled.tables
         self.model, self.tables, self.placement = model, tables, placement
         self.scaled, self.hint, self.horizon = scaled, hint, horizon
-        self.send_length = [int(time) for time in max_transfer_times(tables)]
         # The solver could derive these time windows, but only with a propagation pass per edge.
         before, after = bounds.longest_paths(tables)
         self.start = [
@@ -66,7 +66,10 @@ class ScheduleVariables:
     def add_sends(self, tensor: int) -> None:
         """Make a tensor's consumers on other devices wait for its transfer."""
         tables, on = self.tables, self.placement.on
-        producer, length = int(tables.producer[tensor]), self.send_length[tensor]
+        producer, length = int(tables.producer[tensor]), int(tables.send_time[tensor])
+        if (pair_times := self.scaled.pair_times) is not None:
+            is_pair = ~np.eye(len(self.scaled.limits), dtype=np.bool_)
+            length = int(pair_times[tensor][is_pair].min(initial=length))
         readers: dict[int, list[int]] = defaultdict(list)
         for op in self.consumers(tensor):
             if tables.leader[op] == tables.leader[producer]:
@@ -76,20 +79,22 @@ class ScheduleVariables:
                 arrived.only_enforce_if(self.placement.apart(producer, op))
             for device in on[op]:
                 readers[device].append(op)
-        if not tables.overlapped:
-            pairs = {(min(a, b), max(a, b)) for a in on[producer] for b in readers if a != b}
+        if pair_times is not None or not tables.overlapped:
+            pairs = {(a, b) for a in on[producer] for b in readers if a != b}
+            if pair_times is None:
+                pairs = {(min(pair), max(pair)) for pair in pairs}
             self.sends[tensor] = [self._add_send(tensor, pair, readers) for pair in sorted(pairs)]
 
     def add_device_constraints(self, finish: LinearExpr) -> None:
-        """Require each device to take one step at a time, and all ops to end by `finish`.
+        """Require each device and link to take one step at a time, and all ops to end by `finish`.
 
         `add_no_overlap` doesn't let a zero-length interval fall inside another interval, which
         matches the cost model.
         """
-        for device, intervals in self._intervals.items():
+        for resource, intervals in self._intervals.items():
             self.model.add_no_overlap(intervals)
             # This is implied by the other constraints, but it helps the solver to prune.
-            self.model.add(LinearExpr.sum(self._work[device]) <= finish)
+            self.model.add(LinearExpr.sum(self._work[resource]) <= finish)
         for op, end in enumerate(self.end):
             if self.tables.successor_start[op] == self.tables.successor_start[op + 1]:
                 self.model.add(end <= finish)
@@ -112,8 +117,9 @@ class ScheduleVariables:
         self, tensor: int, pair: tuple[int, int], readers: dict[int, list[int]]
     ) -> OptionalSend:
         model, hint, on = self.model, self.hint, self.placement.on
-        producer, length = int(self.tables.producer[tensor]), self.send_length[tensor]
-        directions = [(a, b) for a, b in (pair, pair[::-1]) if a in on[producer] and b in readers]
+        producer, length = int(self.tables.producer[tensor]), self.scaled.send_length(tensor, *pair)
+        ways = (pair, pair[::-1]) if self.scaled.pair_times is None else (pair,)
+        directions = [(a, b) for a, b in ways if a in on[producer] and b in readers]
         source = hint.device[producer]
         taken = [(a, b) for a, b in directions if a == source and (tensor, b) in hint.sends]
         hinted_start = hint.sends[tensor, taken[0][1]] if taken else hint.end[producer]
@@ -130,14 +136,14 @@ class ScheduleVariables:
                 arrived.only_enforce_if(produced_here, on[op][receiver])
         present = new_bool(model, bool(taken))
         model.add_exactly_one(~present, *routes.values())
-        self._add_interval(pair, start, length, present)
+        self._add_interval(self.scaled.resources(*pair), start, length, present)
         return OptionalSend(start, start + length, present, routes, hinted_start)
 
     def _add_interval(
-        self, devices: tuple[int, ...], start: IntVar, length: int, present: IntVar
+        self, resources: tuple[int, ...], start: IntVar, length: int, present: IntVar
     ) -> IntervalVar:
         interval = self.model.new_optional_fixed_size_interval_var(start, length, present, "")
-        for device in devices:
-            self._intervals[device].append(interval)
-            self._work[device].append(length * present)
+        for resource in resources:
+            self._intervals[resource].append(interval)
+            self._work[resource].append(length * present)
         return interval

@@ -1,6 +1,7 @@
 """Symmetry breaking between devices that are identical, and so can be swapped in any plan."""
 
 from collections import defaultdict
+from itertools import permutations
 
 import numpy as np
 
@@ -16,7 +17,8 @@ class DeviceSymmetry:
 
     Attributes:
         leaders: The first op of each unpinned group, in decreasing order of the groups' total cost.
-        classes: Lists of devices that have the same op costs and memory limit, and no pinned op.
+        classes: Lists of devices that have the same op costs, memory limit and links, and no pinned
+            op.
     """
 
     def __init__(self, scaled: IntegerProblem) -> None:
@@ -28,7 +30,11 @@ class DeviceSymmetry:
         for device, limit in enumerate(scaled.limits):
             pinned = device if device in tables.pinned else None
             classes[tables.cost[:, device].tobytes(), limit, pinned].append(device)
-        self.classes: list[list[int]] = list(classes.values())
+        self.classes: list[list[int]] = []
+        for devices in classes.values():
+            while devices:
+                self.classes.append([d for d in devices if _has_same_links(scaled, devices[0], d)])
+                devices = [d for d in devices if d not in self.classes[-1]]
 
     def choices(self, position: int) -> list[int]:
         """Return the devices that the nth colocation group may use, where n is `position`.
@@ -45,3 +51,23 @@ class DeviceSymmetry:
         for identical in self.classes:
             permutation[[device for device in by_first_use if device in identical]] = identical
         return permutation
+
+
+def _has_same_links(scaled: IntegerProblem, one: int, other: int) -> bool:
+    """Return whether swapping two devices keeps every send's time, and which sends share links."""
+    if scaled.pair_times is None:
+        return True
+    swapped = np.arange(len(scaled.limits))
+    swapped[[one, other]] = other, one
+    if not np.array_equal(scaled.pair_times, scaled.pair_times[:, swapped][:, :, swapped]):
+        return False
+    return _pairs_by_resource(scaled, swapped) == _pairs_by_resource(scaled, np.sort(swapped))
+
+
+def _pairs_by_resource(scaled: IntegerProblem, names: Ints) -> set[frozenset[tuple[int, int]]]:
+    """Return the sets of pairs whose sends exclude each other, with the devices renamed."""
+    users = defaultdict(set)
+    for source, target in permutations(range(len(names)), 2):
+        for resource in scaled.resources(source, target):
+            users[resource].add((names[source], names[target]))
+    return set(map(frozenset, users.values()))
