@@ -11,6 +11,7 @@ OURS = [each.name for each in AGENTS.installed() if each.module.startswith("rega
 
 # A saved model suits the problems that it was trained for, and no others.
 @pytest.mark.parametrize("name", with_slow_marks(name for name in OURS if name != "sb3-model"))
+@pytest.mark.filterwarnings("error:the agent can't be used with")
 def test_our_agents_conform(name):
     check_agent(name, budget=2 if "ppo" in name else 14)
 
@@ -105,6 +106,39 @@ def test_only_the_objectives_that_an_agent_declares_are_checked():
     assert {name.partition(":")[0] for name in skipped_checks(agent)} == {"kernel"}
     with pytest.raises(InputError, match="no check can be run"):
         check_agent(Agent(search, objectives=["run_time"]))
+
+
+def older_agent(evaluator, rng):
+    """It knows only the first two objectives and kinds of transfers."""
+    problem = evaluator.problem
+    assert problem.objective in ("runtime", "peak_memory")
+    assert problem.hardware.transfers in ("blocking", "overlapped")
+    sample(evaluator, rng)
+
+
+def test_an_agent_from_before_pipelines_and_topologies_passes_with_warnings():
+    with pytest.warns(UserWarning, match="can't be used with") as caught:
+        check_agent(Agent(older_agent, ["graph"], features=["recompute"]))
+    subjects = {str(each.message).split(":")[0].split(" with ")[1] for each in caught}
+    assert {"throughput", "contiguous splits", "staged transfers"} <= subjects
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_refusal_passes_and_a_crash_fails_an_agent_that_declares_throughput():
+    def agent_that_raises(error):
+        def search(evaluator, rng):
+            if evaluator.problem.contiguous or evaluator.problem.tables.queued:
+                raise error
+            sample(evaluator, rng)
+
+        return Agent(search, ["graph"], objectives=["throughput"])
+
+    check_agent(agent_that_raises(InputError("this agent can't do that")))
+    failures = run_checks(agent_that_raises(KeyError("queued")))
+    assert [name for name, why in failures.items() if why] == [
+        "graph: handles or refuses topologies",
+        "graph: handles or refuses pipelines",
+    ]
 
 
 def test_a_start_is_checked_even_on_a_budget_of_one():

@@ -68,6 +68,9 @@ class GraphPolicy(MaskableActorCriticPolicy):
     In GraphRecompute it passes messages among the evictable tensors instead of along the edges, so
     the compact observation is enough there.
 
+    On a topology it reads the mean latency and bandwidth and GraphPlacement's `preview`, but not
+    the keys that describe each link.
+
     It scales its inputs itself, and rejects observations that a wrapper has changed. With
     `VecNormalize`, pass `norm_obs=False`.
 
@@ -82,7 +85,7 @@ class GraphPolicy(MaskableActorCriticPolicy):
             `optimizer_kwargs`.
 
     Raises:
-        InputError: The observation has no edges, or `use_sde` is true.
+        InputError: The observation has no edges or is for throughput, or `use_sde` is true.
 
     Examples:
         >>> import gymnasium as gym
@@ -114,6 +117,11 @@ class GraphPolicy(MaskableActorCriticPolicy):
         self._evicts = "state_features" in keys
         if not (self._evicts or "edges" in keys):
             raise InputError('GraphPolicy needs a graph environment with observation="full"')
+        if "load_features" in keys:
+            raise InputError(
+                "GraphPolicy has no input features for the objective 'throughput'. Use the dense "
+                "network, or the agent pipeline-search"
+            )
         self._sizes = {"width": width, "rounds": rounds}
         super().__init__(observation_space, action_space, lr_schedule, **optimizer)
 

@@ -8,6 +8,7 @@ from regal_agents.training.config import SHIPPED_POLICIES, TrainConfig
 from regal_agents.training.learner import keyword_defaults
 from regal_agents.training.policies import N, load_network, training_summary
 from regal_env import Evaluator, GraphProblem, InputError, load_suite
+from regal_env.graph.builders import THROUGHPUT
 from regal_env.toolkit import check_options
 from regal_env.toolkit.envs import env_class, resolve_graphs
 from regal_env.toolkit.files import PathLike
@@ -56,6 +57,10 @@ def require_env(agent: str, config: TrainConfig, *ids: str) -> None:
         raise InputError(f"{agent} learns on {' or '.join(ids)}, not on {config.env_id}")
     if config.env_options.get("observation", "full") != "full":
         raise InputError(f'{agent} reads the edges, so it needs observation="full"')
+    if config.env_options.get("objective") in ("throughput", THROUGHPUT):
+        raise InputError(
+            f"{agent} has no input features for the objective 'throughput'. Train ppo instead"
+        )
 
 
 def load_graph_policy(

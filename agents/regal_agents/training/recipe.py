@@ -71,6 +71,8 @@ def _env_defaults(config: TrainConfig) -> dict[str, Any]:
     options = defaults | dict(config.env_options)
     graphs = resolve_graphs(options["graphs"], options["split"])
     hardware = options.get("hardware") or {}  # What it states replaces the keywords' defaults.
+    if not isinstance(hardware, Hardware | Mapping):  # A file may state any of the keywords.
+        return {name: value for name, value in defaults.items() if name not in asdict(Hardware())}
     stated = asdict(hardware) if isinstance(hardware, Hardware) else dict(hardware)
     devices = defaults["devices"] or graphs.problem(0).hardware.devices
     return defaults | {"devices": devices} | stated

@@ -58,7 +58,8 @@ def _make_ppo(
                 no other option is allowed.
             env: The id of the environment to learn in. For `maskable-ppo` the default is
                 GraphSchedule. For `ppo` it is GraphPlacement for a graph, and Sgemm for a kernel.
-                For a runtime problem with recomputation on one device, it is GraphRecompute.
+                For a runtime problem with recomputation on one device, it is GraphRecompute, and
+                for throughput it is GraphPlacement.
             network: `"dense"` for an MLP, or `"graph"` for `GraphPolicy`.
             learning_rate: The optimizer's learning rate.
             ent_coef: The weight of the entropy bonus.

@@ -1,4 +1,4 @@
-"""The choice of GraphRecompute as the environment for problems that allow recomputation."""
+"""The choice of an environment for problems that allow recomputation or describe a pipeline."""
 
 from typing import Any
 
@@ -15,5 +15,7 @@ def supports_recompute_env(evaluator: Evaluator[Any]) -> bool:
 
 
 def choose_env(evaluator: Evaluator[Any], given: str | None, default: str | None) -> str | None:
-    """Return the user's environment, or else GraphRecompute if it applies, or else `default`."""
+    """Return the user's environment, or else the one that the problem needs, or else `default`."""
+    if not given and getattr(evaluator.problem, "pipeline", None):
+        return "regal/GraphPlacement-v0"  # No other environment models loads.
     return given or (RECOMPUTE_ENV if supports_recompute_env(evaluator) else default)

@@ -21,7 +21,7 @@ from regal_env.toolkit.files import PathLike, user_path
 # For each size argument of an environment, the observation keys whose first axis has that size.
 _KEYS_BY_SIZE_ARGUMENT = {
     "max_ops": ("op_features", "op_devices", "op_costs", "op_survey", "next_op"),
-    "max_tensors": ("tensor_features", "tensor_devices"),
+    "max_tensors": ("tensor_features", "tensor_devices", "send_times"),
     "max_edges": ("edges", "edge_mask"),
     "episode_steps": ("history",),
 }
@@ -104,7 +104,7 @@ def _matching_env(
     The observation is filtered or flattened if the model's space shows that it was in training.
     """
     by_key = observations.spaces if isinstance(observations, gym.spaces.Dict) else {}
-    family, cause = evaluator.problem.family, "the number of devices or the kernel differs"
+    family, cause = evaluator.problem.family, "the devices, their links or the kernel differ"
     candidates = [each for each in env_ids() if env_class(each).family == family]
     if "state_features" in by_key:  # Only GraphRecompute has this key.
         candidates = [RECOMPUTE_ENV]

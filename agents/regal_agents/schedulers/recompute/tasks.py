@@ -3,11 +3,11 @@
 A *task* is the run of an op on its device, or the send of a tensor to a device. A *value* is a
 tensor on one device. A control edge is a value of size zero. A plan is then a *sequence* of tasks
 in which some occur more than once, and its memory follows from ordinary liveness analysis. That is
-exact under blocking transfers.
+exact under blocking and staged transfers.
 
 An overlapped send leaves as soon as its producer ends. It is therefore no task of its own, and the
 producer writes the receiver's value too. A sequence's memory is then only an estimate, because the
-simulator counts memory in order of time.
+simulator counts memory in order of time. Queued sends are treated in the same way.
 """
 
 from itertools import chain
@@ -15,8 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from regal_agents.schedulers.send_times import send_times
 from regal_env import GraphProblem, Outcome, Plan
-from regal_env.graph.builders import Steps, is_run, max_transfer_times
+from regal_env.graph.builders import Steps, is_run
 from regal_env.toolkit import Bools, Floats, Ints
 from regal_env.toolkit.jit import compiled, owners, starts_of
 
@@ -114,7 +115,7 @@ class PlacedGraph:
 
     def _build_tasks(self, listed: list[tuple[int, int]]) -> TaskGraph:
         problem, tables = self.problem, self.problem.tables
-        ops, send_times = len(tables.cost), max_transfer_times(tables)
+        ops = len(tables.cost)
         inputs = _split(tables.input_start, tables.inputs)
         controls = _split(tables.control_start, tables.controls)
         outputs = _split(tables.output_start, np.arange(len(tables.size)))
@@ -134,9 +135,10 @@ class PlacedGraph:
                 cost, temporary = tables.cost[item, device], tables.temporary[item]
             else:
                 tensor = item - ops
-                read = [(tensor, int(self._placement[tables.producer[tensor]]))]
+                source = int(self._placement[tables.producer[tensor]])
+                read = [(tensor, source)]
                 written = {(tensor, device): tables.sent_size[tensor]}
-                cost, temporary = send_times[tensor], 0
+                cost, temporary = send_times(tables, tensor, source)[device], 0
             allocated = sum(written.values()) + temporary
             written |= {key: tables.sent_size[key[0]] for key in self._sends.get(item, ())}
             reads.append([value_of[key] for key in read if key in value_of])
