@@ -94,7 +94,13 @@ def write_observation(batch: StepBatch, new_episode: bool) -> None:
 
 @compiled
 def step_episodes(arrays: StepArrays, first: int, end: int) -> None:
-    """Take one action in each of a batch's environments from `first` up to `end`."""
+    """Take one action in each of a batch's environments whose episode hasn't ended.
+
+    Args:
+        arrays: The batch, as a plain tuple.
+        first: The index of the first environment to step.
+        end: The index after the last one.
+    """
     batch = StepBatch(*arrays)
     for env in range(first, end):
         if not batch.ended[env]:
