@@ -40,6 +40,8 @@ def study(path):
 READERS = {
     "graph.pbtxt": load_graph,
     "graph-v1.json": load_graph,
+    "graph-v3.json": load_graph,
+    "dnn-partitioning.json": load_graph,
     "plan-v2.json": load_plan,
     "table.csv": recording,
     "t4-v1.json": recording,

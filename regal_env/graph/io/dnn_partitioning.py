@@ -77,7 +77,7 @@ def from_partitioning(document: dict[str, Any], name: str, size_scale: float | N
     cpu_total = sum(node.number("cpuLatency") for node in nodes.values())
     ops, pins, classes = [], {}, defaultdict(list)
     for op_id, node in nodes.items():
-        is_supported = node.flag("supportedOnFpga") or not accelerators
+        is_supported = node.flag("supportedOnFpga")
         accelerator_cost = node.number("fpgaLatency") if is_supported else 2 * cpu_total
         op = Op(
             op_id,
@@ -89,7 +89,7 @@ def from_partitioning(document: dict[str, Any], name: str, size_scale: float | N
             backward=node.flag("isBackwardNode"),
             transfer_cost=transfer_costs.get(op_id, 0.0),
         )
-        if not is_supported:
+        if accelerators and not is_supported:
             if not hardware.cpus:
                 raise node.error("supportedOnFpga", 'it needs a CPU, but "maxCPUs" is 0')
             if hardware.cpus == 1:

@@ -24,11 +24,11 @@ def split(
     """
     max_ideals = whole_number("max_ideals", max_ideals)
     with evaluator.clock.paused():  # Loading compiled code doesn't count towards a time limit.
-        from regal_agents.schedulers.pipeline.chains import ChainSearch
+        from regal_agents.schedulers.pipeline.chains import ChainSearch, Effort
         from regal_agents.schedulers.pipeline.incumbent import Incumbent
 
     with Incumbent(evaluator) as incumbent:
-        ChainSearch(incumbent, rng, max_ideals, time_share=1.0).run()
+        ChainSearch(incumbent, rng, Effort(max_ideals, stages=200_000_000, time_share=0.95)).run()
 
 
 def search(evaluator: Evaluator[Plan], rng: np.random.Generator) -> None:
@@ -43,11 +43,12 @@ def search(evaluator: Evaluator[Plan], rng: np.random.Generator) -> None:
         rng: The source of all random choices.
     """
     with evaluator.clock.paused():
+        from regal_agents.schedulers.pipeline.chains import Effort
         from regal_agents.schedulers.pipeline.incumbent import Incumbent
         from regal_agents.schedulers.pipeline.restarts import run
 
     with Incumbent(evaluator) as incumbent:
-        run(incumbent, rng, MAX_IDEALS)
+        run(incumbent, rng, Effort(MAX_IDEALS, stages=50_000_000, time_share=0.4))
 
 
 split.__name__, search.__name__ = "pipeline-dp", "pipeline-search"

@@ -2,6 +2,7 @@
 
 import math
 from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,28 +26,51 @@ _PENALTY_RANGE, _RISE, _FALL = (0.05, 1e4), 1.5, 0.8
 _RESERVED_TIME = 0.01
 
 
+class Cooling(NamedTuple):
+    """The temperatures of one round of annealing.
+
+    Attributes:
+        hot: The first temperature, as a fraction of the best time per sample.
+        cold: The last temperature, in the same unit.
+        smoothing: The width of the smooth maximum, as a multiple of the temperature.
+    """
+
+    hot: float
+    cold: float
+    smoothing: float
+
+
 class Annealer:
     """The nodes that the search moves, and the annealing of their placement.
 
+    Args:
+        incumbent: The run's best placement, to which each batch's best is offered.
+        rng: The source of the moves' seed.
+        bound: A time per sample at which the search can stop.
+        in_stages: Whether every placement must be a chain of stages.
+
     Attributes:
         graph: The nodes. Leaves are merged into their neighbours unless their memory may matter.
-        can_move: Whether any node has a choice of devices.
     """
 
-    def __init__(self, incumbent: Incumbent, rng: np.random.Generator) -> None:
-        self._incumbent, self._rng = incumbent, rng
+    def __init__(
+        self, incumbent: Incumbent, rng: np.random.Generator, bound: float, *, in_stages: bool
+    ) -> None:
+        self._incumbent, self._bound = incumbent, bound
         problem, tables = incumbent.problem, incumbent.problem.tables
-        graph = build_hypergraph(problem, finest_labels(problem))
+        graph = build_hypergraph(problem, finest_labels(problem, in_stages=in_stages))
         has_memory = (tables.persistent + tables.output_size + tables.temporary) > 0
         may_merge = (tables.pinned < 0) & ~(has_memory & incumbent.can_overflow)
         self.graph = build_hypergraph(problem, merge_leaves(graph, may_merge))
-        self.can_move = bool((self.graph.allowed.sum(axis=1) > 1).any())
+        # No plan is feasible if a node fits nowhere.
+        choices = self.graph.allowed.sum(axis=1)
+        self._has_choices = bool(choices.min() > 0 and problem.hardware.devices > 1)
         # A node starts on the device of its pinned op, or else of its costliest.
         order = np.lexsort((tables.cost.max(axis=1), tables.pinned >= 0))
         self._representative = np.zeros(len(self.graph.cost), dtype=np.int64)
         self._representative[self.graph.node[order]] = order
         devices = problem.hardware.devices
-        stage = np.arange(devices * problem.contiguous, dtype=np.int64)
+        stage = np.arange(devices * in_stages, dtype=np.int64)
         self._near = new_neighbourhood(tables, self.graph, stage, rng)
         limits = problem.limits[: devices * incumbent.can_overflow].copy()
         self._memory = MemoryEstimate(limits, np.ones(len(limits)), np.zeros(len(limits)))
@@ -55,40 +79,53 @@ class Annealer:
         self._batch = min(max(batch, _MIN_BATCH), _MAX_BATCH)
 
     @property
-    def seconds_left(self) -> float:
-        """The time that is left for annealing."""
+    def can_continue(self) -> bool:
+        """Whether a better plan may exist, and there are budget and time left to look for it."""
+        has_resources = self._incumbent.evaluator.remaining > 0 and self._seconds_left > 0
+        return self._has_choices and has_resources and not self._incumbent.meets(self._bound)
+
+    @property
+    def _seconds_left(self) -> float:
         evaluator = self._incumbent.evaluator
         return evaluator.seconds_left - _RESERVED_TIME * (evaluator.max_seconds or 0)
 
-    def run(
-        self, start: Ints, evaluations: int, hot: float, cold: float, smoothing: float
-    ) -> tuple[float, Ints]:
+    def accepts(self, placement: Ints) -> bool:
+        """Return whether annealing can start from a valid placement of the ops."""
+        if count := len(self._near.stage):
+            try:
+                _device_order(self.graph, placement[self._representative], count)
+            except CycleError:
+                return False
+        return True
+
+    def run(self, start: Ints, evaluations: int, cooling: Cooling) -> Ints:
         """Anneal from a placement, cooling faster if the budget or the time is about to end.
 
         Args:
-            start: `[op]` A valid placement.
+            start: `[op]` A placement that the annealer `accepts`.
             evaluations: The length of the run, in evaluations.
-            hot: The first temperature, as a fraction of the best time per sample.
-            cold: The last temperature, in the same unit.
-            smoothing: The width of the smooth maximum, as a multiple of the temperature.
+            cooling: The temperatures.
 
         Returns:
-            The last batch's best time per sample, and the placement of the ops that has it.
+            `[op]` The best placement of the last batch.
         """
+        hot, cold, smoothing = cooling
         incumbent, evaluator, graph = self._incumbent, self._incumbent.evaluator, self.graph
-        tables, device = incumbent.problem.tables, self._nodes_of(start)
-        evaluations, seconds = min(evaluations, evaluator.evaluations_left), self.seconds_left
+        tables, device = incumbent.problem.tables, start[self._representative]
+        if count := len(self._near.stage):
+            self._near.stage[_device_order(graph, device, count)] = np.arange(count)
+        evaluations, seconds = min(evaluations, evaluator.evaluations_left), self._seconds_left
         scale, best = evaluator.trace[-1].cost or 1.0, device.copy()
         batch = min(max(evaluations // _MIN_BATCHES, 1), self._batch)
         self._calibrate(device)
-        done, progress, load = 0, 0.0, math.inf
-        while progress < 1 and done < evaluations and seconds > 0:
+        done, progress = 0, 0.0
+        while progress < 1 and self.can_continue:
             count = min(batch, evaluations - done)
             done += count
             ends = (progress, max(progress, done / evaluations))
             first, last = (scale * hot * (cold / hot) ** each for each in ends)
             partition = new_partition(tables, graph, device)  # This discards rounding errors.
-            load, excess = anneal(
+            excess = anneal(
                 *(tables, graph, partition, self._near, self._memory),
                 *(count * MOVES_PER_EVALUATION, (first, last), smoothing, scale * self._penalty),
                 best,
@@ -99,21 +136,9 @@ class Annealer:
                 evaluator.begin_episode()
             incumbent.evaluate(best[graph.node])
             self._calibrate(best)
-            if incumbent.meets(incumbent.problem.lower_bound):
-                break
-            time_spent = 1 - self.seconds_left / seconds if seconds < math.inf else 0.0
+            time_spent = 1 - self._seconds_left / seconds if seconds < math.inf else 0.0
             progress = max(done / evaluations, time_spent)
-        return load, best[graph.node]
-
-    def _nodes_of(self, placement: Ints) -> Ints:
-        """Return each node's device. In a contiguous problem, also put the devices in a chain."""
-        device, stage = placement[self._representative], self._near.stage
-        if len(stage):
-            try:
-                stage[_device_order(self.graph, device, len(stage))] = np.arange(len(stage))
-            except CycleError:  # A user's contiguous start needn't be a chain.
-                return self._nodes_of(self._incumbent.pipeline.balanced_split())
-        return device
+        return best[graph.node]
 
     def _calibrate(self, device: Ints) -> None:
         """Make the estimate of memory agree with the simulator for one placement."""

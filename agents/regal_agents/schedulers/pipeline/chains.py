@@ -6,16 +6,16 @@ The result is exact if the problem's own evaluation of the best plan meets that 
 """
 
 import math
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from regal_agents.schedulers.pipeline.dynamic_program import Unfinished, best_chain
 from regal_agents.schedulers.pipeline.hypergraph import Hypergraph, build_hypergraph, merge_leaves
 from regal_agents.schedulers.pipeline.ideals import Lattice, all_ideals, depth_first_order, prefixes
-from regal_agents.schedulers.pipeline.incumbent import TOLERANCE, Incumbent
+from regal_agents.schedulers.pipeline.incumbent import CHAINS, TOLERANCE, Incumbent
 from regal_agents.schedulers.pipeline.stage_models import (
     StageModel,
     optimistic_model,
@@ -24,8 +24,21 @@ from regal_agents.schedulers.pipeline.stage_models import (
 from regal_env.toolkit import Bools, Floats, Ints
 from regal_env.toolkit.jit import owners
 
-CHAINS = "chains of stages"
 _MAX_CORRECTIONS, _RANDOM_ORDERS = 8, 3
+
+
+class Effort(NamedTuple):
+    """The limits of the search for chains.
+
+    Attributes:
+        ideals: The most ideals to enumerate.
+        stages: The most candidate stages to examine in each phase of the search.
+        time_share: The fraction of the time limit after which the search gives up.
+    """
+
+    ideals: int
+    stages: int
+    time_share: float
 
 
 class ChainSearch:
@@ -34,15 +47,12 @@ class ChainSearch:
     Args:
         incumbent: The run's best placement.
         rng: The source of random topological orders.
-        max_ideals: The most ideals to enumerate.
-        time_share: The fraction of the time limit after which the search gives up.
+        effort: The limits of the search.
     """
 
-    def __init__(
-        self, incumbent: Incumbent, rng: np.random.Generator, max_ideals: int, time_share: float
-    ) -> None:
+    def __init__(self, incumbent: Incumbent, rng: np.random.Generator, effort: Effort) -> None:
         self._incumbent, self._problem, self._rng = incumbent, incumbent.problem, rng
-        self._max_ideals, self._time_share = max_ideals, time_share
+        self._effort, self._stages_examined = effort, 0
         self._lattices: dict[bytes, Lattice | None] = {}
         self._contracted = incumbent.pipeline.contracted
 
@@ -55,24 +65,40 @@ class ChainSearch:
         graph = self._merged(np.ones(len(self._pins), dtype=np.bool_), is_optimistic=False)
         with suppress(Unfinished):
             self._estimate(graph, prefixes(np.arange(len(graph.cost), dtype=np.int64)))
+        self._stages_examined = 0
         try:
             bound = self._lower_bound()
             if bound < math.inf:
                 incumbent.evaluator.notes["chain_bound"] = bound
-            reason = self._why_above(bound)
+            incumbent.note_inexact(self._why_above(bound))
         except Unfinished as error:
-            bound, reason = -math.inf, str(error)
-        incumbent.note_inexact(reason)
-        for lattice in self._wider_lattices(graph) if bound < math.inf else ():
-            if incumbent.meets(bound) or not incumbent.evaluator.remaining:
-                break
-            with suppress(Unfinished):
-                self._estimate(graph, lattice)
+            bound = -math.inf
+            incumbent.note_inexact(str(error))
+        if bound < math.inf and not incumbent.meets(bound):
+            self._estimate_more_widely(graph)
         if incumbent.meets(bound):
             incumbent.note_exact(CHAINS)
 
-    def _has_time(self) -> bool:
-        return self._incumbent.evaluator.fraction_of_time_spent < self._time_share
+    def _estimate_more_widely(self, graph: Hypergraph) -> None:
+        """Search all ideals or, if that takes too much work, a few more topological orders."""
+        with suppress(Unfinished):
+            self._charge(0)
+            if lattice := self._ideals(graph):
+                self._estimate(graph, lattice)
+                return
+        self._stages_examined = 0
+        with suppress(Unfinished):
+            for _ in range(_RANDOM_ORDERS):
+                self._charge(0)
+                self._estimate(graph, prefixes(depth_first_order(graph, self._rng)))
+
+    def _charge(self, stages: int) -> None:
+        """Count examined stages, and raise `Unfinished` if the phase must end."""
+        self._stages_examined += stages
+        if self._incumbent.evaluator.fraction_of_time_spent >= self._effort.time_share:
+            raise Unfinished("the time ran out first")
+        if self._stages_examined > self._effort.stages:
+            raise Unfinished(f"there are more than {self._effort.stages:,} possible stages")
 
     @cached_property
     def _pins(self) -> Ints:
@@ -94,16 +120,9 @@ class ChainSearch:
         return build_hypergraph(self._problem, label, self._pins, has_memory)
 
     def _ideals(self, graph: Hypergraph) -> Lattice | None:
-        if (key := graph.node.tobytes()) not in self._lattices and self._has_time():
-            self._lattices[key] = all_ideals(graph, self._max_ideals)
-        return self._lattices.get(key)
-
-    def _wider_lattices(self, graph: Hypergraph) -> Iterator[Lattice]:
-        if lattice := self._ideals(graph):
-            yield lattice
-        for _ in range(0 if lattice else _RANDOM_ORDERS):
-            if self._has_time():
-                yield prefixes(depth_first_order(graph, self._rng))
+        if (key := graph.node.tobytes()) not in self._lattices:
+            self._lattices[key] = all_ideals(graph, self._effort.ideals, lambda: self._charge(0))
+        return self._lattices[key]
 
     def _lower_bound(self) -> float:
         """Return a time per sample that no chain beats, or raise `Unfinished` with the obstacle."""
@@ -115,6 +134,7 @@ class ChainSearch:
             )
         if not np.array_equal(self._pins, tables.pinned):
             raise Unfinished("the pins and groups rule out every chain of stages")
+        self._charge(0)
         anything = np.ones(len(tables.cost), dtype=np.bool_)
         for may_merge in [tables.persistent == 0] * incumbent.can_overflow + [anything]:
             graph = self._merged(may_merge, is_optimistic=True)
@@ -122,10 +142,8 @@ class ChainSearch:
                 break
         else:
             raise Unfinished(
-                f"the graph has more than {self._max_ideals:,} ideals, so it was cut along "
+                f"the graph has more than {self._effort.ideals:,} ideals, so it was cut along "
                 "topological orders"
-                if self._has_time()
-                else "the time ran out first"
             )
         if (model := optimistic_model(self._problem, graph)) is None:
             raise Unfinished("there are too many different devices to try them in every order")
@@ -156,7 +174,7 @@ class ChainSearch:
     ) -> tuple[Ints, float] | None:
         """Evaluate the model's best chain, if it seems to beat the incumbent, and return it."""
         cutoff = self._incumbent.cost * (1 - TOLERANCE / 2)
-        if chain := best_chain(graph, lattice, model, cutoff, self._has_time):
+        if chain := best_chain(graph, lattice, model, cutoff, self._charge):
             self._incumbent.evaluate(self._placement(graph, chain.device))
         return chain
 

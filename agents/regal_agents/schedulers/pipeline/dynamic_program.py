@@ -7,6 +7,7 @@ updates the load of the stage between the two.
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +18,6 @@ from regal_agents.schedulers.pipeline.stage_models import StageModel
 from regal_env.toolkit import Bools, Floats, Ints
 from regal_env.toolkit.jit import compiled, inner, owners
 
-MAX_STEPS = 200_000_000
-"""The most candidate stages that one run examines."""
 MAX_CELLS = 10_000_000
 """The most pairs of an ideal and a state, each of which takes 24 bytes."""
 _STEPS_PER_CALL = 500_000
@@ -59,7 +58,7 @@ def best_chain(
     lattice: Lattice,
     model: StageModel,
     cutoff: float,
-    has_time: Callable[[], bool],
+    charge: Callable[[int], None],
 ) -> Chain | None:
     """Find the chain of stages whose highest load is lowest.
 
@@ -68,13 +67,13 @@ def best_chain(
         lattice: The ideals with which stages may end.
         model: The loads and the memory of stages.
         cutoff: Only loads below this are of interest. The lower it is, the less work is needed.
-        has_time: Called now and then, to ask whether to continue.
+        charge: Called now and then with the number of stages examined since the last call.
 
     Returns:
         The best chain, or None if no chain that fits has a load below the cutoff.
 
     Raises:
-        Unfinished: If the time, `MAX_STEPS` or `MAX_CELLS` doesn't suffice.
+        Unfinished: If the table would exceed `MAX_CELLS`, or if `charge` raises it.
     """
     nodes, ideals = len(graph.cost), len(lattice.is_cut)
     table = _new_table(graph, lattice, model, cutoff)
@@ -89,12 +88,10 @@ def best_chain(
     )
     done = steps = 0
     while done < ideals:
-        if not has_time():
-            raise Unfinished("the time ran out first")
-        if steps > MAX_STEPS:
-            raise Unfinished(f"there are more than {MAX_STEPS:,} possible stages")
-        done, taken = _extend_ideals(graph, lattice, model, table, scratch, done, float(cutoff))
-        steps += taken
+        charge(steps)
+        done, steps = _extend_ideals(graph, lattice, model, table, scratch, done, float(cutoff))
+    with suppress(Unfinished):  # The run is complete, but its last steps count towards the next.
+        charge(steps)
     if table.value[-1, -1] >= cutoff:
         return None
     return Chain(_trace_back(lattice, model, table, nodes), float(table.value[-1, -1]))
@@ -113,7 +110,7 @@ def _new_table(graph: Hypergraph, lattice: Lattice, model: StageModel, cutoff: f
     work, work_left = (cost * speed).min(axis=1), np.zeros(shape[0])
     _sum_work_left(lattice, work, work_left)
     room = np.zeros(shape[1])
-    for origin, target, kind in zip(*(each[::-1] for each in model[6:9]), strict=True):
+    for origin, target, kind in np.column_stack((model.origin, model.target, model.kind))[::-1]:
         room[origin] = room[target] + speed[kind] * cutoff * (1 + 1e-12)
     previous, transition = np.zeros((2, *shape), dtype=np.int64)
     return _Table(value, previous, transition, work_left, room)

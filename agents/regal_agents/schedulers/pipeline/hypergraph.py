@@ -55,10 +55,10 @@ class Hypergraph(NamedTuple):
     predecessors: Ints
 
 
-def finest_labels(problem: GraphProblem) -> Ints:
-    """Give two ops the same label if they must share a device, or a stage if there are stages."""
+def finest_labels(problem: GraphProblem, *, in_stages: bool) -> Ints:
+    """Give two ops the same label if they must share a device, or with `in_stages` a stage."""
     leader = problem.tables.leader
-    if not (problem.pipeline and problem.contiguous):
+    if not (problem.pipeline and in_stages):
         return leader
     contracted = problem.pipeline.contracted
     return np.where(contracted.is_member, contracted.node, len(leader) + leader)

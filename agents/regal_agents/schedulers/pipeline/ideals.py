@@ -3,6 +3,7 @@
 The first stages of a pipeline always hold an ideal, so a stage is the difference of two ideals.
 """
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -34,7 +35,7 @@ class Lattice(NamedTuple):
     is_cut: Bools
 
 
-def all_ideals(graph: Hypergraph, most: int) -> Lattice | None:
+def all_ideals(graph: Hypergraph, most: int, check_time: Callable[[], None]) -> Lattice | None:
     """Enumerate the ideals of topologically numbered nodes, unless there are more than `most`."""
     successors = _lists(graph.successor_start, graph.successors)
     predecessors = _lists(graph.predecessor_start, graph.predecessors)
@@ -46,6 +47,7 @@ def all_ideals(graph: Hypergraph, most: int) -> Lattice | None:
     added: list[int] = []
     larger: list[int] = []
     while level:
+        check_time()
         following: dict[tuple[int, ...], tuple[int, int]] = {}
         for ready, (_, members) in level.items():
             if count > most or 2 ** len(ready) > most:

@@ -11,6 +11,7 @@ from regal_env import Evaluator, GraphProblem, InfeasibleWarning, Plan
 from regal_env.graph.builders import placement_of_steps, simulate, steps_of_placement, worst_memory
 from regal_env.toolkit import Ints
 
+CHAINS = "chains of stages"
 TOLERANCE = 1e-9
 """The relative difference below which two loads are equal, as sums depend on their order."""
 
@@ -46,6 +47,8 @@ class Incumbent:
     def __exit__(self, *exception: object) -> None:
         if self.meets(self.problem.lower_bound):
             self.note_exact("all plans")
+        elif self.problem.contiguous and self.meets(self.evaluator.notes.get("chain_bound", 0)):
+            self.note_exact(CHAINS)
         elif self.cost == math.inf and (cause := why_nothing_fits(self.problem)):
             self.note_inexact(cause)
             warnings.warn(cause, InfeasibleWarning, stacklevel=5)

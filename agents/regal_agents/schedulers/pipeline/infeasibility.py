@@ -16,7 +16,8 @@ def why_nothing_fits(problem: GraphProblem) -> str | None:
     ]
     if problem.contiguous:
         relation = "must share a stage, because of the groups and the pins"
-        kinds.append((finest_labels(problem), "no chain of stages fits in memory", relation))
+        label = finest_labels(problem, in_stages=True)
+        kinds.append((label, "no chain of stages fits in memory", relation))
     for label, verdict, relation in kinds:
         if cause := _too_large(problem, label, relation):
             return f"{verdict}: {cause}"

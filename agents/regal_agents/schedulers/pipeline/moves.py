@@ -51,6 +51,7 @@ class Neighbourhood(NamedTuple):
         target: `[node]` The device to which such a node goes.
         stamp: `[node]` The number of the last move that included the node.
         move_number: `[1]` The number of the current move.
+        compute: `[device]` The compute times that the move would give.
     """
 
     start: Ints
@@ -64,6 +65,7 @@ class Neighbourhood(NamedTuple):
     target: Ints
     stamp: Ints
     move_number: Ints
+    compute: Floats
 
 
 class MemoryEstimate(NamedTuple):
@@ -94,6 +96,7 @@ def new_neighbourhood(
         np.bincount(index, times, len(pairs)).astype(np.float64),
         min(max(count // tables.cost.shape[1] // 2, 3), _MAX_CLUSTER),
         *(stage, new_rng_state(rng), moved, origin, target, stamp, np.zeros(1, dtype=np.int64)),
+        np.zeros(tables.cost.shape[1]),
     )
 
 
@@ -109,7 +112,7 @@ def anneal(
     smoothing: float,
     penalty: float,
     best: Ints,
-) -> tuple[float, float]:
+) -> float:
     """Try moves under the Metropolis rule, at a temperature that falls geometrically.
 
     Args:
@@ -125,7 +128,7 @@ def anneal(
         best: `[node]` Receives the visited placement with the least excess memory and then load.
 
     Returns:
-        That placement's time per sample, and the excess memory of the last placement.
+        The excess memory of the last placement.
     """
     rng_state, devices = near.rng_state, len(partition.load)
     highest, excess = highest_load(partition), _excess_memory(partition, memory)
@@ -147,6 +150,8 @@ def anneal(
         if count <= 0:
             continue
         threshold = energy - temperature * math.log(random_uniform(rng_state))
+        if _highest_compute(graph, partition, near, count) > threshold:
+            continue  # Most moves end here, before any transfer is looked at.
         for undo in range(2):  # One call site keeps the compiled code small.
             for index in range(count):
                 node = near.moved[index]
@@ -166,7 +171,24 @@ def anneal(
                 if len(near.stage):
                     near.stage[one], near.stage[other] = near.stage[other], near.stage[one]
                 break
-    return lowest, excess
+    return excess
+
+
+@inner
+def _highest_compute(
+    graph: Hypergraph, partition: Partition, near: Neighbourhood, count: int
+) -> float:
+    """Return the highest compute time after a move, which the energy can't be below."""
+    for device in range(len(near.compute)):
+        near.compute[device] = partition.compute[device]
+    for index in range(count):
+        node = near.moved[index]
+        near.compute[near.origin[index]] -= graph.cost[node, near.origin[index]]
+        near.compute[near.target[node]] += graph.cost[node, near.target[node]]
+    highest = 0.0
+    for device in range(len(near.compute)):
+        highest = max(highest, near.compute[device])
+    return highest
 
 
 @inner
@@ -279,9 +301,9 @@ def _grow_cluster(
             follows = (affinity > high and count < hard_end) or (
                 affinity >= low and count < soft_end
             )
-            if follows and partition.device[other] == origin:
-                if near.stamp[other] != near.move_number[0] and graph.allowed[other, target]:
-                    count = _include(partition, near, count, other, target)
+            is_left = partition.device[other] == origin and near.stamp[other] != near.move_number[0]
+            if follows and is_left and graph.allowed[other, target]:
+                count = _include(partition, near, count, other, target)
         if len(near.stage):
             count = _keep_chain(graph, partition, near, count, node, target)
             if not count or count > hard_end + 2 * near.largest:

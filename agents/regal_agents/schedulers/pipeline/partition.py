@@ -20,6 +20,7 @@ class Partition(NamedTuple):
     Attributes:
         device: `[node]` The node's device.
         load: `[device]` The device's compute and transfer time.
+        compute: `[device]` Its compute time alone.
         link: `[link]` The link's transfer time. It is empty unless transfers are queued.
         persistent: `[device]` The persistent bytes.
         saved: `[device]` The bytes of one microbatch's saved activations.
@@ -32,6 +33,7 @@ class Partition(NamedTuple):
 
     device: Ints
     load: Floats
+    compute: Floats
     link: Floats
     persistent: Ints
     saved: Ints
@@ -45,10 +47,11 @@ class Partition(NamedTuple):
 def new_partition(tables: Tables, graph: Hypergraph, device: Ints) -> Partition:
     """Compute the sums for a placement of the nodes, which is copied."""
     nets, devices = len(graph.source), tables.cost.shape[1]
+    load, compute = np.zeros((2, devices))
     persistent, saved = np.zeros((2, devices), dtype=np.int64)
     receivers, cut, cut_position = np.zeros((3, nets), dtype=np.int64)
     partition = Partition(
-        *(device.astype(np.int64), np.zeros(devices), np.zeros(devices**2 * tables.queued)),
+        *(device.astype(np.int64), load, compute, np.zeros(devices**2 * tables.queued)),
         *(persistent, saved, np.zeros((nets, devices), dtype=np.int64)),
         *(receivers, cut, cut_position, np.zeros(1, dtype=np.int64)),
     )
@@ -92,6 +95,7 @@ def move_node(
 @inner
 def _count_node(graph: Hypergraph, partition: Partition, node: int, device: int, sign: int) -> None:
     partition.load[device] += sign * graph.cost[node, device]
+    partition.compute[device] += sign * graph.cost[node, device]
     partition.persistent[device] += sign * graph.persistent[node]
     partition.saved[device] += sign * graph.saved[node]
 

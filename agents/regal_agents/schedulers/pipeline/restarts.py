@@ -1,37 +1,54 @@
-"""The phases of `pipeline-search`: the dynamic program, and then rounds of annealing."""
+"""The phases of `pipeline-search`: the dynamic program, and then rounds of annealing.
+
+The settings were chosen on the instances of dnn-partitioning and the graphs of `models-v1`.
+"""
 
 import math
 
 import numpy as np
 
-from regal_agents.schedulers.pipeline.annealer import MOVES_PER_EVALUATION, Annealer
-from regal_agents.schedulers.pipeline.chains import ChainSearch
+from regal_agents.schedulers.pipeline.annealer import MOVES_PER_EVALUATION, Annealer, Cooling
+from regal_agents.schedulers.pipeline.chains import ChainSearch, Effort
 from regal_agents.schedulers.pipeline.incumbent import TOLERANCE, Incumbent
 
-_CHAIN_TIME_SHARE = 0.25
-# A round's first temperature is drawn from this range of fractions of the time per sample.
-_HOT, _COLD, _SMOOTHING = (3e-4, 1e-2), 3e-5, 5.0
-_FIRST_MOVES_PER_NODE, _MOST_MOVES_PER_NODE, _GROWTH = 100, 5000, 1.4
-_MAX_STALE_ROUNDS = 60
+# Rounds take turns at these first temperatures, as no single one suits every graph.
+_HOT = (1e-3, 4e-3, 3e-4, 2e-3, 1.5e-2)
+_HOT_OVER_COLD, _SMOOTHINGS = 15, (1.0, 15.0)
+_POLISH = Cooling(hot=3e-4, cold=2e-5, smoothing=4.0)
+_FIRST_MOVES_PER_NODE, _MOST_MOVES_PER_NODE, _GROWTH = 100, 3000, 1.4
+_MAX_STALE_ROUNDS = 40
 
 
-def run(incumbent: Incumbent, rng: np.random.Generator, max_ideals: int) -> None:
+def run(incumbent: Incumbent, rng: np.random.Generator, effort: Effort) -> None:
     """Search until the run is over, the plan is proved to be the best, or progress stops."""
     problem, evaluator = incumbent.problem, incumbent.evaluator
-    ChainSearch(incumbent, rng, max_ideals, _CHAIN_TIME_SHARE).run()
-    if problem.contiguous and evaluator.notes["exact"]:
+    try:
+        ChainSearch(incumbent, rng, effort).run()
+    finally:
+        if not problem.contiguous:
+            incumbent.note_inexact("a local search can't prove that no other split is faster")
+    bound = problem.lower_bound
+    if problem.contiguous:
+        bound = max(bound, evaluator.notes.get("chain_bound", 0))
+    if incumbent.meets(bound) or not evaluator.remaining:
         return
-    if not problem.contiguous:
-        incumbent.note_inexact("a local search can't prove that no other split is faster")
-    annealer = Annealer(incumbent, rng)
-    bound = evaluator.notes.get("chain_bound", 0) if problem.contiguous else 0
-    moves_per_node, stale = float(_FIRST_MOVES_PER_NODE), 0
-    while annealer.can_move and stale < _MAX_STALE_ROUNDS and evaluator.remaining:
-        if incumbent.meets(problem.lower_bound) or annealer.seconds_left <= 0:
-            break
-        score = evaluator.trace[-1].score
+    main = staged = Annealer(incumbent, rng, bound, in_stages=problem.contiguous)
+    # A chain holds the fewest activations, so under a limit it is also searched on its own.
+    if incumbent.can_overflow and problem.tables.size.any() and not problem.contiguous:
+        staged = Annealer(incumbent, rng, bound, in_stages=True)
+    moves_per_node, rounds, last_gain = float(_FIRST_MOVES_PER_NODE), 0, 0
+    while main.can_continue and rounds - last_gain < _MAX_STALE_ROUNDS:
+        score, hot = evaluator.trace[-1].score, _HOT[rounds % len(_HOT)]
+        start, is_staged = incumbent.placement, rounds % 2 == 0 and staged.can_continue
+        annealer = staged if is_staged and staged.accepts(start) else main
+        if not annealer.accepts(start):  # A user's contiguous start needn't be a chain.
+            start = incumbent.pipeline.balanced_split()
         length = math.ceil(moves_per_node * len(annealer.graph.cost) / MOVES_PER_EVALUATION)
-        hot = _HOT[0] * (_HOT[1] / _HOT[0]) ** rng.random()
-        annealer.run(incumbent.placement, length, hot, _COLD, _SMOOTHING)
-        moves_per_node = min(moves_per_node * _GROWTH, _MOST_MOVES_PER_NODE)
-        stale = 0 if evaluator.trace[-1].score < score * (1 - TOLERANCE) else stale + 1
+        smoothing = _SMOOTHINGS[0] * (_SMOOTHINGS[1] / _SMOOTHINGS[0]) ** rng.random()
+        cooling = Cooling(hot, hot / _HOT_OVER_COLD, smoothing)
+        placement = annealer.run(start, length, cooling)
+        if annealer.can_continue:
+            annealer.run(placement, math.ceil(length / 2), _POLISH)
+        moves_per_node, rounds = min(moves_per_node * _GROWTH, _MOST_MOVES_PER_NODE), rounds + 1
+        if evaluator.trace[-1].score < score * (1 - TOLERANCE):
+            last_gain = rounds
