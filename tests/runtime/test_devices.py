@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from regal_env import InputError, Plan, Run, Send, Tensor
+from regal_env import Hardware, InputError, Plan, Run, Send, Tensor
 from tests import cases
 from tests.runtime import models
 from tests.runtime.models import Function, assert_same_step, build, fit
@@ -33,6 +33,17 @@ def test_any_placement_gives_eagers_results_and_the_predicted_peaks(kind, device
     for measured, predicted in zip(step.measured_peaks, step.predicted_peaks, strict=True):
         # A random op reserves room for the generator's state, which only a repeat uses.
         assert 0.97 * predicted - torch.get_rng_state().nbytes <= measured <= predicted
+
+
+def test_a_saved_plan_for_a_topology_runs_on_the_measured_links(tmp_path):
+    model, args = build(models.ResNet)
+    fitted = scattered(model, args)
+    links = Hardware(bandwidth=[[0, 10], [20, 0]], transfers="queued", hosts="2x1")
+    Plan(fitted.plan.steps, links).save(tmp_path / "plan.json")
+    loaded = fit(model, args, plan=tmp_path / "plan.json")
+    assert loaded.plan == fitted.plan
+    assert loaded.problem.hardware.has_uniform_links
+    assert_same_step(loaded, args)
 
 
 def test_repeats_on_other_devices_and_forwarded_sends_give_eagers_results():

@@ -28,9 +28,9 @@ class _Placements:
         self.repeats = 0
         self._scores: dict[int, float] = {}
 
-    def totals(self, by_op: Floats) -> Floats:
+    def totals(self, by_op: Ints) -> Floats:
         """Add up a value over each group."""
-        return np.bincount(self._problem.tables.leader, by_op).astype(np.float64)[self.leaders]
+        return np.bincount(self._problem.tables.leader, by_op)[self.leaders].astype(np.float64)
 
     def score(self, devices: Ints) -> float:
         key = hash(devices.tobytes())
@@ -47,7 +47,7 @@ class _Placements:
 def _splits(problem: GraphProblem, placements: _Placements) -> Iterator[Ints]:
     """Yield splits into consecutive parts on the first 1, 2, ... devices of a few device orders."""
     tables, capacity = problem.tables, device_capacities(problem)
-    weights, time = placements.totals(1.0 * tables.persistent), tables.cost.sum(axis=0)
+    weights, time = placements.totals(tables.persistent), tables.cost.sum(axis=0)
     load = weights if weights.any() else np.ones(len(weights))
     midpoints = (load.cumsum() - load / 2) / max(load.sum(), 1)
     orders = np.arange(len(time)), time.argsort(kind="stable"), (-capacity).argsort(kind="stable")

@@ -45,8 +45,8 @@ def group_for_stages(tree: ModuleTree, whole: Collection[str]) -> Graph:
     for weight in tree.weights:
         _replicate(tree, weight, segment, ops)
     groups = defaultdict(list)
-    for index, op in enumerate(ops):
-        groups[segment[index]].append(op.id)
+    for index, each in enumerate(ops):
+        groups[segment[index]].append(each.id)
     return replace(
         tree.graph, ops=tuple(ops), groups=(*tree.graph.groups, *map(tuple, groups.values()))
     )
