@@ -51,6 +51,7 @@ def test_sent_weights_are_reported_and_refused_by_exports(run):
     assert "warning: the plan sends 400 MiB of weights" in err
     assert err.count("error: ") == 2
     assert not Path("map.json").exists()
+    assert "of which weights 419,430,400 B" in run(line)[1]
     assert "are in one group" in run(f"{line} --group-weights")[2]
 
 
