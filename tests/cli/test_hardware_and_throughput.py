@@ -20,16 +20,8 @@ HOSTS_PLAN = "diamond.pbtxt SAMPLES/plan-v4.json"
 
 def test_released_hardware_keeps_its_keys(answer):
     assert list(answer(f"evaluate {PLAN}")) == [
-        *(
-            "runtime",
-            "peak_memory",
-            "memory_limit",
-            "bytes_sent",
-            "weight_bytes_sent",
-            "device_peaks",
-            "peak_device",
-            "peak_time",
-        ),
+        *("runtime", "peak_memory", "memory_limit", "bytes_sent", "weight_bytes_sent"),
+        *("device_peaks", "peak_device", "peak_time"),
         *("peak_tensors", "feasible", "devices", "bandwidth", "latency", "transfers", "speeds"),
     ]
 

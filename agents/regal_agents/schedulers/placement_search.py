@@ -30,7 +30,8 @@ class _Placements:
 
     def totals(self, by_op: Ints) -> Floats:
         """Add up a value over each group."""
-        return np.bincount(self._problem.tables.leader, by_op)[self.leaders].astype(np.float64)
+        sums: Floats = np.bincount(self._problem.tables.leader, by_op).astype(np.float64)
+        return sums[self.leaders]
 
     def score(self, devices: Ints) -> float:
         key = hash(devices.tobytes())
