@@ -120,7 +120,7 @@ def random_topology(rng, devices, transfers):
         hardware["network_latency"] = [None, 0, 7][rng.integers(3)]
     if rng.random() < 0.3:
         hardware["speeds"] = rng.choice([0.5, 1.0, 3.0], devices).tolist()
-    return hardware | {"cpus": int(rng.integers(min(devices, 2) + 1))}
+    return hardware | {"cpus": int(rng.integers(min(devices, 2) + 1)) * ("hosts" not in hardware)}
 
 
 def with_transfer_costs(rng, graph):

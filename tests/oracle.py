@@ -43,9 +43,8 @@ class Cluster:
     def _setting(self, settings, source, target):
         own, network = settings
         own = own[source][target] if isinstance(own, list) else own
-        is_missing = settings is self.bandwidths and own == 0
         is_remote = self.host[source] != self.host[target]
-        return network if is_remote and network is not None and not is_missing else own
+        return network if is_remote and network is not None else own
 
     def _bandwidth(self, source, target):
         found = self._setting(self.bandwidths, source, target)
@@ -146,19 +145,32 @@ def is_contiguous(graph, device_of, backward=frozenset()):
     return all(_reachable(edges, ops) & _reachable(reverse, ops) == ops for ops in stages)
 
 
+def with_gradient_buffers(graph, backward):
+    """Return the graph in which backward ops add their final outputs to persistent buffers."""
+
+    def buffered(op):
+        total = sum(max(size, 0) for size in (op.persistent_memory, *op.output_sizes))
+        return replace(op, is_final=False, persistent_memory=total)
+
+    return SimpleNamespace(
+        ops=[buffered(op) if op.is_final and op.id in backward else op for op in graph.ops]
+    )
+
+
 def bytes_in_flight(graph, device_of, backward, device, microbatches=None, schedule="1f1b"):
     """Return the saved activations that a device holds for all of its microbatches but one."""
     ops = {op.id: op for op in graph.ops}
     edges = {(device_of[tail], device_of[head]) for tail, head in _forward_edges(graph, backward)}
     count = min(len(_reachable(edges, [device])), microbatches or inf)
-    read = {tensor for op in backward if device_of[op] == device for tensor in ops[op].inputs}
-    saved = sum(
-        max(ops[op].output_sizes[port], 0)
-        if device_of[op] == device
-        else _copy_size(ops, (op, port))
-        for op, port in read
-        if op not in backward
-    )
+    reads = [
+        (op.id in backward, tensor, device_of[op.id]) for op in graph.ops for tensor in op.inputs
+    ]
+    held = {
+        (tensor, reader if (False, tensor, reader) in reads else device_of[tensor[0]])
+        for is_backward, tensor, reader in reads
+        if is_backward and tensor[0] not in backward
+    }
+    saved = sum(max(ops[op].output_sizes[port], 0) for (op, port), at in held if at == device)
     return saved * ((microbatches if schedule == "gpipe" else count) - 1)
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain, islice
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -93,9 +95,10 @@ class Graph(Deferrable):
     def _check_op(self, op: Op) -> None:
         if not (op.costs and all(0 <= cost < math.inf for cost in op.costs)):
             raise InputError(f"{op} has the cost {op.cost}; a cost is finite and not negative")
-        if not 0 <= (op.transfer_cost or 0) < math.inf:
+        extra: Any = op.transfer_cost
+        if extra is not None and not (isinstance(extra, Real) and 0 <= float(extra) < math.inf):
             raise InputError(
-                f"{op} has the transfer cost {op.transfer_cost}; a cost is finite and not negative"
+                f"{op} has the transfer cost {extra!r}; it must be a finite number, 0 or more"
             )
         if any(size % 1 for size in op.sizes):
             raise InputError(f"{op} has the sizes {op.sizes}; a size is a whole number of bytes")

@@ -64,8 +64,8 @@ class Hardware:
             or `"staged"` if the sender writes it to host memory, from where the receiver reads it.
         speeds: Each device's relative speed. An op's time is its cost divided by this.
         hosts: `"2x4"` for two hosts of four devices, a number of equal hosts, or a list with the
-            number of devices on each host. Devices are numbered host by host. All sends from one
-            host to another share one link.
+            number of devices on each host. Devices are numbered host by host. Under queued
+            transfers, all sends from one host to another share one link.
         network_bandwidth: The bandwidth between hosts. By default it is `bandwidth`.
         network_latency: The latency between hosts. By default it is `latency`.
         cpus: How many of the devices, counting from the last, are CPUs. Under staged transfers, a
@@ -127,13 +127,21 @@ class Hardware:
             raise InputError(f"there are {count} devices, and {len(limits)} memory limits")
         if speeds is not None and len(factors) != count:
             raise InputError(f"there are {count} devices, and {len(factors)} speeds")
+        vars(self)["devices"] = count
+        if sizes is None and not (network_bandwidth is None and network_latency is None):
+            raise InputError("network_bandwidth and network_latency need hosts, such as '2x4'")
+        if sizes is not None:
+            self._set_hosts(links.devices_by_host(sizes, count), network_bandwidth, network_latency)
+        if cpus != 0:
+            vars(self)["cpus"] = whole_number("cpus", cpus, minimum=0, maximum=count)
+        if self.cpus and self.hosts and transfers == "staged":
+            raise InputError("CPUs share one host memory, so cpus can't be combined with hosts")
         # The fields are plain Python numbers, so that equal hardware compares equal and can be
         # written as JSON.
         vars(self).update(
-            devices=count,
             memory_limit=limits[0] if len(set(limits)) == 1 else limits,
             bandwidth=(
-                links.parse_bandwidth_matrix(bandwidths, count)
+                links.parse_bandwidth_matrix(bandwidths, self.host_of, bool(self.network_bandwidth))
                 if bandwidths
                 else parse_bandwidth(bandwidth)
             ),
@@ -145,12 +153,6 @@ class Hardware:
             transfers=transfers,
             speeds=factors if set(factors) - {1} else None,
         )
-        if sizes is None and not (network_bandwidth is None and network_latency is None):
-            raise InputError("network_bandwidth and network_latency need hosts, such as '2x4'")
-        if sizes is not None:
-            self._set_hosts(links.devices_by_host(sizes, count), network_bandwidth, network_latency)
-        if cpus != 0:
-            vars(self)["cpus"] = whole_number("cpus", cpus, minimum=0, maximum=count)
 
     def _set_hosts(self, hosts: tuple[int, ...] | None, bandwidth: object, latency: object) -> None:
         parsed = {"network_bandwidth": links.parse_network_bandwidth(bandwidth)}

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
+import numpy as np
+
 from regal_env.core.errors import InputError, pluralize, prefix_errors, whole_number
 from regal_env.graph.units import is_unlimited, parse_bandwidth, parse_latency, split_amount
 
@@ -16,6 +18,8 @@ _HOSTS_OF_DEVICES = re.compile(r"\s*(\d{1,9})\s*[xX×*]\s*(\d{1,9})\s*")
 
 def matrix_rows(name: str, value: object) -> list[list[Any]] | None:
     """Return the rows of a square matrix, or None if the value is a single number or string."""
+    if hasattr(value, "__array__"):  # This covers NumPy's matrices and pandas' data frames too.
+        value = np.asarray(value).tolist()
     if not _is_list(value):
         return None
     rows = list(value)  # type: ignore[call-overload]
@@ -40,12 +44,15 @@ def _is_list(value: object) -> bool:
 
 
 def parse_bandwidth_matrix(
-    rows: list[list[Any]], devices: int
+    rows: list[list[Any]], host_of: tuple[int, ...], has_network: bool
 ) -> float | Matrix[float | None] | None:
-    """Parse each pair's bandwidth, and check that every device can reach every other."""
-    matrix = _parse_matrix("bandwidth", rows, devices, _parse_link_bandwidth, None)
+    """Parse each pair's bandwidth, and check that every device can reach every other.
+
+    With `has_network`, devices on different hosts are linked whatever their entry is.
+    """
+    matrix = _parse_matrix("bandwidth", rows, len(host_of), _parse_link_bandwidth, None)
     if any(NO_LINK in row for row in matrix):
-        _check_connected(matrix)
+        _check_connected(matrix, host_of if has_network else (0,) * len(host_of))
     return _collapse(matrix)
 
 
@@ -55,8 +62,8 @@ def parse_latency_matrix(rows: list[list[Any]], devices: int) -> float | Matrix[
 
 
 def _parse_link_bandwidth(entry: object) -> float | None:
-    number, unit = split_amount(entry) or (1, "")
-    return parse_bandwidth(entry) if number or unit else NO_LINK
+    number, _ = split_amount(entry) or (1, "")
+    return parse_bandwidth(entry) if number else NO_LINK
 
 
 def _parse_matrix(
@@ -83,14 +90,14 @@ def _collapse(matrix: Matrix[T]) -> T | Matrix[T]:
     return matrix if len(values) > 1 else matrix[0][-1]
 
 
-def _check_connected(bandwidth: Matrix[float | None]) -> None:
+def _check_connected(bandwidth: Matrix[float | None], host_of: tuple[int, ...]) -> None:
     import networkx as nx
 
     links: nx.DiGraph[int] = nx.DiGraph(
         (source, target)
         for source, row in enumerate(bandwidth)
         for target, entry in enumerate(row)
-        if entry != NO_LINK
+        if entry != NO_LINK or host_of[source] != host_of[target]
     )
     devices = set(range(len(bandwidth)))
     for reached, direction in (
@@ -118,8 +125,8 @@ def parse_hosts(hosts: object, most: int) -> int | tuple[int, ...]:
                 f"can't read the hosts {hosts!r}: write 2x4 for two hosts of four devices, 2 for "
                 "two equal hosts, or 4,2 for the number of devices on each host"
             )
-    if isinstance(hosts, Iterable):
-        return tuple(whole_number("a host's number of devices", each) for each in hosts)
+    if isinstance(hosts, Iterable) and _is_list(hosts) and (sizes := list(hosts)):
+        return tuple(whole_number("a host's number of devices", each) for each in sizes)
     return whole_number("hosts", hosts, maximum=most)
 
 

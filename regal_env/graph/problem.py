@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from regal_env._io.files import PathLike
 from regal_env._jit.arrays import Bools, Floats, Ints
 from regal_env._jit.threads import run_in_parts
-from regal_env.core.errors import InputError, whole_number
+from regal_env.core.errors import InputError, pluralize, whole_number
 from regal_env.core.problem import Batch, Outcome, Parameter, Problem
 from regal_env.graph.builders.greedy import plan_for_memory, plan_for_runtime
 from regal_env.graph.constraints import Groups, Pins, separate_rules
@@ -29,7 +29,7 @@ from regal_env.graph.hardware import (
 from regal_env.graph.loading import as_graph
 from regal_env.graph.memory_limits import baseline_peak, has_percentage, with_percentages_replaced
 from regal_env.graph.objective import Objective, ObjectiveContext, Scorer, find_objective
-from regal_env.graph.pipeline.model import Pipeline, PipelineEvaluator
+from regal_env.graph.pipeline.model import Pipeline, PipelineEvaluator, with_accumulated_gradients
 from regal_env.graph.plan import Plan
 from regal_env.graph.sent_weights import report_sent_weights
 from regal_env.graph.sim import bounds
@@ -189,8 +189,11 @@ class GraphProblem(Problem[Plan]):
         elif is_relative := has_percentage(limit):
             # The number of limits can decide the number of devices, which the tables depend on.
             settings["memory_limit"] = with_percentages_replaced(limit, 0, 0, 1)
-        self.hardware = Hardware(**settings)
-        self.tables = tables = build_tables(self.graph, self.hardware, pins, groups)
+        self.hardware = self._build_hardware(settings)
+        tables = build_tables(self.graph, self.hardware, pins, groups)
+        if self.objective_definition.needs_loads and microbatches != 1:
+            tables = with_accumulated_gradients(self.graph, tables)
+        self.tables = tables
         self.pipeline = self._build_pipeline(bool(contiguous), microbatches, schedule)
         self.path_before, self.path_after = bounds.longest_paths(tables)
         self.critical_path = float(self.path_after.max())
@@ -208,10 +211,25 @@ class GraphProblem(Problem[Plan]):
             sizes = int(tables.persistent.sum()), self.baseline_peak, self.hardware.devices
             limits: Any = with_percentages_replaced(limit, *sizes)
             self.hardware = replace(self.hardware, memory_limit=limits)
+        if (own := self.graph.hardware) and own.cpus and isinstance(self.memory_limit, int):
+            # One limit for all devices is meant for the accelerators, not for the file's CPUs.
+            limits = self.hardware.limits[: -own.cpus] + own.limits[-own.cpus :]
+            self.hardware = replace(self.hardware, memory_limit=limits)
         context = ObjectiveContext(
             tables, self.hardware, self.runtime_bound, self.memory_bound, self.recompute
         )
         self._scorer = Scorer(self.objective_definition, context)
+
+    def _build_hardware(self, settings: Mapping[str, Any]) -> Hardware:
+        try:
+            return Hardware(**settings)
+        except InputError as error:
+            if not self.graph.hardware:
+                raise
+            raise InputError(
+                f"{error}. The settings that you didn't give come from the graph's own hardware, "
+                f"which has {pluralize(self.graph.hardware.devices, 'device')}"
+            ) from None
 
     def _build_pipeline(
         self, contiguous: bool, microbatches: int | None, schedule: str

@@ -5,7 +5,6 @@ the number of the pair of their first devices.
 """
 
 from functools import lru_cache
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -47,58 +46,77 @@ def _build_topology(hardware: Hardware) -> Topology:
     latency = np.full((count, count), hardware.latency, dtype=np.float64)
     bandwidth = np.full((count, count), np.array(hardware.bandwidth, dtype=np.float64))
     bandwidth[np.isnan(bandwidth)] = np.inf  # NumPy converts None to NaN.
-    is_linked = bandwidth != NO_LINK
     if hardware.network_latency is not None:
         latency[is_remote] = hardware.network_latency
     if hardware.network_bandwidth is not None:
-        bandwidth[is_remote & is_linked] = hardware.network_bandwidth
+        bandwidth[is_remote] = hardware.network_bandwidth
     np.fill_diagonal(latency, 0.0)
     np.fill_diagonal(bandwidth, np.inf)
     first, device = np.searchsorted(host, host), np.arange(count, dtype=np.int64)
     link = np.where(is_remote, first[:, None] * count + first, device[:, None] * count + device)
     pair_costs, routes = np.stack((latency, bandwidth), axis=-1), link[..., None]
-    if not is_linked.all():
-        pair_costs, routes = _route_indirect_pairs(latency, bandwidth, link)
+    is_queued = hardware.transfers == "queued"
+    if (bandwidth == NO_LINK).any():
+        pair_costs, routes = _route_indirect_pairs(latency, bandwidth, link, is_queued)
     return _read_only(
         _UNIFORM.pair_costs if hardware.has_uniform_links else pair_costs,
-        routes if hardware.transfers == "queued" else _UNIFORM.routes,
+        routes if is_queued else _UNIFORM.routes,
     )
 
 
-def _route_indirect_pairs(latency: Floats, bandwidth: Floats, link: Ints) -> tuple[Floats, Ints]:
+def _route_indirect_pairs(
+    latency: Floats, bandwidth: Floats, link: Ints, with_routes: bool
+) -> tuple[Floats, Ints]:
     """Return `pair_costs` and `routes` for a topology in which some pairs have no direct link."""
-    count = len(link)
-    paths = {
-        (source, target): list(pairwise(path))
-        for source in range(count)
-        for target, path in _shortest_paths(bandwidth, source).items()
-    }
-    pair_costs = np.zeros((count, count, 2))
-    routes = np.full((count, count, max(map(len, paths.values()))), -1, dtype=np.int64)
-    for pair, hops in paths.items():
-        narrowest = min((bandwidth[hop] for hop in hops), default=np.inf)
-        pair_costs[pair] = sum(latency[hop] for hop in hops), narrowest
-        links = list(dict.fromkeys(link[hop] for hop in hops))
-        routes[pair][: len(links)] = links
+    count, widths, delays = len(link), bandwidth.tolist(), latency.tolist()
+    neighbours = [np.flatnonzero(row != NO_LINK).tolist() for row in bandwidth]
+    trees = [_shortest_paths(neighbours, widths, delays, source) for source in range(count)]
+    pair_costs = np.array([[tree[target][2:] for target in range(count)] for tree in trees])
+    if not with_routes:
+        return pair_costs, _UNIFORM.routes
+    longest = max(route.hops for tree in trees for route in tree.values())
+    routes = np.full((count, count, longest), -1, dtype=np.int64)
+    for own, tree in zip(routes, trees, strict=True):
+        for target, (previous, hops, _, _) in tree.items():
+            if hops:
+                own[target] = own[previous]
+                if link[previous, target] not in own[target]:  # Two hops can share a link.
+                    own[target, hops - 1] = link[previous, target]
     return pair_costs, routes
 
 
-def _shortest_paths(bandwidth: Floats, source: int) -> dict[int, list[int]]:
+class _Route(NamedTuple):
+    previous: int  # the device before the last
+    hops: int
+    latency: float
+    bandwidth: float
+
+
+def _shortest_paths(
+    neighbours: list[list[int]],
+    bandwidth: list[list[float]],
+    latency: list[list[float]],
+    source: int,
+) -> dict[int, _Route]:
     """Find the route with the fewest hops to each device, by breadth-first search.
 
     Among such routes, the one whose slowest link is fastest wins. A remaining tie goes to the route
-    that arrives from the device with the lowest index.
+    that arrives from the device with the lowest index. Shorter routes come first in the result.
     """
-    paths, frontier = {source: [source]}, {source: np.inf}
+    routes = frontier = {source: _Route(source, 0, 0.0, np.inf)}
     while frontier:
-        widths: dict[int, float] = {}
-        for device, width in sorted(frontier.items()):
-            for target in np.flatnonzero(bandwidth[device] != NO_LINK).tolist():
-                narrowest = min(width, bandwidth[device, target])
-                if target not in paths or narrowest > widths.get(target, np.inf):
-                    paths[target], widths[target] = [*paths[device], target], narrowest
-        frontier = widths
-    return paths
+        found: dict[int, _Route] = {}
+        for device, route in sorted(frontier.items()):
+            for target in neighbours[device]:
+                width = min(route.bandwidth, bandwidth[device][target])
+                if target not in routes and (
+                    target not in found or width > found[target].bandwidth
+                ):
+                    delay = route.latency + latency[device][target]
+                    found[target] = _Route(device, route.hops + 1, delay, width)
+        routes.update(found)
+        frontier = found
+    return routes
 
 
 def link_name(hardware: Hardware, link: int) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from regal_env import Graph, GraphProblem, InputError, Op, Run, Tensor, load_suite
+from regal_env import Graph, GraphProblem, Hardware, InputError, Op, Run, Tensor, load_suite
 from regal_env.graph.hardware import TRANSFERS
 from tests import oracle
 from tests.cases import (
@@ -45,7 +45,8 @@ def test_loads_and_memory_agree_with_the_oracle_on_random_topologies(transfers):
         assert outcome.cost == pytest.approx(oracle.time_per_sample(graph, steps, **hardware))
         assert outcome.details["time_per_sample"] == outcome.cost
         assert outcome.score >= 1 - 1e-12
-        for device, peak in oracle.cost_by_device(graph, steps, **hardware)[1].items():
+        buffered = oracle.with_gradient_buffers(graph, backward)
+        for device, peak in oracle.cost_by_device(buffered, steps, **hardware)[1].items():
             extra = oracle.bytes_in_flight(graph, devices_of(plan), backward, device, **batching)
             assert outcome.details["device_peaks"][device] == peak + extra
         assert outcome.details["peak_memory"] == max(outcome.details["device_peaks"])
@@ -116,6 +117,39 @@ def test_a_stage_holds_a_microbatch_for_itself_and_each_later_stage(batching, in
     assert details["time_per_sample"] == 2 + 4
     assert details["microbatches_in_flight"] == in_flight
     assert [peak // 100 for peak in details["device_peaks"]] == in_flight
+
+
+def test_a_stage_keeps_its_activations_when_another_device_runs_its_backward_ops():
+    problem = GraphProblem(training_chain(4), devices=4, objective="throughput")
+    plan = problem.plan_from_placement([0, 1, 2, 3, 3, 3, 3, 3])
+    assert (problem.profile(plan).peaks[:3] // 100).tolist() == [4, 3, 2]
+
+
+@pytest.mark.parametrize(("microbatches", "peak"), [(1, 1000 + 110), (8, 1000 + 110 + 100)])
+def test_gradients_that_are_accumulated_stay_in_memory(microbatches, peak):
+    weight = Op(0, output_sizes=(0,), persistent_memory=1000)
+    forward = Op(1, inputs=(Tensor(0),), output_sizes=(10,))
+    gradient = Op(2, "backward.mm", inputs=(Tensor(1),), output_sizes=(100,), is_final=True)
+    graph = Graph([weight, forward, gradient])
+    problem = GraphProblem(graph, devices=1, objective="throughput", microbatches=microbatches)
+    assert problem.evaluate(problem.greedy_plan()).details["peak_memory"] == peak
+
+
+def test_a_pipeline_refuses_the_tables_of_another_graph():
+    problem, other = (
+        GraphProblem(g, objective="throughput") for g in (training_chain(4), diamond())
+    )
+    with pytest.raises(InputError, match="another graph"):
+        problem.pipeline.with_tables(other.tables)
+    with pytest.raises(InputError, match="another graph"):
+        type(problem.pipeline)(problem.graph, other.tables)
+
+
+def test_one_memory_limit_leaves_the_cpus_of_a_graphs_own_hardware_unlimited():
+    graph = replace(diamond(), hardware=Hardware(memory_limit=[9, 9, None], cpus=1))
+    assert GraphProblem(graph, memory_limit=500).memory_limit == (500, 500, None)
+    with pytest.raises(InputError, match="the graph's own hardware, which has 3 devices"):
+        GraphProblem(graph, devices=4)
 
 
 def test_a_link_can_be_the_bottleneck():

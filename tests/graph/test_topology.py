@@ -123,6 +123,13 @@ def test_a_staged_tensor_is_written_once_and_cpus_spend_no_time_on_it(cpus, runt
     assert problem.evaluate(problem.plan_from_placement([0, 1, 2])).cost == runtime
 
 
+def test_the_network_connects_hosts_that_a_matrix_does_not():
+    graph, plan = two_sends((0, 1), (1, 2))
+    within_hosts = np.kron(np.eye(2), np.full((2, 2), 5))
+    problem = GraphProblem(graph, hosts="2x2", bandwidth=within_hosts, network_bandwidth=1)
+    assert problem.evaluate(plan).cost == 10 / 5 + 10 / 1
+
+
 def test_equivalent_descriptions_give_equal_hardware():
     assert Hardware(bandwidth=np.full((3, 3), 4.0), latency=1 - np.eye(3)) == Hardware(
         3, None, 4, 1
@@ -151,6 +158,8 @@ def test_equivalent_descriptions_give_equal_hardware():
         ({"hosts": "2x4", "devices": 4}, "4 devices, and the hosts have 8"),
         ({"hosts": "two"}, "write 2x4"),
         ({"network_bandwidth": "1GB/s"}, "need hosts"),
+        ({"hosts": {1: 4, 2: 4}}, "hosts must be a whole number"),
+        ({"hosts": "2x2", "cpus": 1, "transfers": "staged"}, "can't be combined with hosts"),
         ({"cpus": 3}, "cpus must be at most 2"),
     ],
 )

@@ -39,10 +39,12 @@ class Loads(NamedTuple):
         compute: `[device]` The total cost of the device's ops.
         transfer: `[device]` The total time of the sends that occupy the device.
         link: `[link]` The total time of the link's sends. It is empty unless transfers are queued.
-        saved: `[tensor, device]` The bytes of a forward op's output that a backward op reads there.
+        saved: `[tensor, device]` The bytes of a forward op's output that the device keeps for a
+            backward op.
         in_flight: `[device]` The number of microbatches whose saved activations the device holds.
         in_flight_bytes: `[device]` The saved activations of all of those but one.
         sent: `[tensor, device]` Whether the tensor is sent to the device.
+        used_forward: `[tensor, device]` Whether a forward op on the device reads the tensor.
         downstream: `[device, device]` Whether forward edges lead from one device to the other.
     """
 
@@ -53,6 +55,7 @@ class Loads(NamedTuple):
     in_flight: Ints
     in_flight_bytes: Ints
     sent: Bools
+    used_forward: Bools
     downstream: Bools
 
     @property
@@ -103,6 +106,7 @@ def new_loads(tables: Tables) -> Loads:
         in_flight=np.ones(devices, dtype=np.int64),
         in_flight_bytes=np.zeros(devices, dtype=np.int64),
         sent=np.zeros((tensors, devices), dtype=np.bool_),
+        used_forward=np.zeros((tensors, devices), dtype=np.bool_),
         downstream=np.zeros((devices, devices), dtype=np.bool_),
     )
 
@@ -139,6 +143,7 @@ def measure_loads(
             if loads.sent[tensor, target] and source >= 0:
                 add_send_load(tables, tensor, source, target, is_first, loads.transfer, loads.link)
                 is_first = False
+    _find_saved_activations(tables, batching.is_backward, placement, loads)
     _count_in_flight(tables, batching, placement, loads)
     highest = 0.0
     for device in range(len(loads.compute)):
@@ -188,13 +193,36 @@ def add_send_load(
 
 
 @inner
+def _find_saved_activations(
+    tables: Tables, is_backward: Bools, placement: Ints, loads: Loads
+) -> None:
+    """Fill `used_forward` and `saved`, and set `in_flight_bytes` to one microbatch's total."""
+    clear(loads.used_forward)
+    clear(loads.saved)
+    clear(loads.in_flight_bytes)
+    for edge in range(len(tables.inputs)):
+        reader = tables.readers[edge]
+        if placement[reader] >= 0 and not is_backward[reader]:
+            loads.used_forward[tables.inputs[edge], placement[reader]] = True
+    for edge in range(len(tables.inputs)):
+        tensor, reader = tables.inputs[edge], tables.readers[edge]
+        source, target = placement[tables.producer[tensor]], placement[reader]
+        if (
+            is_backward[reader]
+            and not is_backward[tables.producer[tensor]]
+            and min(source, target) >= 0
+        ):
+            holder = target if loads.used_forward[tensor, target] else source
+            loads.in_flight_bytes[holder] += tables.size[tensor] - loads.saved[tensor, holder]
+            loads.saved[tensor, holder] = tables.size[tensor]  # A weight's size is 0.
+
+
+@inner
 def _count_in_flight(
     tables: Tables, batching: Microbatching, placement: Ints, loads: Loads
 ) -> None:
-    """Fill `saved`, `downstream`, `in_flight` and `in_flight_bytes`."""
+    """Fill `downstream` and `in_flight`, and multiply `in_flight_bytes` accordingly."""
     devices, is_backward, downstream = len(loads.compute), batching.is_backward, loads.downstream
-    clear(loads.saved)
-    clear(loads.in_flight_bytes)
     clear(downstream)
     is_training = False
     for op in range(len(tables.cost)):
@@ -203,15 +231,9 @@ def _count_in_flight(
         if is_backward[op] or source < 0:
             continue
         for edge in range(tables.successor_start[op], tables.successor_start[op + 1]):
-            target, tensor = placement[tables.successors[edge]], tables.carried[edge]
-            if target < 0:
-                continue
-            if not is_backward[tables.successors[edge]]:
+            target = placement[tables.successors[edge]]
+            if target >= 0 and not is_backward[tables.successors[edge]]:
                 downstream[source, target] = True
-            elif tensor >= 0:
-                size = tables.size[tensor] if source == target else tables.sent_size[tensor]
-                loads.in_flight_bytes[target] += size - loads.saved[tensor, target]
-                loads.saved[tensor, target] = size
     for via in range(devices * is_training):  # This is Warshall's transitive closure.
         for source in range(devices):
             for target in range(devices * downstream[source, via]):

@@ -30,9 +30,21 @@ from regal_env.graph.sim.bounds import worst_memory
 from regal_env.graph.sim.placement import placement_of_steps
 from regal_env.graph.sim.simulator import Simulation, simulate_memory, simulate_time
 from regal_env.graph.sim.steps import Steps
-from regal_env.graph.sim.tables import Tables
+from regal_env.graph.sim.tables import Tables, same_structure
 
 SCHEDULES = ("1f1b", "gpipe")
+
+
+def with_accumulated_gradients(graph: Graph, tables: Tables) -> Tables:
+    """Return the tables of a microbatch whose gradients are added to those of earlier ones.
+
+    The final outputs of backward ops then need persistent memory, and are themselves freed.
+    """
+    is_gradient = tables.is_final & graph.is_backward
+    return tables._replace(
+        persistent=tables.persistent + tables.output_size * is_gradient,
+        is_final=tables.is_final & ~is_gradient,
+    )
 
 
 class Pipeline:
@@ -71,11 +83,22 @@ class Pipeline:
         self._graph, self._tables = graph, tables
         self._batching = Microbatching(np.array(graph.is_backward), count, schedule == "gpipe")
         self._order = np.array(graph.program_order, dtype=np.int64)
+        if not len(self._order) == len(self._batching.is_backward) == len(tables.cost):
+            raise InputError("the tables were made for another graph")
         if contiguous:
             _ = self._contracted
 
     def with_tables(self, tables: Tables) -> Self:
-        """Return the same pipeline for tables that differ only in costs and sizes."""
+        """Return the same pipeline for tables that differ only in costs and sizes.
+
+        Args:
+            tables: The new arrays.
+
+        Returns:
+            A copy of this pipeline that uses them.
+        """
+        if not same_structure(self._tables, tables):
+            raise InputError("the tables were made for another graph or other hardware")
         other = copy(self)
         other._tables = tables
         vars(other).pop("_contracted", None)

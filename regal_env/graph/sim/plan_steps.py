@@ -146,8 +146,8 @@ class _PlanValidator:
             raise InputError(action + _NEEDS_RECOMPUTE)
         if self.tables.overlapped:
             raise InputError(
-                f"{action}, but an overlapped send leaves as soon as its producer ends; run the "
-                "producer again first"
+                f"{action}, but an overlapped or queued send belongs to one run of its producer; "
+                "run the producer again first"
             )
 
     def _check_device(self, device: int) -> None:

@@ -11,7 +11,12 @@ from regal_env._jit.csr import group_by, lengths_of, owners, sum_lists
 from regal_env._jit.decorators import compiled, inner
 from regal_env.core.errors import InputError
 from regal_env.graph.arrays import GraphArrays
-from regal_env.graph.constraints import Groups, Pins, PlacementConstraints, resolve_constraints
+from regal_env.graph.constraints import (
+    ListedGroups,
+    Pins,
+    PlacementConstraints,
+    resolve_constraints,
+)
 from regal_env.graph.graph import Graph
 from regal_env.graph.hardware import Hardware
 from regal_env.graph.topology import BANDWIDTH, LATENCY, topology_of
@@ -164,7 +169,7 @@ def same_structure(tables: Tables, other: Tables) -> bool:
 
 
 def build_tables(
-    graph: Graph, hardware: Hardware, pins: Pins = None, groups: Groups = None
+    graph: Graph, hardware: Hardware, pins: Pins = None, groups: ListedGroups = None
 ) -> Tables:
     """Combine a graph, hardware and placement constraints into the arrays of a problem."""
     arrays = graph.arrays

@@ -51,10 +51,15 @@ def _add_incoming_edges(
             continue
         if not data.is_backward[op]:
             add_to_closure(state.downstream, source, device)
-        elif not state.is_saved[tensor, device]:
-            state.is_saved[tensor, device] = True
-            size = tables.size[tensor] if source == device else tables.sent_size[tensor]
-            state.saved_bytes[device] += size
+            continue
+        holder = source
+        for use in range(tables.consumer_start[tensor], tables.consumer_start[tensor + 1]):
+            consumer = tables.consumers[use]
+            if placement[consumer] == device and not data.is_backward[consumer]:
+                holder = device
+        if not state.is_saved[tensor, holder]:
+            state.is_saved[tensor, holder] = True
+            state.saved_bytes[holder] += tables.size[tensor]
     for edge in range(tables.control_start[op], tables.control_start[op + 1]):
         if not (data.is_backward[op] or data.is_backward[tables.controls[edge]]):
             add_to_closure(state.downstream, placement[tables.controls[edge]], device)
