@@ -69,6 +69,7 @@ def compare(real: regal_env.GraphProblem, budget: int, seed: int = 0) -> dict[st
 
     def measure(agent: str, assumed: regal_env.GraphProblem) -> Measured:
         with warnings.catch_warnings(action="ignore", category=regal_env.InfeasibleWarning):
+            warnings.simplefilter("ignore", regal_env.WeightTransferWarning)
             result = regal_env.solve(assumed, agent, budget=budget, seed=seed)
         outcome = real.evaluate(result.solution)
         return Measured(outcome.cost, outcome.feasible, outcome.feasible or result.feasible)

@@ -164,6 +164,15 @@ def test_it_matches_exhaustive_search_on_a_topology_under_limits(seed, transfers
     assert list(solve_under_each_limit(seed, objective, gap=1e-7, **case))
 
 
+def test_devices_that_differ_only_in_their_links_are_not_interchangeable():
+    """Only the link from device 2 to device 1 is fast enough to run the branches in parallel."""
+    branches = [Op(op, cost=10, inputs=(Tensor(0),)) for op in (1, 2)]
+    graph, bandwidth = Graph([Op(0, cost=1, output_sizes=(20,)), *branches]), np.ones((3, 3))
+    bandwidth[2, 1] = 20
+    result = solve_exactly(GraphProblem(graph, bandwidth=bandwidth, transfers="queued"))
+    assert (result.cost, result.notes["status"]) == (1 + 1 + 10, "OPTIMAL")
+
+
 def test_two_sends_between_hosts_wait_for_each_other_and_the_urgent_one_goes_first():
     graph = Graph(
         [

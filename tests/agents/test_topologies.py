@@ -2,6 +2,7 @@
 
 import runpy
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -113,11 +114,11 @@ def test_training_resumes_with_a_hardware_file_and_refuses_throughput(tmp_path):
     path = tmp_path / "cluster.toml"
     path.write_text('hosts = "2x2"\nnetwork_bandwidth = 1\ntransfers = "queued"')
     options = {"graphs": [cases.chains()], "hardware": str(path)}
-    arguments = "graph-policy", "regal/GraphPlacement-v0", tmp_path / "policy"
+    train_policy = partial(train, "regal/GraphPlacement-v0", agent="graph-policy", envs=2)
     for steps in (1, 2):
-        train(*arguments, steps=steps, env_options=options, envs=2, resume=steps > 1)
+        train_policy(tmp_path / "policy", steps=steps, env_options=options, resume=steps > 1)
     with pytest.raises(InputError, match=r"no input features .* 'throughput'"):
-        train(*arguments[:2], tmp_path / "other", steps=1, env_options={"objective": "throughput"})
+        train_policy(tmp_path / "other", steps=1, env_options={"objective": "throughput"})
 
 
 @pytest.mark.parametrize("near", [1, 2])

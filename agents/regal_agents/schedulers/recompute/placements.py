@@ -7,13 +7,15 @@ import numpy as np
 
 from regal_agents.blackbox.annealing import annealing
 from regal_agents.schedulers.list_search import list_search
+from regal_agents.schedulers.pipeline import pipeline_search
 from regal_agents.schedulers.recompute.incumbent import Incumbent
 from regal_env import Agent, Evaluator, GraphProblem, Outcome, Plan, SearchOver
 
 
 def placement_agent(problem: GraphProblem) -> Agent:
-    """Return `list-search` or, for an objective that it doesn't support, `annealing`."""
-    return list_search if list_search.supports_objective(problem.objective) else annealing
+    """Return `list-search`, `pipeline-search` or, for an objective of neither, `annealing`."""
+    agents = (list_search, pipeline_search, annealing)
+    return next(agent for agent in agents if agent.supports_objective(problem.objective))
 
 
 def run_placement_agent(
