@@ -32,11 +32,16 @@ def objective_flags(
     ] = None,
     contiguous: Annotated[
         bool,
-        Option("--contiguous", help="For throughput: make each device one stage of a pipeline."),
+        Option(
+            "--contiguous", help="For throughput: give each device one part of the forward pass."
+        ),
     ] = False,
     microbatches: Annotated[
         int | None,
-        Option(help="For throughput: those in a training step. [default: one per device]"),
+        Option(
+            help="For throughput: the number of microbatches in a training step. "
+            "[default: enough to fill the pipeline]"
+        ),
     ] = None,
     schedule: Annotated[
         str | None, Option(help="For throughput: 1f1b or gpipe. [default: 1f1b]")

@@ -49,7 +49,12 @@ class HardwareFlags:
         from regal_env.graph.suites.sources import resolve_graph
 
         suite = resolve_graph(graph)
-        recorded = _Source(plan_file, merge_hardware(plan.hardware if plan else None, {}))
+        of_plan = merge_hardware(plan.hardware if plan else None, {})
+        for name in ("bandwidth", "latency"):
+            # The recorded network would override the links that a file or a matrix describes.
+            if name in merge_hardware(self.file, {}) or isinstance(self.given.get(name), list):
+                of_plan.pop(f"network_{name}", None)
+        recorded = _Source(plan_file, of_plan)
         own = suite[0].hardware
         if own and max(suite[0].arrays.cost_counts) > 1:
             _check_fixed_devices(graph, own.devices, self.keywords(recorded))
@@ -110,7 +115,10 @@ def hardware_flags(
     ] = None,
     hosts: Annotated[
         str | None,
-        Option(help="2x4 for two hosts of four devices, or each host's devices, as in 4,2."),
+        Option(
+            help="2x4 for two hosts of four devices, or each host's devices, as in 4,2. Their "
+            "shared link is contended only with --transfers queued. [default: 1]"
+        ),
     ] = None,
     network_bandwidth: Annotated[
         str | None, Option(help="Between hosts, such as 100Gbit/s. [default: --bandwidth]")

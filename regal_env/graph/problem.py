@@ -23,6 +23,7 @@ from regal_env.graph.hardware import (
     Hardware,
     HardwareKeywords,
     HardwareLike,
+    list_entries,
     merge_hardware,
     shows_hardware_keywords,
 )
@@ -211,7 +212,7 @@ class GraphProblem(Problem[Plan]):
             sizes = int(tables.persistent.sum()), self.baseline_peak, self.hardware.devices
             limits: Any = with_percentages_replaced(limit, *sizes)
             self.hardware = replace(self.hardware, memory_limit=limits)
-        if (own := self.graph.hardware) and own.cpus and isinstance(self.memory_limit, int):
+        if (own := self.graph.hardware) and own.cpus and len(list_entries(limit)) == 1:
             # One limit for all devices is meant for the accelerators, not for the file's CPUs.
             limits = self.hardware.limits[: -own.cpus] + own.limits[-own.cpus :]
             self.hardware = replace(self.hardware, memory_limit=limits)

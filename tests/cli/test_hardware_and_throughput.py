@@ -43,6 +43,12 @@ def test_flags_override_the_hardware_file_which_overrides_the_plan(answer):
     assert settings == ["blocking", 20, [1, 1], [[0, 1], [2, 0]]]
 
 
+def test_links_from_a_file_or_a_matrix_replace_the_network_that_a_plan_records(answer):
+    Path("cluster.toml").write_text("bandwidth = 20")
+    for flag in ("--hardware cluster.toml", "--bandwidth [[0,20],[20,0]]"):
+        assert answer(f"evaluate {HOSTS_PLAN} {flag}")["runtime"] == 10 + (1 + 5) + 25 + (2 + 2) + 5
+
+
 def test_a_hardware_file_overrides_only_its_own_settings_of_a_suite(answer):
     Path("cluster.json").write_text('{"hosts": "2x2", "network_latency": "1ms"}')
     answer("solve models-v1/squeezenet-infer --hardware cluster.json --budget 1 --out plan.json")

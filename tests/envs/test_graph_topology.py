@@ -201,7 +201,9 @@ def test_a_graph_s_own_hardware_overrides_the_defaults_but_not_the_user(env_id):
 
     assert hardware() == hardware(devices=None, hardware={"devices": None}) == OWN
     assert hardware(bandwidth="none") == replace(OWN, bandwidth=None)
-    assert hardware(hardware={"memory_limit": "auto"}) == replace(OWN, memory_limit=100)
+    assert hardware(hardware={"memory_limit": "auto"}) == replace(
+        OWN, memory_limit=(100, 100, None)
+    )
     assert hardware(hardware=Hardware()) == Hardware()
 
 

@@ -51,18 +51,35 @@ def _add_incoming_edges(
             continue
         if not data.is_backward[op]:
             add_to_closure(state.downstream, source, device)
-            continue
-        holder = source
-        for use in range(tables.consumer_start[tensor], tables.consumer_start[tensor + 1]):
-            consumer = tables.consumers[use]
-            if placement[consumer] == device and not data.is_backward[consumer]:
-                holder = device
-        if not state.is_saved[tensor, holder]:
-            state.is_saved[tensor, holder] = True
-            state.saved_bytes[holder] += tables.size[tensor]
+        if tables.size[tensor]:
+            _update_saved(tables, data, state, placement, tensor)
     for edge in range(tables.control_start[op], tables.control_start[op + 1]):
         if not (data.is_backward[op] or data.is_backward[tables.controls[edge]]):
             add_to_closure(state.downstream, placement[tables.controls[edge]], device)
+
+
+@inner
+def _update_saved(
+    tables: Tables, data: PipelineData, state: PipelineState, placement: Ints, tensor: int
+) -> None:
+    """Work out which devices keep a forward op's output for the backward ops placed so far."""
+    source, is_kept_at_source = placement[tables.producer[tensor]], False
+    for device in range(len(state.saved_bytes)):
+        read_forward = read_backward = False
+        for edge in range(tables.consumer_start[tensor], tables.consumer_start[tensor + 1]):
+            consumer = tables.consumers[edge]
+            read_forward |= placement[consumer] == device and not data.is_backward[consumer]
+            read_backward |= placement[consumer] == device and data.is_backward[consumer]
+        is_kept_at_source |= read_backward and (device == source or not read_forward)
+        _set_saved(tables, state, tensor, device, read_backward and read_forward)
+    _set_saved(tables, state, tensor, source, is_kept_at_source)
+
+
+@inner
+def _set_saved(tables: Tables, state: PipelineState, tensor: int, device: int, saved: bool) -> None:
+    if saved != state.is_saved[tensor, device]:
+        state.is_saved[tensor, device] = saved
+        state.saved_bytes[device] += tables.size[tensor] if saved else -tables.size[tensor]
 
 
 @inner
