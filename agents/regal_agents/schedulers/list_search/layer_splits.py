@@ -35,7 +35,7 @@ class LayerSplitter:
         is_saved &= ~is_backward[tables.producer] | tables.is_final[tables.producer]
         memory = np.bincount(depth, tables.persistent, count).astype(np.float64)
         memory += np.bincount(depth[tables.producer], tables.size * is_saved, count)
-        time = np.bincount(depth, tables.cost.mean(axis=1), count)
+        time = np.bincount(depth, tables.cost.mean(axis=1), count).astype(np.float64)
         self._memory, self._time = (_cumulative_shares(each) for each in (memory, time))
 
     def split(self, rng: np.random.Generator, path: Ints, *, for_memory: bool) -> Ints:

@@ -50,7 +50,7 @@ class PriorityAnnealer(Annealer[PriorityRule]):
     `members` is `[cluster, device]` the clusters of a topology, and None on other hardware.
     """
 
-    move_probs = (5, 2, 1, 1, 1, 0.3)
+    move_probs: tuple[float, ...] = (5, 2, 1, 1, 1, 0.3)
 
     def __init__(
         self, context: SearchContext, energy_fn: EnergyFunction, members: Bools | None

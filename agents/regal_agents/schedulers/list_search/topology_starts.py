@@ -116,5 +116,5 @@ class TopologyStarts:
         """Add the ops' clusters, and random values for the weights that only a topology has."""
         context, rng = self._context, self._context.rng
         memory = context.problem.runtime_bound * 10 ** rng.uniform(-2.5, 1)
-        weights = np.append(rule.weights, (memory, rng.uniform(0.2, 1), rng.integers(2)))
+        weights = np.append(rule.weights, [memory, rng.uniform(0.2, 1), float(rng.integers(2))])
         return PriorityRule(rule.due, rule.device, weights, np.zeros_like(rule.device) + cluster)
