@@ -18,9 +18,10 @@ def choose_agent(problem: Problem[Any]) -> str:
 
     Returns:
         `recompute-search` for a graph with recomputation, `pipeline-search` for throughput,
-            `list-search` for any other graph with a built-in objective, and `bayes` for a kernel
-            with an enumerated search space. For the remaining graphs and kernels it is `annealing`,
-            and for other families `brkga`.
+            `placement-search` for runtime or memory under `ModuleGroups`, `list-search` for any
+            other graph with a built-in objective, and `bayes` for a kernel with an enumerated
+            search space. For the remaining graphs and kernels it is `annealing`, and for other
+            families `brkga`.
 
     Examples:
         >>> choose_agent(regal_env.ReplayProblem("sgemm-cpu-v1"))
@@ -30,6 +31,8 @@ def choose_agent(problem: Problem[Any]) -> str:
     if problem.family == "graph" and isinstance(problem, regal_env.GraphProblem):
         if problem.recompute:
             return "recompute-search"
+        if problem.grouped_by_module and problem.objective in ("runtime", "peak_memory"):
+            return "placement-search"
         for name in ("list-search", "pipeline-search"):
             if find_agent(name).supports_objective(problem.objective):
                 return name

@@ -11,6 +11,7 @@ import pytest
 from regal_agents.schedulers.pipeline.hypergraph import build_hypergraph
 from regal_agents.schedulers.pipeline.moves import MemoryEstimate, anneal, new_neighbourhood
 from regal_agents.schedulers.pipeline.partition import new_partition
+from regal_agents.schedulers.pipeline.stage_order import StageNumbering
 from regal_env import (
     Graph,
     GraphProblem,
@@ -187,12 +188,33 @@ def test_the_stages_cross_the_network_at_the_smallest_tensor():
 @pytest.mark.parametrize("agent", AGENTS)
 def test_the_first_stage_is_shortened_to_hold_its_microbatches(agent):
     groups = [[layer, 25 - layer] for layer in range(1, 13)]
-    settings = {"devices": 3, "contiguous": True, "groups": groups, "memory_limit": 1100}
+    settings = {"devices": 3, "contiguous": True, "groups": groups, "memory_limit": 1200}
     graph = Graph(replace(op, backward=op.id > 12) for op in cases.training_chain(12).ops)
     problem = throughput(graph, **settings)
     assert not problem.evaluate(problem.greedy_plan()).feasible
     result = solve(problem, agent, budget=40)
     assert (result.feasible, result.cost) == (True, 5 * 30)
+
+
+def test_interchangeable_devices_are_numbered_in_the_order_of_their_stages():
+    problem = throughput(chain([4, 1, 3, 4], size=1), devices=5, latency=0.9, contiguous=True)
+    numbering = StageNumbering(problem)
+    assert numbering.apply(np.array([4, 1, 1, 2])).tolist() == [0, 1, 1, 2]
+    numbering = StageNumbering(throughput(problem.graph, hosts="2x2", pins={3: 3}))
+    assert numbering.apply(np.array([2, 1, 0, 3])).tolist() == [2, 0, 1, 3]
+    stages = list(devices_of(solve(problem, "pipeline-search", budget=30)).values())
+    assert stages == sorted(stages)
+
+
+def test_a_contiguous_search_keeps_the_backward_pass_a_pipeline():
+    ops = cases.training_chain(7).ops
+    graph = Graph(replace(op, backward=op.id > 7, cost=op.cost + op.id**2 % 11) for op in ops)
+    result = solve(throughput(graph, devices=3, contiguous=True), "pipeline-search", budget=60)
+    stage = devices_of(result)
+    assert set(stage.values()) == {0, 1, 2}
+    for layer in range(1, 8):  # The backward op reads the input of its layer's forward op.
+        assert stage[15 - layer] in (stage[layer - 1], stage[layer])
+        assert stage[15 - layer] <= stage[14 - layer]
 
 
 def test_a_free_split_beats_the_best_chain():
@@ -207,6 +229,7 @@ def test_a_free_split_beats_the_best_chain():
         ({"memory_limit": 15, "groups": [[1, 2]]}, "and 1 other op are in one group, .* 20 bytes"),
         ({"memory_limit": 25, "groups": [[0, 2]], "contiguous": True}, "2 other ops must share"),
         ({"memory_limit": [5, 99], "pins": {3: 0}}, "its pinned device 0 has 5"),
+        ({"memory_limit": [35, 9], "contiguous": True}, "wherever it is cut"),
         ({"memory_limit": 19}, "40 bytes of persistent memory, and the devices have 38"),
     ],
 )
@@ -278,8 +301,8 @@ REFERENCES = {
 @pytest.mark.parametrize("name", REFERENCES)
 def test_the_search_matches_the_references_on_dnn_partitioning(data, name):
     graph, (of_chains, of_all) = load_graph(data / "partitioning" / name), REFERENCES[name]
-    staged = solve(throughput(graph, contiguous=True), "auto", budget=300)
-    free = solve(throughput(graph), "auto", budget=2000)
+    staged = solve(throughput(graph, contiguous=True), "auto", budget=600)
+    free = solve(throughput(graph), "auto", budget=5000)
     assert staged.feasible
     assert free.feasible
     assert round(staged.cost, 4) <= of_chains

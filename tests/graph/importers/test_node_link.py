@@ -166,7 +166,7 @@ def test_other_writers_files_are_read(text, tmp_path):
         (document(edges=[[0, 1]]), "list of objects"),
         (document(edges=[{"source": 0, "target": 1, "size": 3}] * 2, multigraph=False), "repeated"),
         (document(nodes=[{"id": 0, "cost": 1}] * 2), "two nodes have the id 0"),
-        (document(graph={"format": "regal-env-graph", "version": 3}), "up to version 2"),
+        (document(graph={"format": "regal-env-graph", "version": 4}), "up to version 3"),
         ('{"format": "regal-env-plan"}', "this is a regal-env-plan file"),
     ],
 )

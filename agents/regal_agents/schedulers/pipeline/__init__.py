@@ -34,7 +34,7 @@ def split(
 def search(evaluator: Evaluator[Plan], rng: np.random.Generator) -> None:
     """Optimise throughput by simulated annealing over placements, starting from pipeline-dp's.
 
-    Every 2,000 moves count as one evaluation. A contiguous problem's plan stays a chain of stages.
+    Every 1,000 moves count as one evaluation. A contiguous problem's plan stays a chain of stages.
     The search ends early if the plan is proved to be the best, which sets `notes["exact"]`, or if
     many restarts in a row don't improve it.
 

@@ -1,13 +1,11 @@
 """Simulated annealing over placements, in batches that the problem's own evaluation corrects."""
 
 import math
-from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 import numpy as np
 
 from regal_agents.schedulers.pipeline.hypergraph import (
-    Hypergraph,
     build_hypergraph,
     finest_labels,
     merge_leaves,
@@ -15,11 +13,12 @@ from regal_agents.schedulers.pipeline.hypergraph import (
 from regal_agents.schedulers.pipeline.incumbent import Incumbent
 from regal_agents.schedulers.pipeline.moves import MemoryEstimate, anneal, new_neighbourhood
 from regal_agents.schedulers.pipeline.partition import new_partition
+from regal_agents.schedulers.pipeline.stage_order import stage_order
 from regal_env.toolkit import Ints
 from regal_env.toolkit.jit import owners
 
-MOVES_PER_EVALUATION = 2000
-_MOVES_PER_OP_IN_BATCH, _MIN_BATCH, _MAX_BATCH, _MIN_BATCHES = 10, 5, 20, 10
+MOVES_PER_EVALUATION = 1000
+_MOVES_PER_OP_IN_BATCH, _MIN_BATCH, _MAX_BATCH, _MIN_BATCHES = 15, 10, 40, 10
 # The penalty rises after each batch that ends over a memory limit, and otherwise falls.
 _PENALTY_RANGE, _RISE, _FALL = (0.05, 1e4), 1.5, 0.8
 # The share of a time limit that is left for the last evaluation.
@@ -58,15 +57,17 @@ class Annealer:
     ) -> None:
         self._incumbent, self._bound = incumbent, bound
         problem, tables = incumbent.problem, incumbent.problem.tables
-        graph = build_hypergraph(problem, finest_labels(problem, in_stages=in_stages))
+        edges = incumbent.rules.edges if in_stages else None
+        graph = build_hypergraph(problem, finest_labels(problem, in_stages=in_stages), edges)
         has_memory = (tables.persistent + tables.output_size + tables.temporary) > 0
         may_merge = (tables.pinned < 0) & ~(has_memory & incumbent.can_overflow)
-        self.graph = build_hypergraph(problem, merge_leaves(graph, may_merge))
+        label = merge_leaves(graph, may_merge)
+        self.graph = build_hypergraph(problem, label, edges)
         # No plan is feasible if a node fits nowhere.
         choices = self.graph.allowed.sum(axis=1)
         self._has_choices = bool(choices.min() > 0 and problem.hardware.devices > 1)
-        # A node starts on the device of its pinned op, or else of its costliest.
-        order = np.lexsort((tables.cost.max(axis=1), tables.pinned >= 0))
+        # A node starts on the device of its pinned op, or else of its costliest but a leaf's.
+        order = np.lexsort((tables.cost.max(axis=1), tables.pinned >= 0, label == graph.node))
         self._representative = np.zeros(len(self.graph.cost), dtype=np.int64)
         self._representative[self.graph.node[order]] = order
         devices = problem.hardware.devices
@@ -91,12 +92,12 @@ class Annealer:
 
     def accepts(self, placement: Ints) -> bool:
         """Return whether annealing can start from a valid placement of the ops."""
-        if count := len(self._near.stage):
-            try:
-                _device_order(self.graph, placement[self._representative], count)
-            except CycleError:
-                return False
-        return True
+        is_free = not len(self._near.stage)
+        return is_free or self._stage_order(placement[self._representative]) is not None
+
+    def _stage_order(self, device: Ints) -> list[int] | None:
+        sources, targets = device[owners(self.graph.successor_start)], device[self.graph.successors]
+        return stage_order(sources, targets, len(self._near.stage))
 
     def run(self, start: Ints, evaluations: int, cooling: Cooling) -> Ints:
         """Anneal from a placement, cooling faster if the budget or the time is about to end.
@@ -113,7 +114,7 @@ class Annealer:
         incumbent, evaluator, graph = self._incumbent, self._incumbent.evaluator, self.graph
         tables, device = incumbent.problem.tables, start[self._representative]
         if count := len(self._near.stage):
-            self._near.stage[_device_order(graph, device, count)] = np.arange(count)
+            self._near.stage[self._stage_order(device)] = np.arange(count)
         evaluations, seconds = min(evaluations, evaluator.evaluations_left), self._seconds_left
         scale, best = evaluator.trace[-1].cost or 1.0, device.copy()
         batch = min(max(evaluations // _MIN_BATCHES, 1), self._batch)
@@ -150,13 +151,3 @@ class Annealer:
             )
             self._memory.in_flight[:] = in_flight
             self._memory.offset[:] = peaks - persistent - in_flight * saved
-
-
-def _device_order(graph: Hypergraph, device: Ints, count: int) -> list[int]:
-    """Sort the devices so that no forward edge leads to an earlier one, or raise `CycleError`."""
-    sorter: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(range(count), ()))
-    pairs = device[owners(graph.successor_start)] * count + device[graph.successors]
-    for source, target in (divmod(pair, count) for pair in np.unique(pairs).tolist()):
-        if source != target:
-            sorter.add(target, source)
-    return list(sorter.static_order())

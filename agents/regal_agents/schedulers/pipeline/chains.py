@@ -15,7 +15,7 @@ import numpy as np
 from regal_agents.schedulers.pipeline.dynamic_program import Unfinished, best_chain
 from regal_agents.schedulers.pipeline.hypergraph import Hypergraph, build_hypergraph, merge_leaves
 from regal_agents.schedulers.pipeline.ideals import Lattice, all_ideals, depth_first_order, prefixes
-from regal_agents.schedulers.pipeline.incumbent import CHAINS, TOLERANCE, Incumbent
+from regal_agents.schedulers.pipeline.incumbent import CHAINS, NO_CHAIN, TOLERANCE, Incumbent
 from regal_agents.schedulers.pipeline.stage_models import (
     StageModel,
     optimistic_model,
@@ -67,7 +67,7 @@ class ChainSearch:
             self._estimate(graph, prefixes(np.arange(len(graph.cost), dtype=np.int64)))
         self._stages_examined = 0
         try:
-            bound = self._lower_bound()
+            bound = incumbent.chain_bound = self._lower_bound()
             if bound < math.inf:
                 incumbent.evaluator.notes["chain_bound"] = bound
             incumbent.note_inexact(self._why_above(bound))
@@ -111,13 +111,15 @@ class ChainSearch:
 
     @cached_property
     def _unmerged(self) -> Hypergraph:
-        return build_hypergraph(self._problem, self._contracted.node, self._pins)
+        return build_hypergraph(self._problem, *self._incumbent.rules, self._pins)
 
     def _merged(self, may_merge: Bools, is_optimistic: bool) -> Hypergraph:
         """Merge leaves. An optimistic graph omits their memory, since they could be elsewhere."""
         label = merge_leaves(self._unmerged, may_merge & (self._pins < 0))
         has_memory = label == self._unmerged.node if is_optimistic else None
-        return build_hypergraph(self._problem, label, self._pins, has_memory)
+        return build_hypergraph(
+            self._problem, label, self._incumbent.rules.edges, self._pins, has_memory
+        )
 
     def _ideals(self, graph: Hypergraph) -> Lattice | None:
         if (key := graph.node.tobytes()) not in self._lattices:
@@ -155,7 +157,7 @@ class ChainSearch:
         """Say what the optimistic model leaves out, for the case that no plan meets its bound."""
         tables = self._problem.tables
         if bound == math.inf:
-            return "no chain of stages fits in memory"
+            return NO_CHAIN
         omissions = {
             "memory that depends on the order of ops or on the microbatches in flight": (
                 self._incumbent.can_overflow

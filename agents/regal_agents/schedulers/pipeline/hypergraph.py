@@ -30,7 +30,7 @@ class Hypergraph(NamedTuple):
         output_start: `[node + 1]` CSR offsets into `outputs`.
         outputs: The nets of which each node is the source.
         successor_start: `[node + 1]` CSR offsets into `successors`.
-        successors: The nodes that depend on each node through an edge between forward ops.
+        successors: The nodes that may not have an earlier stage than each node.
         predecessor_start: `[node + 1]` CSR offsets into `predecessors`.
         predecessors: The inverse of `successors`.
     """
@@ -67,6 +67,7 @@ def finest_labels(problem: GraphProblem, *, in_stages: bool) -> Ints:
 def build_hypergraph(
     problem: GraphProblem,
     label: Ints,
+    edges: Ints | None = None,
     pinned: Ints | None = None,
     has_memory: Bools | None = None,
 ) -> Hypergraph:
@@ -75,6 +76,7 @@ def build_hypergraph(
     Args:
         problem: The problem.
         label: `[op]` Any integers.
+        edges: `[2, edge]` Pairs of ops whose stages are ordered, besides the forward edges.
         pinned: `[op]` The pins to respect, if they aren't all of the problem's.
         has_memory: `[op]` Whether to count the op's memory. By default all of it counts.
 
@@ -103,11 +105,10 @@ def build_hypergraph(
     tensor, net = np.unique(tables.inputs[is_external], return_inverse=True)
     source, nets = node[tables.producer[tensor]], len(tensor)
     sinks = adjacency_lists(net, node[tables.readers[is_external]], nets, count)
-    tails, heads = owners(tables.successor_start), tables.successors
-    orders_stages = ~(is_backward[tails] | is_backward[heads]) & (node[tails] != node[heads])
-    successors = adjacency_lists(
-        node[tails[orders_stages]], node[heads[orders_stages]], count, count
-    )
+    pairs = np.stack((owners(tables.successor_start), tables.successors))
+    pairs = pairs[:, ~is_backward[pairs].any(axis=0)]
+    tails, heads = node[pairs if edges is None else np.concatenate((pairs, edges), axis=1)]
+    successors = adjacency_lists(tails[tails != heads], heads[tails != heads], count, count)
     return Hypergraph(
         *(node, cost, persistent, working, saved, allowed, tensor, source),
         *sinks,
@@ -146,7 +147,7 @@ def merge_leaves(graph: Hypergraph, may_merge: Bools) -> Ints:
     Returns:
         `[op]` The number of the node into which the op's node was merged, or else its own.
     """
-    is_free = ~graph.cost.any(axis=1)
+    is_free: Bools = graph.cost.max(axis=1) == 0
     is_free[graph.node[~may_merge]] = False
     tails = np.concatenate((graph.source[owners(graph.sink_start)], owners(graph.successor_start)))
     heads = np.concatenate((graph.sinks, graph.successors))

@@ -2,16 +2,20 @@
 
 import math
 import warnings
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from regal_agents.schedulers.pipeline.backward_pass import BackwardRules, backward_rules
 from regal_agents.schedulers.pipeline.infeasibility import why_nothing_fits
+from regal_agents.schedulers.pipeline.stage_order import StageNumbering
 from regal_env import Evaluator, GraphProblem, InfeasibleWarning, Plan
 from regal_env.graph.builders import placement_of_steps, simulate, steps_of_placement, worst_memory
 from regal_env.toolkit import Ints
 
 CHAINS = "chains of stages"
+NO_CHAIN = "no chain of stages fits: wherever it is cut, a stage exceeds a limit or violates a pin"
 TOLERANCE = 1e-9
 """The relative difference below which two loads are equal, as sums depend on their order."""
 
@@ -25,6 +29,7 @@ class Incumbent:
         pipeline: The problem's pipeline.
         placement: `[op]` The best plan's devices or, before any evaluation, the greedy plan's.
         can_overflow: Whether some plan might exceed a memory limit.
+        chain_bound: A time per sample that no feasible chain of stages beats.
     """
 
     def __init__(self, evaluator: Evaluator[Plan]) -> None:
@@ -39,6 +44,8 @@ class Incumbent:
         batching = self.pipeline.batching
         in_flight = batching.microbatches if batching.is_backward.any() else 1
         self.can_overflow = bool(in_flight * worst_memory(problem.tables) > problem.limits.min())
+        self.chain_bound = 0.0
+        self._numbering = StageNumbering(problem)
         self.note_inexact("the budget or the time ran out first")
 
     def __enter__(self) -> Self:
@@ -47,11 +54,29 @@ class Incumbent:
     def __exit__(self, *exception: object) -> None:
         if self.meets(self.problem.lower_bound):
             self.note_exact("all plans")
-        elif self.problem.contiguous and self.meets(self.evaluator.notes.get("chain_bound", 0)):
+        elif self.problem.contiguous and self.meets(self.chain_bound):
             self.note_exact(CHAINS)
-        elif self.cost == math.inf and (cause := why_nothing_fits(self.problem)):
+        elif self.cost == math.inf and (cause := self._why_nothing_fits()):
             self.note_inexact(cause)
             warnings.warn(cause, InfeasibleWarning, stacklevel=5)
+
+    def _why_nothing_fits(self) -> str | None:
+        is_proved = self.problem.contiguous and self.chain_bound == math.inf
+        return why_nothing_fits(self.problem) or (NO_CHAIN if is_proved else None)
+
+    @cached_property
+    def rules(self) -> BackwardRules:
+        """The order that a chain of stages keeps in the backward pass."""
+        return backward_rules(self.problem)
+
+    @cached_property
+    def balanced_chain(self) -> Ints:
+        """`[op]` The greedy split, with its backward ops moved to where `rules` puts them."""
+        placement, pinned = self.pipeline.balanced_split(), self.problem.tables.pinned
+        node, is_member = self.rules.node, self.pipeline.contracted.is_member
+        device = np.zeros(node.max() + 1, dtype=np.int64)
+        device[node[is_member]] = placement[is_member]
+        return np.where(pinned < 0, device[node], pinned)
 
     @property
     def cost(self) -> float:
@@ -76,10 +101,11 @@ class Incumbent:
     def evaluate(self, placement: Ints) -> None:
         """Evaluate a valid placement, or raise `SearchOver` if no evaluation is left."""
         problem, trace = self.problem, self.evaluator.trace
+        placement = self._numbering.apply(placement)
         steps, count = steps_of_placement(problem.graph, problem.tables, placement), len(trace)
         self.evaluator.evaluate_keys(problem.encode_steps(steps)[None])
         if len(trace) > count:
-            self.placement = placement.copy()
+            self.placement = placement
 
     def evaluate_baselines(self) -> None:
         """Evaluate the greedy plan and, if the pins allow it, the best single device."""

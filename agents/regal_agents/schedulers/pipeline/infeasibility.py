@@ -32,7 +32,7 @@ def why_nothing_fits(problem: GraphProblem) -> str | None:
 def _too_large(problem: GraphProblem, label: Ints, relation: str) -> str | None:
     """Describe the largest set of ops with one label that fits on none of its devices."""
     tables, unit = problem.tables, np.unique(label, return_inverse=True)[1]
-    needs = sum(least_memory(tables, unit, np.ones(len(unit), dtype=np.bool_)), np.int64(0))
+    needs = np.add(*least_memory(tables, unit, np.ones(len(unit), dtype=np.bool_)))
     pinned = np.full(unit.max() + 1, -1)
     np.maximum.at(pinned, unit, tables.pinned)
     limits = np.where(pinned < 0, problem.limits.max(), problem.limits[pinned])

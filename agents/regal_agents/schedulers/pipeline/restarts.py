@@ -29,8 +29,8 @@ def run(incumbent: Incumbent, rng: np.random.Generator, effort: Effort) -> None:
             incumbent.note_inexact("a local search can't prove that no other split is faster")
     bound = problem.lower_bound
     if problem.contiguous:
-        bound = max(bound, evaluator.notes.get("chain_bound", 0))
-    if incumbent.meets(bound) or not evaluator.remaining:
+        bound = max(bound, incumbent.chain_bound)
+    if bound == math.inf or incumbent.meets(bound) or not evaluator.remaining:
         return
     main = staged = Annealer(incumbent, rng, bound, in_stages=problem.contiguous)
     # A chain holds the fewest activations, so under a limit it is also searched on its own.
@@ -41,8 +41,8 @@ def run(incumbent: Incumbent, rng: np.random.Generator, effort: Effort) -> None:
         score, hot = evaluator.trace[-1].score, _HOT[rounds % len(_HOT)]
         start, is_staged = incumbent.placement, rounds % 2 == 0 and staged.can_continue
         annealer = staged if is_staged and staged.accepts(start) else main
-        if not annealer.accepts(start):  # A user's contiguous start needn't be a chain.
-            start = incumbent.pipeline.balanced_split()
+        if not annealer.accepts(start):  # The user's start or the greedy plan may break a rule.
+            start = incumbent.balanced_chain
         length = math.ceil(moves_per_node * len(annealer.graph.cost) / MOVES_PER_EVALUATION)
         smoothing = _SMOOTHINGS[0] * (_SMOOTHINGS[1] / _SMOOTHINGS[0]) ** rng.random()
         cooling = Cooling(hot, hot / _HOT_OVER_COLD, smoothing)
