@@ -12,7 +12,17 @@ from regal_agents.schedulers.list_search import list_scheduler
 from regal_agents.schedulers.list_search.priority_rule import PriorityRule
 from regal_agents.schedulers.list_search.topology_terms import new_topology_state
 from regal_agents.schedulers.reduced_graph import reduce_graph
-from regal_env import Graph, GraphProblem, InputError, Op, Tensor, load_suite, solve, train
+from regal_env import (
+    Graph,
+    GraphProblem,
+    Hardware,
+    InputError,
+    Op,
+    Tensor,
+    load_suite,
+    solve,
+    train,
+)
 from tests import cases, oracle
 
 pytestmark = pytest.mark.filterwarnings(
@@ -55,7 +65,9 @@ def test_recomputation_on_any_topology_keeps_the_constraints_of_the_graph_itself
         graph, hardware, _ = random_case(rng, TRANSFERS[seed % 4])
         first, last = graph.ops[0].id, graph.ops[-1].id
         pins, groups = {first: hardware["devices"] - 1}, [[first, last]]
-        graph = replace(graph, pins=tuple(pins.items()), groups=groups, hardware=hardware)
+        graph = replace(
+            graph, pins=tuple(pins.items()), groups=groups, hardware=Hardware(**hardware)
+        )
         problem = GraphProblem(graph, memory_limit="auto", recompute=True)
         result = solve(problem, agent, budget=40, seed=seed)
         assert cases.obeys(result.solution, pins=pins, groups=groups)
