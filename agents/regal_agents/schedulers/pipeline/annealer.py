@@ -57,7 +57,7 @@ class Annealer:
     ) -> None:
         self._incumbent, self._bound = incumbent, bound
         problem, tables = incumbent.problem, incumbent.problem.tables
-        edges = incumbent.rules.edges if in_stages else None
+        edges = incumbent.rules.edges if problem.contiguous else None
         graph = build_hypergraph(problem, finest_labels(problem, in_stages=in_stages), edges)
         has_memory = (tables.persistent + tables.output_size + tables.temporary) > 0
         may_merge = (tables.pinned < 0) & ~(has_memory & incumbent.can_overflow)

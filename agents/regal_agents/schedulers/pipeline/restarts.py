@@ -10,6 +10,7 @@ import numpy as np
 from regal_agents.schedulers.pipeline.annealer import MOVES_PER_EVALUATION, Annealer, Cooling
 from regal_agents.schedulers.pipeline.chains import ChainSearch, Effort
 from regal_agents.schedulers.pipeline.incumbent import TOLERANCE, Incumbent
+from regal_env.toolkit import Ints
 
 # Rounds take turns at these first temperatures, as no single one suits every graph.
 _HOT = (1e-3, 4e-3, 3e-4, 2e-3, 1.5e-2)
@@ -37,18 +38,19 @@ def run(incumbent: Incumbent, rng: np.random.Generator, effort: Effort) -> None:
     if incumbent.can_overflow and problem.tables.size.any() and not problem.contiguous:
         staged = Annealer(incumbent, rng, bound, in_stages=True)
     moves_per_node, rounds, last_gain = float(_FIRST_MOVES_PER_NODE), 0, 0
+    latest: Ints | None = None
     while main.can_continue and rounds - last_gain < _MAX_STALE_ROUNDS:
         score, hot = evaluator.trace[-1].score, _HOT[rounds % len(_HOT)]
         start, is_staged = incumbent.placement, rounds % 2 == 0 and staged.can_continue
         annealer = staged if is_staged and staged.accepts(start) else main
         if not annealer.accepts(start):  # The user's start or the greedy plan may break a rule.
-            start = incumbent.balanced_chain
+            start = incumbent.balanced_chain if latest is None else latest
         length = math.ceil(moves_per_node * len(annealer.graph.cost) / MOVES_PER_EVALUATION)
         smoothing = _SMOOTHINGS[0] * (_SMOOTHINGS[1] / _SMOOTHINGS[0]) ** rng.random()
         cooling = Cooling(hot, hot / _HOT_OVER_COLD, smoothing)
-        placement = annealer.run(start, length, cooling)
+        latest = annealer.run(start, length, cooling)
         if annealer.can_continue:
-            annealer.run(placement, math.ceil(length / 2), _POLISH)
+            latest = annealer.run(latest, math.ceil(length / 2), _POLISH)
         moves_per_node, rounds = min(moves_per_node * _GROWTH, _MOST_MOVES_PER_NODE), rounds + 1
         if evaluator.trace[-1].score < score * (1 - TOLERANCE):
             last_gain = rounds
