@@ -136,7 +136,7 @@ def test_microbatches_and_the_schedule_set_the_activations_in_flight(run, answer
     line = "evaluate step.json plan.json --objective throughput"
     assert answer(line)["microbatches_in_flight"] == [2, 1]
     assert answer(f"{line} --microbatches 1")["microbatches_in_flight"] == [1, 1]
-    assert answer(f"{line} --microbatches 5 --schedule gpipe")["device_peaks"][0] == 5 * 110
+    assert answer(f"{line} --microbatches 5 --schedule gpipe")["device_peaks"][0] == 5 * 100 + 10
     assert "microbatches in flight" in run(line)[1]
 
 

@@ -170,6 +170,17 @@ def test_backward_ops_are_recognised_by_name_and_by_their_predecessors():
     assert not suite["squeezenet-infer"].is_backward.any()
 
 
+def test_in_the_greedy_split_gradients_flow_only_towards_earlier_stages():
+    problem = load_suite("models-v1").problem("gpt2-train", devices=8, objective="throughput")
+    graph, stage = problem.graph, devices_of(problem.greedy_plan())
+    backward = {op.id for op, flag in zip(graph.ops, graph.is_backward, strict=True) if flag}
+    assert len(set(stage.values())) > 4
+    for op in graph.ops:
+        for other in op.predecessors:
+            earlier, later = (op.id, other) if other in backward else (other, op.id)
+            assert stage[earlier] <= stage[later]
+
+
 def test_a_plan_that_is_not_contiguous_is_refused_with_the_path():
     problem = GraphProblem(diamond(), objective="throughput", contiguous=True)
     with pytest.raises(InputError, match=r"leaves device 0 at .*split.*right.* device 1.*join"):

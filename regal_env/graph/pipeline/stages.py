@@ -62,6 +62,7 @@ def contract(
     edges = np.unique(node[sources] * count + node[targets])
     tails, heads = np.divmod(edges[edges // count != edges % count], count)
     _attach_backward_ops(graph, tables, node, is_backward)
+    node = _delay_backward_ops(tables, node, is_backward, is_member)
 
     device_order, pinned_devices = np.arange(devices, dtype=np.int64), pinned[pinned >= 0]
     device_order[np.sort(pinned_devices)] = pinned_devices
@@ -142,6 +143,29 @@ def _attach_backward_ops(graph: Graph, tables: Tables, node: Ints, is_backward: 
             earlier = [node[graph.index_of[each]] for each in graph.ops[index].predecessors]
             found = min(earlier) if earlier else max(node.max(), 0)
         node[index] = group_node.setdefault(tables.leader[index], found)
+
+
+def _delay_backward_ops(tables: Tables, node: Ints, is_backward: Bools, is_member: Bools) -> Ints:
+    """Move attached ops to later nodes, until none precedes a forward input or a gradient's reader.
+
+    Activations then flow only towards later stages, and gradients only towards earlier ones.
+    """
+    edges = np.stack((owners(tables.successor_start), tables.successors))
+    edges = edges[:, is_backward[edges[1]]]
+    edges = np.where(is_backward[edges[0]], edges[::-1], edges)
+    followers: dict[int, list[int]] = {}
+    for earlier, later in tables.leader[edges[:, ~is_member[edges[1]]]].T.tolist():
+        followers.setdefault(earlier, []).append(later)
+    delayed = node.tolist()
+    # The latest nodes are propagated first, so that each group is moved at most once.
+    for start in sorted(followers, key=delayed.__getitem__, reverse=True):
+        pending = [start]
+        while pending:
+            for later in followers.get(pending.pop(), ()):
+                if delayed[later] < delayed[start]:
+                    delayed[later] = delayed[start]
+                    pending.append(later)
+    return np.array(delayed, dtype=np.int64)[tables.leader]
 
 
 @building_block

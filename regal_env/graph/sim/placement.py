@@ -11,7 +11,16 @@ from regal_env.graph.sim.tables import Tables
 
 
 def steps_of_placement(graph: Graph, tables: Tables, placement: ArrayLike) -> Steps:
-    """Run the ops in `graph.program_order`, and send each tensor just before it is first read."""
+    """Run the ops in `graph.program_order`, and send each tensor just before it is first read.
+
+    Args:
+        graph: The problem's graph.
+        tables: The problem's arrays.
+        placement: `[op]` Each op's device.
+
+    Returns:
+        The plan's steps.
+    """
     (ops, devices), given = tables.cost.shape, np.asarray(placement)
     if given.shape != (ops,) or given.dtype.kind not in "iu":
         raise InputError(f"a placement is an integer for each of the {pluralize(ops, 'op')}")
@@ -29,7 +38,15 @@ def steps_of_placement(graph: Graph, tables: Tables, placement: ArrayLike) -> St
 
 
 def placement_of_steps(tables: Tables, steps: Steps) -> Ints:
-    """Return each op's device, or -1 for an op that the steps don't run. Indices are checked."""
+    """Return the device on which a plan runs each op.
+
+    Args:
+        tables: The problem's arrays.
+        steps: A plan without recomputation, or a prefix of one. Its indices are checked.
+
+    Returns:
+        `[op]` Each op's device, or -1 for an op that the steps don't run.
+    """
     (ops, devices), (item, device) = tables.cost.shape, steps
     if not (
         item.shape == device.shape

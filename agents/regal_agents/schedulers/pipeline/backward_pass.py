@@ -34,28 +34,10 @@ def backward_rules(problem: GraphProblem) -> BackwardRules:
     edges = np.stack((owners(tables.successor_start), tables.successors))
     edges = edges[:, is_loose[edges].any(axis=0) & is_backward[edges[1]]]
     edges = np.where(is_backward[edges[0]], edges[::-1], edges)
-    node = _raise_nodes(problem, contracted.node, edges[:, is_loose[edges[1]]])
+    node = contracted.node
     edges = np.concatenate((edges, _latest_stages(problem, node, is_loose)), axis=1)
     is_pinned = (is_loose & (tables.pinned >= 0))[edges].any(axis=0)
     return BackwardRules(node, edges[:, (node[edges[0]] <= node[edges[1]]) & ~is_pinned])
-
-
-def _raise_nodes(problem: GraphProblem, node: Ints, edges: Ints) -> Ints:
-    """Raise the node of each edge's head, and of its group, until it isn't below the tail's."""
-    leader = problem.tables.leader
-    heads: dict[int, list[int]] = {}
-    for tail, head in leader[edges].T.tolist():
-        heads.setdefault(tail, []).append(head)
-    raised = node.tolist()
-    # The highest nodes are propagated first, so that each group is raised at most once.
-    for start in sorted(heads, key=raised.__getitem__, reverse=True):
-        pending = [start]
-        while pending:
-            for head in heads.get(pending.pop(), ()):
-                if raised[head] < raised[start]:
-                    raised[head] = raised[start]
-                    pending.append(head)
-    return np.array(raised, dtype=np.int64)[leader]
 
 
 def _latest_stages(problem: GraphProblem, node: Ints, is_loose: Bools) -> Ints:
