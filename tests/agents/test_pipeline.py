@@ -11,7 +11,7 @@ import pytest
 from regal_agents.schedulers.pipeline.hypergraph import build_hypergraph
 from regal_agents.schedulers.pipeline.moves import MemoryEstimate, anneal, new_neighbourhood
 from regal_agents.schedulers.pipeline.partition import new_partition
-from regal_agents.schedulers.pipeline.stage_order import StageNumbering
+from regal_agents.schedulers.pipeline.stage_order import StageNumbering, stage_order
 from regal_env import (
     Graph,
     GraphProblem,
@@ -183,6 +183,92 @@ def test_the_stages_cross_the_network_at_the_smallest_tensor():
     links = {"hosts": "2x2", "bandwidth": 100, "network_bandwidth": 1, "transfers": "queued"}
     result = solve(throughput(graph, contiguous=True, **links), "pipeline-dp", budget=30)
     assert result.cost == 30  # Five layers on the second host, where any other cut takes 40.
+
+
+@pytest.mark.parametrize("transfers", ["blocking", "queued"])
+@pytest.mark.parametrize("hosts", ["2x4", "3x4"])
+def test_a_slow_network_is_not_crossed_by_skipping_the_devices_next_to_it(hosts, transfers):
+    links = {"hosts": hosts, "bandwidth": 100, "network_bandwidth": 1, "transfers": transfers}
+    problem = throughput(chain([10] * 12, size=100), contiguous=True, **links)
+    # A stage on one host has three layers and two sends of 1. The network would take 100.
+    assert solve(problem, "pipeline-dp", budget=30).cost == (32 if transfers == "blocking" else 30)
+
+
+def test_a_tensor_that_passes_over_stages_keeps_the_chain_on_one_host():
+    first, *middle, last = chain([10] * 12).ops
+    first = replace(first, output_sizes=(0, 100))
+    last = replace(last, inputs=(*last.inputs, Tensor(0, 1)))
+    links = {"hosts": "2x4", "bandwidth": 100, "network_bandwidth": 1}
+    problem = throughput(Graph([first, *middle, last]), contiguous=True, **links)
+    assert solve(problem, "pipeline-dp", budget=30).cost == 31
+
+
+def test_a_chain_that_needs_both_hosts_pays_for_the_network():
+    ops = chain([10] * 12, size=100, persistent_memory=1000).ops
+    graph = Graph(replace(op, output_sizes=(20,)) if op.id == 6 else op for op in ops)
+    links = {"hosts": "2x4", "bandwidth": 100, "network_bandwidth": 1, "memory_limit": 2500}
+    result = solve(throughput(graph, contiguous=True, **links), "pipeline-dp", budget=30)
+    assert (result.feasible, result.cost) == (True, 1 + 10 + 20)  # One layer next to the network.
+
+
+def test_random_orders_of_stages_put_an_idle_device_anywhere():
+    rng = np.random.default_rng(0)
+    orders = {tuple(stage_order(np.array([2]), np.array([0]), 3, rng)) for _ in range(50)}
+    assert orders == {(1, 2, 0), (2, 1, 0), (2, 0, 1)}
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings", "optimum"),
+    [
+        (
+            [(0, 1), (8, 7, 0), (7, 8, 0), (0, 0, 2, 1), (4, 8, 2)],
+            {"bandwidth": [[0.5] * 3, [2, 0.5, 0.5], [2] * 3], "pins": {0: 2, 1: 2}},
+            [2, 2, 1, 0, 0],
+        ),
+        (
+            [(0, 4), (6, 7), (6, 0, 1), (6, 7, 1)],
+            {"bandwidth": [[2, 0.5, 8], [0.5, 2, 8], [8, 8, 0.5]], "speeds": [3, 2, 2]},
+            [0, 2, 0, 1],
+        ),
+        (
+            [(3, 5), (7, 8, 0), (0, 6, 1), (6, 7), (5, 0, 1, 0)],
+            {"bandwidth": 4, "memory_limit": [16, 15], "speeds": [3, 2]},
+            [0, 0, 1, 1, 0],
+        ),
+    ],
+)
+def test_a_contiguous_search_leaves_local_optima_of_tiny_graphs(rows, settings, optimum):
+    first, *others = (
+        Op(op, "", cost, tuple(map(Tensor, inputs)), output_sizes=(size,))
+        for op, (cost, size, *inputs) in enumerate(rows)
+    )
+    graph = Graph([replace(first, persistent_memory=3), *others])  # One plan meets the limits.
+    problem = throughput(graph, contiguous=True, transfers="queued", **settings)
+    result = solve(problem, "pipeline-search", budget=1000)
+    assert result.feasible
+    assert result.cost == problem.evaluate(problem.plan_from_placement(optimum)).cost
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_an_impossible_training_split_names_its_stage_and_a_remedy(agent):
+    ops = [
+        Op(0, "", 1, output_sizes=(100,), persistent_memory=50),
+        Op(1, "", 1, (Tensor(0),), output_sizes=(1,)),
+        Op(2, "", 1, (Tensor(0), Tensor(1)), output_sizes=(0,), backward=True),
+    ]
+    settings = {"contiguous": True, "groups": [[0, 2]], "pins": {0: 0, 1: 1}, "schedule": "gpipe"}
+    settings["memory_limit"] = [400, None]
+    cause = (
+        "the stage on device 0 needs 551 bytes and has 400. It holds 50 bytes of persistent "
+        "memory, and 100 bytes of saved activations for each of 5 microbatches in flight. "
+        "It fits with microbatches=3"
+    )
+    with pytest.warns(InfeasibleWarning, match=cause):
+        result = solve(throughput(Graph(ops), microbatches=5, **settings), agent, budget=20)
+    assert cause in result.notes["reason"]
+    for count in (3, 4):
+        result = solve(throughput(Graph(ops), microbatches=count, **settings), agent, budget=20)
+        assert result.feasible == (count == 3)
 
 
 @pytest.mark.parametrize("agent", AGENTS)

@@ -12,7 +12,7 @@ from regal_agents.schedulers.pipeline.hypergraph import (
 )
 from regal_agents.schedulers.pipeline.incumbent import Incumbent
 from regal_agents.schedulers.pipeline.moves import MemoryEstimate, anneal, new_neighbourhood
-from regal_agents.schedulers.pipeline.partition import new_partition
+from regal_agents.schedulers.pipeline.partition import Partition, new_partition
 from regal_agents.schedulers.pipeline.stage_order import stage_order
 from regal_env.toolkit import Ints
 from regal_env.toolkit.jit import owners
@@ -44,7 +44,7 @@ class Annealer:
 
     Args:
         incumbent: The run's best placement, to which each batch's best is offered.
-        rng: The source of the moves' seed.
+        rng: The source of the moves' seed, and of the orders of the stages.
         bound: A time per sample at which the search can stop.
         in_stages: Whether every placement must be a chain of stages.
 
@@ -55,7 +55,7 @@ class Annealer:
     def __init__(
         self, incumbent: Incumbent, rng: np.random.Generator, bound: float, *, in_stages: bool
     ) -> None:
-        self._incumbent, self._bound = incumbent, bound
+        self._incumbent, self._rng, self._bound = incumbent, rng, bound
         problem, tables = incumbent.problem, incumbent.problem.tables
         edges = incumbent.rules.edges if problem.contiguous else None
         graph = build_hypergraph(problem, finest_labels(problem, in_stages=in_stages), edges)
@@ -95,9 +95,11 @@ class Annealer:
         is_free = not len(self._near.stage)
         return is_free or self._stage_order(placement[self._representative]) is not None
 
-    def _stage_order(self, device: Ints) -> list[int] | None:
+    def _stage_order(
+        self, device: Ints, rng: np.random.Generator | None = None
+    ) -> list[int] | None:
         sources, targets = device[owners(self.graph.successor_start)], device[self.graph.successors]
-        return stage_order(sources, targets, len(self._near.stage))
+        return stage_order(sources, targets, len(self._near.stage), rng)
 
     def run(self, start: Ints, evaluations: int, cooling: Cooling) -> Ints:
         """Anneal from a placement, cooling faster if the budget or the time is about to end.
@@ -113,8 +115,6 @@ class Annealer:
         hot, cold, smoothing = cooling
         incumbent, evaluator, graph = self._incumbent, self._incumbent.evaluator, self.graph
         tables, device = incumbent.problem.tables, start[self._representative]
-        if count := len(self._near.stage):
-            self._near.stage[self._stage_order(device)] = np.arange(count)
         evaluations, seconds = min(evaluations, evaluator.evaluations_left), self._seconds_left
         scale, best = evaluator.trace[-1].cost or 1.0, device.copy()
         batch = min(max(evaluations // _MIN_BATCHES, 1), self._batch)
@@ -125,7 +125,7 @@ class Annealer:
             done += count
             ends = (progress, max(progress, done / evaluations))
             first, last = (scale * hot * (cold / hot) ** each for each in ends)
-            partition = new_partition(tables, graph, device)  # This discards rounding errors.
+            partition = self._start_batch(device)
             excess = anneal(
                 *(tables, graph, partition, self._near, self._memory),
                 *(count * MOVES_PER_EVALUATION, (first, last), smoothing, scale * self._penalty),
@@ -140,6 +140,36 @@ class Annealer:
             time_spent = 1 - self._seconds_left / seconds if seconds < math.inf else 0.0
             progress = max(done / evaluations, time_spent)
         return best[graph.node]
+
+    def sample(self, start: Ints, evaluations: int, temperature: float) -> None:
+        """Simulate the placements along a random walk that ignores the estimate of memory.
+
+        That estimate misses how a move changes the tensors in use, so it can hide a plan that fits.
+
+        Args:
+            start: `[op]` A placement that the annealer `accepts`.
+            evaluations: The number of placements to simulate.
+            temperature: The temperature, as a fraction of the best time per sample.
+        """
+        incumbent, graph, device = self._incumbent, self.graph, start[self._representative]
+        temperature *= incumbent.evaluator.trace[-1].cost or 1.0
+        no_limits, best = MemoryEstimate(*np.empty((3, 0))), device.copy()
+        for _ in range(evaluations):
+            if not self.can_continue:
+                return
+            partition = self._start_batch(device)
+            anneal(
+                *(incumbent.problem.tables, graph, partition, self._near, no_limits),
+                *(MOVES_PER_EVALUATION, (temperature, temperature), 1.0, 0.0, best),
+            )
+            device = partition.device
+            incumbent.evaluate(device[graph.node])
+
+    def _start_batch(self, device: Ints) -> Partition:
+        """Draw the order of stages that moves will keep, and recompute loads without any drift."""
+        if stages := len(self._near.stage):
+            self._near.stage[self._stage_order(device, self._rng)] = np.arange(stages)
+        return new_partition(self._incumbent.problem.tables, self.graph, device)
 
     def _calibrate(self, device: Ints) -> None:
         """Make the estimate of memory agree with the simulator for one placement."""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from regal_agents.schedulers.pipeline.device_orders import DeviceOrders
 from regal_agents.schedulers.pipeline.dynamic_program import Unfinished, best_chain
 from regal_agents.schedulers.pipeline.hypergraph import Hypergraph, build_hypergraph, merge_leaves
 from regal_agents.schedulers.pipeline.ideals import Lattice, all_ideals, depth_first_order, prefixes
@@ -98,7 +99,10 @@ class ChainSearch:
         if self._incumbent.evaluator.fraction_of_time_spent >= self._effort.time_share:
             raise Unfinished("the time ran out first")
         if self._stages_examined > self._effort.stages:
-            raise Unfinished(f"there are more than {self._effort.stages:,} possible stages")
+            raise Unfinished(
+                f"the dynamic program stopped after trying {self._effort.stages:,} sets of ops as "
+                "a stage, because the graph can be cut in too many ways"
+            )
 
     @cached_property
     def _pins(self) -> Ints:
@@ -144,11 +148,14 @@ class ChainSearch:
                 break
         else:
             raise Unfinished(
-                f"the graph has more than {self._effort.ideals:,} ideals, so it was cut along "
-                "topological orders"
+                f"the graph has more than {self._effort.ideals:,} ideals (sets of ops that the "
+                "first stages could hold), so it was only cut along a few topological orders"
             )
         if (model := optimistic_model(self._problem, graph)) is None:
-            raise Unfinished("there are too many different devices to try them in every order")
+            raise Unfinished(
+                "too many devices differ from each other in op costs, memory limit or pins for "
+                "the dynamic program to try them in every order"
+            )
         incumbent.evaluator.notes["ideals"] = len(lattice.is_cut)
         found = self._solve(graph, lattice, model)
         return incumbent.cost if found is None else found[1]
@@ -193,21 +200,24 @@ class ChainSearch:
             if self._incumbent.meets(found[1]):
                 return
             orders.append(list(dict.fromkeys(found[0].tolist() + orders[0])))
-        orders.append(self._nearest_neighbour_order(graph))
-        for order in dict.fromkeys(map(tuple, orders)):
-            self._correct_estimates(graph, lattice, order)
+        links = DeviceOrders(self._problem.tables, graph.tensor)
+        orders.append(links.by_nearest_neighbour(orders[0]))
+        parts = [tuple(part) for order in orders for part in links.parts(order)]
+        for part in dict.fromkeys(parts):
+            self._correct_estimates(graph, lattice, part)
+        if (used := self._useful_devices(graph, lattice, orders[-1])) and used not in parts:
+            self._correct_estimates(graph, lattice, used)
 
-    def _nearest_neighbour_order(self, graph: Hypergraph) -> list[int]:
-        """Order the devices so that each has the fastest remaining link from the one before."""
-        tables = self._problem.tables
-        first, *left = self._contracted.device_order.tolist()
-        if not (len(tables.pair_costs) and len(graph.tensor)):
-            return [first, *left]
-        size = tables.sent_size[graph.tensor].mean()
-        times, order = tables.pair_costs[..., 0] + size / tables.pair_costs[..., 1], [first]
-        while left:
-            order.append(left.pop(times[order[-1], left].argmin()))
-        return order
+    def _useful_devices(
+        self, graph: Hypergraph, lattice: Lattice, order: list[int]
+    ) -> tuple[int, ...]:
+        """Return the devices that a chain uses if it may skip any, such as a slow or small one."""
+        copies = np.ones_like(graph.source)
+        model = ordered_model(self._problem, graph, order, self._problem.limits, copies)
+        if model.may_skip.all():
+            return ()
+        found = self._solve(graph, lattice, model._replace(may_skip=np.ones_like(model.may_skip)))
+        return tuple(device for device in order if device in found[0]) if found else ()
 
     def _correct_estimates(
         self, graph: Hypergraph, lattice: Lattice, order: tuple[int, ...]
@@ -222,7 +232,7 @@ class ChainSearch:
             device = found[0]
             peaks = self._incumbent.memory_of(self._placement(graph, device))[0]
             is_over = peaks > problem.limits
-            estimates = _estimated_memory(graph, model, device)[is_over]
+            estimates = _estimated_memory(graph, model, device, len(peaks))[is_over]
             capacity[is_over] = estimates * problem.limits[is_over] / peaks[is_over]
             before = copies
             if not (tables.staged or tables.overlapped):
@@ -231,9 +241,9 @@ class ChainSearch:
                 return
 
 
-def _estimated_memory(graph: Hypergraph, model: StageModel, device: Ints) -> Floats:
+def _estimated_memory(graph: Hypergraph, model: StageModel, device: Ints, devices: int) -> Floats:
     """Return the memory that the dynamic program expects on each device of an ordered model."""
-    persistent, saved, working, held = np.zeros((4, len(model.chosen)))
+    persistent, saved, working, held = np.zeros((4, devices))
     np.add.at(persistent, device, graph.persistent)
     np.add.at(saved, device, graph.saved)
     np.maximum.at(working, device, graph.working)

@@ -150,8 +150,10 @@ def _extend_ideals(
     """Process some ideals from a given one on. Return the next ideal and the number of steps."""
     steps = 0
     while ideal < len(lattice.is_cut) and steps < _STEPS_PER_CALL:
-        for transition in range(len(model.kind)):  # A device may be left empty.
-            _relax(model, table, ideal, ideal, transition, 0.0)
+        is_end = ideal == 0 or ideal == len(lattice.is_cut) - 1
+        for transition in range(len(model.kind)):
+            if is_end or model.may_skip[transition]:  # The device is left empty.
+                _relax(model, table, ideal, ideal, transition, 0.0)
         for kind in range(len(model.device) * lattice.is_cut[ideal]):
             count = 0
             for transition in range(len(model.kind)):

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from regal_agents.schedulers.pipeline.backward_pass import BackwardRules, backward_rules
-from regal_agents.schedulers.pipeline.infeasibility import why_nothing_fits
+from regal_agents.schedulers.pipeline.infeasibility import describe_overflow, why_nothing_fits
 from regal_agents.schedulers.pipeline.stage_order import StageNumbering
 from regal_env import Evaluator, GraphProblem, InfeasibleWarning, Plan
 from regal_env.graph.builders import placement_of_steps, simulate, steps_of_placement, worst_memory
@@ -61,8 +61,14 @@ class Incumbent:
             warnings.warn(cause, InfeasibleWarning, stacklevel=5)
 
     def _why_nothing_fits(self) -> str | None:
+        if cause := why_nothing_fits(self.problem):
+            return cause
         is_proved = self.problem.contiguous and self.chain_bound == math.inf
-        return why_nothing_fits(self.problem) or (NO_CHAIN if is_proved else None)
+        best = self.evaluator.best
+        if best and (overflow := describe_overflow(self.problem, best.solution)):
+            verdict = NO_CHAIN if is_proved else "no split that was tried fits in memory"
+            return f"{verdict}. In the best plan found, {overflow}"
+        return NO_CHAIN if is_proved else None
 
     @cached_property
     def rules(self) -> BackwardRules:

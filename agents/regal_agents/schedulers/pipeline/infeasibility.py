@@ -1,9 +1,10 @@
-"""Simple proofs that no split meets the memory limits, worded for the user."""
+"""Explanations of why no split meets the memory limits, worded for the user."""
 
 import numpy as np
 
 from regal_agents.schedulers.pipeline.hypergraph import finest_labels, least_memory
-from regal_env import GraphProblem
+from regal_env import GraphProblem, Plan
+from regal_env.graph.builders import placement_of_steps, simulate
 from regal_env.toolkit import Ints
 
 
@@ -27,6 +28,39 @@ def why_nothing_fits(problem: GraphProblem) -> str | None:
             f"devices have {int(problem.limits.sum())} bytes in all"
         )
     return None
+
+
+def describe_overflow(problem: GraphProblem, plan: Plan) -> str | None:
+    """Say what fills the device that is furthest over its limit and what would help, if any is."""
+    assert problem.pipeline is not None
+    tables, steps = problem.tables, problem.steps_of(plan)
+    loads = problem.pipeline.loads(steps)
+    peaks_of_one = simulate(tables, steps)[1]
+    peaks, saved = peaks_of_one + loads.in_flight_bytes, loads.saved.sum(axis=0)
+    device = int(np.argmax(peaks - problem.limits))
+    if peaks[device] <= problem.limits[device]:
+        return None
+    persistent = tables.persistent[placement_of_steps(tables, steps) == device].sum()
+    text = (
+        f"{'the stage on ' * problem.contiguous}device {device} needs {peaks[device]} bytes and "
+        f"has {int(problem.limits[device])}. It holds {persistent} bytes of persistent memory"
+    )
+    held = loads.in_flight[device]
+    if saved[device]:
+        batches = f"each of {held} microbatches" if held > 1 else "1 microbatch"
+        text += f", and {saved[device]} bytes of saved activations for {batches} in flight"
+    if (peaks_of_one <= problem.limits).all():
+        is_over = peaks > problem.limits
+        count = 1 + int(((problem.limits - peaks_of_one)[is_over] // saved[is_over]).min())
+        return f"{text}. It fits with microbatches={count}, or try a smaller microbatch"
+    if persistent >= problem.limits[device]:
+        return f"{text}. Try more devices or a higher limit"
+    if saved[device] and held > 1:
+        return (
+            f"{text}. Try a graph of a smaller microbatch, or more devices. Setting microbatches=1 "
+            f"would bring this device down to {peaks_of_one[device]} bytes"
+        )
+    return f"{text}. The rest is tensors in use, so try a smaller microbatch or more devices"
 
 
 def _too_large(problem: GraphProblem, label: Ints, relation: str) -> str | None:

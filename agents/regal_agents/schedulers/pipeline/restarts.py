@@ -18,6 +18,8 @@ _HOT_OVER_COLD, _SMOOTHINGS = 15, (1.0, 15.0)
 _POLISH = Cooling(hot=3e-4, cold=2e-5, smoothing=4.0)
 _FIRST_MOVES_PER_NODE, _MOST_MOVES_PER_NODE, _GROWTH = 100, 3000, 1.4
 _MAX_STALE_ROUNDS = 40
+# Where one node is a large part of a load, only a far higher temperature leaves a local optimum.
+_REHEAT_AFTER_ROUNDS, _REHEATED, _SAMPLES = 10, 0.5, 15
 
 
 def run(incumbent: Incumbent, rng: np.random.Generator, effort: Effort) -> None:
@@ -48,6 +50,10 @@ def run(incumbent: Incumbent, rng: np.random.Generator, effort: Effort) -> None:
         length = math.ceil(moves_per_node * len(annealer.graph.cost) / MOVES_PER_EVALUATION)
         smoothing = _SMOOTHINGS[0] * (_SMOOTHINGS[1] / _SMOOTHINGS[0]) ** rng.random()
         cooling = Cooling(hot, hot / _HOT_OVER_COLD, smoothing)
+        if rounds - last_gain >= _REHEAT_AFTER_ROUNDS and rng.random() < 0.5:
+            cooling = cooling._replace(hot=_REHEATED, smoothing=1.0)
+            if incumbent.can_overflow:
+                annealer.sample(start, _SAMPLES, _REHEATED)
         latest = annealer.run(start, length, cooling)
         if annealer.can_continue:
             latest = annealer.run(latest, math.ceil(length / 2), _POLISH)

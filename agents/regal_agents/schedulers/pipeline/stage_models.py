@@ -9,7 +9,9 @@ import numpy as np
 from regal_agents.schedulers.pipeline.hypergraph import Hypergraph
 from regal_env import GraphProblem
 from regal_env.graph.builders import Tables
-from regal_env.toolkit import Floats, Ints
+from regal_env.graph.rules import transfer_time, write_time
+from regal_env.toolkit import Bools, Floats, Ints
+from regal_env.toolkit.jit import compiled
 
 MAX_STATES = 512
 
@@ -34,6 +36,8 @@ class StageModel(NamedTuple):
         chosen: `[transition]` The device itself.
         in_flight: `[transition]` The number of microbatches whose activations the stage holds, or
             0 to leave saved activations out.
+        may_skip: `[transition]` Whether the stage may be empty between two stages that aren't.
+            Stages at either end of the chain may always be empty.
     """
 
     device: Ints
@@ -47,6 +51,7 @@ class StageModel(NamedTuple):
     kind: Ints
     chosen: Ints
     in_flight: Ints
+    may_skip: Bools
 
 
 def optimistic_model(problem: GraphProblem, graph: Hypergraph) -> StageModel | None:
@@ -75,12 +80,13 @@ def optimistic_model(problem: GraphProblem, graph: Hypergraph) -> StageModel | N
         if used[kind] < len(members)
     ]
     first = np.array([members[0] for members in classes], dtype=np.int64)
-    time = _fastest_times(tables)[graph.tensor]
+    time = _fastest_times(tables, graph.tensor)
     if tables.overlapped:  # A queued stage's sends are spread over at most one link per peer.
         time = time * tables.queued / max(devices - 1, 1)
     times = np.outer(~is_cpu[first], time)
     transfers = times, times, _is_returning(graph), bool(tables.overlapped)
-    return StageModel(first, problem.limits[first], *transfers, *_columns(transitions))
+    may_skip = np.ones(len(transitions), dtype=np.bool_)
+    return StageModel(first, problem.limits[first], *transfers, *_columns(transitions), may_skip)
 
 
 def ordered_model(
@@ -91,7 +97,8 @@ def ordered_model(
     Args:
         problem: The problem.
         graph: The nodes to place.
-        order: The devices, from the first stage to the last. A stage may be empty.
+        order: Some of the devices, from the first stage to the last. A stage may be empty if it is
+            at either end, or if its neighbours' own link is the same as their links to it.
         capacity: `[device]` The bytes that a stage may need.
         copies: `[net]` The number of times that the sender pays for the net.
 
@@ -111,30 +118,60 @@ def ordered_model(
             continue
         before, after = order[abs(stage - 1)], order[stage + 1 if later > 1 else stage - 1]
         peers = (after, before)
-        reads = [pair_times(tables, peer, device)[graph.tensor] for peer in peers]
-        writes = [pair_times(tables, device, peer)[graph.tensor] for peer in peers]
+        reads = [_transfer_times(tables, graph.tensor, peer, device) for peer in peers]
         read[stage] = np.where(returning, *reads)
-        write[stage] = np.minimum(*writes) if tables.staged else np.where(1 - returning, *writes)
+        if tables.staged:
+            _fill_write_times(tables, graph.tensor, device, write[stage])
+        else:
+            writes = [_transfer_times(tables, graph.tensor, device, peer) for peer in peers]
+            write[stage] = np.where(1 - returning, *writes)
     devices = np.array(order, dtype=np.int64)
     transfers = read, write * copies, returning, bool(tables.overlapped)
-    return StageModel(devices, capacity[devices], *transfers, *_columns(transitions))
+    may_skip = _may_skip(tables, devices)
+    return StageModel(devices, capacity[devices], *transfers, *_columns(transitions), may_skip)
 
 
-def pair_times(tables: Tables, source: int, target: int) -> Floats:
-    """Return each tensor's `transfer_time` between two devices."""
-    if not len(tables.pair_costs):
-        return tables.send_time
-    latency, bandwidth = tables.pair_costs[source, target]
-    times: Floats = latency + tables.sent_size / bandwidth + tables.transfer_cost
-    return times
+def _may_skip(tables: Tables, order: Ints) -> Bools:
+    """Mark stages of which any can be left out without changing what the others pay for a send."""
+    may_skip = np.ones(len(order), dtype=np.bool_)
+    if not len(tables.pair_costs) or (tables.overlapped and not tables.queued):
+        return may_skip
+    links = tables.pair_costs[np.ix_(order, order)]
+    links, last_required = np.concatenate((links, links.swapaxes(0, 1)), axis=2), 0
+    for stage in range(1, len(order) - 1):
+        senders = np.arange(last_required, stage)
+        real, assumed = links[senders, stage + 1], links[senders, senders + 1]
+        if (real != assumed).any() or (real != links[stage, stage + 1]).any():
+            may_skip[stage], last_required = False, stage
+    return may_skip
 
 
-def _fastest_times(tables: Tables) -> Floats:
-    times, devices = tables.send_time, len(tables.pair_costs)
+def _fastest_times(tables: Tables, tensors: Ints) -> Floats:
+    times, devices = tables.send_time[tensors], len(tables.pair_costs)
     pairs = np.argwhere(~np.eye(devices, dtype=np.bool_))
     for index in np.unique(tables.pair_costs[tuple(pairs.T)], axis=0, return_index=True)[1]:
-        times = np.minimum(times, pair_times(tables, *pairs[index]))
+        times = np.minimum(times, _transfer_times(tables, tensors, *pairs[index].tolist()))
     return times
+
+
+def _transfer_times(tables: Tables, tensors: Ints, source: int, target: int) -> Floats:
+    times = np.empty(len(tensors))
+    _fill_transfer_times(tables, tensors, source, target, times)
+    return times
+
+
+@compiled
+def _fill_transfer_times(
+    tables: Tables, tensors: Ints, source: int, target: int, times: Floats
+) -> None:
+    for index in range(len(tensors)):
+        times[index] = transfer_time(tables, tensors[index], source, target)
+
+
+@compiled
+def _fill_write_times(tables: Tables, tensors: Ints, source: int, times: Floats) -> None:
+    for index in range(len(tensors)):
+        times[index] = write_time(tables, tensors[index], source)
 
 
 def _is_returning(graph: Hypergraph) -> Ints:

@@ -10,16 +10,19 @@ from regal_env.toolkit import Ints
 from regal_env.toolkit.jit import owners
 
 
-def stage_order(sources: Ints, targets: Ints, devices: int) -> list[int] | None:
+def stage_order(
+    sources: Ints, targets: Ints, devices: int, rng: np.random.Generator | None = None
+) -> list[int] | None:
     """Sort the devices so that no forward edge leads to an earlier one.
 
     Args:
         sources: `[edge]` The device that each forward edge leaves.
         targets: `[edge]` The device that it enters.
         devices: The number of devices.
+        rng: Decides where there is a choice, as for an idle device. By default the lowest is first.
 
     Returns:
-        The devices, with the lowest first where there is a choice, or None if they form a cycle.
+        The devices, or None if they form a cycle.
     """
     sorter: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(range(devices), ()))
     for pair in np.unique((sources * devices + targets)[sources != targets]).tolist():
@@ -28,12 +31,14 @@ def stage_order(sources: Ints, targets: Ints, devices: int) -> list[int] | None:
         sorter.prepare()
     except CycleError:
         return None
-    ready, order = sorted(sorter.get_ready()), []
-    while ready:
-        order.append(heapq.heappop(ready))
-        sorter.done(order[-1])
+    priority = range(devices) if rng is None else rng.permutation(devices).tolist()
+    ready: list[tuple[int, int]] = []
+    order = []
+    while sorter.is_active():
         for device in sorter.get_ready():
-            heapq.heappush(ready, device)
+            heapq.heappush(ready, (priority[device], device))
+        order.append(heapq.heappop(ready)[1])
+        sorter.done(order[-1])
     return order
 
 
