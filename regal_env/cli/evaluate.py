@@ -7,8 +7,8 @@ from typer import Argument
 
 from regal_env.cli import flags, graph_flags, plan_details
 from regal_env.cli.hardware_flags import HardwareFlags, hardware_flags
-from regal_env.cli.printing import OutputNotSaved, announcing_compilation, eprint, format_result
-from regal_env.cli.splitting_flags import SplittingFlags
+from regal_env.cli.printing import OutputNotSaved, announcing_compilation, format_result
+from regal_env.cli.splitting_flags import SplittingFlags, warn_if_for_another_graph
 from regal_env.core.errors import prefix_errors
 
 
@@ -45,8 +45,7 @@ def command(
     settings["recompute"] = recompute or plan.recomputes
     with announcing_compilation():
         problem = hardware.open_problem(graph, plan, plan_file, **settings)
-        if plan.graph_digest not in (None, problem.graph.digest):
-            eprint(f"warning: {plan_file} was made for another graph, or other costs, than {graph}")
+        warn_if_for_another_graph(problem, plan, plan_file, graph)
         with prefix_errors(plan_file):
             outcome = problem.confirm([problem.evaluate(plan)])
     saved = exports.save(problem, outcome.solution)

@@ -12,7 +12,7 @@ from regal_env.cli import flags, graph_flags, output_files, plan_details
 from regal_env.cli.hardware_flags import HardwareFlags, hardware_flags
 from regal_env.cli.printing import announcing_compilation
 from regal_env.cli.search import SearchSettings, format_search
-from regal_env.cli.splitting_flags import SplittingFlags
+from regal_env.cli.splitting_flags import SplittingFlags, warn_if_for_another_graph
 
 DEFAULT_BUDGET = 5000
 
@@ -78,6 +78,8 @@ def command(
     settings["recompute"] = recompute or bool(search.start and search.start.recomputes)
     with announcing_compilation():
         problem = hardware.open_problem(graph, search.start, start, **settings)
+        if start:
+            warn_if_for_another_graph(problem, search.start, start, graph)
         gc.freeze()  # Collecting the libraries' objects at exit would take a fifth of a short run.
         result, stopped = search.run(problem)
     plan_saved = output_files.try_to_write(out, result.solution.save)

@@ -9,11 +9,25 @@ from typer import Option
 
 from regal_env._io.files import write_atomic
 from regal_env.cli import output_files
+from regal_env.cli.printing import eprint
 from regal_env.core.errors import InputError
 
 if TYPE_CHECKING:
     from regal_env.graph.plan import Plan
     from regal_env.graph.problem import GraphProblem
+
+
+def warn_if_for_another_graph(
+    problem: "GraphProblem", plan: "Plan", plan_file: Path, graph: str
+) -> None:
+    """Warn if a plan's digest isn't the problem's. Groups change the graph, so they may be why."""
+    if plan.graph_digest not in (None, problem.graph.digest):
+        eprint(
+            f"warning: {plan_file} was made for another graph, or other costs, than {graph}, or "
+            "with other grouping flags. A plan doesn't record these, and they change the graph, so "
+            "repeat any of --group-by-module, --no-split, --module-depth and --group-weights that "
+            "it was solved with, and with them --objective throughput --contiguous if it had those"
+        )
 
 
 @dataclass(frozen=True)

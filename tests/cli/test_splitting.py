@@ -35,6 +35,16 @@ def test_a_pipeline_is_written_as_split_points_by_solve_and_evaluate(answer):
         assert read("split.json")["points"] == {"layers.1": "BEGINNING"}
 
 
+@pytest.mark.parametrize("line", ["evaluate layers.pb", "solve layers.pb --budget 20 --start"])
+def test_a_plan_that_is_read_without_its_grouping_flags_gets_a_warning_that_names_them(run, line):
+    flags = "--objective throughput --contiguous --group-by-module"
+    assert run(f"solve layers.pb --budget 20 --out plan.json {flags}")[0] == 0
+    warning = run(f"{line} plan.json")[2]
+    assert all(flag in warning for flag in flags.split())
+    status, _, err = run(f"{line} plan.json {flags}")
+    assert (status, "another graph" in err) == (0, False)
+
+
 @pytest.mark.parametrize("flag", ["--group-by-module", "--no-split layers.*", "--module-depth 2"])
 def test_a_plan_is_written_as_a_map_of_modules(answer, flag):
     line = f"solve layers.pb {flag} --memory-limit 350MiB,150MiB --latency 1 --pin layers.0.mm=0"
