@@ -2,8 +2,8 @@
 
 accelerate moves the inputs of each module in a device map to that module's device, and nothing
 else. An op that a parent runs between its children therefore runs wherever its inputs are, and
-fails if they are on different devices, unless the model's own code moves them. A model that
-declares `_no_split_modules` is taken to do so.
+fails if they are on different devices. The model's own code may move them, but a trace on one
+device doesn't show that, and `_no_split_modules` doesn't imply it, so no model is assumed to.
 """
 
 from collections import defaultdict
@@ -26,8 +26,11 @@ def group_for_device_map(tree: ModuleTree, whole: Collection[str]) -> Graph:
     """
     from networkx.utils import UnionFind  # Importing it is slow.
 
-    learned = _depends_on_weights(tree)
-    whole = {*whole, *(() if tree.declared else _residual_modules(tree, learned))}
+    stacks = {outer for path in whole for outer in prefixes(parent_of(path))}
+    # dispatch_model doesn't move a tensor that a split module holds directly.
+    holders = {parent_of(name) for name, weight in tree.tensors.items() if weight is not None}
+    holders = (holders & tree.positions.keys()) - stacks
+    whole = {*whole, *holders, *_residual_modules(tree, whole, stacks)}
 
     def block_of(path: str) -> str | None:
         """A leaf without weights needs no entry in the map: it runs where its inputs are."""
@@ -48,11 +51,7 @@ def group_for_device_map(tree: ModuleTree, whole: Collection[str]) -> Graph:
                 sets.union(weight, path)
     between = [op for op in tree.forward if block[op] is None]
     for op in between:
-        followed = tree.producers[op]
-        if tree.declared:
-            computed = [each for each in followed if learned[each] and each not in tree.readers]
-            followed = sorted(computed)[-1:]
-        sets.union(op, *followed)
+        sets.union(op, *tree.producers[op])
     for weight in tree.weights:
         sets.union(weight, *tree.readers[weight])
 
@@ -73,7 +72,8 @@ def group_for_device_map(tree: ModuleTree, whole: Collection[str]) -> Graph:
     graph, groups = tree.graph, defaultdict(list)
     for index, each in enumerate(graph.ops):
         groups[sets[index]].append(each.id)
-    # dispatch_model puts the inputs and the root's own tensors on the first device.
+    # dispatch_model puts the inputs and the root's own tensors on its `main_device`. The user must
+    # make that the first device, since the default is an arbitrary one of the map's.
     pins = [(op_id, 0) for op_id in groups.get(sets[""], [])[:1]]
     return replace(
         graph, groups=(*graph.groups, *map(tuple, groups.values())), pins=(*pins, *graph.pins)
@@ -90,14 +90,38 @@ def _depends_on_weights(tree: ModuleTree) -> list[bool]:
     return found
 
 
-def _residual_modules(tree: ModuleTree, learned: list[bool]) -> Iterator[str]:
+def _residual_modules(
+    tree: ModuleTree, whole: Collection[str], stacks: Collection[str]
+) -> Iterator[str]:
     """Yield the modules that combine an activation that they are given with one of their own.
 
     Keeping such a module whole gives it an entry in the map, so that its input is moved for it.
-    Otherwise a chain of residual blocks would have to be on one device.
+    Otherwise a chain of residual blocks would have to be on one device. One of the `stacks`, which
+    contain `whole` modules, forms no such chain if it only feeds the result to them, as a decoder
+    does with its embeddings.
     """
+    learned = _depends_on_weights(tree)
+    consumers = defaultdict(list)
+    for op in tree.forward:
+        for producer in tree.producers[op]:
+            consumers[producer].append(op)
+
+    def is_returned(op: int, path: str) -> bool:
+        """Whether the result leaves the module without passing through a layer or a weight."""
+        pending, seen = [op], {op}
+        while pending:
+            for each in set(consumers[pending.pop()]) - seen:
+                if path not in prefixes(tree.scope[each]):
+                    return True
+                seen.add(each)
+                block = tree.block(tree.scope[each], whole)
+                if block not in whole and block not in tree.stateful:
+                    pending.append(each)
+        return False
+
     for op in tree.forward:
         path = tree.scope[op]
         computed = [at for at in tree.producers[op] if learned[at] and at not in tree.readers]
-        if path and len({path in prefixes(tree.scope[at]) for at in computed}) == 2:
+        combines = len({path in prefixes(tree.scope[at]) for at in computed}) == 2
+        if combines and (path not in stacks or is_returned(op, path)):
             yield path

@@ -8,7 +8,11 @@ from regal_env.core.errors import InputError, pluralize
 from regal_env.graph.plan import Plan
 from regal_env.graph.problem import GraphProblem
 from regal_env.graph.splitting.modules import ModuleTree, parent_of, prefixes
-from regal_env.graph.splitting.placement import check_backward, placement_to_export
+from regal_env.graph.splitting.placement import (
+    check_backward,
+    placement_to_export,
+    warn_if_reordered,
+)
 
 if TYPE_CHECKING:
     import torch
@@ -29,7 +33,8 @@ def to_device_map(
     """Export a plan as a `device_map` for `accelerate.dispatch_model` and `from_pretrained`.
 
     Every valid plan can be exported if the problem has `groups=ModuleGroups(model)` and isn't
-    contiguous.
+    contiguous. Pass the first of `devices` to `dispatch_model` as its `main_device`. A warning is
+    issued if the plan meets its memory limit only by reordering ops, which a map can't express.
 
     Args:
         problem: A problem whose graph came from `from_torch`.
@@ -68,6 +73,7 @@ def to_device_map(
     _check_modules(tree, placement, found)
     _check_ops_between_modules(tree, placement, found)
     check_backward(tree, placement, _ADVICE)
+    warn_if_reordered(problem, plan, placement)
 
     device_map: dict[str, int] = {}
     for name, weight in (*items, *((name, None) for name in tree.tensors)):
@@ -127,8 +133,6 @@ def _check_ops_between_modules(
     tree: ModuleTree, placement: list[int], found: dict[str, dict[int, str]]
 ) -> None:
     """Refuse a plan in which a split module's own op reads a tensor from another device."""
-    if tree.declared:
-        return
     ops = tree.graph.ops
     for op in tree.forward:
         for producer in tree.producers[op] if len(found[tree.scope[op]]) > 1 else ():

@@ -1,6 +1,7 @@
 """The export of a plan as split points for `torch.distributed.pipelining`."""
 
 import json
+import re
 import warnings
 from dataclasses import asdict, dataclass, field
 from itertools import pairwise
@@ -10,8 +11,12 @@ from regal_env._io.files import PathLike, write_atomic
 from regal_env.core.errors import InputError, require_extra
 from regal_env.graph.plan import Plan
 from regal_env.graph.problem import GraphProblem
-from regal_env.graph.splitting.modules import ModuleTree
-from regal_env.graph.splitting.placement import check_backward, placement_to_export
+from regal_env.graph.splitting.modules import ModuleTree, parent_of, prefixes
+from regal_env.graph.splitting.placement import (
+    check_backward,
+    placement_to_export,
+    warn_if_reordered,
+)
 from regal_env.graph.splitting.split_points import Side, choose_split_points
 
 if TYPE_CHECKING:
@@ -22,6 +27,11 @@ _ADVICE = (
     "Solve the problem for throughput with contiguous=True and groups=ModuleGroups(model), or "
     "with --contiguous and --group-by-module"
 )
+_NEVER_FLOATING = re.compile(
+    r"(eq|ne|lt|le|gt|ge|all|any|argmax|argmin|isnan|isinf|isin"
+    r"|logical_[a-z]+|bitwise_[a-z_]+)(_\d+)?"
+)
+"""The kernels that give booleans or integers. A graph doesn't record the types of its tensors."""
 
 
 @dataclass(frozen=True)
@@ -32,15 +42,16 @@ class PipelineSplit:
         points: For each stage after the first, the path of a module, and whether the stage starts
             at that module's `"BEGINNING"` or `"END"`.
         devices: The plan's device for each stage, in execution order. Idle devices are left out.
-        shared_weights: The stages that read each weight that several do. Each gets its own copy, so
-            in training you must add up the copies' gradients.
+        shared_weights: For each weight that several stages read, its copies, as pairs of a stage
+            and the copy's name in that stage's module. In training you must add up their gradients.
         relayed: The ops whose outputs `split_spec` may fail to deliver, and `split_policy` does:
-            inputs that a later stage reads and, in training, tensors that several stages receive.
+            inputs that a later stage reads and, in training, floating-point tensors that several
+            stages receive. A tensor counts as one unless its kernel, such as `le`, rules that out.
     """
 
     points: dict[str, Side]
     devices: tuple[int, ...]
-    shared_weights: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    shared_weights: dict[str, tuple[tuple[int, str], ...]] = field(default_factory=dict)
     relayed: tuple[str, ...] = ()
 
     @property
@@ -52,8 +63,9 @@ class PipelineSplit:
         if self.relayed:
             warnings.warn(
                 f"later stages read {', '.join(map(repr, self.relayed))}, but a pipeline gives the "
-                "inputs only to its first stage, and can't differentiate a tensor that it sends to "
-                "several stages. Pass split_policy=split.split_policy instead of split_spec",
+                "inputs only to its first stage, and can't train if it sends a floating-point "
+                "tensor to several stages. Pass split_policy=split.split_policy instead of "
+                "split_spec",
                 stacklevel=2,
             )
         return {path: SplitPoint[side] for path, side in self.points.items()}
@@ -92,7 +104,8 @@ def to_pipeline_split(
     """Export a plan as split points for `torch.distributed.pipelining.pipeline`.
 
     Every valid plan can be exported if the problem has `contiguous=True` and
-    `groups=ModuleGroups(model)`.
+    `groups=ModuleGroups(model)`. A warning is issued if the plan meets its memory limit only by
+    reordering ops, which split points can't express.
 
     Args:
         problem: A problem whose graph `from_torch` imported from one microbatch.
@@ -142,6 +155,7 @@ def to_pipeline_split(
     stage_of = {device: stage for stage, device in enumerate(devices)}
     stages = [stage_of.get(device, 0) for device in placement]
     shared = _shared_weights(tree, placement, stages)
+    warn_if_reordered(problem, plan, placement)
     return PipelineSplit(dict(points.values()), tuple(devices), shared, _relayed(tree, stages))
 
 
@@ -151,8 +165,8 @@ def _refusal(cause: str) -> InputError:
 
 def _shared_weights(
     tree: ModuleTree, placement: list[int], stages: list[int]
-) -> dict[str, tuple[int, ...]]:
-    """Return the stages of the weights that several read. Refuse a weight that is only sent."""
+) -> dict[str, tuple[tuple[int, str], ...]]:
+    """Return the copies of the weights that several read. Refuse a weight that is only sent."""
     shared = {}
     for weight in tree.weights:
         name, readers = tree.graph.ops[weight].name, tree.readers[weight]
@@ -161,9 +175,20 @@ def _shared_weights(
                 f"the weight {name!r} is on device {placement[weight]} and is read on device "
                 f"{placement[readers[0]]}, but a stage holds the weights that it reads"
             )
-        if len(found := {stages[op] for op in readers}) > 1:
-            shared[name] = tuple(sorted(found))
+        if len({stages[op] for op in readers}) > 1 and name in tree.tensors:
+            copies = {(stages[op], _name_in_stage(tree, weight, op)) for op in readers}
+            shared[name] = tuple(sorted(copies))
     return shared
+
+
+def _name_in_stage(tree: ModuleTree, weight: int, reader: int) -> str:
+    """Return the name by which an op reads a weight: the one in the closest module around it."""
+    name, scope = tree.graph.ops[weight].name, tree.scope[reader]
+    names = [name, *(each for each, op in tree.tensors.items() if op == weight)]
+    if not tree.modules and tree.is_leaf(scope):  # A leaf is taken to hold the weights it reads.
+        names.append(f"{scope}.{name.rpartition('.')[2]}")
+    around = set(prefixes(scope))
+    return max(names, key=lambda each: len(around.intersection(prefixes(parent_of(each)))))
 
 
 def _relayed(tree: ModuleTree, stages: list[int]) -> tuple[str, ...]:
@@ -173,5 +198,6 @@ def _relayed(tree: ModuleTree, stages: list[int]) -> tuple[str, ...]:
         for producer, (_, port) in zip(tree.producers[op], ops[op].inputs, strict=True):
             if producer not in tree.readers and stages[producer] != stages[op]:
                 targets.setdefault((producer, port), set()).add(stages[op])
-    found += [producer for (producer, _), reading in targets.items() if len(reading) > 1]
+    several = (producer for (producer, _), reading in targets.items() if len(reading) > 1)
+    found += [op for op in several if not _NEVER_FLOATING.fullmatch(ops[op].name.split(".")[-1])]
     return tuple(ops[op].name for op in dict.fromkeys(found))

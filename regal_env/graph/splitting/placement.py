@@ -1,5 +1,6 @@
 """The checks that a plan must pass before it is exported to any other tool."""
 
+import warnings
 from collections import defaultdict
 
 from regal_env.core.errors import InputError
@@ -23,6 +24,19 @@ def placement_to_export(problem: GraphProblem, plan: Plan) -> list[int]:
         )
     placement: list[int] = placement_of_steps(problem.tables, problem.steps_of(plan)).tolist()
     return placement
+
+
+def warn_if_reordered(problem: GraphProblem, plan: Plan, placement: list[int]) -> None:
+    """Warn if a plan fits in memory, but its placement doesn't in the model's own order."""
+    if not problem.evaluate(plan).feasible:
+        return
+    if not problem.evaluate(problem.plan_from_placement(placement)).feasible:
+        warnings.warn(
+            "the plan meets its memory limit only by reordering ops or transfers. The export has "
+            "only the devices, and in the model's own order it exceeds the limit. Solve with the "
+            "agent 'placement-search', which keeps that order",
+            stacklevel=3,
+        )
 
 
 def check_backward(tree: ModuleTree, placement: list[int], advice: str) -> None:

@@ -1,5 +1,6 @@
 """Small models with the structures that make splitting hard, each with its example inputs."""
 
+import pytest
 import torch
 from torch import nn
 
@@ -71,22 +72,56 @@ class Irregular(nn.Module):
         return self.last(self.norm(self.act(self.alias(self.middle(x)))))
 
 
-class Logits(nn.Module):
-    """A Llama from transformers that takes positional inputs and returns one tensor."""
+class Gated(nn.Module):
+    """Every layer reads a boolean mask that the parent computes once."""
 
     def __init__(self):
         super().__init__()
-        self.llama = tiny_llama()
+        self.layers = nn.ModuleList(Residual() for _ in range(4))
 
-    def forward(self, tokens):
-        return self.llama(tokens, use_cache=False).logits
+    def forward(self, x):
+        mask = x > 0
+        for layer in self.layers:
+            x = layer(x, mask)
+        return x
 
 
-def tiny_llama():
-    from transformers import LlamaConfig, LlamaForCausalLM
+class Logits(nn.Module):
+    """A model from transformers that takes positional inputs and returns one tensor."""
 
-    sizes = {"hidden_size": 16, "intermediate_size": 32, "vocab_size": 50}
-    return LlamaForCausalLM(LlamaConfig(num_hidden_layers=4, num_attention_heads=2, **sizes))
+    def __init__(self, family):
+        super().__init__()
+        self.model = tiny(family)
+
+    def forward(self, x):
+        if self.model.config.is_encoder_decoder:
+            return self.model(x, decoder_input_ids=x.flip(1)).logits
+        return self.model(x).logits
+
+
+_SIZES = {"hidden_size": 16, "num_hidden_layers": 4, "num_attention_heads": 2}
+_TEXT = _SIZES | {"vocab_size": 50, "use_cache": False, "bos_token_id": 1, "eos_token_id": 2}
+_BART = {
+    f"{half}_{key}": 2 for half in ("encoder", "decoder") for key in ("layers", "attention_heads")
+}
+FAMILIES = {
+    "llama": ("LlamaForCausalLM", _TEXT | {"intermediate_size": 32}),
+    "gpt2": ("GPT2LMHeadModel", _TEXT | {"n_positions": 8}),
+    "bert": ("BertForMaskedLM", _TEXT | {"intermediate_size": 32}),
+    "t5": ("T5ForConditionalGeneration", _TEXT | {"d_ff": 32, "d_kv": 8, "num_decoder_layers": 2}),
+    "bart": ("BartForConditionalGeneration", _TEXT | _BART),
+    "vit": ("ViTForImageClassification", _SIZES | {"image_size": 32, "intermediate_size": 32}),
+    "resnet": (
+        "ResNetForImageClassification",
+        {"embedding_size": 8, "hidden_sizes": [16, 32], "depths": [2, 2]},
+    ),
+}
+
+
+def tiny(family):
+    architecture, settings = FAMILIES[family]
+    network = getattr(pytest.importorskip("transformers"), architecture)
+    return network(network.config_class(**settings)).eval()
 
 
 NAMES = ("masked", "branched", "tied", "irregular")
@@ -95,9 +130,11 @@ NAMES = ("masked", "branched", "tied", "irregular")
 def example(name, rows=ROWS):
     """Return a model and its positional inputs."""
     torch.manual_seed(0)
-    classes = dict(zip(NAMES, (Masked, Branched, Tied, Irregular), strict=True), llama=Logits)
-    model = classes[name]()
-    if name in ("tied", "llama"):
+    classes = dict(zip(NAMES, (Masked, Branched, Tied, Irregular), strict=True), gated=Gated)
+    model = Logits(name) if name in FAMILIES else classes[name]()
+    if name in ("vit", "resnet"):
+        return model, (torch.randn(rows, 3, 32, 32),)
+    if name in ("tied", *FAMILIES):
         return model, (torch.randint(50, (rows, 5)),)
     return model, tuple(torch.randn(rows, WIDTH) for _ in range(1 + (name == "masked")))
 

@@ -3,6 +3,7 @@
 import json
 import sys
 from datetime import timedelta
+from operator import attrgetter
 from pathlib import Path
 
 import torch
@@ -29,6 +30,14 @@ def main(folder, name, rank, how):
     inputs, target = whole_batch(name)
     losses = []
     schedule.step(*inputs * (rank == 0), target=target, losses=losses)
+    for copies in split.shared_weights.values():  # This is the example in the manual.
+        group = dist.new_group(sorted({at for at, _ in copies}))
+        own = {attrgetter(key)(stage.submod) for at, key in copies if at == rank}
+        if own := [weight for weight in own if weight.requires_grad]:
+            total = sum(weight.grad for weight in own)
+            dist.all_reduce(total, group=group)
+            for weight in own:
+                weight.grad.copy_(total)
     # A stage also has the names of a tied weight that it doesn't use.
     parameters = stage.submod.named_parameters()
     gradients = {key: each.grad for key, each in parameters if each.grad is not None}

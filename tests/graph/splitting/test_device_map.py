@@ -10,7 +10,7 @@ from torch import nn
 from torch._subclasses import FakeTensorMode
 
 from regal_env import GraphProblem, InputError, ModuleGroups, Plan, from_torch, to_device_map
-from tests.graph.splitting.models import NAMES, example, tiny_llama
+from tests.graph.splitting.models import FAMILIES, NAMES, example, tiny
 
 accelerate = pytest.importorskip("accelerate")
 pytestmark = pytest.mark.filterwarnings("ignore:The following device_map keys")
@@ -43,6 +43,8 @@ def run_on_fake_gpus(monkeypatch):
 
     monkeypatch.setattr(accelerate.hooks, "set_module_tensor_to_device", move)
     monkeypatch.setattr(accelerate.big_modeling, "check_cuda_p2p_ib_support", lambda: True)
+    # This initializer reads its tensor's values.
+    monkeypatch.setattr(nn.init, "_no_grad_trunc_normal_", lambda tensor, *_, **__: tensor)
 
     def run(name, device_map):
         with FakeTensorMode(), torch.no_grad():
@@ -55,7 +57,9 @@ def run_on_fake_gpus(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:Accessing the data pointer")
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "name", [*NAMES, *(pytest.param(name, marks=pytest.mark.slow) for name in FAMILIES)]
+)
 @pytest.mark.parametrize("no_split", [None, []])
 def test_every_plan_under_module_groups_runs_under_accelerate(name, no_split, run_on_fake_gpus):
     model, graph = imported(name)
@@ -121,6 +125,41 @@ def test_a_declared_class_is_never_split():
     assert len(GraphProblem(graph, groups=ModuleGroups(model, no_split=[])).free_ops) == 4
 
 
+@pytest.mark.filterwarnings("ignore:Accessing the data pointer")
+def test_a_model_that_declares_classes_is_not_assumed_to_move_tensors(run_on_fake_gpus):
+    model, graph = imported("tied")
+    model = copy.copy(model)
+    model._no_split_modules = ["Linear"]
+    problem = GraphProblem(graph)
+    with pytest.raises(InputError, match=r"'layers\.1\.add' on device 0 reads 'layers\.1\.down"):
+        to_device_map(problem, placed(problem, lambda op: op.startswith("layers.1.down")), model)
+    pins = {f"layers.{at}.down.*": at for at in range(3)}
+    problem = GraphProblem(graph, devices=3, groups=ModuleGroups(model), pins=pins)
+    run_on_fake_gpus("tied", to_device_map(problem, problem.greedy_plan(), model))
+
+
+class Stack(nn.Module):
+    """It adds its own embedding to the one that it is given, as a decoder does."""
+
+    def __init__(self):
+        super().__init__()
+        self.positions = nn.Embedding(4, 4)
+        self.layers = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+
+    def forward(self, x):
+        return self.layers(x + self.positions(torch.arange(4)))
+
+
+def test_a_stack_of_layers_is_not_mistaken_for_a_residual_block():
+    model = nn.Sequential(nn.Linear(4, 4), Stack())
+    groups, pins = ModuleGroups(model, no_split="1.layers.*"), {"0.*": 0, "1.layers.0.*": 0}
+    problem = GraphProblem(
+        from_torch(model, torch.ones(4, 4)), groups=groups, pins=pins | {"1.layers.1.*": 1}
+    )
+    expected = {"0": 0, "1.positions": 0, "1.layers.0": 0, "1.layers.1": 1}
+    assert to_device_map(problem, problem.greedy_plan(), model) == expected
+
+
 def test_bad_arguments_are_refused():
     model, graph = imported("tied")
     problem = GraphProblem(graph)
@@ -141,10 +180,10 @@ def test_bad_arguments_are_refused():
 @pytest.mark.slow
 def test_transformers_loads_and_runs_a_model_with_the_map(tmp_path):
     pytest.importorskip("transformers")
-    model, tokens = tiny_llama().eval(), torch.arange(12).view(2, 6)
+    model, tokens = tiny("llama"), torch.arange(12).view(2, 6)
     model.save_pretrained(tmp_path / "model")
     with torch.device("meta"):
-        empty = tiny_llama().eval()
+        empty = tiny("llama")
     graph = from_torch(empty, tokens.to("meta"), {"use_cache": False})
     pins = {"model.embed_tokens.*": 0, "model.layers.[01].*": 0, "model.layers.[23].*": 1}
     problem = GraphProblem(graph, groups=ModuleGroups(empty), pins=pins)

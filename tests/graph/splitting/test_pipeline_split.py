@@ -79,12 +79,41 @@ def test_tied_weights_are_held_by_both_stages_and_never_sent():
     problem = staged(graph, ModuleGroups(model), pins={"layers.0.*": 0, "layers.1.*": 1})
     outcome = problem.confirm([problem.evaluate(problem.greedy_plan())])
     split = to_pipeline_split(problem, outcome.solution, model)
-    assert split == PipelineSplit({"layers.1": "BEGINNING"}, (0, 1), {"embed.weight": (0, 1)})
+    shared = {"embed.weight": ((0, "embed.weight"), (1, "head.weight"))}
+    assert split == PipelineSplit({"layers.1": "BEGINNING"}, (0, 1), shared)
     assert (
         outcome.details["bytes_sent"] == 2 * ROWS * 5 * WIDTH * 4
     )  # An activation and a gradient.
     parameters = dict(model.named_parameters(remove_duplicate=False)).values()
-    assert problem.tables.persistent.sum() == sum(each.nbytes for each in parameters)
+    held = sum(op.persistent_memory for op in problem.graph.ops)
+    assert held == sum(each.nbytes for each in parameters)
+
+
+@pytest.mark.parametrize(
+    ("name", "devices"),
+    [
+        ("tied", 2),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [("gpt2", 4), ("bert", 2), ("t5", 2), ("t5", 4)]
+        ),
+    ],
+)
+@pytest.mark.parametrize("knows_model", [True, False])
+def test_the_named_copies_of_a_shared_weight_hold_all_of_its_gradient(name, devices, knows_model):
+    model, inputs, graph = imported(name)
+    given = model if knows_model else None
+    problem = staged(graph, ModuleGroups(given), devices=devices)
+    split = to_pipeline_split(problem, problem.greedy_plan(), given)
+    pipe = pipeline(copy.deepcopy(model), inputs, split_policy=split.split_policy)
+    pipe.split_gm.graph.set_codegen(torch.fx.graph.CodeGen())
+    output = torch.fx.Interpreter(pipe.split_gm).run(*inputs)[0]  # `pipe` detaches the stages.
+    output.square().sum().backward()
+    assert split.shared_weights
+    for key, copies in split.shared_weights.items():
+        held = {pipe.get_stage_module(stage).get_parameter(own) for stage, own in copies}
+        [expected] = torch.autograd.grad(model(*inputs).square().sum(), model.get_parameter(key))
+        torch.testing.assert_close(sum(each.grad for each in held), expected, rtol=1e-4, atol=1e-4)
 
 
 class Activated(nn.Module):
@@ -153,6 +182,15 @@ def test_split_spec_warns_of_an_input_that_a_later_stage_reads():
     split = to_pipeline_split(problem, problem.greedy_plan(), model)
     with pytest.warns(UserWarning, match="later stages read 'mask'.*split_policy"):
         assert list(split.split_spec) == ["layers.2"]
+
+
+@pytest.mark.parametrize(("name", "relayed"), [("gated", ("x",)), ("masked", ("x", "mask", "cos"))])
+def test_only_a_floating_point_tensor_is_relayed_for_having_several_receivers(name, relayed):
+    model, _, graph = imported(name)
+    problem = GraphProblem(graph, devices=3)
+    stages = {"layers.0": 1, "layers.1": 1, "layers.2": 2, "layers.3": 2}
+    plan = placed(problem, lambda op: stages.get(op[:8], 0))
+    assert to_pipeline_split(problem, plan, model).relayed == relayed
 
 
 def test_a_saved_split_is_plain_json(tmp_path):

@@ -20,12 +20,12 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reas
         ("tied", 2, "split_spec"),
         ("llama", 2, "split_spec"),
         ("llama", 3, "split_policy"),
+        ("gated", 3, "split_spec"),
+        ("gpt2", 3, "split_spec"),
         ("masked", 3, "split_policy"),
     ],
 )
 def test_a_pipeline_gives_the_loss_and_gradients_of_eager(name, stages, how, tmp_path):
-    if name == "llama":
-        pytest.importorskip("transformers")
     model, microbatch = example(name)
     problem = GraphProblem(
         from_torch(model, microbatch, backward=True),
@@ -54,12 +54,7 @@ def test_a_pipeline_gives_the_loss_and_gradients_of_eager(name, stages, how, tmp
     loss.backward()
     results = [torch.load(tmp_path / f"{rank}.pt") for rank in range(stages)]
     torch.testing.assert_close(torch.stack(results[-1]["losses"]).mean(), loss)
-    holders, sums = {}, {}
-    for stage, result in enumerate(results):
-        for key, gradient in result["gradients"].items():
-            parameter = model.get_parameter(key)
-            holders.setdefault(parameter, []).append(stage)
-            sums[parameter] = sums.get(parameter, 0) + gradient
-    for key, parameter in model.named_parameters():
-        torch.testing.assert_close(sums[parameter], parameter.grad)
-        assert len(holders[parameter]) == len(split.shared_weights.get(key, [None]))
+    found = [pair for result in results for pair in result["gradients"].items()]
+    assert {model.get_parameter(key) for key, _ in found} == set(model.parameters())
+    for key, gradient in found:
+        torch.testing.assert_close(gradient, model.get_parameter(key).grad)
