@@ -60,7 +60,7 @@ def rules_and_episode_steps():
         and not name.startswith("_")
         and name not in ("is_final_output", "send_item")  # These also accept arrays.
     }
-    assert len(functions) == 19
+    assert len(functions) == 22
     for function in functions.values():
         names = inspect.signature(function.py_func).parameters
         valid = {name: value for name, value in arguments_for(problem).items() if name in names}

@@ -118,7 +118,7 @@ def test_hardware_keywords_are_in_the_signature_and_misspellings_are_refused():
         GraphProblem(cases.diamond(), latancy=1)
     with pytest.raises(InputError, match="Did you mean 'latency'"):
         GraphProblem(cases.diamond(), hardware={"latancy": 1})
-    with pytest.raises(InputError, match="a Hardware or a mapping"):
+    with pytest.raises(InputError, match="a Hardware, a mapping"):
         GraphProblem(cases.diamond(), hardware=4)
 
 

@@ -64,7 +64,7 @@ def test_a_plan_of_numpy_integers_saves(tmp_path):
     [
         (HEAD + '\n"steps": [}', "plan.json:2:11: not JSON"),
         ("[]", '"format": "regal-env-plan"'),
-        ('{"format": "regal-env-plan", "version": 4}', "up to version 3"),
+        ('{"format": "regal-env-plan", "version": 5}', "up to version 4"),
         (HEAD + '"steps": [], "hardwre": {}}', "json: unknown key 'hardwre'. Did you mean"),
         (HEAD + '"step": []}', "steps: Field required"),
         (HEAD + '"steps": [{"op": 1}]}', r'steps\[0\]: a step has either "op" and "device"'),

@@ -230,7 +230,7 @@ def test_a_pipelines_plot_shows_the_microbatches_in_flight_beside_the_limits(tmp
     plan = problem.plan_from_placement([0, 1, 0])
     _, memory = plot_steps(problem, problem.steps_of(plan)).axes
     on_first = [parts[0] for parts in widths(memory).values()]
-    assert on_first == [7, 100 + 10, 2 * 110]
+    assert on_first == [7, 100 + 10, 2 * 100]
     assert [line[0, 0] for line in memory.collections[0].get_segments()] == [400]
     problem.save_plot(plan, tmp_path / "stages.svg")
     assert r"\name{" in (tmp_path / "stages.svg").read_text()

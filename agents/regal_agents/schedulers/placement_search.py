@@ -30,8 +30,8 @@ class _Placements:
 
     def totals(self, by_op: Ints) -> Floats:
         """Add up a value over each group."""
-        sums: Floats = np.bincount(self._problem.tables.leader, by_op).astype(np.float64)
-        return sums[self.leaders]
+        sums = np.bincount(self._problem.tables.leader, by_op)[self.leaders]
+        return np.asarray(sums, dtype=np.float64)
 
     def score(self, devices: Ints) -> float:
         key = hash(devices.tobytes())
