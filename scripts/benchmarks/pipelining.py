@@ -9,11 +9,11 @@ The time per sample is that of a full pipeline. A step of M microbatches must al
 it, so the predicted step time is (M − 1) × the highest load + the sum of the loads.
 
 The targets are a higher throughput than that of an equal split, and a prediction within 15%. An
-op's timed cost is its fastest run with warm caches, so the script also prints how far the sum of
-the costs is from the time of the whole model in one process. That part of the error isn't the
-pipeline's.
+op's timed cost is its fastest run with warm caches, and the graph has no gradient accumulation, so
+the sum of the costs is below the time of the whole model in one process. A second, calibrated
+prediction passes the ratio of the two as the devices' `speeds`. It uses no timing of a pipeline.
 
-    python scripts/benchmarks/pipelining.py [--rounds 7 --microbatches 8]
+    python scripts/benchmarks/pipelining.py [--rounds 15 --microbatches 8]
 """
 
 import argparse
@@ -114,10 +114,12 @@ def make_problem(graph: Graph, link: dict[str, float], **settings: Any) -> Graph
     )
 
 
-def predict(graph: Graph, link: dict[str, float], cut: int, microbatches: int) -> float:
+def predict(
+    graph: Graph, link: dict[str, float], cut: int, microbatches: int, speed: float
+) -> float:
     """Return the seconds that the simulator predicts for a step."""
     pins = {f"{block}.*": int(block >= cut) for block in range(len(WIDTHS))}
-    problem = make_problem(graph, link, pins=pins)
+    problem = make_problem(graph, link, pins=pins, speeds=(speed, speed))
     loads = problem.confirm([problem.evaluate(problem.greedy_plan())]).details["device_loads"]
     return float((microbatches - 1) * max(loads) + sum(loads)) / 1e6
 
@@ -182,7 +184,11 @@ def run_rank(rank: int, store: str, rounds: int, microbatches: int) -> None:
     dist.destroy_process_group()
     if rank == 0:
         predicted = {
-            cut: [predict(each, link, cut, microbatches) for each in graphs] for cut in steps
+            cut: [
+                [predict(graph, link, cut, microbatches, speed) for speed in (1.0, ratio)]
+                for graph, ratio in zip(graphs, cost_ratios, strict=True)
+            ]
+            for cut in steps
         }
         print(f"Link: {link['latency']:.0f} µs and {link['bandwidth'] / 1000:.1f} GB/s")
         print(f"Error of the ops' costs without a pipeline: {np.median(cost_ratios) - 1:+.1%}\n")
@@ -192,31 +198,34 @@ def run_rank(rank: int, store: str, rounds: int, microbatches: int) -> None:
 def report(
     cuts: dict[str, int],
     measured: dict[int, list[float]],
-    predicted: dict[int, list[float]],
+    predicted: dict[int, list[list[float]]],
     microbatches: int,
 ) -> int:
     """Print the medians over the rounds, and return 1 if a target is missed."""
-    print("| Split | Blocks | Microbatches per second | Predicted | Error | Against equal |")
+    print("| Split | Blocks | Microbatches per second | Against equal | Error | Calibrated error |")
     print("|---|--:|--:|--:|--:|--:|")
     errors, gains = {}, {}
     for name, cut in cuts.items():
         seconds, expected = np.array(measured[cut]), np.array(predicted[cut])
-        errors[name] = np.median(expected / seconds) - 1
+        errors[name] = (
+            np.median(seconds[:, None] / expected, axis=0) - 1
+        )  # These are of throughput.
         ratios = measured[cuts[EQUAL]] / seconds
         gains[name] = np.median(ratios)
         print(
             f"| {name} | {cut} + {len(WIDTHS) - cut} | {microbatches / np.median(seconds):.2f} "
-            f"| {microbatches / np.median(expected):.2f} | {errors[name]:+.1%} "
-            f"| {gains[name]:.2f} ({ratios.min():.2f} to {ratios.max():.2f}) |"
+            f"| {gains[name]:.2f} ({ratios.min():.2f} to {ratios.max():.2f}) "
+            f"| {errors[name][0]:+.1%} | {errors[name][1]:+.1%} |"
         )
-    is_met = gains[OURS] > 1 and abs(errors[OURS]) <= TOLERANCE
-    print(f"\nThe targets are {'met' if is_met else 'missed'}.")
-    return int(not is_met)
+    is_met = (gains[OURS] > 1) & (abs(errors[OURS]) <= TOLERANCE)
+    plain, calibrated = np.where(is_met, "met", "missed")
+    print(f"\nThe targets are {plain} with the timed costs, and {calibrated} with calibrated ones.")
+    return int(not is_met.all())
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--microbatches", type=int, default=8)
     options = parser.parse_args()
     os.environ.update(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")

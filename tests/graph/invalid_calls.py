@@ -144,7 +144,7 @@ def overwritten_arrays():
     row = np.zeros((1, original.num_keys))
     original.evaluate_keys(row)
     values = {"cost", "temporary", "persistent", "is_final", "output_size", "size", "sent_size"}
-    values |= {"send_time", "overlapped"}
+    values |= {"send_time", "transfer_cost", "overlapped", "queued", "staged", "num_accelerators"}
     for problem in (original, copy.deepcopy(original), pickle.loads(pickle.dumps(original))):
         for name in set(problem.tables._fields) - values:
             with pytest.raises(ValueError, match="read-only"):
