@@ -81,6 +81,21 @@ def _emit_trailing_zeros(context: Any, builder: Any, signature: Any, args: Any) 
 compile_as(trailing_zeros, lambda typing, word: numba.int64(numba.int64), _emit_trailing_zeros)
 
 
+def unlikely(condition: Any) -> bool:
+    """Return a condition, and tell the compiler to optimise for the case in which it is false."""
+    return bool(condition)
+
+
+def _emit_unlikely(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    (bit,) = args
+    kind = cgutils.ir.FunctionType(bit.type, [bit.type, bit.type])
+    expect = cgutils.get_or_insert_function(builder.module, kind, "llvm.expect.i1")
+    return builder.call(expect, [bit, bit.type(0)])
+
+
+compile_as(unlikely, lambda typing, condition: numba.boolean(numba.boolean), _emit_unlikely)
+
+
 def clear(array: NDArray[Any]) -> None:
     """Fill a contiguous array with zeros. Compiled code uses `memset`."""
     array.fill(0)

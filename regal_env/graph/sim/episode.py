@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from regal_env._jit.arrays import Bools, Floats, Ints
 from regal_env._jit.decorators import inner
-from regal_env._jit.intrinsics import clear
+from regal_env._jit.intrinsics import clear, unlikely
 from regal_env.core.errors import InputError, pluralize
 from regal_env.graph.sim.argument_checks import checked
 from regal_env.graph.sim.rules import (
@@ -277,7 +277,7 @@ def preview_placement(
     for device in range(len(clock)):
         for other in range(len(clock)):
             clock[other] = current.clock[other]
-        if tables.queued:
+        if unlikely(tables.queued):
             _copy_link_clocks(tables, episode, op, device)
         incoming[device] = 0
         for edge in range(tables.input_start[op], tables.input_start[op + 1]):
@@ -287,7 +287,7 @@ def preview_placement(
                 incoming[device] += tables.sent_size[tensor]
         time_op(tables, trial, op, device)
         finish[device] = clock[device]
-        if tables.queued or tables.staged:
+        if unlikely(tables.queued or tables.staged):
             _undo_arrivals(tables, episode, op, device)
     current.finish[op] = 0.0
 

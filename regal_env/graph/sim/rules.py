@@ -14,7 +14,7 @@ import numpy as np
 
 from regal_env._jit.arrays import Floats, Ints
 from regal_env._jit.decorators import inner
-from regal_env._jit.intrinsics import nonnegative, select
+from regal_env._jit.intrinsics import nonnegative, select, unlikely
 from regal_env.core.errors import InputError, pluralize
 from regal_env.graph.sim.argument_checks import checked
 from regal_env.graph.sim.tables import Tables
@@ -163,7 +163,7 @@ def transfer_time(tables: Tables, tensor: int, source: int, target: int) -> floa
         The duration, in the graph's unit of time.
     """
     time: float = tables.send_time[tensor]
-    if len(tables.pair_costs):
+    if unlikely(len(tables.pair_costs) > 0):
         time = tables.sent_size[tensor] / tables.pair_costs[source, target, BANDWIDTH]
         time = tables.pair_costs[source, target, LATENCY] + time + tables.transfer_cost[tensor]
     return time
@@ -201,7 +201,7 @@ def receive_time(tables: Tables, tensor: int, source: int, target: int) -> float
     Returns:
         The `transfer_time`, or 0 if transfers are staged and the receiver is a CPU.
     """
-    if tables.staged and target >= tables.num_accelerators:
+    if unlikely(tables.staged) and target >= tables.num_accelerators:
         return 0.0
     return transfer_time(tables, tensor, source, target)
 
@@ -277,7 +277,7 @@ def release_time(tables: Tables, machine: Machine, op: int, device: int) -> floa
                 ready += tables.send_time[tensor]
             elif source != device:
                 ready += transfer_time(tables, tensor, source, device)
-                if tables.queued:
+                if unlikely(tables.queued):
                     ready = max(ready, machine.arrival[tensor, device])
             time = max(time, ready)
     return time
@@ -349,9 +349,9 @@ def time_send(tables: Tables, machine: Machine, tensor: int, device: int) -> flo
     Returns:
         The send's start time. For a staged send, this is when the receiver starts to read.
     """
-    if tables.queued:
+    if unlikely(tables.queued):
         return _time_queued_send(tables, machine, tensor, device)
-    if tables.staged:
+    if unlikely(tables.staged):
         return _time_staged_send(tables, machine, tensor, device)
     if tables.overlapped:
         return float(machine.finish[tables.producer[tensor]])
