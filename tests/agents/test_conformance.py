@@ -4,13 +4,18 @@ import pytest
 from regal_env import Agent, InputError, check_agent
 from regal_env.benchmark.conformance import checks_for, run_checks, skipped_checks
 from regal_env.core.agent import AGENTS
-from tests.cases import with_slow_marks
+from tests.cases import slow, with_slow_marks
 
 OURS = [each.name for each in AGENTS.installed() if each.module.startswith("regal_agents")]
+# These compile the annealers again for each kind of hardware.
+COMPILE_LONG = ("auto", "list-search", "recompute-search", "recompute-exact")
 
 
 # A saved model suits the problems that it was trained for, and no others.
-@pytest.mark.parametrize("name", with_slow_marks(name for name in OURS if name != "sb3-model"))
+@pytest.mark.parametrize(
+    "name",
+    [*with_slow_marks(sorted(set(OURS) - {"sb3-model", *COMPILE_LONG})), *map(slow, COMPILE_LONG)],
+)
 @pytest.mark.filterwarnings("error:the agent can't be used with")
 def test_our_agents_conform(name):
     check_agent(name, budget=2 if "ppo" in name else 14)

@@ -73,7 +73,7 @@ def solve_under_each_limit(seed, objective, gap=1e-12, make_case=tiny_case, **ca
 
 
 @pytest.mark.parametrize("objective", ["runtime", "peak_memory"])
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", [*range(10), *map(cases.slow, range(10, 30))])
 def test_it_matches_exhaustive_search_under_blocking_transfers(seed, objective):
     bandwidth = tiny_case(seed)[1].get("bandwidth", 1)
     is_simple_fraction = bandwidth < 10 and bandwidth == round(bandwidth, 1)

@@ -42,7 +42,7 @@ def random_case(rng, transfers):
     return graph, hardware, cases.random_ties(rng, graph, devices)
 
 
-@pytest.mark.parametrize("agent", ["list-search", *HEURISTICS])
+@pytest.mark.parametrize("agent", [cases.slow("list-search"), *HEURISTICS])
 def test_on_any_topology_a_plan_meets_constraints_and_matches_the_oracle(agent):
     rng = np.random.default_rng(0)
     for seed in range(48):

@@ -75,6 +75,7 @@ def test_matrices_get_short_and_distinct_labels(write_study):
     assert all("(bandwidth=2 × 2 matrix " in label for label in labels)
 
 
+@pytest.mark.slow
 def test_a_hardware_files_content_identifies_the_runs(write_study):
     Path("sub").mkdir()
     Path("sub/cluster.toml").write_text("hosts = [2, 1]\nnetwork_latency = 9")
@@ -92,6 +93,7 @@ def test_a_hardware_files_content_identifies_the_runs(write_study):
         load_study(study)
 
 
+@pytest.mark.slow
 def test_a_folder_of_files_with_their_own_hardware_is_run_validated_and_reported(write_study):
     write_chain("nets/one.json", accelerators=1)
     write_chain("nets/two.json", accelerators=2)

@@ -131,6 +131,7 @@ def test_on_a_full_disk_every_command_names_the_file(run, command):
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.slow
 def test_a_result_that_standard_output_has_no_room_for_goes_to_standard_error():
     with Path("/dev/full").open("w") as full:
         command = [sys.executable, "-m", "regal_env", "list"]

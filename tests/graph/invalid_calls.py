@@ -170,7 +170,8 @@ def replaced_attributes():
 
 
 def inconsistent_graph_arrays():
-    for name, value in GRAPH.arrays._asdict().items():
+    complete = GRAPH.arrays._replace(transfer_cost=np.zeros(len(GRAPH.tensors)))
+    for name, value in complete._asdict().items():
         if name in ("cost", "cost_counts"):
             continue
         is_index = name.endswith(("start", "inputs", "controls"))

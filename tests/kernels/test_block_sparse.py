@@ -119,6 +119,7 @@ def test_empty_block_rows_give_zeros(problem):
         ),
     ],
 )
+@pytest.mark.slow
 def test_tiles_may_overhang_and_blocks_be_of_any_shape(problem, block, config):
     problem.change_case(size=(7, 60, 240), block=block, sparsity=0.3)
     assert_correct(problem, config)

@@ -235,6 +235,7 @@ def test_t4_that_we_write_passes_its_schema(data, tmp_path):
         ("convolution_milo_A100_T4.json.gz", 4362, 161, 0.5536),
     ],
 )
+@pytest.mark.slow
 def test_a_published_recording_has_its_count_and_best_time(data, name, count, failures, best_ms):
     problem = ReplayProblem(data / "tuning" / name)
     assert (len(problem.space), problem.recording.failures) == (count, failures)

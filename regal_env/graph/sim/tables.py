@@ -257,6 +257,7 @@ def _check_arrays(arrays: GraphArrays) -> None:
     if not (
         arrays.temporary.shape == arrays.persistent.shape == arrays.is_final.shape == (ops,)
         and arrays.size.shape == arrays.sent_size.shape == (tensors,)
+        and (arrays.transfer_cost is None or arrays.transfer_cost.shape == (tensors,))
         and arrays.cost.shape == (ops, max(arrays.cost_counts))
         and _are_in_range(ops, tensors, *indices)
     ):
