@@ -21,6 +21,7 @@ def random_chain(rng):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_it_finds_the_best_placement_and_keeps_the_order(seed):
     graph = random_chain(np.random.default_rng(seed))
     limit = sum(op.persistent_memory for op in graph.ops) // 2 + 200

@@ -25,6 +25,9 @@ from regal_env import (
 )
 from tests import cases, oracle
 
+# These compile the agents a second time, for topologies.
+pytestmark = pytest.mark.slow
+
 pytestmark = pytest.mark.filterwarnings(
     "ignore::regal_env.InfeasibleWarning", "ignore::regal_env.WeightTransferWarning"
 )
@@ -42,7 +45,7 @@ def random_case(rng, transfers):
     return graph, hardware, cases.random_ties(rng, graph, devices)
 
 
-@pytest.mark.parametrize("agent", [cases.slow("list-search"), *HEURISTICS])
+@pytest.mark.parametrize("agent", ["list-search", *HEURISTICS])
 def test_on_any_topology_a_plan_meets_constraints_and_matches_the_oracle(agent):
     rng = np.random.default_rng(0)
     for seed in range(48):
@@ -101,7 +104,6 @@ def test_annealing_balances_contiguous_stages():
     assert solve(problem, "annealing", budget=400).cost == 60 / 3
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["regal", "graph-policy", "ppo", "maskable-ppo"])
 @pytest.mark.parametrize("transfers", ["queued", "staged"])
 def test_the_learned_agents_run_on_a_topology(agent, transfers):
@@ -112,7 +114,6 @@ def test_the_learned_agents_run_on_a_topology(agent, transfers):
     assert result.cost == pytest.approx(runtime)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["ppo", "maskable-ppo", "sb3"])
 def test_the_dense_network_splits_a_pipeline_and_the_graph_network_refuses(agent):
     problem = GraphProblem(cases.chains(), objective="throughput", contiguous=True, **TWO_HOSTS)
@@ -121,7 +122,6 @@ def test_the_dense_network_splits_a_pipeline_and_the_graph_network_refuses(agent
         solve(problem, agent, budget=4, network="graph")
 
 
-@pytest.mark.slow
 def test_training_resumes_with_a_hardware_file_and_refuses_throughput(tmp_path):
     path = tmp_path / "cluster.toml"
     path.write_text('hosts = "2x2"\nnetwork_bandwidth = 1\ntransfers = "queued"')

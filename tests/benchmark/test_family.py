@@ -59,6 +59,7 @@ def test_a_family_that_is_installed_as_an_entry_point_is_listed(monkeypatch, tmp
     assert (families["random"], families["heft"]) == (["graph", "kernel", "knapsack"], ["graph"])
 
 
+@pytest.mark.slow
 def test_a_study_runs_validates_and_reports_a_family_that_workers_cannot_import(write_study):
     @regal_env.register_family
     class LocalFamily(KnapsackFamily):

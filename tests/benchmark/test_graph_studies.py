@@ -138,6 +138,7 @@ def test_names_that_mark_backward_ops_change_the_digest_only_for_throughput(obje
     assert len(digests) == count
 
 
+@pytest.mark.slow
 def test_an_agent_that_refuses_a_problem_stops_the_study_before_any_run(write_study):
     problem = GRAPHS | {"transfers": "staged", "latency": 1}
     with pytest.raises(InputError, match=r"main\.agent: cp-sat: .*staged"):

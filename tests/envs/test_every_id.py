@@ -103,6 +103,7 @@ def test_misuse_raises_a_clear_error(env):
             env.step(action)
 
 
+@pytest.mark.slow
 def test_a_step_changes_the_rendered_image(id_and_arguments):
     with gym.make(id_and_arguments[0], render_mode="rgb_array", **id_and_arguments[1]) as env:
         env.action_space.seed(0)
