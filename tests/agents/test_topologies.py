@@ -25,12 +25,13 @@ from regal_env import (
 )
 from tests import cases, oracle
 
-# These compile the agents a second time, for topologies.
-pytestmark = pytest.mark.slow
-
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::regal_env.InfeasibleWarning", "ignore::regal_env.WeightTransferWarning"
-)
+# These are slow because they compile the agents a second time, for topologies.
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings(
+        "ignore::regal_env.InfeasibleWarning", "ignore::regal_env.WeightTransferWarning"
+    ),
+]
 
 TRANSFERS = ["blocking", "overlapped", "queued", "staged"]
 HEURISTICS = ["one-device", "heft", "memory-greedy", "annealing", "brkga", "random"]
