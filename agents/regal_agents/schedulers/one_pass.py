@@ -1,0 +1,1 @@
+from regal_agents.schedulers.heft import heft as one_pass
