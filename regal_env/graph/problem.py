@@ -1,37 +1,34 @@
 """The problem of placing and scheduling one graph on a set of devices."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from regal_env._io.files import PathLike
 from regal_env._jit.arrays import Bools, Floats, Ints
-from regal_env._jit.threads import run_in_parts
-from regal_env.core.errors import InputError, pluralize, whole_number
-from regal_env.core.problem import Batch, Outcome, Parameter, Problem
-from regal_env.graph.builders.greedy import plan_for_memory, plan_for_runtime
+from regal_env.core.errors import InputError, whole_number
+from regal_env.core.problem import Outcome
 from regal_env.graph.constraints import Groups, Pins, separate_rules
-from regal_env.graph.decoding.keys import KeyEvaluator, encode_steps
-from regal_env.graph.decoding.layout import KeyLayout, key_layout
 from regal_env.graph.graph import Graph
+from regal_env.graph.greedy_plans import GreedyPlan, build_greedy_plan, limit_planners
 from regal_env.graph.hardware import (
-    Hardware,
     HardwareKeywords,
     HardwareLike,
-    list_entries,
     merge_hardware,
     shows_hardware_keywords,
 )
+from regal_env.graph.key_problem import RandomKeyProblem
 from regal_env.graph.loading import as_graph
-from regal_env.graph.memory_limits import baseline_peak, has_percentage, with_percentages_replaced
+from regal_env.graph.memory_limits import baseline_peak
 from regal_env.graph.objective import Objective, ObjectiveContext, Scorer, find_objective
-from regal_env.graph.pipeline.model import Pipeline, PipelineEvaluator, with_accumulated_gradients
+from regal_env.graph.pipeline.model import Pipeline, with_accumulated_gradients
 from regal_env.graph.plan import Plan
+from regal_env.graph.problem_hardware import provisional_hardware, with_resolved_limit
 from regal_env.graph.sent_weights import report_sent_weights
 from regal_env.graph.sim import bounds
 from regal_env.graph.sim.placement import steps_of_placement
@@ -39,7 +36,7 @@ from regal_env.graph.sim.plan_steps import to_plan, to_steps
 from regal_env.graph.sim.profile import Peak, Profile
 from regal_env.graph.sim.simulator import simulate
 from regal_env.graph.sim.steps import Steps, is_run, num_items
-from regal_env.graph.sim.tables import Tables, build_tables, protect_indices, same_structure
+from regal_env.graph.sim.tables import build_tables, protect_indices, same_structure
 from regal_env.graph.sim.unrolling import unroll
 from regal_env.graph.splitting.module_groups import ModuleGroups
 from regal_env.graph.suite_hardware import hardware_of_suite, warn_of_other_hardware
@@ -60,18 +57,7 @@ _MAY_REPLACE: dict[str, Callable[[Any, Any], bool]] = {
 }
 
 
-_GREEDY_PLANNERS: dict[str, Callable[[Tables, Floats], Steps]] = {
-    "runtime": plan_for_runtime,
-    "peak_memory": lambda tables, path_after: plan_for_memory(tables),
-}
-
-
-class _GreedyPlan(NamedTuple):
-    steps: Steps
-    peaks: Ints
-
-
-class GraphProblem(Problem[Plan]):
+class GraphProblem(RandomKeyProblem):
     """The problem of finding the plan with the best runtime, peak memory or throughput for a graph.
 
     Args:
@@ -181,16 +167,7 @@ class GraphProblem(Problem[Plan]):
         has_links = hardware is not None or "bandwidth" in keywords or "latency" in keywords
         if not has_links and (intended := hardware_of_suite(self.graph)):
             warn_of_other_hardware([(self.graph.name, intended)], {}, ["memory_limit"])
-        if settings.get("devices") is None and (listed := max(self.graph.arrays.cost_counts)) > 1:
-            settings["devices"] = listed
-        if isinstance(limit := settings.get("memory_limit"), Iterator):  # It is read twice.
-            limit = settings["memory_limit"] = list(limit)
-        if is_auto := isinstance(limit, str) and limit.strip().lower() == "auto":
-            del settings["memory_limit"]
-        elif is_relative := has_percentage(limit):
-            # The number of limits can decide the number of devices, which the tables depend on.
-            settings["memory_limit"] = with_percentages_replaced(limit, 0, 0, 1)
-        self.hardware = self._build_hardware(settings)
+        self.hardware, limit = provisional_hardware(self.graph, settings)
         tables = build_tables(self.graph, self.hardware, pins, groups)
         if self.objective_definition.needs_loads and microbatches != 1:
             tables = with_accumulated_gradients(self.graph, tables)
@@ -203,34 +180,18 @@ class GraphProblem(Problem[Plan]):
         if is_timed and not math.isfinite(self.runtime_bound):
             raise InputError("the costs over the devices' speeds add up to more than a float holds")
         self.memory_bound = bounds.memory_bound(tables)
-        self._idle_evaluators: list[KeyEvaluator] = []
-        self._greedy_plans: dict[str, _GreedyPlan] = {}
-        if is_auto:
-            least = min(int(self._greedy(planner).peaks.max()) for planner in self._planners)
-            self.hardware = replace(self.hardware, memory_limit=max(1, least))
-        elif is_relative:
-            sizes = int(tables.persistent.sum()), self.baseline_peak, self.hardware.devices
-            limits: Any = with_percentages_replaced(limit, *sizes)
-            self.hardware = replace(self.hardware, memory_limit=limits)
-        if (own := self.graph.hardware) and own.cpus and len(list_entries(limit)) == 1:
-            # One limit for all devices is meant for the accelerators, not for the file's CPUs.
-            limits = self.hardware.limits[: -own.cpus] + own.limits[-own.cpus :]
-            self.hardware = replace(self.hardware, memory_limit=limits)
+        self._idle_evaluators = []
+        self._greedy_plans: dict[str, GreedyPlan] = {}
+        self.hardware = with_resolved_limit(
+            self.hardware, limit, self.graph, tables, self._lowest_greedy_peak
+        )
         context = ObjectiveContext(
             tables, self.hardware, self.runtime_bound, self.memory_bound, self.recompute
         )
         self._scorer = Scorer(self.objective_definition, context)
 
-    def _build_hardware(self, settings: Mapping[str, Any]) -> Hardware:
-        try:
-            return Hardware(**settings)
-        except InputError as error:
-            if not self.graph.hardware:
-                raise
-            raise InputError(
-                f"{error}. The settings that you didn't give come from the graph's own hardware, "
-                f"which has {pluralize(self.graph.hardware.devices, 'device')}"
-            ) from None
+    def _lowest_greedy_peak(self) -> int:
+        return min(int(self._greedy(name).peaks.max()) for name in limit_planners(self.pipeline))
 
     def _build_pipeline(
         self, contiguous: bool, microbatches: int | None, schedule: str
@@ -280,6 +241,15 @@ class GraphProblem(Problem[Plan]):
     def lower_bound(self) -> float:
         """A cost that no plan can beat. Scores are costs divided by this."""
         return self._scorer.bound
+
+    @cached_property
+    def tight_lower_bound(self) -> float:
+        """A cost that no feasible plan can beat, which is never below `lower_bound`.
+
+        It accounts for transfers, live tensors and memory limits, so it is the bound against which
+        to judge a plan. It is computed on first use, and doesn't affect scores.
+        """
+        return self.lower_bound
 
     @property
     def contiguous(self) -> bool:
@@ -336,7 +306,7 @@ class GraphProblem(Problem[Plan]):
         planner = "throughput" if self.contiguous else self.objective_definition.greedy_planner
         chosen = self._greedy(planner)
         if not self._scorer.fits(chosen.peaks):
-            plans = (chosen, *map(self._greedy, self._planners))
+            plans = (chosen, *map(self._greedy, limit_planners(self.pipeline)))
             fitting = [plan for plan in plans if self._scorer.fits(plan.peaks)]
             chosen = min(fitting or plans, key=lambda plan: (plan.peaks / self.limits).max())
         return Steps(chosen.steps.item.copy(), chosen.steps.device.copy())
@@ -347,154 +317,12 @@ class GraphProblem(Problem[Plan]):
         items = self.greedy_steps().item
         return items.compress(is_run(self.tables, items))
 
-    @property
-    def _planners(self) -> Collection[str]:
-        """The greedy planners that define the automatic memory limit."""
-        return ("throughput",) if self.pipeline else _GREEDY_PLANNERS
-
-    def _greedy(self, planner: str) -> _GreedyPlan:
+    def _greedy(self, planner: str) -> GreedyPlan:
         if planner not in self._greedy_plans:
-            if planner in _GREEDY_PLANNERS:
-                steps = _GREEDY_PLANNERS[planner](self.tables, self.path_after)
-            else:
-                placement = (self.pipeline or Pipeline(self.graph, self.tables)).balanced_split()
-                steps = steps_of_placement(self.graph, self.tables, placement)
-            peaks = simulate(self.tables, steps)[1]
-            if self.pipeline:
-                peaks += self.pipeline.loads(steps).in_flight_bytes
-            self._greedy_plans[planner] = _GreedyPlan(steps, peaks)
+            self._greedy_plans[planner] = build_greedy_plan(
+                planner, self.graph, self.tables, self.path_after, self.pipeline
+            )
         return self._greedy_plans[planner]
-
-    @property
-    def num_keys(self) -> int:
-        """The length of a random-key vector: device choices, op priorities and send priorities."""
-        return self.key_layout.size
-
-    @cached_property
-    def key_layout(self) -> KeyLayout:
-        """The positions of the device choices and priorities within a random-key vector."""
-        return key_layout(self.tables)
-
-    @cached_property
-    def free_ops(self) -> Ints:
-        """The indices of the ops whose device an agent chooses, one for each unpinned group."""
-        tables = self.tables
-        return np.flatnonzero((tables.pinned < 0) & (tables.leader == np.arange(len(tables.cost))))
-
-    @cached_property
-    def parameters(self) -> Sequence[Parameter]:
-        """The search space: a device for each of `free_ops`, then a priority per op and send."""
-        ops, devices = self.graph.ops, tuple(range(self.hardware.devices))
-        return (
-            *(Parameter(f"device {ops[op].id}", devices, ordered=False) for op in self.free_ops),
-            *(Parameter(f"priority {op.id}") for op in ops),
-            *(Parameter(f"send {t} to {device}") for t in self.graph.tensors for device in devices),
-        )
-
-    def _take_evaluator(self) -> KeyEvaluator:
-        """Return an evaluator that isn't in use. Append it to `_idle_evaluators` after use."""
-        try:
-            return self._idle_evaluators.pop()
-        except IndexError:
-            return PipelineEvaluator(self.pipeline) if self.pipeline else KeyEvaluator(self.tables)
-
-    def steps_of_keys(self, keys: ArrayLike) -> Steps:
-        """Decode random keys to the array form of a plan, which is faster than `decode`.
-
-        Args:
-            keys: A vector of `num_keys` numbers between 0 and 1.
-
-        Returns:
-            The plan's steps.
-        """
-        (row,) = self.check_keys(np.asarray(keys)[None])
-        evaluator = self._take_evaluator()
-        steps = evaluator.decode(row)
-        self._idle_evaluators.append(evaluator)
-        return steps
-
-    def decode(self, keys: ArrayLike) -> Plan:
-        """Decode random keys to a valid plan, without evaluating it.
-
-        Args:
-            keys: A vector of `num_keys` numbers between 0 and 1.
-
-        Returns:
-            The plan.
-        """
-        return to_plan(self.graph, self.hardware, self.steps_of_keys(keys))
-
-    def evaluate_row(self, keys: ArrayLike) -> Outcome[Plan]:
-        """Decode one vector of random keys, and evaluate its plan.
-
-        Args:
-            keys: A vector of `num_keys` numbers between 0 and 1.
-
-        Returns:
-            The plan with its cost, score and feasibility.
-        """
-        return self.evaluate_steps(self.steps_of_keys(keys))
-
-    def encode(self, solution: Plan) -> Floats:
-        """Encode a plan as random keys.
-
-        Args:
-            solution: A valid plan.
-
-        Returns:
-            Keys that decode to the same plan, except for any send that no op needs.
-        """
-        return self.encode_steps(self.steps_of(solution))
-
-    def encode_steps(self, steps: Steps) -> Floats:
-        """Encode the array form of a plan as random keys, without checking its dependencies.
-
-        Args:
-            steps: The steps of a valid plan.
-
-        Returns:
-            The keys that `encode` gives for that plan.
-        """
-        if self.recompute and to_plan(self.graph, self.hardware, steps).recomputes:
-            raise InputError("random keys and parameters can't express a plan that recomputes")
-        row = np.empty(self.num_keys)
-        encode_steps(self.tables, steps, row)
-        return row
-
-    def from_parameters(self, values: Mapping[str, Any]) -> Plan:
-        """Build the plan that a point in the search space stands for.
-
-        Args:
-            values: A value for each of `parameters`, by name.
-
-        Returns:
-            The plan.
-        """
-        for parameter in self.parameters:
-            if parameter.name not in values:
-                raise InputError(f"the parameter {parameter.name!r} has no value")
-            if parameter.values and values[parameter.name] not in parameter.values:
-                raise InputError(f"{parameter.name!r} must be one of {parameter.values}")
-        given = np.array([values[parameter.name] for parameter in self.parameters])
-        placement, priorities = np.split(given, [len(self.free_ops)])
-        row = np.concatenate((np.zeros(self.key_layout.priority_start), priorities))
-        self.key_layout.split(row)[0][self.free_ops, placement.astype(np.int64)] = 1
-        return self.decode(row)
-
-    def to_parameters(self, solution: Plan) -> dict[str, Any]:
-        """Express a plan as a point in the search space. This is the inverse of `from_parameters`.
-
-        Args:
-            solution: A valid plan.
-
-        Returns:
-            A value for each of `parameters`, by name.
-        """
-        row, layout = self.encode(solution), self.key_layout
-        placement = layout.split(row)[0][self.free_ops].argmax(axis=1)
-        priorities = row[layout.priority_start :]
-        names = [parameter.name for parameter in self.parameters]
-        return dict(zip(names, placement.tolist() + priorities.tolist(), strict=True))
 
     def plan_from_placement(self, placement: ArrayLike) -> Plan:
         """Build the plan that runs the ops on given devices, in the graph's own order.
@@ -612,35 +440,6 @@ class GraphProblem(Problem[Plan]):
         if load is not None:
             details = {"time_per_sample": load, **details}
         return Outcome(plan, *self._scorer.score_plan(runtime, peaks, load), details)
-
-    def evaluate_keys(self, keys: ArrayLike) -> Batch:
-        """Decode and simulate a batch of random-key vectors, without building `Plan` objects.
-
-        Args:
-            keys: `[row, num_keys]` Numbers between 0 and 1.
-
-        Returns:
-            Each row's score, cost and feasibility.
-        """
-        time = self.objective_definition.needs_time
-        memory = self.objective_definition.needs_memory or self.memory_limit is not None
-        rows = self.key_rows(keys)
-        runtimes = np.zeros(len(rows))
-        peaks = np.zeros((len(rows), self.hardware.devices), dtype=np.int64)
-        loads = np.zeros(len(rows) if self.pipeline else 0)
-
-        def evaluate_part(first: int, end: int) -> None:
-            span = slice(first, end)
-            part, evaluator = self.check_keys(rows[span]), self._take_evaluator()
-            results = runtimes[span], peaks[span]
-            if isinstance(evaluator, PipelineEvaluator):
-                evaluator.evaluate_loads(part, *results, loads[span], time=time, memory=memory)
-            else:
-                evaluator.evaluate(part, *results, time=time, memory=memory)
-            self._idle_evaluators.append(evaluator)
-
-        run_in_parts(evaluate_part, len(rows), self.threads)
-        return self._scorer.score_batch(runtimes, peaks, loads if self.pipeline else None)
 
     def profile(self, plan: Plan) -> Profile:
         """Simulate a plan in detail.
