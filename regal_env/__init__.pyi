@@ -61,6 +61,8 @@ from .graph.suite_hardware import SuiteHardwareWarning as SuiteHardwareWarning
 from .graph.suites import Suite as Suite
 from .graph.suites import load_suite as load_suite
 from .graph.suites.generator import generate_graph as generate_graph
+from .graph.tasks import Task as Task
+from .graph.tasks import load_task as load_task
 from .runtime.compile import compile_torch as compile_torch
 from .runtime.errors import MemoryLimitWarning as MemoryLimitWarning
 from .runtime.errors import ReplanningWarning as ReplanningWarning

@@ -1,1 +1,0 @@
-from regal_agents.schedulers.heft import heft as one_pass
