@@ -19,6 +19,7 @@ from regal_env.core.errors import InputError, unknown_name, whole_number
 Arrays = dict[str, NDArray[Any]]
 Info = dict[str, Any]
 """The `info` of several environments. Each value is an array by environment, or such a dict."""
+StepResult = tuple[Arrays, Floats, Bools, Bools, Info]
 
 _NUMERIC = (int, float, np.ndarray)
 _MODES = {
@@ -112,6 +113,10 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any], ABC):
     def _finish_episodes(self, envs: Ints) -> Info:
         """Finalise the rewards of episodes that have just ended, and return their results."""
 
+    def _idle(self) -> Bools | None:
+        """Return which environments have ended and mustn't be reset, or None if none can be."""
+        return None
+
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: Info | None = None
     ) -> tuple[Arrays, Info]:
@@ -167,22 +172,25 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any], ABC):
         with self.lock:
             return self._step(actions)
 
-    def _step(self, actions: Any) -> tuple[Arrays, Floats, Bools, Bools, Info]:
+    def _step(self, actions: Any) -> StepResult:
         mode, needs_reset, limit = self.autoreset_mode, self._ended.copy(), self._max_episode_steps
         if limit:
             needs_reset |= self._elapsed >= limit
+        inactive = needs_reset
+        if (idle := self._idle()) is not None:
+            needs_reset = inactive & ~idle
         if not self._has_been_reset or (mode is AutoresetMode.DISABLED and needs_reset.any()):
             raise gym.error.ResetNeeded("an environment has no running episode: call reset()")
         self._set_actions(self._check_actions(actions))
         # A truncated episode takes one more step here, which the reset below discards.
         run_in_parts(self._step_range, len(needs_reset), self.threads)
-        terminated, truncated = self._ended & ~needs_reset, np.zeros(len(needs_reset), np.bool_)
+        terminated, truncated = self._ended & ~inactive, np.zeros(len(needs_reset), np.bool_)
         if limit:
             self._elapsed += 1
-            truncated = (self._elapsed >= limit) & ~needs_reset
+            truncated = (self._elapsed >= limit) & ~inactive
         ended = terminated.nonzero()[0]
         results = self._finish_episodes(ended) if len(ended) else {}
-        rewards = np.where(needs_reset, 0.0, self._rewards)
+        rewards = np.where(inactive, 0.0, self._rewards)
         info: Info = {}
         if mode is AutoresetMode.SAME_STEP and (len(ended) or (limit and truncated.any())):
             done = (terminated | truncated).nonzero()[0]

@@ -1,8 +1,7 @@
 """The base class of the step-by-step graph environments: graphs, episodes and saved states."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
@@ -11,13 +10,14 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from regal_env._jit.arrays import Bools, Ints
+from regal_env._jit.arrays import Bools
 from regal_env.core.errors import InputError, unknown_name
 from regal_env.core.evaluator import Evaluator
 from regal_env.core.registry import keyword_options
 from regal_env.envs.arguments import check_keywords
-from regal_env.envs.base import BaseEnv
-from regal_env.envs.graph.context import EnvState, Observation, ObservationBuffers
+from regal_env.envs.graph.batch_member import BatchMember
+from regal_env.envs.graph.context import Observation
+from regal_env.envs.graph.evaluation_pass import Evaluate, EvaluationPass
 from regal_env.envs.graph.info import (
     NO_ACTION,
     NO_RESULT,
@@ -25,57 +25,31 @@ from regal_env.envs.graph.info import (
     problem_info,
     result_info,
 )
-from regal_env.envs.graph.problem_cache import CachedProblem, ProblemCache
-from regal_env.envs.graph.problem_settings import ProblemSettings
-from regal_env.envs.graph.spaces import SpaceLayout, Spaces, observation_spaces
-from regal_env.envs.graph.state import rebuild_episode
-from regal_env.envs.graph.step_batch import NativeRef, StepArrays, StepBatch, simulate_episode
+from regal_env.envs.graph.problem_cache import ProblemCache
+from regal_env.envs.graph.problem_source import (
+    SOURCE_ATTRIBUTES,
+    GraphsArgument,
+    HardwareArgument,
+    ProblemSource,
+    TaskArgument,
+)
+from regal_env.envs.graph.spaces import Spaces, observation_spaces
+from regal_env.envs.graph.state import GraphState
+from regal_env.envs.graph.step_batch import StepArrays, simulate_episode
 from regal_env.graph.constraints import Groups, Pins, reusable
-from regal_env.graph.hardware import HardwareLike, merge_hardware, shows_hardware_keywords
+from regal_env.graph.hardware import shows_hardware_keywords
 from regal_env.graph.objective import Objective
 from regal_env.graph.plan import Plan
 from regal_env.graph.problem import GraphProblem
-from regal_env.graph.sim.episode import Episode, copy_episode, new_episode, steps_taken
+from regal_env.graph.sim.episode import copy_episode, new_episode, steps_taken
 from regal_env.graph.sim.plan_steps import to_plan
-from regal_env.graph.sim.steps import Steps
-from regal_env.graph.sim.tables import Tables
 from regal_env.graph.suites import synthetic
-from regal_env.graph.suites.sources import Graphs, has_splits, resolve_graphs
-from regal_env.graph.suites.suite import Size, Suite
+from regal_env.graph.suites.suite import Size
 
 _INTEGERS = (int, np.int64)
-# Compiled code holds the addresses of these attributes' arrays, so a copy allocates new ones.
-_NOT_COPIED = ("_batch", "_arrays", "_allocated_for", "_state", "_static")
-# For these keywords, None means that the value comes from `hardware`, the suite or the graph.
-_OPTIONAL_HARDWARE = (
-    *("devices", "bandwidth", "latency"),
-    *("hosts", "network_bandwidth", "network_latency"),
-)
 
 
-@dataclass(frozen=True)
-class GraphState:
-    """A snapshot of an episode, which `get_state` returns and `set_state` restores.
-
-    It can be pickled, and restored any number of times.
-
-    Attributes:
-        problem: The episode's problem.
-        layout: The sizes of the spaces of the environment that it came from.
-        episode: The partial plan.
-    """
-
-    problem: GraphProblem
-    layout: SpaceLayout
-    episode: Episode
-
-    @property
-    def steps(self) -> Steps:
-        """The steps that have been taken."""
-        return steps_taken(self.episode)
-
-
-class GraphEnv(BaseEnv[np.int64]):
+class GraphEnv(BatchMember):
     """The base class of the environments in which an episode builds one plan, step by step.
 
     The subclasses define the actions, and their docstrings describe the observations and rewards.
@@ -127,11 +101,10 @@ class GraphEnv(BaseEnv[np.int64]):
     observations: ClassVar[tuple[str, ...]] = ("full", "compact")
     step_episodes: ClassVar[Callable[[StepArrays, int, int], None]]
     """The compiled function that steps a batch's environments from `first` up to `end`."""
-    _write_observation: ClassVar[Callable[[StepBatch, bool], None]]
-    """The compiled function that writes a full observation, after a restart if its flag is set."""
     _is_ordered: ClassVar[bool] = False
     _state_class: ClassVar[type] = GraphState
     _objectives: ClassVar[tuple[str, ...]] = ("runtime", "peak_memory")
+    _default_graphs: ClassVar[str] = synthetic.NAME
     _default_hardware: ClassVar[Mapping[str, Any]] = {"memory_limit": "auto"}
     _problem_options: Mapping[str, Any] = MappingProxyType({})
     """Further keywords of `GraphProblem`, which a subclass sets before it calls `__init__`."""
@@ -139,17 +112,20 @@ class GraphEnv(BaseEnv[np.int64]):
     @partial(shows_hardware_keywords, memory_limit="auto", latency=None)
     def __init__(
         self,
-        graphs: Graphs = synthetic.NAME,
+        graphs: GraphsArgument = None,
         *,
         split: str = "train",
+        task: TaskArgument = None,
+        evaluate: Evaluate = False,
         objective: str | Objective = "runtime",
-        hardware: HardwareLike = None,
+        hardware: HardwareArgument = None,
         pins: Pins = None,
         groups: Groups = None,
         max_ops: int | None = None,
         max_tensors: int | None = None,
         max_edges: int | None = None,
         observation: str = "full",
+        hardware_features: bool | None = None,
         copy: bool = True,
         cache: float | str = "64MiB",
         info: str = "full",
@@ -160,17 +136,29 @@ class GraphEnv(BaseEnv[np.int64]):
         super().__init__(info, render_mode)
         if observation not in self.observations:
             raise unknown_name("observation", observation, self.observations)
-        self.observation, self.copy, self._split = observation, copy, split
-        suite = resolve_graphs(graphs, split)
-        given = {k: v for k, v in keywords.items() if v is not None or k not in _OPTIONAL_HARDWARE}
+        self.observation, self.copy, self.hardware_features = observation, copy, hardware_features
         options = {"objective": objective, "pins": pins, "groups": reusable(groups)}
-        settings = ProblemSettings(
-            given={**merge_hardware(hardware, given), **options, **self._problem_options},
+        source = ProblemSource(
+            graphs,
+            split=split,
+            task=task,
+            hardware=hardware,
+            keywords=keywords,
+            options={**options, **self._problem_options},
+            evaluate=evaluate,
+            default_graphs=self._default_graphs,
             default_hardware=self._default_hardware,
             objectives=self._objectives,
         )
+        self.evaluation_pass = EvaluationPass.from_argument(evaluate)
         sizes = None if observation == "local" else (max_ops, max_tensors, max_edges)
-        self._cache = ProblemCache(suite, settings, sizes, cache=cache, ordered=self._is_ordered)
+        self._cache = ProblemCache(
+            source,
+            sizes,
+            hardware_features=hardware_features,
+            cache=cache,
+            ordered=self._is_ordered,
+        )
         self.capacity, self.num_devices = self._cache.layout.capacity, self._cache.layout.devices
         self._no_result = NO_THROUGHPUT_RESULT if self._cache.layout.with_loads else NO_RESULT
         self.max_ops, self.max_tensors, self.max_edges = self.capacity
@@ -181,109 +169,50 @@ class GraphEnv(BaseEnv[np.int64]):
         self._buffer_types = {
             name: (space.shape or (), space.dtype) for name, space in self.observation_space.items()
         }
-        self._current: CachedProblem | None = None
+        self._current = None
         self._graph_index: int | None = None
+        self._problem_key: Hashable = None  # The key of the current problem's draw.
         self._evaluator: Evaluator[Plan] | None = None
         self._evaluation: int | None = None  # The evaluator's number for this episode.
         self.last_plan: Plan | None = None
         """The plan of the episode that ended most recently."""
         self._attach_own_batch(None)
 
-    def _attach_own_batch(self, steps: Steps | None) -> None:
-        types = self._buffer_types.items()
-        arrays = {name: np.zeros((1, *shape), dtype) for name, (shape, dtype) in types}
-        self._attach(StepBatch.new(1), arrays, 0, steps)
-
-    def attach(
-        self, batch: StepBatch, arrays: Any, index: int, elapsed: Ints | None = None
-    ) -> None:
-        """Move this environment into a batch, so that it steps and observes in the batch's arrays.
-
-        This is for vector environments. Agents should use `EpisodeBatch`.
-
-        Args:
-            batch: The batch's actions, rewards and `ended` flags.
-            arrays: The batch's observations, as a dict of arrays whose first axis is the
-                environment.
-            index: This environment's position in the batch.
-            elapsed: The batch's step count for each episode, which a reset sets to zero.
-        """
-        for name, (shape, dtype) in self._buffer_types.items():
-            if (arrays[name].shape[1:], arrays[name].dtype) != (shape, dtype):
-                raise InputError(f"the batch's {name} must be {dtype} of the shape {shape} each")
-        if not 0 <= index < min(map(len, (*batch, *arrays.values()))):
-            raise InputError(f"the batch has no index {index}")
-        with self.lock:
-            self._batch.ended[0] = True  # The previous batch must not step it any more.
-            self._attach(batch, arrays, index, self._steps_so_far())
-            self._elapsed = None if elapsed is None else elapsed[index : index + 1]
-
-    def _attach(self, batch: StepBatch, arrays: Any, index: int, steps: Steps | None) -> None:
-        self._batch, self._elapsed = batch.view(index), None
-        self._batch.ended[0] = True
-        self._arrays: Observation = {name: arrays[name][index] for name in self._buffer_types}
-        self._allocate_state()
-        if (cached := self._current) and steps:
-            self._restore(cached, steps)
-
-    def _restore(self, cached: CachedProblem, steps: Steps) -> None:
-        """Start an episode of a problem, and validate and take the steps of an earlier one."""
-        self._load_episode(cached, rebuild_episode(cached.static, steps, cached.order))
-
-    def _steps_so_far(self) -> Steps | None:
-        if self._current is None:
-            return None
-        return Steps(*(column.copy() for column in steps_taken(self._state.value.episode)))
-
-    def _allocate_state(self) -> None:
-        largest = self._cache.largest
-        self._allocated_for: Tables | None = None  # An interrupted allocation must be repeated.
-        self._state = NativeRef(EnvState.new(largest, ObservationBuffers.of(self._arrays)))
-        self._allocated_for = largest
-
-    def __getstate__(self) -> tuple[dict[str, Any], Steps | None]:
-        with self.lock:
-            attributes = {
-                name: value for name, value in vars(self).items() if name not in _NOT_COPIED
-            }
-            return attributes, self._steps_so_far()
-
-    def __setstate__(self, state: tuple[dict[str, Any], Steps | None]) -> None:
-        """Allocate the copy's own arrays, and replay the episode's steps in them."""
-        attributes, steps = state
-        vars(self).update(attributes)
-        self._attach_own_batch(steps)
-
     @property
-    def graphs(self) -> Suite:
-        """The graphs that resets sample from. New ones can be assigned if they fit the spaces."""
-        return self._cache.graphs
+    def problem_source(self) -> ProblemSource:
+        """The distribution of the next episode's problem."""
+        return self._cache.source
 
-    @graphs.setter
-    def graphs(self, graphs: Graphs) -> None:
-        self.set_graphs([self], [graphs])
+    def _assign(self, name: str, value: Any) -> None:
+        self.assign_all([self], name, [value])
 
     @staticmethod
-    def set_graphs(envs: Sequence["GraphEnv"], values: Sequence[Graphs]) -> None:
-        """Set the `graphs` of several environments. If any value is invalid, none of them changes.
+    def assign_all(envs: Sequence["GraphEnv"], name: str, values: Sequence[Any]) -> None:
+        """Assign to several environments. If any value is invalid, none of them changes.
 
         Args:
-            envs: Environments that share a lock. Those that get the same value will share a cache.
-            values: The new `graphs` of each environment.
+            envs: Environments that share a lock. Those that share a cache, and get the same value,
+                will still share one.
+            name: `"graphs"`, `"hardware"` or `"task"`.
+            values: The new value for each environment.
         """
-        caches: dict[int, ProblemCache] = {}
-        for env, graphs in zip(envs, values, strict=True):
-            if id(graphs) not in caches:
-                suite = resolve_graphs(graphs, env._split if has_splits(graphs) else "train")
-                caches[id(graphs)] = env._cache.with_graphs(suite)
-        for env, graphs in zip(envs, values, strict=True):
+        caches: dict[tuple[int, int], ProblemCache] = {}
+        keys = [(id(env._cache), id(value)) for env, value in zip(envs, values, strict=True)]
+        for env, value, key in zip(envs, values, keys, strict=True):
+            if key not in caches:
+                caches[key] = env._cache.replace(name, value)
+        for env, key in zip(envs, keys, strict=True):
             with env.lock:
-                env._cache, env._graph_index = caches[id(graphs)], None
+                if caches[key].source.suite is not env.problem_source.suite:
+                    env._graph_index = None
+                env._cache = caches[key]
+                if env.evaluation_pass:
+                    env.evaluation_pass.restart()
 
     def _construction_settings(self) -> set[str]:
         names = {*keyword_options(GraphEnv.__init__, skip=1), "num_devices", "capacity"}
         names.update(self._problem_options)
-        return names - {"graphs", "copy", "render_mode"}
+        return names - {*SOURCE_ATTRIBUTES, "copy", "render_mode"}
 
     @classmethod
     def from_evaluator(cls, evaluator: Evaluator[Plan], **options: Any) -> Self:
@@ -326,9 +255,6 @@ class GraphEnv(BaseEnv[np.int64]):
     def _step_function(self) -> Callable[[StepArrays, int, int], None]:
         return type(self).step_episodes
 
-    def _observation_function(self) -> Callable[[StepBatch, bool], None]:
-        return type(self)._write_observation
-
     def _observation_spaces(self) -> Spaces:
         return observation_spaces(self._cache.layout, self.observation, self._num_actions)
 
@@ -347,17 +273,6 @@ class GraphEnv(BaseEnv[np.int64]):
         if self.copy:
             return {name: array.copy() for name, array in self._arrays.items()}
         return self._arrays.copy()
-
-    @property
-    def problem(self) -> GraphProblem:
-        """The current episode's problem."""
-        return self._cached_problem().problem
-
-    def _cached_problem(self) -> CachedProblem:
-        with self.lock:
-            if self._current is None:
-                raise gym.error.ResetNeeded("call reset() first")
-            return self._current
 
     @property
     def graph_index(self) -> int | None:
@@ -392,38 +307,28 @@ class GraphEnv(BaseEnv[np.int64]):
         """
         with self.lock:
             super().reset(seed=seed)
-            for name in options.keys() - {"graph"} if options else ():
-                raise unknown_name("reset option", name, ["graph"])
-            cached = self._cache.choose(self.np_random, options.get("graph") if options else None)
+            choice, evaluation = self._choose_graph(seed, options), self.evaluation_pass
+            # An environment that has finished its evaluation shows the first graph, and is idle.
+            is_idle = evaluation is not None and choice is None
+            draw, cached = self._cache.choose(self.np_random, 0 if is_idle else choice)
             self._load_episode(cached)
-            self._graph_index, self._evaluation = cached.index, None
+            self._graph_index = index = None if is_idle else draw.index
+            self._problem_key, self._evaluation = draw.key, None
+            if evaluation:
+                evaluation.advance(index)
+                self._batch.ended[0] |= is_idle
             if self._elapsed is not None:
                 self._elapsed[0] = 0
         problem = cached.problem
         if self.numeric_info:
-            return problem_info(problem, cached.index) | NO_ACTION | self._no_result
-        return {
-            "graph": problem.graph.name,
-            "memory_limit": problem.memory_limit,
-            "lower_bound": problem.lower_bound,
-        }
-
-    def _load_episode(self, cached: CachedProblem, episode: Episode | None = None) -> None:
-        """Start a new episode of a problem, or continue from a copy of `episode`."""
-        batch = self._batch
-        # If this is interrupted, no step may read freed arrays or a half-written episode.
-        batch.ended[0], self._current = True, None
-        if self._allocated_for is not self._cache.reserve(cached):
-            self._allocate_state()
-        batch.bind(cached.static, self._state)
-        if episode:
-            copy_episode(episode, self._state.value.episode)
-        self._observation_function()(batch, not episode)
-        for name, values in cached.link_constants.items():
-            if name in self._arrays:
-                self._arrays[name][: len(values)], self._arrays[name][len(values) :] = values, 0
-        self._current = cached
-        batch.ended[0] = self._state.value.episode.num_run.item() == cached.size.ops
+            info = problem_info(problem, index) | NO_ACTION | self._no_result
+        else:
+            info = {
+                "graph": "" if is_idle else problem.graph.name,
+                "memory_limit": problem.memory_limit,
+                "lower_bound": problem.lower_bound,
+            }
+        return info | self._evaluation_info(index) if evaluation else info
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         """Take one action. An action that is masked out is replaced by a legal one.
@@ -440,9 +345,11 @@ class GraphEnv(BaseEnv[np.int64]):
         """
         with self.lock:
             batch = self._batch
-            if batch.ended.item():
+            if is_idle := batch.ended.item():
                 _ = self.problem
-                raise gym.error.ResetNeeded("the episode has ended: call reset()")
+                if not self.evaluation_finished:
+                    raise gym.error.ResetNeeded("the episode has ended: call reset()")
+                self._require_other_environments()
             chosen = int(action) if type(action) in _INTEGERS or _is_integer(action) else -1
             if not 0 <= chosen < self._num_actions:
                 raise InputError(f"the action {action!r} isn't in {self.action_space}")
@@ -450,13 +357,15 @@ class GraphEnv(BaseEnv[np.int64]):
                 self._evaluation = self._evaluator.begin_episode()
             batch.actions[0] = chosen
             self._step_function()(batch[:], 0, 1)
-            taken, ended = batch.actions.item(), batch.ended.item()
+            taken, ended = batch.actions.item(), batch.ended.item() and not is_idle
             info: dict[str, Any] = {"action": taken, "action_replaced": taken != chosen}
             if self.numeric_info:
                 info = problem_info(self.problem, self._graph_index) | info | self._no_result
+            if self.evaluation_pass:
+                info |= self._evaluation_info(self._graph_index)
             if ended:
                 info |= self.finish_episode()
-            return self._observe(), batch.rewards.item(), ended, False, info
+            return self._observe(), 0.0 if is_idle else batch.rewards.item(), ended, False, info
 
     def finish_episode(self) -> dict[str, Any]:
         """Evaluate the finished plan, and subtract its score from the last step's reward.
@@ -523,6 +432,8 @@ class GraphEnv(BaseEnv[np.int64]):
                 cached, index = self._cache.prepare(state.problem), None
             self._restore(cached, state.steps)
             self._graph_index, self._evaluation = index, None
+            if self.evaluation_pass:
+                self.evaluation_pass.finished = False
             return self._observe()
 
     def _plot(self) -> Any:

@@ -8,19 +8,19 @@ from regal_env._jit.arrays import Ints
 from regal_env.envs.arguments import check_keywords
 from regal_env.envs.graph import placement_steps
 from regal_env.envs.graph.base import GraphEnv
+from regal_env.envs.graph.evaluation_pass import Evaluate
 from regal_env.envs.graph.problem_cache import CachedProblem
+from regal_env.envs.graph.problem_source import GraphsArgument, HardwareArgument, TaskArgument
 from regal_env.envs.graph.spaces import Spaces, features, flags
 from regal_env.envs.graph.state import rebuild_episode
 from regal_env.envs.graph.step_batch import StepArrays, StepBatch
 from regal_env.envs.graph.throughput import steps as throughput_steps
 from regal_env.graph.constraints import Groups, Pins
-from regal_env.graph.hardware import HardwareLike, shows_hardware_keywords
+from regal_env.graph.hardware import shows_hardware_keywords
 from regal_env.graph.objective import Objective
 from regal_env.graph.plan import Plan
 from regal_env.graph.sim.episode import steps_taken
 from regal_env.graph.sim.steps import Steps
-from regal_env.graph.suites import synthetic
-from regal_env.graph.suites.sources import Graphs
 
 _NOT_A_CHAIN = (
     "puts the devices in no single order of stages, which GraphPlacement requires of a contiguous "
@@ -211,11 +211,13 @@ class GraphPlacementEnv(GraphEnv):
     @partial(shows_hardware_keywords, memory_limit="auto", latency=None)
     def __init__(
         self,
-        graphs: Graphs = synthetic.NAME,
+        graphs: GraphsArgument = None,
         *,
         split: str = "train",
+        task: TaskArgument = None,
+        evaluate: Evaluate = False,
         objective: str | Objective = "runtime",
-        hardware: HardwareLike = None,
+        hardware: HardwareArgument = None,
         pins: Pins = None,
         groups: Groups = None,
         contiguous: bool = False,
@@ -225,6 +227,7 @@ class GraphPlacementEnv(GraphEnv):
         max_tensors: int | None = None,
         max_edges: int | None = None,
         observation: str = "full",
+        hardware_features: bool | None = None,
         copy: bool = True,
         cache: float | str = "64MiB",
         info: str = "full",
@@ -240,6 +243,8 @@ class GraphPlacementEnv(GraphEnv):
         super().__init__(
             graphs,
             split=split,
+            task=task,
+            evaluate=evaluate,
             objective=objective,
             hardware=hardware,
             pins=pins,
@@ -248,6 +253,7 @@ class GraphPlacementEnv(GraphEnv):
             max_tensors=max_tensors,
             max_edges=max_edges,
             observation=observation,
+            hardware_features=hardware_features,
             copy=copy,
             cache=cache,
             info=info,

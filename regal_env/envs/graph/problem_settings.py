@@ -29,15 +29,21 @@ class ProblemSettings:
     default_hardware: Mapping[str, Any]
     objectives: tuple[str, ...]
 
-    def problem(self, graph: Graph, suite: Suite, devices: int | None) -> GraphProblem:
-        """Create a graph's problem, on `devices` devices unless the graph has its own hardware."""
+    def keywords(
+        self, graph: Graph, of_suite: Mapping[str, Any], devices: int | None
+    ) -> dict[str, Any]:
+        """Return the keywords of a graph's problem.
+
+        Args:
+            graph: The graph.
+            of_suite: The hardware of its suite.
+            devices: The number of devices, unless the user or the graph's own hardware sets it.
+        """
+        given = {k: v for k, v in self.given.items() if v is not None or k != "devices"}
         if graph.hardware:
-            given = {k: v for k, v in self.given.items() if v is not None or k != "devices"}
-            return GraphProblem(graph, **given)
-        settings = {"bandwidth": "none", **suite.hardware, **self.default_hardware, **self.given}
-        if devices is not None:
-            settings["devices"] = devices
-        return GraphProblem(graph, **settings)
+            return given
+        count = {} if devices is None else {"devices": devices}
+        return {"bandwidth": "none", **of_suite, **self.default_hardware, **count, **given}
 
     def examples(self, suite: Suite, devices: int | None) -> list[GraphProblem]:
         """Return the first graph's problem, and one for each other hardware that a graph declares.
@@ -46,31 +52,24 @@ class ProblemSettings:
             suite: The graphs.
             devices: The number of devices for graphs without their own hardware. None means as many
                 as the other graphs have, or else as many as the settings imply.
-
-        Raises:
-            InputError: If a setting is invalid, or the graphs have different numbers of devices.
         """
-        found = [self.problem(graph, suite, None) for graph in suite.hardware_examples()]
-        for problem in found[1:]:
-            if problem.hardware.devices != found[0].hardware.devices:
-                raise InputError(
-                    f"an environment's graphs must all have the same number of devices, but the "
-                    f"hardware of {graph_name(found[0])} has {found[0].hardware.devices}, and that "
-                    f"of {graph_name(problem)} has {problem.hardware.devices}. Create an "
-                    "environment for each number"
-                )
+        found = [
+            GraphProblem(graph, **self.keywords(graph, suite.hardware, None))
+            for graph in suite.hardware_examples()
+        ]
         if not (first := suite[0]).hardware:
             devices = devices or (found[0].hardware.devices if found else None)
-            found.append(self.problem(first, suite, devices))
-        self.check_objective(found[0])
-        if isinstance(suite, GraphList):
-            intended = [
-                (graph.name, suite.intended_hardware(index))
-                for index, graph in enumerate(suite)
-                if not graph.hardware
-            ]
-            warn_of_other_hardware(intended, suite.hardware, self._chosen)
+            found.append(GraphProblem(first, **self.keywords(first, suite.hardware, devices)))
         return found
+
+    def warn_of_mixed_suites(self, suite: GraphList) -> None:
+        """Warn if some graphs of a list are meant for other hardware than they get."""
+        intended = [
+            (graph.name, suite.intended_hardware(index))
+            for index, graph in enumerate(suite)
+            if not graph.hardware
+        ]
+        warn_of_other_hardware(intended, suite.hardware, self._chosen)
 
     def warn_if_from_other_suite(self, graph: Graph, suite: Suite) -> None:
         """Warn if a graph that isn't one of the suite's is meant for other hardware."""

@@ -1,5 +1,6 @@
 """The environment `regal/GraphProposal-v0`, in which one action guides a genetic search."""
 
+from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any, Self
 
@@ -13,24 +14,24 @@ from regal_env.core.evaluator import Evaluator, SearchOver
 from regal_env.core.problem import Outcome
 from regal_env.core.registry import check_options
 from regal_env.envs.arguments import check_keywords
-from regal_env.envs.base import BaseEnv
 from regal_env.envs.graph.context import Observation
+from regal_env.envs.graph.evaluation_pass import EvaluationPass
 from regal_env.envs.graph.info import NO_RESULT, problem_info, result_info
+from regal_env.envs.graph.problem_source import GraphsArgument, ProblemSource
 from regal_env.envs.graph.schedule import GraphScheduleEnv
+from regal_env.envs.graph.source_env import ProblemSourceEnv
 from regal_env.envs.graph.spaces import features
 from regal_env.graph.decoding.brkga import BrkgaConfig, evolve
 from regal_env.graph.decoding.proposal import LEVELS, KeySampler, survey
 from regal_env.graph.plan import Plan
 from regal_env.graph.problem import GraphProblem
 from regal_env.graph.sim.steps import Steps
-from regal_env.graph.suites import Suite, synthetic
-from regal_env.graph.suites.sources import Graphs
 
 _OMITTED_KEYS = ("action_mask", "op_devices", "tensor_devices", "link_clocks")
 _MAX_LEVELS = 1000
 
 
-class GraphProposalEnv(BaseEnv[Any]):
+class GraphProposalEnv(ProblemSourceEnv[Any]):
     """Guide a genetic search by choosing the distributions from which it samples its random keys.
 
     The search is BRKGA, the biased random-key genetic algorithm of the `brkga` agent. An episode is
@@ -101,7 +102,7 @@ class GraphProposalEnv(BaseEnv[Any]):
 
     def __init__(
         self,
-        graphs: Graphs = synthetic.NAME,
+        graphs: GraphsArgument = None,
         *,
         budget: int = 5000,
         levels: int = LEVELS,
@@ -131,7 +132,7 @@ class GraphProposalEnv(BaseEnv[Any]):
         self.observation_space = spaces.Dict(boxes)
         self._num_choices = self.max_ops * (self.num_devices + 2) * 2
         self.action_space = spaces.MultiDiscrete(np.full(self._num_choices, self.levels))
-        self._brkga_scores: dict[tuple[int | None, int], float] = {}
+        self._brkga_scores: dict[tuple[Hashable, int], float] = {}
         self._evaluator: Evaluator[Plan] | None = None
         self._best: Outcome[Plan] | None = None
 
@@ -168,14 +169,19 @@ class GraphProposalEnv(BaseEnv[Any]):
         return self._inner.last_plan
 
     @property
-    def graphs(self) -> Suite:
-        """The graphs that resets sample from. New ones can be assigned if they fit the spaces."""
-        return self._inner.graphs
+    def problem_source(self) -> ProblemSource:
+        """The distribution of the next episode's problem."""
+        return self._inner.problem_source
 
-    @graphs.setter
-    def graphs(self, graphs: Graphs) -> None:
+    @property
+    def evaluation_pass(self) -> EvaluationPass | None:  # type: ignore[override]
+        """The progress through the split, or None unless `evaluate` is set."""
+        return self._inner.evaluation_pass
+
+    def _assign(self, name: str, value: Any) -> None:
         with self.lock:
-            self._inner.graphs, self._brkga_scores = graphs, {}
+            self._inner._assign(name, value)
+            self._brkga_scores = {}
 
     def _construction_settings(self) -> set[str]:
         return self._inner._construction_settings() | {"copy"}
@@ -195,18 +201,27 @@ class GraphProposalEnv(BaseEnv[Any]):
         with self.lock:
             super().reset(seed=seed)
             self._inner.np_random, self._evaluator, self._best = self.np_random, None, None
+            if self.evaluation_pass and seed is not None:
+                self.evaluation_pass.restart()
             observation, info = self._inner.reset(options=options)
             evaluator = self._shared_evaluator or Evaluator(self.problem, self.budget)
             self._spent_at_reset = evaluator.spent
             summary = np.zeros((self.max_ops, self.num_devices + 1), np.float32)
-            elites = survey(evaluator, self.np_random, min(self.budget, evaluator.evaluations_left))
-            summary[: len(elites)] = elites
+            if not self.evaluation_finished:
+                budget = min(self.budget, evaluator.evaluations_left)
+                elites = survey(evaluator, self.np_random, budget)
+                summary[: len(elites)] = elites
             self._observation = {key: observation[key] for key in self._keys}
             self._observation["op_survey"] = summary
             self._evaluator = evaluator
             if self.numeric_info:
                 info = self._numeric_info(NO_RESULT, evaluator.spent - self._spent_at_reset, 0.0)
-            return self._observe(), info
+            return self._observe(), self._with_evaluation_info(info)
+
+    def _with_evaluation_info(self, info: dict[str, Any]) -> dict[str, Any]:
+        if self.evaluation_pass is None:
+            return info
+        return info | self._evaluation_info(self._inner.graph_index)
 
     def _numeric_info(self, result: dict[str, Any], spent: int, baseline: float) -> dict[str, Any]:
         known = problem_info(self.problem, self._inner.graph_index)
@@ -232,6 +247,10 @@ class GraphProposalEnv(BaseEnv[Any]):
             evaluator = self._evaluator
             if evaluator is None:
                 raise gym.error.ResetNeeded("an episode is one step: call reset()")
+            if self.evaluation_finished:
+                self._require_other_environments()
+                info = self._numeric_info(NO_RESULT, 0, 0.0) if self.numeric_info else {}
+                return self._observe(), 0.0, False, False, self._with_evaluation_info(info)
             sampler = KeySampler(self.problem.tables, self._check_action(action), self.levels)
             evaluator.require_budget()
             left = self.budget - (evaluator.spent - self._spent_at_reset)
@@ -253,7 +272,7 @@ class GraphProposalEnv(BaseEnv[Any]):
                 info["evaluations"] = spent
                 if not self._shared_evaluator:
                     info["brkga_score"] = baseline
-            return self._observe(), reward, True, False, info
+            return self._observe(), reward, True, False, self._with_evaluation_info(info)
 
     def _check_action(self, action: Any) -> Ints:
         chosen = np.asarray(action).copy()  # No other thread can change a copy after the check.
@@ -267,13 +286,13 @@ class GraphProposalEnv(BaseEnv[Any]):
 
     def _brkga_score(self) -> float:
         """Return unguided BRKGA's score, which is cached because it costs a whole episode."""
-        index, problem = self._inner.graph_index, self.problem
-        if (index, self.budget) in self._brkga_scores:
-            return self._brkga_scores[index, self.budget]
+        key, problem = self._inner._problem_key, self.problem
+        if (key, self.budget) in self._brkga_scores:
+            return self._brkga_scores[key, self.budget]
         baseline, config = Evaluator(problem, self.budget), BrkgaConfig.for_budget(self.budget)
         evolve(baseline, np.random.default_rng(0), config, problem.sample_keys, self.budget)
-        if index is not None:
-            self._brkga_scores[index, self.budget] = baseline.trace[-1].score
+        if key is not None:
+            self._brkga_scores[key, self.budget] = baseline.trace[-1].score
         return baseline.trace[-1].score
 
     def _plot(self) -> Any:

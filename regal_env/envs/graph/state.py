@@ -1,4 +1,6 @@
-"""Restoring a saved episode by replaying its steps, so compiled code never trusts saved arrays."""
+"""Saved episodes. Restoring one replays its steps, so compiled code never trusts saved arrays."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -6,10 +8,41 @@ from regal_env._jit.arrays import Ints
 from regal_env._jit.decorators import compiled, inner
 from regal_env.core.errors import InputError
 from regal_env.envs.graph.context import StaticData
+from regal_env.envs.graph.spaces import SpaceLayout
 from regal_env.envs.graph.step_batch import NativeRef, tables_at
-from regal_env.graph.sim.episode import Episode, new_episode, restart, run_op, send_tensor
+from regal_env.graph.problem import GraphProblem
+from regal_env.graph.sim.episode import (
+    Episode,
+    new_episode,
+    restart,
+    run_op,
+    send_tensor,
+    steps_taken,
+)
 from regal_env.graph.sim.steps import Steps, is_run, num_items, sent_tensor
 from regal_env.graph.sim.tables import Tables
+
+
+@dataclass(frozen=True)
+class GraphState:
+    """A snapshot of an episode, which `get_state` returns and `set_state` restores.
+
+    It can be pickled, and restored any number of times.
+
+    Attributes:
+        problem: The episode's problem.
+        layout: The sizes of the spaces of the environment that it came from.
+        episode: The partial plan.
+    """
+
+    problem: GraphProblem
+    layout: SpaceLayout
+    episode: Episode
+
+    @property
+    def steps(self) -> Steps:
+        """The steps that have been taken."""
+        return steps_taken(self.episode)
 
 
 def rebuild_episode(static: NativeRef[StaticData], steps: Steps, order: Ints) -> Episode:

@@ -11,17 +11,20 @@ from regal_env._jit.arrays import Bools, Ints
 from regal_env.core.errors import InputError
 from regal_env.envs.arguments import warn_of_ignored_attribute
 from regal_env.envs.graph.base import GraphEnv
+from regal_env.envs.graph.evaluation_pass import EvaluationPass
 from regal_env.envs.graph.info import problem_info
 from regal_env.envs.graph.placement import GraphPlacementEnv
+from regal_env.envs.graph.problem_source import SOURCE_ATTRIBUTES, ProblemSource
 from regal_env.envs.graph.schedule import GraphScheduleEnv
+from regal_env.envs.graph.source_vector import ProblemSourceVectorEnv
 from regal_env.envs.graph.step_batch import StepBatch
-from regal_env.envs.vector import Info, NativeVectorEnv, stack_infos
+from regal_env.envs.vector import Info, stack_infos
 
 _VECTOR_ARGUMENTS = ("autoreset_mode", "threads", "copy", "max_episode_steps")
 SHARED_CACHE = "1GiB"
 
 
-class GraphVectorEnv(NativeVectorEnv):
+class GraphVectorEnv(ProblemSourceVectorEnv):
     """A batch of graph environments that one compiled call steps together.
 
     The results are those of Gymnasium's `SyncVectorEnv` over single environments.
@@ -40,7 +43,18 @@ class GraphVectorEnv(NativeVectorEnv):
     def _allocate(self, single: GraphEnv) -> None:
         # The shallow copies share one cache and one lock.
         self._envs = tuple(shallow_copy(single) for _ in range(self.num_envs))
+        self._passes = (
+            single.evaluation_pass.divide(self.num_envs) if single.evaluation_pass else []
+        )
         self._attach()
+
+    @property
+    def problem_source(self) -> ProblemSource:
+        """The distribution of the first environment's next problem."""
+        return self._envs[0].problem_source
+
+    def _evaluation_passes(self) -> Sequence[EvaluationPass]:
+        return self._passes
 
     @property
     def envs(self) -> tuple[GraphEnv, ...]:
@@ -72,10 +86,14 @@ class GraphVectorEnv(NativeVectorEnv):
         Returns:
             A value for each environment.
         """
+        if name in SOURCE_ATTRIBUTES:  # A sampler is returned, not called.
+            return tuple(getattr(env, name) for env in self.envs)
         return self.call(name)
 
     def set_attr(self, name: str, values: Any) -> None:
-        """Set an attribute of each environment. New `graphs` apply from the next reset.
+        """Set an attribute of each environment.
+
+        New `graphs`, `hardware` or a new `task` apply from each environment's next reset.
 
         Args:
             name: The attribute's name.
@@ -97,8 +115,8 @@ class GraphVectorEnv(NativeVectorEnv):
         if name in self.envs[0]._construction_settings().union(_VECTOR_ARGUMENTS):
             warn_of_ignored_attribute(name)
         with self.lock:
-            if name == "graphs":
-                GraphEnv.set_graphs(envs, values)
+            if name in SOURCE_ATTRIBUTES:
+                GraphEnv.assign_all(envs, name, values)
                 return
             for env, value in zip(envs, values, strict=True):
                 setattr(env, name, value)
@@ -107,6 +125,7 @@ class GraphVectorEnv(NativeVectorEnv):
         self._batch = StepBatch.new(len(self.envs))
         self._ended, self._rewards = self._batch.ended, self._batch.rewards
         for index, env in enumerate(self.envs):
+            env.evaluation_pass = self._passes[index] if self._passes else None
             env.attach(self._batch, self._arrays, index, self._elapsed)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -128,6 +147,9 @@ class GraphVectorEnv(NativeVectorEnv):
     def _step_info(self, envs: Ints) -> Info:
         taken = self._batch.actions[envs]
         info = {"action": taken, "action_replaced": taken != self._requested[envs]}
+        if self._passes:
+            members = [self.envs[env] for env in envs.tolist()]
+            info |= stack_infos([env._evaluation_info(env.graph_index) for env in members])
         if not self._numeric_info:
             return info
         members = [self.envs[env] for env in envs.tolist()]

@@ -12,8 +12,10 @@ from regal_env.core.evaluator import Evaluator
 from regal_env.core.problem import Problem
 from regal_env.envs.arguments import check_keywords
 from regal_env.envs.graph.base import GraphEnv
+from regal_env.envs.graph.evaluation_pass import Evaluate
 from regal_env.envs.graph.info import result_info
 from regal_env.envs.graph.problem_cache import CachedProblem
+from regal_env.envs.graph.problem_source import GraphsArgument, HardwareArgument, TaskArgument
 from regal_env.envs.graph.recompute.eviction import (
     ACTIONS,
     PENDING,
@@ -24,14 +26,13 @@ from regal_env.envs.graph.recompute.eviction import (
 from regal_env.envs.graph.recompute.observation import EvictionBuffers, eviction_spaces
 from regal_env.envs.graph.recompute.steps import EvictionArrays, load_episode, step_episodes
 from regal_env.envs.graph.spaces import SpaceLayout, Spaces
-from regal_env.graph.hardware import HardwareLike, shows_hardware_keywords
+from regal_env.graph.hardware import shows_hardware_keywords
 from regal_env.graph.objective import Objective
 from regal_env.graph.plan import Plan
 from regal_env.graph.problem import GraphProblem
 from regal_env.graph.sim.plan_steps import to_plan
 from regal_env.graph.sim.steps import Steps
 from regal_env.graph.suites import training
-from regal_env.graph.suites.sources import Graphs
 
 _DEFAULT_LIMIT = "50%"
 _ONE_DEVICE = "GraphRecompute runs on one device, so it needs devices=1"
@@ -165,16 +166,19 @@ class GraphRecomputeEnv(GraphEnv):
 
     step_episodes = step_episodes
     _state_class = RecomputeState
+    _default_graphs = training.NAME
     _default_hardware: ClassVar[Mapping[str, Any]] = {"devices": 1, "memory_limit": _DEFAULT_LIMIT}
 
     @partial(shows_hardware_keywords, devices=1, memory_limit=_DEFAULT_LIMIT, latency=None)
     def __init__(
         self,
-        graphs: Graphs = training.NAME,
+        graphs: GraphsArgument = None,
         *,
         split: str = "train",
+        task: TaskArgument = None,
+        evaluate: Evaluate = False,
         objective: str | Objective = "runtime",
-        hardware: HardwareLike = None,
+        hardware: HardwareArgument = None,
         max_ops: int | None = None,
         max_tensors: int | None = None,
         max_edges: int | None = None,
@@ -192,12 +196,15 @@ class GraphRecomputeEnv(GraphEnv):
         super().__init__(
             graphs,
             split=split,
+            task=task,
+            evaluate=evaluate,
             objective=objective,
             hardware=hardware,
             max_ops=max_ops,
             max_tensors=max_tensors,
             max_edges=max_edges,
             observation=observation,
+            hardware_features=False,
             copy=copy,
             cache=cache,
             info=info,
@@ -273,6 +280,7 @@ class GraphRecomputeEnv(GraphEnv):
         super()._attach(batch, arrays, index, None)
         if cached and steps:
             self._restore(cached, steps)
+        self._batch.ended[0] |= self.evaluation_finished
 
     def _steps_so_far(self) -> Steps | None:
         return None if self._current is None else self._history("actions", ACTIONS)
