@@ -30,6 +30,7 @@ from .core.solve import UnusedFeatureWarning as UnusedFeatureWarning
 from .core.solve import solve as solve
 from .envs.arguments import IgnoredAttributeWarning as IgnoredAttributeWarning
 from .envs.factory import make_env as make_env
+from .envs.graph.policy_evaluation import evaluate_policy as evaluate_policy
 from .envs.training import train as train
 from .graph.graph import Graph as Graph
 from .graph.graph import Op as Op

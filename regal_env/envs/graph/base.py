@@ -27,6 +27,7 @@ from regal_env.envs.graph.info import (
 )
 from regal_env.envs.graph.problem_cache import ProblemCache
 from regal_env.envs.graph.problem_source import (
+    DEFAULT_GRAPHS,
     SOURCE_ATTRIBUTES,
     GraphsArgument,
     HardwareArgument,
@@ -56,14 +57,18 @@ class GraphEnv(BatchMember):
     Threads may share an environment, whose calls then run one at a time.
 
     Args:
-        graphs: The graphs to sample from: a suite's name, a file, a folder, a `Graph`, or a list of
-            these.
-        split: `"train"`, `"validation"`, `"test"` or `"test-unfiltered"`. It applies to
-            `"synthetic-v1"`, and to a folder that has the layout of REGAL's data set.
+        graphs: The graphs to sample from: a suite's name, a file, a folder, a `Graph`, a list of
+            these, or a sampler `(rng) -> Graph`. With a task, it selects among the task's graphs.
+        split: `"train"`, `"validation"`, `"test"` or, for `"synthetic-v1"`, `"test-unfiltered"`.
+            It applies to a task, and to a suite or a folder that has splits.
+        task: A `Task` or its name, which provides the graphs and the hardware of each.
+        evaluate: Whether resets go through the graphs once, in order. `(i, n)` selects the share of
+            environment `i` of `n`.
         objective: `"runtime"`, `"peak_memory"` or, for GraphPlacement, `"throughput"`.
-        hardware: A `Hardware`, a mapping of its keywords, or a `.toml` or `.json` file of them. It
-            overrides a suite's hardware and any `Graph.hardware`, and individual hardware keywords
-            override it. A graph that has its own hardware gets none of the defaults below.
+        hardware: A `Hardware`, a mapping of its keywords, a `.toml` or `.json` file of them, or a
+            sampler `(rng, graph) -> Hardware | mapping`. It overrides a suite's hardware and any
+            `Graph.hardware`, and individual hardware keywords override it. A graph that has its own
+            hardware gets none of the defaults below.
         pins: The devices that particular ops must run on, as in `GraphProblem`.
         groups: Lists of ops that must share a device, as in `GraphProblem`.
         max_ops: The number of ops that the spaces are padded to. By default, this and the next two
@@ -71,6 +76,8 @@ class GraphEnv(BatchMember):
         max_tensors: The number of tensors that the spaces are padded to.
         max_edges: The number of edges that the spaces are padded to.
         observation: `"full"`, `"compact"` or, for GraphPlacement, `"local"`.
+        hardware_features: Whether to observe per-device costs and links. By default they are
+            observed if the first problems need them, or if `hardware` is a sampler.
         copy: If False, every observation is the same arrays, which the next step overwrites.
         cache: The approximate memory for caching problems between episodes, in bytes or with a
             unit.
@@ -112,7 +119,7 @@ class GraphEnv(BatchMember):
     @partial(shows_hardware_keywords, memory_limit="auto", latency=None)
     def __init__(
         self,
-        graphs: GraphsArgument = None,
+        graphs: GraphsArgument = DEFAULT_GRAPHS,
         *,
         split: str = "train",
         task: TaskArgument = None,

@@ -10,7 +10,12 @@ from regal_env.envs.graph import placement_steps
 from regal_env.envs.graph.base import GraphEnv
 from regal_env.envs.graph.evaluation_pass import Evaluate
 from regal_env.envs.graph.problem_cache import CachedProblem
-from regal_env.envs.graph.problem_source import GraphsArgument, HardwareArgument, TaskArgument
+from regal_env.envs.graph.problem_source import (
+    DEFAULT_GRAPHS,
+    GraphsArgument,
+    HardwareArgument,
+    TaskArgument,
+)
 from regal_env.envs.graph.spaces import Spaces, features, flags
 from regal_env.envs.graph.state import rebuild_episode
 from regal_env.envs.graph.step_batch import StepArrays, StepBatch
@@ -144,14 +149,18 @@ class GraphPlacementEnv(GraphEnv):
     each device, `action` is -1 at a reset, and the results are 0 until the last step.
 
     Args:
-        graphs: The graphs to sample from: a suite's name, a file, a folder, a `Graph`, or a list of
-            these.
-        split: `"train"`, `"validation"`, `"test"` or `"test-unfiltered"`. It applies to
-            `"synthetic-v1"`, and to a folder that has the layout of REGAL's data set.
+        graphs: The graphs to sample from: a suite's name, a file, a folder, a `Graph`, a list of
+            these, or a sampler `(rng) -> Graph`. With a task, it selects among the task's graphs.
+        split: `"train"`, `"validation"`, `"test"` or, for `"synthetic-v1"`, `"test-unfiltered"`.
+            It applies to a task, and to a suite or a folder that has splits.
+        task: A `Task` or its name, which provides the graphs and the hardware of each.
+        evaluate: Whether resets go through the graphs once, in order. `(i, n)` selects the share of
+            environment `i` of `n`.
         objective: `"runtime"`, `"peak_memory"` or `"throughput"`. Custom objectives are refused.
-        hardware: A `Hardware`, a mapping of its keywords, or a `.toml` or `.json` file of them. It
-            overrides a suite's hardware and any `Graph.hardware`, and individual hardware keywords
-            override it. A graph that has its own hardware gets none of the defaults below.
+        hardware: A `Hardware`, a mapping of its keywords, a `.toml` or `.json` file of them, or a
+            sampler `(rng, graph) -> Hardware | mapping`. It overrides a suite's hardware and any
+            `Graph.hardware`, and individual hardware keywords override it. A graph that has its own
+            hardware gets none of the defaults below.
         pins: The devices that particular ops must run on, as in `GraphProblem`.
         groups: Lists of ops that must share a device, as in `GraphProblem`.
         contiguous: For throughput, whether the devices must form a chain of pipeline stages.
@@ -162,6 +171,8 @@ class GraphPlacementEnv(GraphEnv):
         max_tensors: The number of tensors that the spaces are padded to.
         max_edges: The number of edges that the spaces are padded to.
         observation: `"full"`, `"compact"` or `"local"`.
+        hardware_features: Whether to observe per-device costs and links. By default they are
+            observed if the first problems need them, or if `hardware` is a sampler.
         copy: If False, every observation is the same arrays, which the next step overwrites.
         cache: The approximate memory for caching problems between episodes, in bytes or with a
             unit.
@@ -211,7 +222,7 @@ class GraphPlacementEnv(GraphEnv):
     @partial(shows_hardware_keywords, memory_limit="auto", latency=None)
     def __init__(
         self,
-        graphs: GraphsArgument = None,
+        graphs: GraphsArgument = DEFAULT_GRAPHS,
         *,
         split: str = "train",
         task: TaskArgument = None,

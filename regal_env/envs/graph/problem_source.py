@@ -51,6 +51,15 @@ _OPTIONAL_HARDWARE = (
 _PROBLEM_PARAMETERS = inspect.signature(GraphProblem).parameters
 
 
+class DefaultGraphs(str):
+    """The name of a suite as the default value of `graphs`, which a task's graphs replace."""
+
+    __slots__ = ()
+
+
+DEFAULT_GRAPHS = DefaultGraphs(synthetic.NAME)
+
+
 class Draw:
     """An episode's problem, described without loading its graph or creating a `GraphProblem`.
 
@@ -161,7 +170,7 @@ class ProblemSource:
         else:
             self._require_no_hardware(list(self._keywords))
         self._set_hardware(hardware, overrides_keywords=False)
-        self._set_graphs(graphs, split)
+        self._set_graphs(None if self.task and isinstance(graphs, DefaultGraphs) else graphs, split)
 
     @property
     def graphs(self) -> Suite | GraphSampler:

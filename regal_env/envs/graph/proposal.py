@@ -17,7 +17,7 @@ from regal_env.envs.arguments import check_keywords
 from regal_env.envs.graph.context import Observation
 from regal_env.envs.graph.evaluation_pass import EvaluationPass
 from regal_env.envs.graph.info import NO_RESULT, problem_info, result_info
-from regal_env.envs.graph.problem_source import GraphsArgument, ProblemSource
+from regal_env.envs.graph.problem_source import DEFAULT_GRAPHS, GraphsArgument, ProblemSource
 from regal_env.envs.graph.schedule import GraphScheduleEnv
 from regal_env.envs.graph.source_env import ProblemSourceEnv
 from regal_env.envs.graph.spaces import features
@@ -76,14 +76,14 @@ class GraphProposalEnv(ProblemSourceEnv[Any]):
     `brkga_score`. With `info="numeric"`, both have `graph_index` and the step's keys except `plan`.
 
     Args:
-        graphs: The graphs to sample from: a suite's name, a file, a folder, a `Graph`, or a list of
-            these.
+        graphs: The graphs to sample from: a suite's name, a file, a folder, a `Graph`, a list of
+            these, or a sampler `(rng) -> Graph`. With a task, it selects among the task's graphs.
         budget: The number of plans that an episode evaluates.
         levels: The number of values that each entry of the action can take.
         render_mode: `"rgb_array"` to plot the episode's best plan, or None.
-        **options: The other arguments of `GraphScheduleEnv`, such as `split`, `objective`,
-            `max_ops` and `hardware`, and hardware keywords such as `devices`, `memory_limit`,
-            `bandwidth` and `hosts`.
+        **options: The other arguments of `GraphScheduleEnv`, such as `split`, `task`, `evaluate`,
+            `objective`, `max_ops` and `hardware`, and hardware keywords such as `devices`,
+            `memory_limit`, `bandwidth` and `hosts`.
 
     Examples:
         >>> import gymnasium as gym
@@ -102,7 +102,7 @@ class GraphProposalEnv(ProblemSourceEnv[Any]):
 
     def __init__(
         self,
-        graphs: GraphsArgument = None,
+        graphs: GraphsArgument = DEFAULT_GRAPHS,
         *,
         budget: int = 5000,
         levels: int = LEVELS,

@@ -15,7 +15,12 @@ from regal_env.envs.graph.base import GraphEnv
 from regal_env.envs.graph.evaluation_pass import Evaluate
 from regal_env.envs.graph.info import result_info
 from regal_env.envs.graph.problem_cache import CachedProblem
-from regal_env.envs.graph.problem_source import GraphsArgument, HardwareArgument, TaskArgument
+from regal_env.envs.graph.problem_source import (
+    DefaultGraphs,
+    GraphsArgument,
+    HardwareArgument,
+    TaskArgument,
+)
 from regal_env.envs.graph.recompute.eviction import (
     ACTIONS,
     PENDING,
@@ -34,6 +39,7 @@ from regal_env.graph.sim.plan_steps import to_plan
 from regal_env.graph.sim.steps import Steps
 from regal_env.graph.suites import training
 
+_DEFAULT_GRAPHS = DefaultGraphs(training.NAME)
 _DEFAULT_LIMIT = "50%"
 _ONE_DEVICE = "GraphRecompute runs on one device, so it needs devices=1"
 _FOR_RUNTIME = "GraphRecompute minimises the runtime under a limit, so it needs objective='runtime'"
@@ -115,12 +121,16 @@ class GraphRecomputeEnv(GraphEnv):
     `recomputed_ops` and `extra_compute`.
 
     Args:
-        graphs: The graphs to sample from: a suite's name, a file, a folder, a `Graph`, or a list of
-            these.
-        split: `"train"`, `"validation"` or `"test"`, for a suite or a folder that has splits.
+        graphs: The graphs to sample from: a suite's name, a file, a folder, a `Graph`, a list of
+            these, or a sampler `(rng) -> Graph`. With a task, it selects among the task's graphs.
+        split: `"train"`, `"validation"` or `"test"`, for a task, a suite or a folder with splits.
+        task: `"recompute"` or its `Task`, which provides the graphs and the hardware of each.
+        evaluate: Whether resets go through the graphs once, in order. `(i, n)` selects the share of
+            environment `i` of `n`.
         objective: `"runtime"`. Other objectives are refused.
-        hardware: A `Hardware` of one device, or a mapping or a file of its keywords. It overrides
-            any `Graph.hardware`, and individual hardware keywords override it.
+        hardware: A `Hardware` of one device, a mapping or a file of its keywords, or a sampler
+            `(rng, graph) -> Hardware | mapping`. It overrides any `Graph.hardware`, and individual
+            hardware keywords override it.
         max_ops: The number of ops that the spaces are padded to. By default, this and the next two
             are large enough for every synthetic graph and for all of `graphs`.
         max_tensors: The number of tensors that the spaces are padded to.
@@ -172,7 +182,7 @@ class GraphRecomputeEnv(GraphEnv):
     @partial(shows_hardware_keywords, devices=1, memory_limit=_DEFAULT_LIMIT, latency=None)
     def __init__(
         self,
-        graphs: GraphsArgument = None,
+        graphs: GraphsArgument = _DEFAULT_GRAPHS,
         *,
         split: str = "train",
         task: TaskArgument = None,
