@@ -10,6 +10,7 @@ SUITE_HARDWARE: Mapping[str, Mapping[str, Any]] = {
     "synthetic-v1": {},
     "training-v1": {},
     "models-v1": {"bandwidth": "150GB/s", "latency": "5us", "memory_limit": "auto"},
+    "models-v2": {"bandwidth": "150GB/s", "latency": "5us", "memory_limit": "auto"},
 }
 
 
