@@ -26,7 +26,7 @@ from regal_env.graph.tasks.packed_plans import pack_steps
 
 BISECTIONS = 7
 MAX_SLOWDOWN = 2.0
-"""A limit doesn't count as met if greedy eviction needs more than this multiple of the plain time."""
+"""Greedy eviction meets a limit only if it needs at most this multiple of the plain time."""
 
 
 def peak_of(problem: GraphProblem, steps: Steps) -> int:
@@ -77,7 +77,7 @@ def make_instances(task: Task, folder: Path) -> None:
     for split in task.splits:
         suite: Any = load_suite(task.suite_name, split)
         for index, entry in enumerate(suite.entries):
-            if task.recompute and entry["mode"] != "train":
+            if task.recompute and entry["mode"] != "training":
                 continue
             key = f"{split}/{entry['name']}"
             instances[key] = {"digest": entry["digest"][: data_files.DIGEST_LENGTH]}

@@ -1,4 +1,4 @@
-"""The tasks' data files, which `scripts/data/make_task_instances.py` and `find_best_known.py` write.
+"""The data files of a task, which `make_task_instances.py` and `find_best_known.py` write.
 
 Each is a JSON object whose `entries` map `"SPLIT/GRAPH"` to a record, one on each line.
 
