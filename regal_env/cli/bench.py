@@ -24,7 +24,9 @@ if TYPE_CHECKING:
     from regal_env.benchmark.config.study import Study
 
 
+@flags.flag_groups(layout=report.ReportFlags)
 def command(
+    *,
     study: Annotated[
         str, Argument(help="A JSON or TOML file, or a standard study from `regal-env list`.")
     ],
@@ -46,8 +48,7 @@ def command(
         Option(metavar="AGENT", help="Repeat the runs of the agent with this label. Repeatable."),
     ] = None,
     out: Annotated[Path | None, Option(help="Write the report to this folder too.")] = None,
-    reference: report.Reference = None,
-    title: report.Title = None,
+    layout: report.ReportFlags,
     launch: Annotated[str | None, Option(hidden=True)] = None,
     as_json: flags.Json = False,
 ) -> str:
@@ -62,13 +63,14 @@ def command(
         raise InputError("give --store FILE to hold the results, or --dry-run")
     if mpi and workers is not None:
         raise InputError("with --mpi each rank is a worker, so leave out --workers")
-    render = partial(report.format_report, store, reference=reference, title=title, as_json=as_json)
+    layout.keywords()  # A wrong flag must be refused before the runs.
+    render = partial(report.format_report, store, layout=layout, as_json=as_json)
 
     def check(loaded: "Study") -> None:
         """Check the outputs. Under MPI only rank 0 does this, as the others never write them."""
         check_output(store, None, loaded.file)  # Opening it refuses a file of another kind.
         report.check_folder(out, store)
-        _check_reference(reference, loaded, store)
+        _check_reference(layout.reference, loaded, store)
 
     try:
         with announcing_compilation(), _progress(Path(study).stem) as progress:

@@ -41,6 +41,10 @@ class HardwareFlags:
         from_file = _Source(self.file, merge_hardware(self.file, {}))
         return _combine([_Source(None, self.given), from_file, *defaults])
 
+    def overriding(self, origin: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Return these settings with the user's applied. Errors say that they are from `origin`."""
+        return self.keywords(_Source(origin, settings))
+
     def open_problem(
         self, graph: str, plan: "Plan | None", plan_file: Path | None, **settings: Any
     ) -> "GraphProblem":

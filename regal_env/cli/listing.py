@@ -15,7 +15,7 @@ _FLAG_DESCRIPTIONS = {"learns": "can be trained", "reads_costs": "reads the cost
 
 
 def command(as_json: flags.Json = False) -> str:
-    """List the problem families, environments, agents, suites, kernels, recordings and studies."""
+    """List the families, environments, agents, suites, tasks, kernels, recordings and studies."""
     from regal_env.benchmark.config.study_file import standard_studies
 
     sections = {

@@ -4,7 +4,7 @@ import gc
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -13,12 +13,18 @@ from regal_env.cli.hardware_flags import HardwareFlags, hardware_flags
 from regal_env.cli.printing import announcing_compilation
 from regal_env.cli.search import SearchSettings, format_search
 from regal_env.cli.splitting_flags import SplittingFlags, warn_if_for_another_graph
+from regal_env.cli.task_flags import TaskFlags
+
+if TYPE_CHECKING:
+    from regal_env.graph.problem import GraphProblem
 
 DEFAULT_BUDGET = 5000
+_MAX_OPS_FOR_TIGHT_BOUND = 10_000
 
 
 @flags.flag_groups(
     objective_settings=graph_flags.objective_flags,
+    task_flags=TaskFlags,
     hardware=hardware_flags,
     constraints=graph_flags.constraint_flags,
     exports=graph_flags.PlanExports,
@@ -31,7 +37,7 @@ def command(
         str | None,
         Option(
             help="A name from `regal-env list`, or module:callable. [default: the policy's, auto "
-            "for throughput or groups by module, or else brkga]"
+            "for a task, throughput or groups by module, or else brkga]"
         ),
     ] = None,
     budget: Annotated[
@@ -44,6 +50,7 @@ def command(
     seed: flags.Seed = 0,
     objective_settings: dict[str, Any],
     recompute: graph_flags.RecomputeFlag = False,
+    task_flags: TaskFlags,
     hardware: HardwareFlags,
     constraints: dict[str, Any],
     threads: Annotated[int, Option(help="The threads that evaluate a batch of plans.")] = 1,
@@ -57,15 +64,15 @@ def command(
 ) -> str:
     """Search for the best placement and schedule of a graph.
 
-    Hardware that no flag sets is taken from the --hardware file, then from the --start plan, and
-    then from the graph's file or suite.
+    Hardware that no flag sets is taken from the --hardware file, then from the --task or else the
+    --start plan, and then from the graph's file or suite.
     """
     from regal_env.graph.io.plan_file import load_plan
 
     if budget is None and max_seconds is None:
         budget = DEFAULT_BUDGET
     is_throughput = objective_settings.get("objective") == "throughput"
-    if not (agent or policy) and (is_throughput or splitting.is_by_module):
+    if not (agent or policy) and (is_throughput or splitting.is_by_module or task_flags.task):
         agent = "auto"
     search = SearchSettings.from_flags(agent, budget, max_seconds, seed, option, policy)
     inputs = (graph, start, hardware.file, search.options)
@@ -77,7 +84,7 @@ def command(
     settings = objective_settings | splitting.with_groups(constraints) | {"threads": threads}
     settings["recompute"] = recompute or bool(search.start and search.start.recomputes)
     with announcing_compilation():
-        problem = hardware.open_problem(graph, search.start, start, **settings)
+        problem = task_flags.open_problem(hardware, graph, search.start, start, **settings)
         if start:
             warn_if_for_another_graph(problem, search.start, start, graph)
         gc.freeze()  # Collecting the libraries' objects at exit would take a fifth of a short run.
@@ -86,6 +93,10 @@ def command(
     saved = exports.save(problem, result.solution) and plan_saved
     saved = splitting.save(problem, result.solution) and saved
     found = {"objective": problem.objective, **result.details, "feasible": result.feasible}
+    if not stopped:
+        with announcing_compilation():
+            found = _with_tight_bound(found, problem)
+    found |= task_flags.describe(problem)
     if not as_json:
         found = plan_details.describe(found, problem.hardware)
     found["score"] = result.score
@@ -93,3 +104,14 @@ def command(
         text = result.solution.to_json()
         found["plan"] = json.loads(text) if as_json else text.rstrip()
     return format_search(found, result, stopped, as_json, saved=saved)
+
+
+def _with_tight_bound(found: dict[str, Any], problem: "GraphProblem") -> dict[str, Any]:
+    """Insert the tight bound after `lower_bound`, unless the graph is so large that it is slow."""
+    if len(problem.graph.ops) > _MAX_OPS_FOR_TIGHT_BOUND:
+        return found
+    items = list(found.items())
+    items.insert(
+        list(found).index("lower_bound") + 1, ("tight_lower_bound", problem.tight_lower_bound)
+    )
+    return dict(items)

@@ -9,7 +9,7 @@ from regal_env._io.policy import METADATA_FILE
 from regal_env.cli import flags, graph_flags, output_files
 from regal_env.cli.hardware_flags import HardwareFlags, hardware_flags
 from regal_env.cli.printing import announcing_compilation, eprint, format_result, progress_bar
-from regal_env.core.errors import InputError
+from regal_env.core.errors import InputError, pluralize
 from regal_env.envs.training import default_steps, train
 
 
@@ -20,13 +20,24 @@ from regal_env.envs.training import default_steps, train
 )
 def command(
     *,
-    env: Annotated[str, Argument(help="An environment's id, from `regal-env list`.")],
+    env: Annotated[
+        str | None,
+        Argument(
+            help="An environment's id, from `regal-env list`. [default: with --task, "
+            "regal/GraphDispatch-v0, or regal/GraphRecompute-v0 for recomputation]"
+        ),
+    ] = None,
     out: Annotated[Path, Option(help="The folder to write the policy to.")],
     agent: Annotated[str, Option(help="An agent that can be trained.")] = "ppo",
     steps: Annotated[
         int | None, Option(help="Environment steps. [default: 100000, or 256 on a device]")
     ] = None,
     seed: flags.Seed = 0,
+    task: Annotated[
+        str | None,
+        Option(help="A task from `regal-env list`, which sets the graphs and the hardware."),
+    ] = None,
+    split: Annotated[str | None, Option(help="The split to train on. [default: train]")] = None,
     graphs: Annotated[
         str | None, Option(help="A suite, a graph file or a folder. [default: the environment's]")
     ] = None,
@@ -67,6 +78,7 @@ def command(
     In environments the memory limit is `auto` unless it is given, and in `solve` it is none.
     GraphRecompute's default is 50%.
     """
+    env = env or _env_of_task(task)
     output_files.check_output(out / METADATA_FILE, None, hardware.file)
     if resume and overwrite:
         raise InputError("give --resume or --overwrite, not both")
@@ -86,6 +98,8 @@ def command(
         steps=steps,
         seed=seed,
         env_options=env_options,
+        task=task,
+        split=split,
         envs=envs,
         checkpoints=checkpoints,
         validation_episodes=validation_episodes,
@@ -101,6 +115,17 @@ def command(
         except KeyboardInterrupt:
             eprint(f"Stopped. With --resume, this command continues from the checkpoint in {out}.")
             raise
-    return format_result(
-        {"policy": str(out), "env": env, "agent": agent, **record}, as_json=as_json
-    )
+    found = {"policy": str(out), "env": env, "agent": agent, **record}
+    if not as_json:
+        found |= {
+            key: pluralize(len(found[key]), "graph") for key in found if "graph_digests" in key
+        }
+    return format_result(found, as_json=as_json)
+
+
+def _env_of_task(task: str | None) -> str:
+    if task is None:
+        raise InputError("give the id of an environment from `regal-env list`, or a --task")
+    from regal_env.graph.tasks import load_task
+
+    return f"regal/Graph{'Recompute' if load_task(task).recompute else 'Dispatch'}-v0"

@@ -1,7 +1,7 @@
 """Problem families: how studies, `make_env` and the conformance checks handle a kind of problem."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Protocol, TypeVar
 
@@ -39,6 +39,8 @@ class ProblemLoader(ABC):
 
     Attributes:
         key: The key of a study's `problem` table that selects this loader.
+        reserves_key: Whether no other family may use `key`. If it is false, this loader gets only
+            the tables that select no other.
         accepts_list: Whether the source may be a list of names or paths.
         is_live: Whether costs are measured on real hardware, and so aren't reproducible. A study
             makes such runs last, on a newly opened problem and without a warm-up run, and
@@ -49,6 +51,7 @@ class ProblemLoader(ABC):
     """
 
     key: ClassVar[str]
+    reserves_key: ClassVar[bool] = True
     accepts_list: ClassVar[bool] = False
     is_live: ClassVar[bool] = False
     settings_in_title: ClassVar[Sequence[str]] = ()
@@ -56,6 +59,18 @@ class ProblemLoader(ABC):
 
     def __init__(self, source: Any, settings: dict[str, Any]) -> None:
         self.source, self.settings = source, settings
+
+    @classmethod
+    def reads(cls, keys: Collection[str]) -> bool:
+        """Tell whether a `problem` table is for this loader.
+
+        Args:
+            keys: The table's keys.
+
+        Returns:
+            By default, whether `key` is one of them.
+        """
+        return cls.key in keys
 
     @classmethod
     def normalize(cls, table: dict[str, Any]) -> dict[str, Any]:
@@ -101,6 +116,17 @@ class ProblemLoader(ABC):
                 None, which is the default, the study opens every instance to get its digest.
         """
         return None
+
+    def best_known(self, names: Sequence[str]) -> Mapping[str, float]:
+        """Look up the lowest costs that are known, which a report does whenever it is made.
+
+        Args:
+            names: Some of the instances' names.
+
+        Returns:
+            The best known cost of each of these instances that has one. By default none has.
+        """
+        return {}
 
     def reserve(self, problem: Any) -> AbstractContextManager[object]:
         """Get exclusive use of the hardware that a live problem measures on.
@@ -172,6 +198,8 @@ class Family(ABC):
             choose. Calls to them aren't counted.
         unstored_details: The keys of `Result.details` that are too large to store for every run.
         uses_numba: Whether runs compile code with numba, which then doesn't count toward a timeout.
+        baseline_agent: The name of a fast, deterministic agent that reports always show, whether
+            or not a study lists it. It runs once on each instance.
     """
 
     name: ClassVar[str]
@@ -181,6 +209,7 @@ class Family(ABC):
     free_methods: ClassVar[Sequence[str]] = ()
     unstored_details: ClassVar[Sequence[str]] = ()
     uses_numba: ClassVar[bool] = False
+    baseline_agent: ClassVar[str | None] = None
 
     @property
     def objectives(self) -> Sequence[str]:
@@ -208,6 +237,19 @@ class Family(ABC):
             A lower bound or the optimum. With None, reports use the best cost that any run found.
         """
         return None
+
+    def tight_bound(self, problem: Any) -> float | None:
+        """Return a bound that is at least as high as `bound`, and may take longer to compute.
+
+        If the family has a `baseline_agent`, this is computed with it, once for each instance.
+
+        Args:
+            problem: A problem of this family.
+
+        Returns:
+            A lower bound. By default it is `bound`.
+        """
+        return self.bound(problem)
 
     def may_be_refused(self, problem: Any) -> bool:
         """Tell whether an agent that supports a problem's objective may still refuse the problem.
@@ -330,7 +372,7 @@ def register_family(family: FamilyClass) -> FamilyClass:
     new = _instantiate(family)
     keys = {loader.key for loader in new.loaders}
     for other in (find_family(name) for name in FAMILIES.names() if name != new.name):
-        if taken := keys & {loader.key for loader in other.loaders}:
+        if taken := keys & {loader.key for loader in other.loaders if loader.reserves_key}:
             raise InputError(f"the family {other.name!r} already has the study key {min(taken)!r}")
     FAMILIES.register(new.name, family)
     return family

@@ -6,12 +6,12 @@ Every study imports this module, so the modules that load numba are imported onl
 import hashlib
 import json
 import pickle
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
-from regal_env.core.errors import InputError
+from regal_env.core.errors import InputError, did_you_mean
 from regal_env.core.family import AgentUnderTest, Catalog, Family, ProblemLoader
 from regal_env.core.registry import check_options, expand_home, summary_line
 from regal_env.graph.hardware import merge_hardware
@@ -50,13 +50,13 @@ class GraphLoader(ProblemLoader):
     settings_in_title = ("objective",)
 
     @classmethod
+    def reads(cls, keys: Collection[str]) -> bool:
+        return cls.key in keys and TaskLoader.key not in keys
+
+    @classmethod
     def normalize(cls, table: dict[str, Any]) -> dict[str, Any]:
         """Flatten a `hardware` table or file into keywords, and drop those that have no effect."""
-        others = dict(table)
-        try:
-            table = merge_hardware(others.pop("hardware", None), {}) | others
-        except (InputError, OSError) as error:
-            raise InputError(f"hardware: {error}") from None
+        table = _with_flat_hardware(table)
         table = {key: value for key, value in table.items() if (key, value) not in _DEFAULTS}
         shorter = {
             key: each for key, each in table.items() if (key, each) not in _HARDWARE_DEFAULTS
@@ -111,6 +111,27 @@ class GraphLoader(ProblemLoader):
             digests[name] = graph.digest
         return digests
 
+    def best_known(self, names: Sequence[str]) -> Mapping[str, float]:
+        """Return the costs of the instances that a task has too, on the same hardware."""
+        from regal_env.graph.tasks import TASKS
+
+        suites = {task.suite_name for task in TASKS.values()}
+        sources = self.source if isinstance(self.source, list) else [self.source]
+        # Without settings, the graphs run on their suite's hardware, which no task has.
+        if not (self.settings and any(each.partition("/")[0] in suites for each in sources)):
+            return {}
+        return self._recognise_instances(names)
+
+    def _recognise_instances(self, names: Sequence[str]) -> dict[str, float]:
+        from regal_env.graph.tasks import best_known_cost
+
+        costs = {
+            name: best_known_cost(self.open(position, **self.settings))
+            for position, name in enumerate(self.names)
+            if name in names
+        }
+        return {name: cost for name, cost in costs.items() if cost is not None}
+
     @property
     def label(self) -> str:
         return f"{self._objective.replace('_', ' ').capitalize()} on {super().label}"
@@ -124,16 +145,97 @@ class GraphLoader(ProblemLoader):
         return f"{objective.description}, in {unit}"
 
 
+class TaskLoader(GraphLoader):
+    """Loads `task`: the fixed instances of one split of a task, which is `"test"` by default.
+
+    The settings are `split`, `graphs`, which selects some of the split's graphs by name, and the
+    keyword arguments of `GraphProblem`, which override the instances'.
+    """
+
+    key = "task"
+    reserves_key = False  # Other families could use this key before there were tasks.
+    accepts_list = False
+    settings_in_title = ("objective", "split")
+
+    @classmethod
+    def reads(cls, keys: Collection[str]) -> bool:
+        return cls.key in keys
+
+    @classmethod
+    def normalize(cls, table: dict[str, Any]) -> dict[str, Any]:
+        """Name the task with its version, state the split, and flatten a `hardware` table."""
+        from regal_env.graph.tasks import load_task
+
+        task, table = load_task(table[cls.key]), _with_flat_hardware(table)
+        defaults = {**dict(_DEFAULTS), "recompute": task.recompute}.items()
+        table = {key: value for key, value in table.items() if (key, value) not in defaults}
+        return {"split": "test"} | table | {cls.key: task.name}
+
+    def __init__(self, source: Any, settings: dict[str, Any]) -> None:
+        self._selection = settings.pop("graphs", None)
+        super().__init__(source, settings)
+
+    @cached_property
+    def _suite(self) -> "Suite":
+        from regal_env.graph.tasks import load_task
+
+        return load_task(self.source).suite(str(self._split))
+
+    @cached_property
+    def names(self) -> Sequence[str]:
+        from regal_env.graph.tasks import load_task
+
+        known, chosen = self._suite.names, self._selection
+        whole = f"{load_task(self.source).suite_name}/{self._split}"
+        if chosen is None or (isinstance(chosen, str) and f"{whole}/".startswith(f"{chosen}/")):
+            return known
+        listed = chosen if isinstance(chosen, list) else [chosen]
+        names = [str(name).removeprefix(f"{whole}/") for name in listed]
+        for name in names:
+            if name not in known:
+                hint = did_you_mean(name, known)
+                raise InputError(f"{self._suite.name} has no graph {name!r}.{hint}")
+        return names
+
+    def open(self, position: int, /, **settings: Any) -> "GraphProblem":
+        return super().open(self._suite.names.index(self.names[position]), **settings)
+
+    def digests(self, count: int | None) -> dict[str, str]:
+        return {}  # A task's instances never change.
+
+    def best_known(self, names: Sequence[str]) -> Mapping[str, float]:
+        from regal_env.graph.tasks import load_task
+
+        if self.settings:  # These may or may not change the instances.
+            return self._recognise_instances(names)
+        costs = {name: load_task(self.source).best_known(self._split, name) for name in names}
+        return {name: cost for name, cost in costs.items() if cost is not None}
+
+    @property
+    def label(self) -> str:
+        return f"{super().label}/{self._split}"
+
+
+def _with_flat_hardware(table: dict[str, Any]) -> dict[str, Any]:
+    """Replace a `problem` table's `hardware` with its keywords."""
+    others = dict(table)
+    try:
+        return merge_hardware(others.pop("hardware", None), {}) | others
+    except (InputError, OSError) as error:
+        raise InputError(f"hardware: {error}") from None
+
+
 class GraphFamily(Family):
     """Placing a computation graph's ops on devices, and scheduling them."""
 
     name = "graph"
-    loaders = (GraphLoader,)
+    loaders = (GraphLoader, TaskLoader)
     default_env = "regal/GraphPlacement-v0"
     evaluating_methods = ("evaluate_steps", "outcome", "profile", "profile_steps", "pipeline.loads")
     free_methods = ("greedy_plan", "greedy_steps")
     unstored_details = ("peak_tensors",)
     uses_numba = True
+    baseline_agent = "one-pass"
 
     @property
     def objectives(self) -> Sequence[str]:
@@ -167,6 +269,9 @@ class GraphFamily(Family):
 
     def bound(self, problem: "GraphProblem") -> float:
         return problem.lower_bound
+
+    def tight_bound(self, problem: "GraphProblem") -> float:
+        return problem.tight_lower_bound
 
     def encode_solution(self, solution: Plan) -> list[tuple[int, ...]]:
         """Store a run as `[op, device]` and a send as `[producer, port, receiver]`.
@@ -208,6 +313,7 @@ class GraphFamily(Family):
 
     def catalogs(self) -> Mapping[str, Catalog]:
         from regal_env.graph.suites import SUITES, load_suite
+        from regal_env.graph.tasks import TASK_ALIASES, TASKS
 
         def describe(name: str) -> dict[str, Any]:
             suite = load_suite(name)
@@ -216,4 +322,10 @@ class GraphFamily(Family):
             )
             return {"summary": summary_line(type(suite)), **parts}
 
-        return {"suites": (list(SUITES), describe)}
+        def describe_task(name: str) -> dict[str, Any]:
+            task = TASKS[name]
+            aliases = [alias for alias, target in TASK_ALIASES.items() if target == name]
+            facts = {"aliases": aliases, "graphs": [task.suite_name], "splits": list(task.splits)}
+            return {"summary": task.about, **facts}
+
+        return {"suites": (list(SUITES), describe), "tasks": (list(TASKS), describe_task)}

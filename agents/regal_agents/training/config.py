@@ -19,6 +19,12 @@ RENAMED_OPTIONS = {"turns": "env_variants", "greed": "rank_exponent"}
 """The former names of training options. They remain as aliases, and as the keys in saved files."""
 
 
+def refuse_test_split(env_options: Mapping[str, Any]) -> None:
+    """Raise `InputError` if an environment's options select the test split of a task."""
+    if env_options.get("task") is not None and env_options.get("split") == "test":
+        raise InputError("a task's test split is held out, so it can't be trained on")
+
+
 @dataclass(frozen=True)
 class TrainConfig:
     """The options of a training run that don't depend on the agent.
@@ -57,6 +63,7 @@ class TrainConfig:
         for name in ("steps", "envs", "checkpoints", "threads"):
             if getattr(self, name) is not None:
                 whole_number(name, getattr(self, name))
+        refuse_test_split(self.env_options)
         if self.resume and self.overwrite:
             raise InputError("ask to resume or to overwrite, not both")
         whole_number("seed", self.seed, minimum=0)

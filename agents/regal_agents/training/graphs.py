@@ -4,20 +4,27 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from regal_agents.training.config import SHIPPED_POLICIES, TrainConfig
+from regal_agents.training.config import SHIPPED_POLICIES, TrainConfig, refuse_test_split
+from regal_agents.training.data_record import note_if_trained_on
 from regal_agents.training.learner import keyword_defaults
 from regal_agents.training.policies import N, load_network, training_summary
-from regal_env import Evaluator, GraphProblem, InputError, load_suite
+from regal_env import Evaluator, GraphProblem, InputError, load_suite, load_task
 from regal_env.graph.builders import THROUGHPUT
 from regal_env.toolkit import check_options
 from regal_env.toolkit.envs import env_class, resolve_graphs
 from regal_env.toolkit.files import PathLike
 
 
+def default_graphs(env_id: str) -> Any:
+    """Return the graphs that a graph environment uses without `graphs` or `task`."""
+    return keyword_defaults(env_class(env_id)).get("graphs", "synthetic-v1")
+
+
 def validation_setup(config: TrainConfig, default_count: int) -> tuple[dict[str, Any], int]:
     """Return the environment options for the validation split, and the number of graphs to use.
 
-    The number is 0 unless the run trains on the training split of a graph set that has splits.
+    The number is 0 unless the run trains on the training split of a graph set that has splits. A
+    task is validated on all of its validation graphs, unless the run asks for fewer.
     """
     options = dict(config.env_options)
     if isinstance(graphs := options.get("graphs"), str):
@@ -25,11 +32,15 @@ def validation_setup(config: TrainConfig, default_count: int) -> tuple[dict[str,
         with suppress(InputError):
             if load_suite(name := graphs.rstrip("/").removesuffix("/train")).splits:
                 options["graphs"] = name
-    default_graphs = keyword_defaults(env_class(config.env_id)).get("graphs", "synthetic-v1")
     available = 0
     if options.get("split", "train") == "train" and config.validation_episodes != 0:
-        with suppress(InputError):
-            available = len(resolve_graphs(options.get("graphs", default_graphs), "validation"))
+        if options.get("task") is not None:
+            options.pop("graphs", None)  # They select from the training split.
+            available = default_count = len(load_task(options["task"]).suite("validation"))
+        else:
+            graphs = options.get("graphs", default_graphs(config.env_id))
+            with suppress(InputError):
+                available = len(resolve_graphs(graphs, "validation"))
     if available:
         count = min(config.validation_episodes or default_count, available)
         return options | {"split": "validation"}, count
@@ -48,7 +59,10 @@ def variant_options(config: TrainConfig, variants: Any) -> list[dict[str, Any]]:
         raise InputError(f"env_variants (or turns) is a list such as {example}, not {variants!r}")
     for each in variants:
         check_options(f"{config.env_id} variant", env_class(config.env_id), each)
-    return [{**config.env_options, **each} for each in variants or [{}]]
+    merged = [{**config.env_options, **each} for each in variants or [{}]]
+    for each in merged:
+        refuse_test_split(each)
+    return merged
 
 
 def require_env(agent: str, config: TrainConfig, *ids: str) -> None:
@@ -89,4 +103,5 @@ def load_graph_policy(
     if metadata.env not in ids:
         raise InputError(f"{path}: {agent} doesn't support {metadata.env}")
     evaluator.notes["trained_beforehand"] = training_summary(metadata)
+    note_if_trained_on(evaluator, metadata.training)
     return metadata.env, network

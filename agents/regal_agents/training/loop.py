@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -14,11 +14,20 @@ import torch
 
 from regal_agents.training import checkpoint
 from regal_agents.training.config import SHIPPED_POLICIES, TrainConfig
+from regal_agents.training.data_record import (
+    TRAINING_DIGESTS,
+    VALIDATION_DIGESTS,
+    graph_digests,
+    merge_digests,
+)
 from regal_agents.training.event_log import EventLog
+from regal_agents.training.graphs import default_graphs, validation_setup, variant_options
 from regal_agents.training.learner import Learner, torch_threads
 from regal_agents.training.output_folder import LOGS, can_resume, check_output_folder
 from regal_agents.training.policies import read_policy, weights_of
 from regal_agents.training.recipe import make_recipe
+from regal_env import InputError
+from regal_env.toolkit.envs import env_class
 from regal_env.toolkit.files import PathLike, PolicyMetadata, load_policy, save_policy, user_path
 
 _RECENT_ITERATIONS = 10
@@ -44,16 +53,38 @@ def run_training(
         _seed(config.seed)
         with closing(make_learner(config, **settings)) as learner:
             state = checkpoint.TrainState(make_recipe(agent, config, settings))
+            earlier: Mapping[str, Any] = {}
             if resumes:
                 state = checkpoint.restore_checkpoint(folder, learner, state.recipe)
+                with suppress(InputError, OSError):  # The checkpoint is enough to resume.
+                    earlier = load_policy(folder)[0].training
             else:
                 if start:
-                    learner.start_from(read_policy(start, agent)[1], start)
+                    metadata, weights = read_policy(start, agent)
+                    learner.start_from(weights, start)
+                    earlier = metadata.training
                 # Any checkpoint in the folder belongs to an earlier run.
                 (folder / checkpoint.FILE).unlink(missing_ok=True)
+            learner.extra_record |= _describe_graphs(learner, settings, earlier)
             folder.mkdir(parents=True, exist_ok=True)  # Fail early if the folder is unusable.
             _TrainingLoop(learner, state, folder).run(progress)
     return load_policy(folder)[0].training
+
+
+def _describe_graphs(
+    learner: Learner, settings: Mapping[str, Any], earlier: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return the task and the graphs' digests, with those of the `earlier` weights' record."""
+    config = learner.config
+    if env_class(config.env_id).family != "graph":
+        return {}
+    validation, count = validation_setup(config, learner.default_validation_episodes)
+    default = {"graphs": default_graphs(config.env_id)}
+    records = [earlier, {VALIDATION_DIGESTS: graph_digests(default | validation, count)}]
+    for options in variant_options(config, settings.get("env_variants", ())):
+        records.append({TRAINING_DIGESTS: graph_digests(default | options)})
+    task = config.env_options.get("task")
+    return ({"task": getattr(task, "name", task)} if task else {}) | merge_digests(records)
 
 
 def _find_start(start: PathLike) -> PathLike:

@@ -6,6 +6,7 @@ from typing import TypeVar
 import safetensors.torch
 import torch
 
+from regal_agents.training.data_record import DIGEST_KEYS
 from regal_env import InputError
 from regal_env.toolkit import check_options
 from regal_env.toolkit.files import PathLike, PolicyMetadata, load_policy
@@ -58,4 +59,5 @@ def load_network(path: PathLike, agent: str, build: Callable[..., N]) -> tuple[P
 
 def training_summary(metadata: PolicyMetadata) -> dict[str, object]:
     """Return how a policy was trained, for a result's `notes["trained_beforehand"]`."""
-    return {"env": metadata.env, **metadata.training}
+    record = {key: value for key, value in metadata.training.items() if key not in DIGEST_KEYS}
+    return {"env": metadata.env, **record}

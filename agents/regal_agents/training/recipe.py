@@ -1,5 +1,6 @@
 """The recipe of a training run: the options that must be unchanged for it to resume."""
 
+import inspect
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -9,7 +10,7 @@ import gymnasium as gym
 
 from regal_agents.training.config import RENAMED_OPTIONS, TrainConfig
 from regal_agents.training.learner import Learner, keyword_defaults
-from regal_env import Hardware, InputError
+from regal_env import Hardware, InputError, load_task
 from regal_env.toolkit.envs import env_class, resolve_graphs
 from regal_env.toolkit.files import PathLike
 
@@ -68,7 +69,11 @@ def _env_defaults(config: TrainConfig) -> dict[str, Any]:
         return defaults
     # GraphProposal forwards most of its options to GraphSchedule, without naming them.
     defaults = keyword_defaults(env_class("regal/GraphSchedule-v0")) | defaults
+    if task := config.env_options.get("task"):
+        return defaults | {"devices": load_task(task).devices}
     options = defaults | dict(config.env_options)
+    if callable(options["graphs"]):  # A sampler's graphs have no hardware in common.
+        return defaults
     graphs = resolve_graphs(options["graphs"], options["split"])
     hardware = options.get("hardware") or {}  # What it states replaces the keywords' defaults.
     if not isinstance(hardware, Hardware | Mapping):  # A file may state any of the keywords.
@@ -80,5 +85,12 @@ def _env_defaults(config: TrainConfig) -> dict[str, Any]:
 
 def _as_json(recipe: Recipe) -> Recipe:
     """Round-trip a recipe through JSON, which turns paths into strings and tuples into lists."""
-    as_json: Recipe = json.loads(json.dumps(recipe, default=str))
+    as_json: Recipe = json.loads(json.dumps(recipe, default=_as_text))
     return as_json
+
+
+def _as_text(value: object) -> str:
+    """Name a function, such as a sampler, without its address, which differs in a resumed run."""
+    if inspect.isroutine(value):
+        return f"{value.__module__}:{value.__qualname__}"
+    return str(value)

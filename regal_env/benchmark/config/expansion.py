@@ -73,10 +73,14 @@ def _is_single_value(table: dict[str, Any], key: str, in_graph_problem: bool) ->
     return key in LIST_VALUED_KEYS or (in_graph_problem and is_matrix(key, value))
 
 
+def _is_graph_problem(table: dict[str, Any]) -> bool:
+    return "graphs" in table or "task" in table
+
+
 def count(value: Any, in_graph_problem: bool = False) -> int:
     """Count the values that `expand` would yield, without generating them."""
     if isinstance(value, dict):
-        in_graph_problem |= "graphs" in value
+        in_graph_problem |= _is_graph_problem(value)
         return math.prod(
             count(entry, in_graph_problem)
             for key, entry in value.items()
@@ -93,7 +97,7 @@ def expand(value: Any, in_graph_problem: bool = False) -> Iterator[Any]:
     A list inside a list is a single value.
     """
     if isinstance(value, dict):
-        in_graph_problem |= "graphs" in value
+        in_graph_problem |= _is_graph_problem(value)
         choices = (
             [each]
             if _is_single_value(value, key, in_graph_problem)

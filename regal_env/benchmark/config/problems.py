@@ -126,12 +126,16 @@ class StudyProblem:
 
 def _find_loader(keys: Collection[str]) -> tuple[Family, type[ProblemLoader]]:
     """Return the problem family and loader that a key such as `graphs` or `kernel` selects."""
-    known = []
+    known, fallback = [], None
     for family in map(find_family, FAMILIES.names(rescan=False)):
         for loader in family.loaders:
-            if loader.key in keys:
-                return family, loader
+            if loader.reads(keys):
+                if loader.reserves_key:
+                    return family, loader
+                fallback = fallback or (family, loader)
             known.append(loader.key)
+    if fallback:
+        return fallback
     suggestions = "".join(did_you_mean(key, known) for key in keys)
     raise StudyValueError(f"a problem names its {' or its '.join(known)}.{suggestions}")
 
@@ -144,7 +148,7 @@ def _create_loader(table: dict[str, Any]) -> tuple[ProblemLoader, dict[str, Any]
     loader, settings = _find_loader(table)[1], dict(table)
     source = settings.pop(loader.key)
     others = {key: value for key, value in settings.items() if key not in loader.settings_in_title}
-    if loader.key == "graphs":
+    if loader.key in ("graphs", "task"):
         others |= {key: _matrix_name(each) for key, each in others.items() if is_matrix(key, each)}
     return loader(source, settings), others
 

@@ -206,7 +206,10 @@ def _execute_runs(
     # Live problems run last and separately, because other runs would disturb their timings.
     for is_live in (False, True):
         jobs = study.jobs([case for case in cases if case.problem.is_live == is_live])
-        for finished in _stream(session, run_store.pending(launch, jobs), pools):
+        jobs = run_store.pending(launch, jobs)
+        if launch is None:  # In a scaling study, baselines would add to the first launch's time.
+            jobs = run_store.requesting_baselines(jobs)
+        for finished in _stream(session, jobs, pools):
             now = time.perf_counter()
             run_store.add(launch, finished, now - stored_at)
             made, stored_at = made + len(finished), now

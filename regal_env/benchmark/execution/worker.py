@@ -16,6 +16,7 @@ from regal_env._io.parent_process import exit_when_pipe_closes, on_parent_exit
 from regal_env.benchmark.config.agents import StudyAgent
 from regal_env.benchmark.config.problems import Instance, InstanceSet, StudyProblem
 from regal_env.benchmark.execution.audit import audited
+from regal_env.benchmark.execution.baseline import compute_baseline
 from regal_env.benchmark.execution.timer import TimeoutTimer
 from regal_env.benchmark.store import runs
 from regal_env.benchmark.store.runs import UNUSED_FEATURES, Job, RunRecord, WorkerSession
@@ -49,7 +50,7 @@ def run_job(job: Job) -> RunRecord | None:
     The first time that this process sees an agent on a problem, it makes only a warm-up run and
     returns None. The caller then submits the job again.
     """
-    instance = None
+    instance = baseline = None
     try:
         instances = _instance_set(job.problem)
         # A live problem caches its builds, which would favour later agents, so it is never reused.
@@ -63,6 +64,8 @@ def run_job(job: Job) -> RunRecord | None:
             with suppress(Exception, SystemExit):  # The real run will report the error.
                 _solve(job._replace(budget=min(job.budget or job.warm_up, job.warm_up)), instance)
             return None
+        if job.needs_baseline:  # This comes first, as the agent may leave the problem in any state.
+            baseline = compute_baseline(instances.family, instance)
         with ExitStack() as stack:
             if is_live:
                 stack.enter_context(instances.loader.reserve(instance.problem))
@@ -70,16 +73,17 @@ def run_job(job: Job) -> RunRecord | None:
             result, messages = _solve(job, instance)
         if write_error := getattr(instance.problem, "write_error", None):
             messages.insert(0, f"{runs.WRITE_ERROR_PREFIX}{write_error}")
-        return _record(job, instances.family, instance, result, "\n".join(messages))
+        record = _record(job, instances.family, instance, result, "\n".join(messages))
     except BaseException as error:
         _open_cached.cache_clear()  # The agent may have left the problem in any state.
         is_refusal = job.is_trial and isinstance(error, RegalError | OSError)
         if is_refusal or isinstance(error, MissingExtraError):
             raise
         digest, bound = instance[1:] if instance else (None, None)
-        return RunRecord(
+        record = RunRecord(
             runs.RAISED, _describe_error(error), digest, bound, versions=versions_for(job.agent)
         )
+    return record._replace(baseline=baseline)
 
 
 _load_agent = cache(StudyAgent.load)

@@ -1,10 +1,9 @@
 """Reports of a store's runs: tables and figures as Markdown, CSV, LaTeX and HTML."""
 
-import base64
-import re
+import json
 import sqlite3
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import jinja2
@@ -12,11 +11,14 @@ import pandas as pd
 
 from regal_env._io.files import PathLike, user_path, write_atomic
 from regal_env.benchmark.config.problems import StudyProblem
-from regal_env.benchmark.report import escaping, tables
+from regal_env.benchmark.report import escaping, sections, tables
+from regal_env.benchmark.report.anytime import Anytime, check_points
 from regal_env.benchmark.report.comparison import Comparison
 from regal_env.benchmark.report.folder import check_report_folder
+from regal_env.benchmark.report.gaps import ProblemGaps
+from regal_env.benchmark.report.references import find_references, read_baselines
 from regal_env.benchmark.report.scaling import scaling_table
-from regal_env.benchmark.report.tables import ReportTable
+from regal_env.benchmark.report.sections import Block, Section
 from regal_env.benchmark.store.database import TITLE_PREFIX, open_store
 from regal_env.benchmark.store.results import read_results
 from regal_env.benchmark.store.runs import to_json
@@ -27,20 +29,8 @@ __all__ = ["Report"]
 _TABLE_KEY = ["problem", "budget", "max_seconds"]
 _UNFINISHED = "SELECT study, SUM(remaining) FROM progress WHERE remaining > 0 GROUP BY study"
 # Only a problem without runs can share its label with another.
-_PROBLEMS = "SELECT definition, label FROM problems WHERE id IN (SELECT problem FROM runs)"
-
-
-@dataclass(frozen=True)
-class _ReportSection:
-    title: str
-    table: ReportTable
-    detail: ReportTable | None = None
-    figure: str = ""
-    caption: str = ""
-    svg: str = ""
-    in_latex: bool = True
-    key: str = ""
-    """The suffix of the section's LaTeX labels."""
+_PROBLEMS = "SELECT definition, label, folder FROM problems WHERE id IN (SELECT problem FROM runs)"
+_AGENTS = "SELECT definition, label FROM agents WHERE id IN (SELECT agent FROM runs)"
 
 
 class Report:
@@ -49,12 +39,22 @@ class Report:
     Each table gives the agents' mean gap to the bound, and their paired improvement over a
     reference agent, with 95% bootstrap confidence intervals. Each time limit has its own tables.
 
+    For graphs, a second table gives geometric-mean gaps to the best known cost and to the tight
+    lower bound, and always includes the heuristic `one-pass`. Each problem also has tables that
+    compare the agents across its limits, at equal numbers of evaluations, and at equal seconds.
+
     Args:
         store: The SQLite file that `run_study` or `regal-env bench` wrote.
         reference: The label of the agent that the others are compared with. By default, and in any
             table that lacks this agent, it is `brkga` or else the first agent.
         title: The report's title. The default is the first line of the study's `DESCRIPTION`, or
             else a title that gives the numbers of agents and problems.
+        at_evaluations: The numbers of evaluations at which to compare the runs' best solutions so
+            far. The default is the runs' budgets, and a few powers of ten.
+        at_seconds: The times at which to compare them. The default is the runs' time limits, and a
+            few powers of ten.
+        folder: The folder that the study's paths are relative to, if its files have moved. They
+            are needed only if the store lacks an instance's tight bound and baseline.
 
     Attributes:
         title: The report's title.
@@ -63,7 +63,7 @@ class Report:
         scaling: A DataFrame with a row for each finished `mpirun` launch of a scaling study.
 
     Raises:
-        InputError: If the store can't be read or has no runs, or `reference` is unknown.
+        InputError: If the store can't be read or has no runs, or an argument is wrong.
 
     Examples:
         >>> import regal_env
@@ -74,15 +74,29 @@ class Report:
     """
 
     def __init__(
-        self, store: PathLike, *, reference: str | None = None, title: str | None = None
+        self,
+        store: PathLike,
+        *,
+        reference: str | None = None,
+        title: str | None = None,
+        at_evaluations: Iterable[int] = (),
+        at_seconds: Iterable[float] = (),
+        folder: PathLike | None = None,
     ) -> None:
+        self._points = check_points(at_evaluations, at_seconds)
+        if folder is not None and not user_path(folder).is_dir():
+            raise InputError(f"{folder}: there is no such folder")
         self._store = user_path(store).absolute()
         with open_store(store) as db:
             db.execute("BEGIN")  # Read one snapshot, as a study may be writing to the store.
             self.results = read_results(db)
             self.scaling = scaling_table(db, self.results)
             unfinished = db.execute(_UNFINISHED).fetchall()
-            problems = {row[1]: StudyProblem.from_store(*row) for row in db.execute(_PROBLEMS)}
+            self._problems = problems = {
+                label: (StudyProblem.from_store(text, label), user_path(folder or own).absolute())
+                for text, label, own in db.execute(_PROBLEMS)
+            }
+            self._baselines, self._plain_agents = read_baselines(db), _plain_agents(db)
             stored_title = _stored_title(db)
         if not len(self.results):
             raise InputError(f"{store} holds no runs yet")
@@ -94,21 +108,64 @@ class Report:
             for name, remaining in unfinished
         ]
         self._comparisons = [
-            Comparison(group, reference, problems[label])
+            Comparison(group, reference, problems[label][0])
             for (label, *_), group in self.results.groupby(_TABLE_KEY, sort=False, dropna=False)
         ]
         self.summary = pd.concat([each.summary for each in self._comparisons], ignore_index=True)
         agents, subject = pluralize(len(self._agents), "agent"), pluralize(len(problems), "problem")
         self.title = title or stored_title or f"Evaluation of {agents} on {subject}"
 
-    def markdown(self) -> str:
-        """Format the main tables as Markdown, without figures or per-instance tables.
+    @cached_property
+    def gaps(self) -> pd.DataFrame:
+        """The geometric-mean gaps, with a row for each row of `summary` and for each baseline."""
+        return pd.concat([t for each in self._gaps for t in each.tables], ignore_index=True)
+
+    @cached_property
+    def anytime(self) -> pd.DataFrame:
+        """The gaps at equal evaluations and seconds, by problem, agent and point."""
+        return pd.concat(
+            [each.points for axes in self._anytime for each in axes], ignore_index=True
+        )
+
+    @cached_property
+    def _gaps(self) -> list[ProblemGaps]:
+        """Each problem's gaps. They are computed late, as that may need to open its instances."""
+        found = []
+        for label, runs in self.results.groupby("problem", sort=False):
+            problem, folder = self._problems[str(label)]
+            stored = self._baselines.get(problem.definition, {})
+            references = find_references(problem, folder, runs, stored)
+            own_label = self._plain_agents.get(references.agent or "")
+            comparisons = [each for each in self._comparisons if each.problem == label]
+            found.append(ProblemGaps(comparisons, references, own_label))
+        return found
+
+    @cached_property
+    def _anytime(self) -> list[list[Anytime]]:
+        problems = self._gaps
+        with open_store(self._store) as db:
+            return [
+                [Anytime(db, gaps, *axis) for axis in self._points.items()] for gaps in problems
+            ]
+
+    def markdown(self, *, compact: bool = False) -> str:
+        """Format the tables as Markdown, without figures or per-instance tables.
+
+        Args:
+            compact: Whether to give only the table of geometric-mean gaps for each problem, budget
+                and time limit.
 
         Returns:
             The text that `regal-env report` prints.
         """
-        sections = [replace(each, detail=None) for each in self._sections()]
-        return self._render("report.md", sections, is_document=False)
+        if not compact:
+            return self._render("report.md", self._sections(), is_document=False)
+        parts = [
+            sections.compact_section(gaps, index)
+            for gaps in self._gaps
+            for index in range(len(gaps.comparisons))
+        ]
+        return self._render("report.md", parts + self._failures(), is_document=False)
 
     def write(self, folder: PathLike) -> list[Path]:
         """Write the report as HTML, Markdown, LaTeX and CSV files, with SVG and PDF figures.
@@ -136,14 +193,20 @@ class Report:
         rendered_figures += [
             figures.draw_scaling(group) for _, group in self.scaling.groupby("series")
         ]
-        software = _ReportSection("Versions", tables.versions_table(self.results), in_latex=False)
-        sections = [*self._sections(), software]
+        rendered_figures += [
+            figures.draw_gaps(gaps, anytime, self._agents)
+            for gaps, anytime in zip(self._gaps, self._anytime, strict=True)
+        ]
+        software = Section("Versions", [Block(tables.versions_table(self.results))], in_latex=False)
+        parts = [*self._sections(), software]
+        sections.assign_keys(parts)
+        # The figures that cover a whole problem are numbered last, in the order of drawing.
+        blocks = [block for part in parts for block in part.blocks if block.caption]
+        blocks.sort(key=lambda block: block.covers_problem)
         images: dict[str, bytes] = {}
-        for index, formats in enumerate(rendered_figures):
-            name, svg = f"figure-{index + 1}", base64.b64encode(formats["svg"]).decode()
-            key = _latex_key(sections[index].title, [each.key for each in sections])
-            sections[index] = replace(sections[index], figure=name, svg=svg, key=key)
-            images |= {f"{name}.{suffix}": image for suffix, image in formats.items()}
+        for number, (block, formats) in enumerate(zip(blocks, rendered_figures, strict=True), 1):
+            block.attach_figure(f"figure-{number}", formats["svg"])
+            images |= {f"{block.figure}.{suffix}": image for suffix, image in formats.items()}
         sheets = {
             "summary": self.summary,
             "runs": self.results.assign(
@@ -153,36 +216,36 @@ class Report:
             "curves": pd.concat(curves),
             "profiles": pd.concat(profiles),
             "scaling": self.scaling,
+            "gaps": self.gaps,
+            "anytime": self.anytime,
+            "anytime-curves": pd.concat(each.curves for axes in self._anytime for each in axes),
         }
         pages = ("report.html", "report.md", "report.tex")
-        files = {name: self._render(name, sections, is_document=True).encode() for name in pages}
+        files = {name: self._render(name, parts, is_document=True).encode() for name in pages}
         files |= {f"{name}.csv": _csv(sheet) for name, sheet in sheets.items()} | images
         for name, content in files.items():
             write_atomic(Path(folder, name), content)
         return [Path(folder, name) for name in files]
 
-    def _sections(self) -> Iterator[_ReportSection]:
-        """Yield the report's sections, starting with those that have a figure."""
-        for each in self._comparisons:
-            yield _ReportSection(
-                tables.title(each),
-                tables.summary_table(each),
-                tables.instance_table(each),
-                caption=f"The left and middle panels show {each.bound_name} divided by the "
-                "best cost so far, averaged over runs, against evaluations and against wall time. "
-                "A run counts as zero until it has a feasible solution. The right panel shows "
-                "performance profiles: the share of runs whose cost is within a given factor of "
-                "the best agent's. Higher is better in all three."
-                + " Marks are as in the table."
-                * any(m.symbols for m in each.marks.values()),
-            )
-        for title, table in tables.scaling_tables(self.scaling):
-            caption = "The panels show speed-up and efficiency against the number of MPI ranks."
-            yield _ReportSection(title, table, caption=caption)
-        if failures := tables.failure_table(self.results):
-            yield _ReportSection("Failed runs", failures, in_latex=False)
+    def _sections(self) -> list[Section]:
+        # All but the traces is in memory, so the other tables outlive the store's file.
+        traced = self._anytime if self._store.exists() else [[] for _ in self._gaps]
+        found = []
+        for gaps, anytime in zip(self._gaps, traced, strict=True):
+            found += [sections.comparison_section(gaps, at) for at in range(len(gaps.comparisons))]
+            found[-1].blocks += sections.problem_blocks(gaps, anytime)
+        caption = "The panels show speed-up and efficiency against the number of MPI ranks."
+        found += [
+            Section(title, [Block(table, caption=caption)])
+            for title, table in tables.scaling_tables(self.scaling)
+        ]
+        return found + self._failures()
 
-    def _render(self, page: str, sections: Sequence[_ReportSection], *, is_document: bool) -> str:
+    def _failures(self) -> list[Section]:
+        table = tables.failure_table(self.results)
+        return [Section("Failed runs", [Block(table)], in_latex=False)] if table else []
+
+    def _render(self, page: str, parts: Sequence[Section], *, is_document: bool) -> str:
         """Render a page's template, escaping every value for the page's format."""
         escape = {"md": escaping.markdown, "tex": escaping.latex}
         suffix = page.partition(".")[2]
@@ -199,7 +262,7 @@ class Report:
             trim_blocks=True,
         )
         return environment.get_template(f"{page}.jinja").render(
-            title=self.title, warnings=self._warnings, sections=sections, is_document=is_document
+            title=self.title, warnings=self._warnings, sections=parts, is_document=is_document
         )
 
 
@@ -214,12 +277,12 @@ def _stored_title(db: sqlite3.Connection) -> str:
     return distinct.pop() if len(distinct) == 1 else ""
 
 
-def _latex_key(title: str, taken: Sequence[str]) -> str:
-    """Derive a unique LaTeX label from a title, so that it is stable when tables are added."""
-    key = "-".join(re.findall("[a-z0-9]+", title.lower().replace(",", "")))
-    while key in taken:
-        key += "-2"
-    return key
+def _plain_agents(db: sqlite3.Connection) -> dict[str, str]:
+    """Return the labels of the agents that ran by name and without options, by that name."""
+    agents = [(json.loads(definition), label) for definition, label in db.execute(_AGENTS)]
+    return {
+        each["name"]: label for each, label in agents if not each["options"] and "label" not in each
+    }
 
 
 def _csv(sheet: pd.DataFrame) -> bytes:

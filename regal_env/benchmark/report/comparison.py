@@ -11,7 +11,7 @@ import pandas as pd
 
 from regal_env.benchmark.config.problems import StudyProblem
 from regal_env.benchmark.execution.audit import UNCHARGED
-from regal_env.benchmark.report.intervals import Estimate, estimate_mean
+from regal_env.benchmark.report.intervals import MIN_INSTANCES, Estimate, estimate_over_instances
 from regal_env.benchmark.report.marks import Marks
 from regal_env.benchmark.store import runs
 from regal_env.benchmark.store.results import ratio
@@ -19,7 +19,6 @@ from regal_env.benchmark.store.results import ratio
 PAIR = ["instance", "seed"]
 """The columns on which two agents' runs are matched for paired comparisons."""
 
-_MIN_INSTANCES = 5
 _TIE_TOLERANCE = 1e-9
 _GRID_POINTS = 100
 
@@ -70,7 +69,7 @@ class Comparison:
 
         That is preferred, because the runs on one instance aren't independent.
         """
-        return len(self.instances) >= _MIN_INSTANCES
+        return len(self.instances) >= MIN_INSTANCES
 
     @property
     def below_bound(self) -> int:
@@ -83,7 +82,7 @@ class Comparison:
     @cached_property
     def summary(self) -> pd.DataFrame:
         """The summary statistics, with a row for each agent."""
-        return self._with_limits(pd.DataFrame([self._summarise(agent) for agent in self.agents]))
+        return self.with_limits(pd.DataFrame([self._summarise(agent) for agent in self.agents]))
 
     def _summarise(self, agent: str) -> dict[str, Any]:
         agent_runs = self.runs_for(agent)
@@ -107,8 +106,8 @@ class Comparison:
             "failed": int((agent_runs["status"] != runs.OK).sum()),
             "feasible": int(agent_runs["feasible"].sum()),
             "feasible_share": agent_runs["feasible"].mean(),
-            **_columns("gap", gap),
-            **_columns("improvement", self._estimate(1 - ratio(*costs), pairs)),
+            **estimate_columns("gap", gap),
+            **estimate_columns("improvement", self._estimate(1 - ratio(*costs), pairs)),
             "wins": int(((scores < reference_scores) & ~ties).sum()),
             "ties": int(ties.sum()),
             "losses": int(((scores > reference_scores) & ~ties).sum()),
@@ -122,10 +121,8 @@ class Comparison:
         }
 
     def _estimate(self, values: Any, table: pd.DataFrame) -> Estimate:
-        known = pd.Series(values, index=table["instance"].to_numpy(), dtype=float).dropna()
-        if self.resamples_instances:
-            known = known.groupby(level=0).mean()
-        return estimate_mean(known.to_numpy())
+        by_instance = self.resamples_instances
+        return estimate_over_instances(values, table["instance"], by_instance=by_instance)
 
     def curves(self, db: sqlite3.Connection) -> pd.DataFrame:
         """Compute each agent's convergence curves, against evaluations and against wall time.
@@ -181,16 +178,17 @@ class Comparison:
 
     def _table(self, agent: str, **columns: Any) -> pd.DataFrame:
         names = {"problem": self.problem, "budget": self.budget, "agent": agent}
-        return self._with_limits(pd.DataFrame(names | columns))
+        return self.with_limits(pd.DataFrame(names | columns))
 
-    def _with_limits(self, table: pd.DataFrame) -> pd.DataFrame:
+    def with_limits(self, table: pd.DataFrame) -> pd.DataFrame:
         """Add the column `time_limit`. The summary's `max_seconds` is its longest run's time."""
         if self.budget is None:
             table = table.astype({"budget": "Int64"})
         return table.assign(time_limit=self.max_seconds or math.nan)
 
 
-def _columns(name: str, estimate: Estimate) -> dict[str, float]:
+def estimate_columns(name: str, estimate: Estimate) -> dict[str, float]:
+    """Name an estimate's mean and the ends of its interval, as columns of a table."""
     return dict(zip((name, f"{name}_low", f"{name}_high"), estimate, strict=True))
 
 

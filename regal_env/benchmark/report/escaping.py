@@ -38,7 +38,7 @@ _LATEX = str.maketrans(
     }
 )
 # A cell such as `1.5% [1.0, 2.0]`, whose punctuation needs no escaping in Markdown.
-_NUMBER_WITH_INTERVAL = re.compile(r"[-0-9.,%]+ \[[-0-9., ]+\]")
+_NUMBER_WITH_INTERVAL = re.compile(r"[-0-9.,%]+ \[[-0-9., ]+\]( \([0-9,]+\))?( \*)?")
 
 
 def one_line(text: object) -> str:

@@ -11,8 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
+from regal_env.benchmark.report.anytime import Anytime
 from regal_env.benchmark.report.comparison import Comparison
 from regal_env.benchmark.report.escaping import one_line
+from regal_env.benchmark.report.gaps import ProblemGaps
 
 # The colour-blind-safe Okabe-Ito palette, without yellow. Dashes distinguish lines in print.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#000000", "#D55E00", "#CC79A7", "#56B4E9")
@@ -52,18 +54,12 @@ def draw_comparison(
     """
     agents = list(profiles["agent"].unique())
     labels = [one_line(agent)[:_MAX_LABEL] + comparison.marks[agent].symbols for agent in agents]
-    columns = max(min(_LEGEND_LETTERS // (max(map(len, labels)) + 8), len(agents)), 1)
     with mpl.rc_context(_STYLE):
-        figure = Figure((7, 2.3 + 0.2 * -(-len(agents) // columns)), layout="constrained")
+        figure = _figure_with_legend_space(labels)
         by_count, by_time, profile = figure.subplots(1, 3)
         by_time.sharey(by_count)
         for agent in agents:
-            number = all_agents.index(agent)
-            style = {
-                "color": _COLOURS[number % len(_COLOURS)],
-                "ls": _DASHES[number % len(_DASHES)],
-            }
-            style["drawstyle"] = "steps-post"
+            style = _line_style(agent, all_agents) | {"drawstyle": "steps-post"}
             for axes, against in ((by_count, "evaluation"), (by_time, "seconds")):
                 rows = curves[(curves["agent"] == agent) & (curves["against"] == against)]
                 axes.plot(rows["at"], rows["bound_over_best"], **style)
@@ -78,16 +74,87 @@ def draw_comparison(
             profile.set_xscale("linear")
         profile.set_ylim(-0.02, 1.02)
         profile.yaxis.set_major_formatter(PercentFormatter(1))
-        legend = figure.legend(
-            profile.lines,
-            ["agent"] * len(agents),
-            loc="outside lower center",
-            ncols=columns,
-            frameon=False,
-        )
-        for text, label in zip(legend.get_texts(), labels, strict=True):
-            text.set_text(label)  # `legend` may drop a label that starts with an underscore.
+        _add_legend(figure, profile, labels)
         return _save(figure)
+
+
+def draw_gaps(gaps: ProblemGaps, anytime: Sequence[Anytime], all_agents: Sequence[str]) -> Images:
+    """Draw a problem's gaps against evaluations and seconds, and against its runs' limits.
+
+    Args:
+        gaps: The problem's gaps.
+        anytime: Its curves against evaluations and against seconds.
+        all_agents: All the report's agents, so that each has the same style in every figure.
+
+    Returns:
+        The figure as SVG and PDF.
+    """
+    agents, sources = list(anytime[0].curves["agent"].unique()), anytime[0].sources
+    labels = [
+        one_line(agent)[:_MAX_LABEL]
+        + (sources[agent].marks[agent].symbols if agent in sources else "")
+        for agent in agents
+    ]
+    final = pd.concat(gaps.tables).astype({"budget": float})
+    by_limit = {
+        "Budget": final[final["time_limit"].isna()].rename(columns={"budget": "at"}),
+        "Time limit": final[final["budget"].isna()].rename(columns={"time_limit": "at"}),
+    }
+    panels = {
+        each.against.capitalize(): each.curves[2 * each.curves["stopped"] <= each.curves["runs"]]
+        for each in anytime
+    } | {
+        name: rows.assign(gap=rows[f"{gaps.target}_gap"]).sort_values("at")
+        for name, rows in by_limit.items()
+        if rows["at"].nunique() > 1
+    }
+    names = {"best_known": "best known", "tight_bound": "tight bound"}
+    target = names.get(gaps.target, "bound" if gaps.comparisons[0].has_bound else "best found")
+    with mpl.rc_context(_STYLE):
+        figure = _figure_with_legend_space(labels)
+        row = figure.subplots(1, len(panels), sharey=True)
+        for axes, (name, table) in zip(row, panels.items(), strict=True):
+            kind = {"marker": "o", "ms": 3} if name in by_limit else {"drawstyle": "steps-post"}
+            for agent in agents:
+                rows = table[table["agent"] == agent]
+                axes.plot(rows["at"], 1 + rows["gap"], **_line_style(agent, all_agents) | kind)
+            axes.set_xlim(table["at"].min() / 1.3, table["at"].max() * 1.3)
+            _label_axes(axes, name, f"Cost / {target}" * (axes is row[0]))
+        low, high = row[0].get_ylim()
+        if high > 3 * max(low, 1):  # Otherwise the worst agent would squeeze the others together.
+            row[0].set_yscale("log", base=2)
+            row[0].yaxis.set_major_formatter(_PLAIN)
+        _add_legend(figure, row[0], labels)
+        return _save(figure)
+
+
+def _line_style(agent: str, all_agents: Sequence[str]) -> dict[str, Any]:
+    if agent not in all_agents:  # This is the baseline, which no study listed.
+        return {"color": "0.55", "lw": 2.5, "zorder": 1.9}
+    number = all_agents.index(agent)
+    return {"color": _COLOURS[number % len(_COLOURS)], "ls": _DASHES[number % len(_DASHES)]}
+
+
+def _legend_columns(labels: Sequence[str]) -> int:
+    return max(min(_LEGEND_LETTERS // (max(map(len, labels)) + 8), len(labels)), 1)
+
+
+def _figure_with_legend_space(labels: Sequence[str]) -> Figure:
+    rows = -(-len(labels) // _legend_columns(labels))
+    return Figure((7, 2.3 + 0.2 * rows), layout="constrained")
+
+
+def _add_legend(figure: Figure, axes: Axes, labels: Sequence[str]) -> None:
+    """Add a legend below the panels, for the lines of one of them."""
+    legend = figure.legend(
+        axes.lines,
+        ["agent"] * len(labels),
+        loc="outside lower center",
+        ncols=_legend_columns(labels),
+        frameon=False,
+    )
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)  # `legend` may drop a label that starts with an underscore.
 
 
 def _label_axes(axes: Axes, x: str, y: str) -> None:

@@ -14,6 +14,9 @@ _SIGNATURES = {
     "runs.csv": rb"run,problem,instance,agent,budget,",
     "curves.csv": rb"problem,budget,agent,against,at,",
     "profiles.csv": rb"problem,budget,agent,factor,share",
+    "gaps.csv": rb"problem,budget,agent,in_study,runs,",
+    "anytime.csv": rb"problem,agent,against,at,gap_to,",
+    "anytime-curves.csv": rb"problem,agent,against,at,gap_to,",
     "scaling.csv": rb"series,scaling,split,flags,",
 }
 """A pattern for the start of each report file, which matches in this and all earlier releases."""

@@ -4,9 +4,13 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from regal_env._jit.arrays import Floats
+
+MIN_INSTANCES = 5
+"""The number of instances from which they are resampled instead of the runs."""
 
 _MIN_VALUES = 3
 _RESAMPLES = 4000
@@ -19,6 +23,20 @@ class Estimate(NamedTuple):
     mean: float
     low: float
     high: float
+
+
+def estimate_over_instances(
+    values: Floats, instances: pd.Series, *, by_instance: bool | None = None
+) -> Estimate:
+    """Estimate the mean of some runs' values, leaving out NaN.
+
+    With `by_instance`, which by default depends on the number of instances, each instance's values
+    are averaged first, because the runs on one instance aren't independent.
+    """
+    known = pd.Series(values, index=instances.to_numpy(), dtype=float).dropna()
+    if instances.nunique() >= MIN_INSTANCES if by_instance is None else by_instance:
+        known = known.groupby(level=0).mean()
+    return estimate_mean(known.to_numpy())
 
 
 def estimate_mean(values: Floats) -> Estimate:

@@ -125,6 +125,8 @@ def _describe_training(note: object) -> str:
         parts.append(f"for {pluralize(steps, 'step')}")
     if isinstance(env := note.get("env"), str):
         parts.append(f"in {env}")
+    if isinstance(task := note.get("task"), str):
+        parts.append(f"on the task {task}")
     if isinstance(recordings := note.get("recording_digests"), list) and recordings:
         parts.append(f"on {pluralize(len(recordings), 'recording')}")
     if note.get("start"):

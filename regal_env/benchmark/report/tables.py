@@ -1,7 +1,7 @@
 """Building a report's tables as plain text, which the templates then escape and format."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,10 +43,14 @@ class ReportTable:
 
 
 def title(comparison: Comparison) -> str:
+    return f"{comparison.heading}, {format_limits(comparison)}"
+
+
+def format_limits(comparison: Comparison) -> str:
     limits = [pluralize(comparison.budget, "evaluation")] if comparison.budget else []
     if seconds := comparison.max_seconds:
         limits.append(f"{seconds:,.12g} second{'s' * (seconds != 1)}")
-    return f"{comparison.heading}, {' or '.join(limits)}"
+    return " or ".join(limits)
 
 
 def summary_table(comparison: Comparison) -> ReportTable:
@@ -67,17 +71,17 @@ def summary_table(comparison: Comparison) -> ReportTable:
             comparison.marked_label(row["agent"]),
             f"{row['feasible']:,} of {row['runs']:,}",
             *[f"{row['failed']:,}"] * has_failures,
-            _with_interval(row, "gap"),
-            _with_interval(row, "improvement"),
+            with_interval(row, "gap"),
+            with_interval(row, "improvement"),
             "{wins:,} / {ties:,} / {losses:,}".format_map(row)
             if row["agent"] != reference
             else MISSING,
-            _number(row["median_seconds"], 2),
+            format_number(row["median_seconds"], 2),
         ]
         for row in summary.to_dict("records")
     ]
     return ReportTable(
-        headers, rows, list(_caption_sentences(comparison)), footnotes=_footnotes(comparison)
+        headers, rows, list(_caption_sentences(comparison)), footnotes=footnotes_of(comparison)
     )
 
 
@@ -117,16 +121,16 @@ def instance_table(comparison: Comparison) -> ReportTable | None:
     rows = []
     for name, group in comparison.runs.groupby("instance", sort=False):
         cells = [_cost(group[group["agent"] == agent]) for agent in comparison.agents]
-        rows.append([str(name), _number(group["bound"].min(), 4), *cells])
+        rows.append([str(name), format_number(group["bound"].min(), 4), *cells])
     bound = "Bound" if comparison.has_bound else "Best found"
     headers = ["Instance", bound, *map(comparison.marked_label, comparison.agents)]
     notes = [f"Each entry is an agent's mean {comparison.loader.cost_description}."]
     if not comparison.runs["feasible"].all():
         notes.append("Parentheses mean that not every run was feasible.")
-    return ReportTable(headers, rows, notes, footnotes=_footnotes(comparison))
+    return ReportTable(headers, rows, notes, footnotes=footnotes_of(comparison))
 
 
-def _footnotes(comparison: Comparison) -> list[str]:
+def footnotes_of(comparison: Comparison) -> list[str]:
     return list(footnotes(list(comparison.marks.values())))
 
 
@@ -134,7 +138,7 @@ def _cost(group: pd.DataFrame) -> str:
     if not len(group):
         return MISSING
     costs = group.loc[group["feasible"], "cost"] if group["feasible"].any() else group["cost"]
-    text = _number(costs.mean(), 4) if math.isfinite(costs.mean()) else "failed"
+    text = format_number(costs.mean(), 4) if math.isfinite(costs.mean()) else "failed"
     return text if group["feasible"].all() else f"({text})"
 
 
@@ -167,7 +171,7 @@ def scaling_tables(scaling: pd.DataFrame) -> Iterable[tuple[str, ReportTable]]:
             [
                 f"{row['ranks']:,}",
                 f"{row['runs']:,}",
-                _number(row["seconds"], 3) + " *" * (row["sittings"] > 1),
+                format_number(row["seconds"], 3) + " *" * (row["sittings"] > 1),
                 f"{row['speedup']:.2f}",
                 f"{row['efficiency']:.0%}",
             ]
@@ -195,14 +199,15 @@ def versions_table(results: pd.DataFrame) -> ReportTable:
     return ReportTable(["Software", "Version"], rows, notes, text_columns=2)
 
 
-def _with_interval(row: dict[Any, Any], name: str) -> str:
+def with_interval(row: Mapping[Any, Any], name: str) -> str:
+    """Format a row's estimate as a percentage, followed by its interval."""
     mean, low, high = (100 * row[name + end] for end in ("", "_low", "_high"))
     if math.isnan(mean):
         return MISSING
     return f"{mean:z.1f}%" + ("" if math.isnan(low) else f" [{low:z.1f}, {high:z.1f}]")
 
 
-def _number(value: float, digits: int) -> str:
+def format_number(value: float, digits: int) -> str:
     """Format a number with at least `digits` significant digits, and without an exponent."""
     if not math.isfinite(value):
         return MISSING

@@ -6,8 +6,11 @@ from pathlib import Path
 from regal_env._io.sqlite import StoreFormat
 
 FORMAT = StoreFormat(
-    "studies' runs, as `bench` writes", b"RGLS", 2, Path(__file__).with_name("schema.sql")
+    "studies' runs, as `bench` writes", b"RGLS", 3, Path(__file__).with_name("schema.sql")
 )
+
+WITH_TIME_LIMITS, WITH_BASELINES = 2, 3
+"""The versions of the format that added these."""
 
 open_store = FORMAT.connect
 
@@ -16,12 +19,22 @@ TITLE_PREFIX = "title: "
 
 
 def has_time_limits(db: sqlite3.Connection) -> bool:
-    """Return whether a store has version 2, in which runs have the column `max_seconds`."""
-    return bool(db.execute("PRAGMA user_version").fetchone()[0] >= 2)
+    """Return whether a store's runs have the column `max_seconds`."""
+    return _version(db) >= WITH_TIME_LIMITS
 
 
-def add_time_limits(db: sqlite3.Connection) -> None:
-    """Migrate a store from version 1 to version 2, within the caller's transaction."""
-    # `executescript` would commit first.
-    for statement in Path(__file__).with_name("version_2.sql").read_text("utf-8").split(";\n"):
-        db.execute(statement)
+def has_baselines(db: sqlite3.Connection) -> bool:
+    """Return whether a store has the table `baselines`."""
+    return _version(db) >= WITH_BASELINES
+
+
+def migrate(db: sqlite3.Connection, version: int) -> None:
+    """Bring a store up to a version, unless it has a later one, within the caller's transaction."""
+    for number in range(_version(db) + 1, version + 1):
+        script = Path(__file__).with_name(f"version_{number}.sql").read_text("utf-8")
+        for statement in script.split(";\n"):  # `executescript` would commit first.
+            db.execute(statement)
+
+
+def _version(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])

@@ -18,15 +18,23 @@ from regal_env.benchmark.config.study import Study
 from regal_env.benchmark.store import runs
 from regal_env.benchmark.store.database import (
     TITLE_PREFIX,
-    add_time_limits,
+    WITH_BASELINES,
+    WITH_TIME_LIMITS,
+    has_baselines,
     has_time_limits,
+    migrate,
     open_store,
 )
-from regal_env.benchmark.store.runs import Job, RunRecord
+from regal_env.benchmark.store.runs import Baseline, Job, RunRecord
 from regal_env.core.errors import InputError
+from regal_env.core.family import find_family
 
 _KEY = ("problem", "instance", "agent", "budget", "seed", "launch", "copy")
-_VALUES = ("position", "agent_digest", "finished_at", *RunRecord._fields)
+_VALUES = ("position", "agent_digest", "finished_at", *RunRecord._fields[:-1])
+_INSERT_BASELINE = (
+    f"INSERT OR REPLACE INTO baselines (problem, instance, {', '.join(Baseline._fields)}) "
+    f"VALUES (?, ?{', ?' * len(Baseline._fields)})"
+)
 _WRITE_FAILURES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
@@ -74,8 +82,8 @@ class RunStore:
     """A store that is open for writing one study's runs.
 
     Creating it records the study's problems, agents and MPI launches, and checks that their labels
-    and digests agree with the runs that are already stored. A store is migrated to version 2 only
-    if the study has a time limit, so that earlier releases can read all other stores.
+    and digests agree with the runs that are already stored. A store is migrated only as far as its
+    content requires, so that earlier releases can read as many stores as possible.
     """
 
     def __init__(self, db: sqlite3.Connection, path: Path, study: Study) -> None:
@@ -91,14 +99,17 @@ class RunStore:
             }
             self._check_labels()
             self._check_digests()
-            if any(case.max_seconds for case in study.cases) and not has_time_limits(db):
-                add_time_limits(db)
+            if any(case.max_seconds for case in study.cases):
+                migrate(db, WITH_TIME_LIMITS)
             for launch in filter(None, study.by_launch()):
                 db.execute(
                     "INSERT OR IGNORE INTO launches (id, flags, ranks, split) VALUES (?, ?, ?, ?)",
                     (launch.id, shlex.join(launch.flags), launch.ranks, launch.split),
                 )
-        self._has_time_limits = has_time_limits(db)
+        self._prepare_statements()
+
+    def _prepare_statements(self) -> None:
+        self._has_time_limits = has_time_limits(self._db)
         key = (*_KEY, "max_seconds") if self._has_time_limits else _KEY
         matches, columns = " AND ".join(f"{name} = ?" for name in key), (*key, *_VALUES)
         self._select = f"SELECT id, status, agent_digest FROM runs WHERE {matches}"
@@ -182,6 +193,25 @@ class RunStore:
         """Yield the jobs whose runs aren't stored yet."""
         return (job for job in jobs if not self._find(launch, job))
 
+    def requesting_baselines(self, jobs: Iterable[Job]) -> Iterator[Job]:
+        """Yield the jobs. The first on each instance without a stored baseline computes one."""
+        query = "SELECT problem, instance FROM baselines WHERE message = ''"
+        known = set(self._db.execute(query).fetchall() if has_baselines(self._db) else ())
+        numbers = {
+            problem: number
+            for problem, number in self._problems.items()
+            if find_family(problem.family).baseline_agent and not problem.is_live
+        }
+        for job in jobs:
+            if (
+                job.problem in numbers
+                and (key := (numbers[job.problem], job.instance)) not in known
+            ):
+                known.add(key)
+                yield job._replace(needs_baseline=True)
+            else:
+                yield job
+
     def count_failed(self) -> int:
         """Count this study's failed runs, ignoring those of other studies in the store."""
         found = (
@@ -209,7 +239,9 @@ class RunStore:
                 versions = db.execute("SELECT id FROM versions WHERE listing = ?", listing)
                 stored = record._replace(versions=versions.fetchone()[0])
                 metadata = (job.position, job.agent.digest, time.time())
-                db.execute(self._insert, (*self._key(launch, job), *metadata, *stored))
+                db.execute(self._insert, (*self._key(launch, job), *metadata, *stored[:-1]))
+                if record.baseline:
+                    self._add_baseline(job, record.baseline)
             db.execute(
                 "UPDATE launches SET seconds = seconds + ? WHERE id = ?",
                 (seconds, _launch_id(launch)),
@@ -218,6 +250,12 @@ class RunStore:
                 "UPDATE progress SET remaining = remaining - ? WHERE study = ? AND launch = ?",
                 (len(finished), self._study.name, _launch_id(launch)),
             )
+
+    def _add_baseline(self, job: Job, baseline: Baseline) -> None:
+        if not has_baselines(self._db):
+            migrate(self._db, WITH_BASELINES)
+            self._prepare_statements()
+        self._db.execute(_INSERT_BASELINE, (self._problems[job.problem], job.instance, *baseline))
 
     def _find(self, launch: MpiLaunch | None, job: Job) -> tuple[int, str, str] | None:
         """Return the id, status and agent digest of a job's stored run, if there is one."""

@@ -60,6 +60,7 @@ class Job(NamedTuple):
         warm_up: The budget of the unrecorded warm-up run, or 0 for none.
         max_seconds: The time limit of the search, or None.
         is_trial: Whether to stop at the first evaluation, just to test the agent's options.
+        needs_baseline: Whether to compute the instance's `Baseline` too.
     """
 
     problem: StudyProblem
@@ -73,10 +74,26 @@ class Job(NamedTuple):
     warm_up: int
     max_seconds: float | None = None
     is_trial: bool = False
+    needs_baseline: bool = False
+
+
+class Baseline(NamedTuple):
+    """An instance's tight bound and its baseline agent's result, as columns of `baselines`."""
+
+    digest: str
+    tight_bound: float | None = None
+    cost: float | None = None
+    feasible: bool = False
+    evaluations: int | None = None
+    seconds: float | None = None
+    message: str = ""
 
 
 class RunRecord(NamedTuple):
-    """The result of one run, as columns of the `runs` table. A failed run leaves most unset."""
+    """The result of one run. A failed run leaves most fields unset.
+
+    They are columns of the `runs` table, except for `baseline`, which is set if the job needed it.
+    """
 
     status: str
     message: str = ""
@@ -92,6 +109,7 @@ class RunRecord(NamedTuple):
     notes: str = "{}"
     solution: bytes | None = None
     trace: bytes | None = None
+    baseline: Baseline | None = None
 
 
 def to_json(value: object) -> str:

@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from regal_agents.learned.sb3.model import ModelSpec, RolloutSize
 from regal_agents.learned.sb3.recomputation import RECOMPUTE_ENV
+from regal_agents.training.data_record import note_if_trained_on
 from regal_agents.training.learner import torch_threads
 from regal_agents.training.policies import load_weights, read_policy, training_summary
 from regal_env import Evaluator, GraphProblem, InputError, SearchOver, make_env
@@ -129,6 +130,7 @@ def run_trained_policy(
     )
     load_weights(policy, weights, path, mismatch)
     evaluator.notes["trained_beforehand"] = training_summary(description)
+    note_if_trained_on(evaluator, description.training)
     run_until_budget_spent(policy, env, evaluator, rng)
 
 
