@@ -28,6 +28,10 @@ def command(
     count: Annotated[
         int | None, Option(help="Graphs in each split. [default: 10,000 in train, else 1,000]")
     ] = None,
+    size: Annotated[
+        int | None,
+        Option(help="Ops in each graph of a new, unfiltered suite. [default: 51 to 201]"),
+    ] = None,
     suffix: Annotated[str, Option("--format", help="pbtxt, pb or json; .gz may follow.")] = "pbtxt",
     workers: Annotated[
         int | None, Option(help="Processes that filter a new suite. [default: one a core]")
@@ -37,6 +41,7 @@ def command(
     """Write synthetic-v1, or a new suite like it, as the folders and files of REGAL's data set."""
     from regal_env.graph.io.graph_file import GRAPH_SUFFIXES, save_graph
     from regal_env.graph.suites.folder import data_set_file, split_folder
+    from regal_env.graph.suites.generator import check_size
     from regal_env.graph.suites.selection import topology_hash
     from regal_env.graph.suites.synthetic import NAME, SPLIT_SIZES
 
@@ -45,13 +50,15 @@ def command(
         raise unknown_name("format", suffix, formats)
     for name in set(split or ()) - SPLIT_SIZES.keys():
         raise unknown_name("split", name, SPLIT_SIZES)
+    if size is not None:
+        size, seed = check_size(size), seed or 0
     sizes = {
-        name: size if count is None else whole_number("count", count)
-        for name, size in SPLIT_SIZES.items()
+        name: default if count is None else whole_number("count", count)
+        for name, default in SPLIT_SIZES.items()
         if name in (split or SPLIT_SIZES)
     }
-    for name, size in sizes.items():
-        if seed is None and size > SPLIT_SIZES[name]:
+    for name, wanted in sizes.items():
+        if seed is None and wanted > SPLIT_SIZES[name]:
             raise InputError(
                 f"{NAME} has {SPLIT_SIZES[name]} {name} graphs; --seed makes a new suite"
             )
@@ -60,14 +67,16 @@ def command(
             raise InputError(f"{folder} isn't empty, and its graphs would mix with the new ones")
         output_files.check_output(folder / "graph", None)
 
-    graphs = _released_graphs(sizes) if seed is None else _new_graphs(seed, sizes, workers)
+    graphs = _released_graphs(sizes) if seed is None else _new_graphs(seed, sizes, workers, size)
+    # A folder with only the data set's file names is assumed to have graphs as small as its own.
+    prefix = "" if size is None else f"{size}_ops_"
     with progress_bar("generating", sum(sizes.values())) as progress:
         for done, (name, graph) in enumerate(graphs, start=1):
-            save_graph(
-                graph, out / split_folder(name) / data_set_file(topology_hash(graph), suffix)
-            )
+            file = prefix + data_set_file(topology_hash(graph), suffix)
+            save_graph(graph, out / split_folder(name) / file)
             progress(done)
     record = {"folder": str(out), "suite": NAME if seed is None else None, "seed": seed}
+    record |= {} if size is None else {"size": size}
     return format_result(record | {"graphs": sum(sizes.values()), "splits": sizes}, as_json=as_json)
 
 
@@ -80,7 +89,7 @@ def _released_graphs(sizes: dict[str, int]) -> Iterator[tuple[str, "Graph"]]:
 
 
 def _new_graphs(
-    seed: int, sizes: dict[str, int], workers: int | None
+    seed: int, sizes: dict[str, int], workers: int | None, ops: int | None
 ) -> Iterator[tuple[str, "Graph"]]:
     from regal_env.graph.suites.selection import passes_filter, select
     from regal_env.graph.suites.synthetic import FAMILY, Seed
@@ -90,6 +99,9 @@ def _new_graphs(
     with ProcessPoolExecutor(count, get_context("spawn")) as pool:
 
         def apply_filter(seeds: Sequence[Seed]) -> Iterator[bool]:
+            if ops is not None:  # The filter's budgets suit only the default sizes.
+                return (True for _ in seeds)
             return map(passes_filter, seeds) if count == 1 else pool.map(passes_filter, seeds)
 
-        yield from ((split, graph) for split, _, graph in select(family, sizes, apply_filter))
+        selected = select(family, sizes, apply_filter, ops)
+        yield from ((split, graph) for split, _, graph in selected)

@@ -3,7 +3,7 @@ import csv
 import numpy as np
 import pytest
 
-from regal_env import generate_graph
+from regal_env import Graph, InputError, generate_graph
 from regal_env.graph.suites import synthetic
 from regal_env.graph.suites.suite import Size
 
@@ -62,3 +62,37 @@ def test_density_spans_that_of_regals_own_graphs(data, graphs):
     ours = [graph.num_edges / len(graph.ops) for graph in graphs]
     assert min(ours) * 0.9 < min(theirs)
     assert max(theirs) < max(ours) * 1.1
+
+
+@pytest.mark.parametrize("size", [10, 11, 50, 201, 202, 700])
+def test_a_size_is_the_exact_number_of_ops_of_a_valid_graph(size):
+    for seed in range(12):
+        graph = generate_graph(seed, size=size)
+        assert len(graph.ops) == size
+        assert all(op.predecessors and max(op.predecessors) < op.id for op in graph.ops[1:])
+        for drawn, rebuilt in zip(graph.arrays, Graph(graph.ops).arrays, strict=True):
+            assert np.array_equal(drawn, rebuilt)
+
+
+def test_a_seed_gives_the_same_graph_with_and_without_its_own_size(graphs):
+    for seed, graph in enumerate(graphs[:8]):
+        assert generate_graph(seed, size=len(graph.ops)) == graph
+
+
+def test_large_graphs_have_the_edges_per_op_of_the_largest_default_ones():
+    arrays = [generate_graph(seed, size=5000).arrays for seed in range(12)]
+    densities = [(len(each.inputs) + len(each.controls)) / 5000 for each in arrays]
+    expected = [2, 0.05 * 199 / 2, (0.3 / 4 + 0.01 * 3 / 4) * 199 / 2]
+    matches = np.isclose(np.array(densities)[:, None], expected, rtol=0.05)
+    assert matches.any(axis=1).all()
+    assert matches.any(axis=0).all()
+
+
+def test_the_smallest_size_ends_for_every_seed():
+    assert {len(generate_graph(seed, size=10).arrays.cost) for seed in range(1000)} == {10}
+
+
+@pytest.mark.parametrize("size", [9, -1, 100.0, True, "100", 2_000_001])
+def test_an_invalid_size_is_refused(size):
+    with pytest.raises(InputError, match="size must be"):
+        generate_graph(0, size=size)

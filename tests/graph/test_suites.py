@@ -81,7 +81,9 @@ def test_the_filter_keeps_a_graph_if_ten_times_the_budget_cuts_runtime_by_a_fift
 
 
 def test_selection_skips_what_fails_and_any_topology_that_is_taken(monkeypatch):
-    monkeypatch.setattr(selection, "generate_graph", lambda seed: cases.chains(1 + seed[0] // 4))
+    monkeypatch.setattr(
+        selection, "generate_graph", lambda seed, size: cases.chains(1 + seed[0] // 4)
+    )
     chosen = selection.select(1, {"test": 2, "train": 1}, lambda seeds: [s[0] % 2 for s in seeds])
     assert [(split, seed[0]) for split, seed, _ in chosen] == [
         ("test", 1),

@@ -7,53 +7,64 @@ graph models itself, since networkx gives no such guarantee.
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import chain, pairwise
-from typing import Any
+from itertools import chain
 
 import numpy as np
 from numpy.random import PCG64, RandomState
 
 from regal_env._jit.arrays import Bools, Floats, Ints
 from regal_env._jit.csr import starts_of
+from regal_env.core.errors import whole_number
 from regal_env.graph.arrays import GraphArrays
-from regal_env.graph.graph import Graph, Op, Tensor
+from regal_env.graph.graph import MAX_OPS as MAX_SIZE
+from regal_env.graph.graph import Graph
+from regal_env.graph.suites.packed import ops_from_arrays
 
 MIN_OPS, MAX_OPS = 50, 200
-"""The range of the number of ops, not counting the `_SOURCE` op."""
+"""The default range of the number of ops, not counting the `_SOURCE` op."""
+MIN_SIZE = 10
 
-# Only this part of an adjacency matrix is used, so that every edge goes from a lower node to a
-# higher one and the graph is acyclic.
 _BELOW_DIAGONAL = np.tri(MAX_OPS, k=-1, dtype=np.bool_)
 _OUTPUT_COUNT_CDF = np.array([0.1, 0.9])
 
 
-def generate_graph(seed: int | Sequence[int], *, name: str = "") -> Graph:
-    """Generate a random computation graph of 50 to 200 ops, plus a source op.
+def generate_graph(seed: int | Sequence[int], *, size: int | None = None, name: str = "") -> Graph:
+    """Generate a random computation graph, by default of 50 to 200 ops plus a source op.
 
     The topology comes from an Erdős-Rényi, Barabási-Albert, Watts-Strogatz or stochastic block
     model, as docs/graphs.md describes.
 
     Args:
         seed: An integer or a sequence of integers. A seed gives the same graph on every machine.
+        size: The exact number of ops, including the source op. It is at least 10. A graph of more
+            than 201 ops has as many edges per op as one of 201, which is 2 to 8 on average.
         name: The graph's name.
 
     Returns:
         The graph.
 
+    Raises:
+        InputError: If `size` isn't a whole number from 10 to 2,000,000.
+
     Examples:
         >>> generate_graph(0) == generate_graph(0) != generate_graph(1)
         True
+        >>> len(generate_graph(0, size=1000).ops)
+        1000
     """
-    arrays = _sample_arrays(RandomState(PCG64(seed)))
+    rng = RandomState(PCG64(seed))
+    count = MIN_OPS + int(rng.random_sample() * (MAX_OPS - MIN_OPS + 1))
+    arrays = _sample_arrays(rng, count if size is None else check_size(size) - 1)
     return Graph.deferred(partial(_with_ops, arrays), arrays=arrays, name=name)
 
 
-def _sample_arrays(rng: RandomState) -> GraphArrays:
-    count = MIN_OPS + int(rng.random_sample() * (MAX_OPS - MIN_OPS + 1))
-    adjacency = _RANDOM_GRAPH_MODELS[int(rng.random_sample() * len(_RANDOM_GRAPH_MODELS))](
-        rng, count
-    )
-    edges = (adjacency & _BELOW_DIAGONAL[:count, :count]).ravel().nonzero()[0]
+def check_size(size: object) -> int:
+    """Return a size for `generate_graph` as an int, or raise an `InputError` if it is invalid."""
+    return whole_number("size", size, minimum=MIN_SIZE, maximum=MAX_SIZE)
+
+
+def _sample_arrays(rng: RandomState, count: int) -> GraphArrays:
+    edges = _RANDOM_GRAPH_MODELS[int(rng.random_sample() * len(_RANDOM_GRAPH_MODELS))](rng, count)
     consumers, producers = np.divmod(edges, count)
 
     num_outputs = _OUTPUT_COUNT_CDF.searchsorted(rng.random_sample(count), side="right")
@@ -95,29 +106,25 @@ def _sample_arrays(rng: RandomState) -> GraphArrays:
 
 
 def _with_ops(arrays: GraphArrays) -> Graph:
-    def split_csr(start: Ints, entries: list[Any]) -> list[tuple[Any, ...]]:
-        return [tuple(entries[first:end]) for first, end in pairwise(start.tolist())]
-
-    sizes = split_csr(arrays.output_start, arrays.size.tolist())
-    tensors = [
-        Tensor(op, port) for op, op_sizes in enumerate(sizes) for port in range(len(op_sizes))
-    ]
-    inputs = split_csr(arrays.input_start, [tensors[each] for each in arrays.inputs.tolist()])
-    controls = split_csr(arrays.control_start, arrays.controls.tolist())
-    names = ["_SOURCE", *(f"node_{node}" for node in range(len(sizes) - 1))]
-    costs = arrays.cost[:, 0].astype(np.int64).tolist()
-    return Graph(tuple(map(Op, range(len(sizes)), names, costs, inputs, controls, sizes)))
+    names = ["_SOURCE", *(f"node_{node}" for node in range(len(arrays.cost) - 1))]
+    return Graph(ops_from_arrays(arrays, names))
 
 
 def _round_to_counts(values: Floats) -> Ints:
     return np.maximum(np.rint(values), 0).astype(np.int64)
 
 
-def _erdos_renyi(rng: RandomState, count: int) -> Bools:
-    return rng.random_sample((count, count)) < 0.05
+# Each random graph model returns its edges as `consumer * count + producer`, in ascending order. A
+# producer is lower than its consumer, so that the graph is acyclic.
 
 
-def _barabasi_albert(rng: RandomState, count: int) -> Bools:
+def _erdos_renyi(rng: RandomState, count: int) -> Ints:
+    if count > MAX_OPS:
+        return _sparse_edges(rng, count, 0.05)
+    return _edges_of(rng.random_sample((count, count)) < 0.05)
+
+
+def _barabasi_albert(rng: RandomState, count: int) -> Ints:
     """Connect node 2 to nodes 0 and 1, and each later node to two by preferential attachment."""
     draws = _uniform_stream(rng, 2 * (count - 2))
     ends: list[int] = []
@@ -127,26 +134,31 @@ def _barabasi_albert(rng: RandomState, count: int) -> Bools:
         first = second = ends[int(next(draws) * len(ends))]
         while second == first:
             second = ends[int(next(draws) * len(ends))]
-    adjacency, listed = np.zeros((count, count), dtype=np.bool_), np.array(ends).reshape(-1, 4)
-    adjacency[listed[:, 2:], listed[:, :2]] = True
-    return adjacency
+    listed = np.array(ends, dtype=np.int64).reshape(-1, 4)
+    return np.sort(listed[:, 2:] * count + listed[:, :2], axis=None)
 
 
-def _watts_strogatz(rng: RandomState, count: int) -> Bools:
+def _watts_strogatz(rng: RandomState, count: int) -> Ints:
     """Connect each node of a ring to the next two, and rewire each edge with probability 0.3."""
-    adjacency = np.zeros((count, count), dtype=np.bool_)
+
+    def edge(one: int, other: int) -> int:
+        return one * count + other if one > other else other * count + one
+
     near = np.arange(2 * count) % count
     far = (near + 1 + (np.arange(2 * count) >= count)) % count
-    adjacency[near, far] = adjacency[far, near] = True
+    edges = set((np.maximum(near, far) * count + np.minimum(near, far)).tolist())
     rewired = rng.random_sample(len(near)) < 0.3
-    draws, cells = _uniform_stream(rng, int(rewired.sum())), adjacency.ravel().data
+    draws = _uniform_stream(rng, int(rewired.sum()))
     for node, old in zip(near[rewired].tolist(), far[rewired].tolist(), strict=True):
+        # In a small graph, a node may already be connected to all the others.
+        if count < MIN_OPS and sum(edge(node, new) in edges for new in range(count)) == count - 1:
+            continue
         new = node
-        while new == node or cells[node * count + new]:
+        while new == node or edge(node, new) in edges:
             new = int(next(draws) * count)
-        cells[node * count + old] = cells[old * count + node] = False
-        cells[node * count + new] = cells[new * count + node] = True
-    return adjacency
+        edges.remove(edge(node, old))
+        edges.add(edge(node, new))
+    return np.sort(np.fromiter(edges, np.int64, len(edges)))
 
 
 def _uniform_stream(rng: RandomState, minimum: int) -> Iterator[float]:
@@ -154,11 +166,32 @@ def _uniform_stream(rng: RandomState, minimum: int) -> Iterator[float]:
     return chain(rng.random_sample(minimum).tolist(), iter(rng.random_sample, None))
 
 
-def _stochastic_block_model(rng: RandomState, count: int) -> Bools:
+def _stochastic_block_model(rng: RandomState, count: int) -> Ints:
     block = (rng.random_sample(count).argsort(kind="stable") % 4).astype(np.int8)
+    if count > MAX_OPS:
+        edges = _sparse_edges(rng, count, 0.3)
+        is_within = block[edges // count] == block[edges % count]
+        kept: Ints = edges[is_within | (rng.random_sample(len(edges)) < 0.01 / 0.3)]
+        return kept
     draws = rng.random_sample((count, count))
-    adjacency: Bools = (draws < 0.01) | ((block[:, None] == block) & (draws < 0.3))
-    return adjacency
+    return _edges_of((draws < 0.01) | ((block[:, None] == block) & (draws < 0.3)))
+
+
+def _edges_of(adjacency: Bools) -> Ints:
+    count = len(adjacency)
+    return (adjacency & _BELOW_DIAGONAL[:count, :count]).ravel().nonzero()[0]
+
+
+def _sparse_edges(rng: RandomState, count: int, probability: float) -> Ints:
+    """Draw uniform edges, as many per node as `probability` gives a graph of `MAX_OPS` nodes.
+
+    A constant probability would make the number of edges quadratic in the number of nodes.
+    """
+    pairs = round(probability * (MAX_OPS - 1) / 2 * count)
+    one, other = (rng.random_sample((2, pairs)) * count).astype(np.int64)
+    edges = np.sort((np.maximum(one, other) * count + np.minimum(one, other))[one != other])
+    distinct: Ints = edges[np.diff(edges, prepend=-1) > 0]
+    return distinct
 
 
 _RANDOM_GRAPH_MODELS = (_erdos_renyi, _barabasi_albert, _watts_strogatz, _stochastic_block_model)

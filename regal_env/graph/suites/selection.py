@@ -47,7 +47,10 @@ def passes_filter(seed: Seed) -> bool:
 
 
 def select(
-    family: int, sizes: Mapping[str, int], apply_filter: Callable[[Sequence[Seed]], Iterable[bool]]
+    family: int,
+    sizes: Mapping[str, int],
+    apply_filter: Callable[[Sequence[Seed]], Iterable[bool]],
+    ops: int | None = None,
 ) -> Iterator[tuple[str, Seed, Graph]]:
     """Yield each split's first candidates that pass the filter and have a new topology.
 
@@ -55,13 +58,14 @@ def select(
         family: The suite's seed family, as in `candidate_seed`.
         sizes: The number of graphs in each split.
         apply_filter: Applies `passes_filter` to a batch of seeds, possibly in parallel.
+        ops: The `size` of each graph, as in `generate_graph`.
     """
     seen: set[int] = set()
     for split, size in sizes.items():
         goal, passing = len(seen) + size, _passing_seeds(family, split, apply_filter)
         while len(seen) < goal:
             seed = next(passing)
-            graph = generate_graph(seed)
+            graph = generate_graph(seed, size=ops)
             if (topology := topology_hash(graph)) not in seen:
                 seen.add(topology)
                 yield split, seed, graph
