@@ -249,7 +249,11 @@ class GraphProblem(RandomKeyProblem):
         It accounts for transfers, live tensors and memory limits, so it is the bound against which
         to judge a plan. It is computed on first use, and doesn't affect scores.
         """
-        return self.lower_bound
+        from regal_env.graph.bounds.tight import BoundContext, tight_bound  # Most runs need none.
+
+        order, limits = np.array(self.graph.program_order, dtype=np.int64), self.hardware.limits
+        context = BoundContext(self.tables, order, limits, self.recomputable, self.recompute)
+        return max(self.lower_bound, tight_bound(self.objective, context) or self.lower_bound)
 
     @property
     def contiguous(self) -> bool:

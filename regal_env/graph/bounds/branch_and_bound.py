@@ -1,0 +1,148 @@
+"""Branch and bound over the placements of a segment, within a limit on the effort.
+
+The search tries to refute a goal, by showing that `relax` reaches it under every placement. It
+bisects on the goal, and only a completed refutation raises the bound.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from regal_env._jit.arrays import Bools, Floats, Ints
+from regal_env._jit.decorators import compiled, inner
+from regal_env.graph.bounds.relaxation import (
+    UNDECIDED,
+    Relaxation,
+    Segment,
+    new_relaxation,
+    relax,
+)
+
+_REFUTED, _REACHED, _GAVE_UP = 0, 1, 2
+_MAX_DEPTH = 256
+_MAX_GOALS = 12
+_TOLERANCE = 1e-3
+
+
+class _Search(NamedTuple):
+    """The stack of a depth-first search, and what guides it."""
+
+    allowed: Bools  # [depth, node, device]
+    node: Ints  # [depth] the node that is branched on
+    device: Ints  # [depth] the device that it was last given
+    uses: Ints  # [device] the number of branches on the stack that chose it
+    twin: Ints  # [device] the previous device that is interchangeable with it, or -1
+    priority: Floats  # [node] the undecided node with the highest is branched on next
+
+
+def bound_segment(segment: Segment, twin: Ints, effort: int) -> tuple[float, int]:
+    """Return a lower bound on a segment's runtime, and the effort that it took.
+
+    Args:
+        segment: The segment.
+        twin: `[device]` The previous device that can be swapped with it, or -1.
+        effort: About the most inner loop iterations to spend.
+    """
+    (nodes, devices), state = segment.cost.shape, new_relaxation(segment)
+    is_worth_branching = effort > nodes * len(segment.source) * devices
+    depth = min(nodes, _MAX_DEPTH) if is_worth_branching else 0
+    search = _Search(
+        np.zeros((depth + 1, nodes, devices), dtype=np.bool_),
+        np.zeros(depth + 1, dtype=np.int64),
+        np.zeros(depth + 1, dtype=np.int64),
+        np.zeros(devices, dtype=np.int64),
+        twin,
+        np.zeros(nodes),
+    )
+    shortest = segment.cost.min(axis=1)
+
+    def refute(goal: float, limit: int) -> tuple[int, float]:
+        search.allowed[0], search.uses[:] = np.isfinite(segment.cost), 0
+        search.priority[:] = shortest / (shortest.max() or 1)
+        return _refute(segment, goal, int(state.effort[0]) + limit, search, state)
+
+    low = refute(np.inf, 0)[1]
+    if not is_worth_branching:
+        return low, int(state.effort[0])
+    outcome, high = refute(np.inf, effort // 2)
+    high = min(high if outcome == _REACHED else np.inf, segment.cost.sum(axis=0).min())
+    # Proving that the best known placement is optimal is often no harder than a lower goal.
+    goal, is_attained = high, True
+    for _ in range(_MAX_GOALS):
+        if not (low < goal < np.inf and state.effort[0] < effort):
+            break
+        outcome, value = refute(goal, (effort - int(state.effort[0])) // (5 if goal == high else 3))
+        if outcome == _REFUTED:
+            low = value
+        else:
+            high, is_attained = (value, True) if outcome == _REACHED else (goal, False)
+        is_close = high - low <= _TOLERANCE * high
+        if is_close and not is_attained:
+            break
+        goal = high if is_attained and (is_close or outcome == _REFUTED) else (low + high) / 2
+    return low, int(state.effort[0])
+
+
+@compiled
+def _refute(
+    segment: Segment, goal: float, effort: int, search: _Search, state: Relaxation
+) -> tuple[int, float]:
+    """Search for a placement whose relaxation is below the goal.
+
+    The result is `_REACHED` and that relaxation, or `_REFUTED` and a lower bound on the runtime
+    that is at least the goal, or `_GAVE_UP` and the relaxation of the last domains tried.
+    """
+    state.least_excluded[0] = np.inf
+    depth, conflicts = 0, 1.0
+    while True:
+        bound = relax(segment, search.allowed[depth], goal, state)
+        if bound < goal:
+            node = _choose_node(search, state)
+            if node < 0:
+                return _REACHED, bound
+            if state.effort[0] > effort or depth + 1 == len(search.node):
+                return _GAVE_UP, bound
+            search.node[depth], search.device[depth] = node, -1
+        else:
+            state.least_excluded[0] = min(state.least_excluded[0], bound)
+            depth -= 1
+            if depth >= 0:  # Branch first on the nodes that failed most recently.
+                conflicts += 1
+                search.priority[search.node[depth]] = conflicts
+        while depth >= 0 and not _enter_next_branch(search, depth):
+            depth -= 1
+        if depth < 0:
+            return _REFUTED, state.least_excluded[0]
+        depth += 1
+
+
+@inner
+def _choose_node(search: _Search, state: Relaxation) -> int:
+    best = -1
+    for node in range(len(state.device)):
+        is_better = best < 0 or search.priority[node] > search.priority[best]
+        if is_better and state.device[node] == UNDECIDED:
+            best = node
+    return best
+
+
+@inner
+def _enter_next_branch(search: _Search, depth: int) -> bool:
+    """Place the node of a depth on its next device, if any, in the domains of the next depth.
+
+    Of the interchangeable devices that no branch has chosen yet, only the first is tried.
+    """
+    allowed, node, last = search.allowed, search.node[depth], search.device[depth]
+    if last >= 0:
+        search.uses[last] -= 1
+    for device in range(last + 1, allowed.shape[2]):
+        twin = search.twin[device]
+        if allowed[depth, node, device] and (twin < 0 or search.uses[twin] > 0):
+            search.device[depth] = device
+            search.uses[device] += 1
+            for other in range(allowed.shape[1]):
+                for each in range(allowed.shape[2]):
+                    is_kept = other != node or each == device
+                    allowed[depth + 1, other, each] = allowed[depth, other, each] and is_kept
+            return True
+    return False
