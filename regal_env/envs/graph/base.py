@@ -103,7 +103,7 @@ class GraphEnv(BatchMember):
     """
 
     family = GraphProblem.family
-    space_arguments = ("max_ops", "max_tensors", "max_edges", "observation")
+    space_arguments = ("max_ops", "max_tensors", "max_edges", "observation", "hardware_features")
     """The arguments, each also an attribute, that determine the spaces for a given problem."""
     observations: ClassVar[tuple[str, ...]] = ("full", "compact")
     step_episodes: ClassVar[Callable[[StepArrays, int, int], None]]
@@ -143,7 +143,7 @@ class GraphEnv(BatchMember):
         super().__init__(info, render_mode)
         if observation not in self.observations:
             raise unknown_name("observation", observation, self.observations)
-        self.observation, self.copy, self.hardware_features = observation, copy, hardware_features
+        self.observation, self.copy = observation, copy
         options = {"objective": objective, "pins": pins, "groups": reusable(groups)}
         source = ProblemSource(
             graphs,
@@ -158,6 +158,9 @@ class GraphEnv(BatchMember):
             objectives=self._objectives,
         )
         self.evaluation_pass = EvaluationPass.from_argument(evaluate)
+        if hardware_features is None and source.hardware_sampler:
+            hardware_features = True  # Any later sample may need them.
+        self.hardware_features = hardware_features
         sizes = None if observation == "local" else (max_ops, max_tensors, max_edges)
         self._cache = ProblemCache(
             source,

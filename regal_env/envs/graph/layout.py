@@ -34,15 +34,15 @@ def choose_layout(
         examples: The source's examples.
         sizes: The requested sizes, or None if the spaces don't depend on a graph's size.
         hardware_features: Whether to observe heterogeneous costs and links. None means if the
-            examples need it, or if hardware is sampled, since any later sample might.
+            examples need it.
     """
     _require_same_devices(examples)
     if not (hardware_features is None or isinstance(hardware_features, bool | np.bool_)):
         raise InputError(f"hardware_features is True, False or None, not {hardware_features!r}")
-    if hardware_features is None and not source.hardware_sampler:
+    if hardware_features is None:
         flags = [*map(any, zip(*map(_needed_features, examples), strict=True))]
     else:
-        flags = [hardware_features is None or bool(hardware_features)] * len(_HARDWARE_KEYS)
+        flags = [bool(hardware_features)] * len(_HARDWARE_KEYS)
     capacity = _choose_capacity(source, sizes) if sizes else synthetic.SIZE
     if sizes:
         require_fit(capacity, source, examples)

@@ -131,16 +131,18 @@ def _run_episodes(policy: Policy, envs: Batch, seed: int) -> list[tuple[int, dic
         observations, rewards, terminated, truncated, info = envs.step(policy(observations))
         steps += ~ended if mode is AutoresetMode.NEXT_STEP else 1
         returns += rewards
-        ended, finished = terminated | truncated, np.array(info[FINISHED])
-        for env in ended.nonzero()[0]:
+        ended = terminated | truncated
+        # A `TimeLimit` wrapper also truncates an idle environment, which then starts again.
+        for env in (ended & ~finished).nonzero()[0]:
             last = info["final_info"] if mode is AutoresetMode.SAME_STEP else info
             row = _results_of(last, env) if terminated[env] else _TRUNCATED
             totals = {"steps": int(steps[env]), "episode_return": float(returns[env])}
             results.append((int(last["graph_index"][env]), row | totals))
         steps[ended], returns[ended] = 0, 0.0
+        finished |= info[FINISHED]
         if mode is AutoresetMode.DISABLED and ended.any():
             observations, info = envs.reset(options={"reset_mask": ended.copy()})
-            finished[ended] = info[FINISHED][ended]
+            finished |= info[FINISHED]
     return results
 
 

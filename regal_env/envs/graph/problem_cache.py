@@ -173,7 +173,7 @@ class ProblemCache:
         if self._is_fixed:
             raise InputError("an evaluator's environment can only use the evaluator's graph")
         prepared = self.prepare(draw.problem())
-        if choice is None and self.source.suite is None:
+        if self.source.hardware_sampler or (choice is None and self.source.suite is None):
             self._check_hardware_features(prepared.problem)
         if draw.key is not None and self._free_bytes > 0:
             self._cached[draw.key] = prepared

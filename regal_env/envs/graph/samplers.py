@@ -4,10 +4,11 @@ import inspect
 import pickle
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from typing import Any
+from typing import Any, Generic, Self, TypeVar
 
 import cloudpickle
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector.utils import CloudpickleWrapper
 
 from regal_env.core.errors import InputError, prefix_errors
@@ -19,11 +20,44 @@ GraphSampler = Callable[[np.random.Generator], Graph]
 HardwareSampler = Callable[[np.random.Generator, Graph], Hardware | Mapping[str, Any]]
 """A function that returns an episode's hardware, given the generator and the episode's graph."""
 
+_Value = TypeVar("_Value")
 _PARAMETERS = {"graph": ("rng",), "hardware": ("rng", "graph")}
 
 
+class Cloudpickled(Generic[_Value]):
+    """Holds a value that can be pickled even if it has lambdas or closures.
+
+    Unlike with Gymnasium's `CloudpickleWrapper`, a deep copy is an ordinary one, so the copy of a
+    closure still reads the user's variables.
+    """
+
+    def __init__(self, value: _Value) -> None:
+        self.value = value
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return type(self)(deepcopy(self.value, memo))
+
+    def __getstate__(self) -> bytes:
+        return bytes(cloudpickle.dumps(self.value))
+
+    def __setstate__(self, state: bytes) -> None:
+        self.value = pickle.loads(state)
+
+
+class SpecWithSamplers:
+    """The `spec` attribute of an environment, whose `kwargs` may hold samplers."""
+
+    def __get__(self, env: object, owner: type | None = None) -> EnvSpec | None:
+        spec = None if env is None else vars(env).get("spec")
+        return spec.value if isinstance(spec, Cloudpickled) else spec
+
+    def __set__(self, env: object, spec: EnvSpec | None) -> None:
+        has_sampler = spec is not None and any(map(callable, spec.kwargs.values()))
+        vars(env)["spec"] = Cloudpickled(spec) if has_sampler else spec
+
+
 class Sampler:
-    """A user's sampler, which can be pickled even if it is a lambda or a closure.
+    """A user's sampler, with checks of its arguments and results.
 
     Args:
         function: The sampler, which may be in one of Gymnasium's `CloudpickleWrapper`s.
@@ -34,10 +68,8 @@ class Sampler:
     """
 
     def __init__(self, function: Callable[..., Any], kind: str) -> None:
-        self.function: Callable[..., Any] = (
-            function.fn if isinstance(function, CloudpickleWrapper) else function
-        )
-        self.kind = kind
+        is_wrapped = isinstance(function, CloudpickleWrapper)
+        self._function = Cloudpickled(vars(function)["fn"] if is_wrapped else function)
         name = getattr(self.function, "__name__", type(self.function).__name__)
         self.description = f"the {kind} sampler {name}"
         try:
@@ -52,12 +84,11 @@ class Sampler:
                 f"but it takes ({', '.join(signature.parameters)})"
             ) from None
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Sampler":
-        """Copy as usual, so that the copy of a closure still reads the user's variables."""
-        return Sampler(deepcopy(self.function, memo), self.kind)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (cloudpickle.dumps(self.function), self.kind)
+    @property
+    def function(self) -> Callable[..., Any]:
+        """The user's function."""
+        function: Callable[..., Any] = self._function.value
+        return function
 
     def graph(self, rng: np.random.Generator) -> Graph:
         """Sample a graph."""
@@ -83,7 +114,3 @@ class Sampler:
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
             raise InputError(f"{self.description} raised {cause}") from error
-
-
-def _unpickle(data: bytes, kind: str) -> Sampler:
-    return Sampler(pickle.loads(data), kind)

@@ -10,11 +10,13 @@ from regal_env.core.errors import InputError, unknown_name
 from regal_env.envs.base import Action, BaseEnv
 from regal_env.envs.graph.evaluation_pass import FINISHED, FINISHED_MESSAGE, EvaluationPass
 from regal_env.envs.graph.problem_source import Choice, ProblemSource
+from regal_env.envs.graph.samplers import SpecWithSamplers
 
 
 class ProblemSourceEnv(BaseEnv[Action]):
     """An environment whose problems come from a `ProblemSource`."""
 
+    spec: Any = SpecWithSamplers()
     evaluation_pass: EvaluationPass | None = None
     """The progress through the split, or None unless `evaluate` is set."""
 

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -10,6 +11,7 @@ from gymnasium.vector import AutoresetMode
 from regal_env._jit.arrays import Bools
 from regal_env.envs.graph.evaluation_pass import FINISHED, FINISHED_MESSAGE, EvaluationPass
 from regal_env.envs.graph.problem_source import ProblemSource
+from regal_env.envs.graph.samplers import SpecWithSamplers
 from regal_env.envs.vector import Arrays, Info, NativeVectorEnv, StepResult
 
 
@@ -19,6 +21,8 @@ class ProblemSourceVectorEnv(NativeVectorEnv):
     In an evaluation, an environment that has no graph left is idle: `_reset_envs` must give it a
     valid observation and set its `_ended` flag, and it then ignores its actions.
     """
+
+    spec: Any = SpecWithSamplers()
 
     @property
     @abstractmethod

@@ -2,16 +2,16 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from regal_env.core.errors import InputError, did_you_mean
 from regal_env.graph.graph import Graph
-from regal_env.graph.suites import SUITES
 from regal_env.graph.suites.sources import Graphs, resolve_graphs
 from regal_env.graph.suites.suite import Size, Suite
 
 if TYPE_CHECKING:
     from regal_env.graph.tasks import Task
+    from regal_env.graph.tasks.task_suite import TaskSuite
 
 
 class TaskGraphs:
@@ -24,9 +24,9 @@ class TaskGraphs:
     """
 
     def __init__(self, task: "Task", split: str) -> None:
-        self.task, self.split, self.suite = task, split, task.suite(split)
+        self.task, self.split = task, split
+        self.suite = cast("TaskSuite", task.suite(split))
         self._positions = {name: position for position, name in enumerate(self.suite.names)}
-        self._digests: dict[int, str] = {}
 
     def position(self, graph: Graph | str) -> int:
         """Return the position in the split of a graph, or of a name with or without its suite."""
@@ -35,11 +35,9 @@ class TaskGraphs:
         position = self._positions.get(last)
         if position is not None:
             if isinstance(graph, Graph):
-                if position not in self._digests:
-                    self._digests[position] = self.suite[position].digest
-                if graph.digest == self._digests[position]:
+                if graph.digest == self.suite.entries[position]["digest"]:
                     return position
-            elif not prefix or prefix.split("/")[0] in SUITES:
+            elif prefix in ("", f"{self.task.suite_name}/{self.split}"):
                 return position
         suggestion = did_you_mean(last, self._positions) if position is None else ""
         raise InputError(
@@ -50,7 +48,7 @@ class TaskGraphs:
 
     def find(self, name: str) -> Graph:
         """Return the split's graph of that name."""
-        return self.suite[self.position(name)]
+        return self.suite.draw(self.position(name))
 
     def select(self, graphs: Graphs | None) -> tuple[Suite, Sequence[int]]:
         """Return the graphs that `graphs=` selects, and their positions in the split."""
@@ -61,9 +59,9 @@ class TaskGraphs:
         return _Selection(self.suite, positions), positions
 
     def _is_whole_split(self, graphs: Graphs) -> bool:
-        if isinstance(graphs, Suite):
-            return graphs.name == self.suite.name and graphs.names == self.suite.names
-        return isinstance(graphs, str) and self.suite[0].name.startswith(f"{graphs}/")
+        if not isinstance(graphs, str):
+            return graphs is self.suite
+        return graphs in (self.task.suite_name, f"{self.task.suite_name}/{self.split}")
 
     def _find(self, graphs: Graphs) -> Iterator[int]:
         if isinstance(graphs, Graph | str):
@@ -78,7 +76,7 @@ class TaskGraphs:
 class _Selection(Suite):
     """Some of a suite's graphs, which are still loaded on demand."""
 
-    def __init__(self, suite: Suite, positions: Sequence[int]) -> None:
+    def __init__(self, suite: "TaskSuite", positions: Sequence[int]) -> None:
         self.name, self._suite, self._positions = f"a selection of {suite.name}", suite, positions
         names = suite.names
         self._names = [names[position] for position in positions]
@@ -89,11 +87,15 @@ class _Selection(Suite):
 
     @property
     def largest(self) -> Size:
-        return Size.of(self)
+        entries = [self._suite.entries[position] for position in self._positions]
+        return Size(*(max(entry[count] for entry in entries) for count in Size._fields))
 
     @property
     def hardware(self) -> Mapping[str, Any]:
         return self._suite.hardware
+
+    def draw(self, index: int) -> Graph:
+        return self._suite.draw(self._positions[index])
 
     def _load(self, index: int) -> Graph:
         return self._suite[self._positions[index]]

@@ -174,6 +174,7 @@ class GraphRecomputeEnv(GraphEnv):
         (True, True, True)
     """
 
+    space_arguments = ("max_ops", "max_tensors", "max_edges", "observation")
     step_episodes = step_episodes
     _state_class = RecomputeState
     _default_graphs = training.NAME
