@@ -103,7 +103,13 @@ class GraphEnv(BatchMember):
     """
 
     family = GraphProblem.family
-    space_arguments = ("max_ops", "max_tensors", "max_edges", "observation", "hardware_features")
+    space_arguments: ClassVar[tuple[str, ...]] = (
+        "max_ops",
+        "max_tensors",
+        "max_edges",
+        "observation",
+        "hardware_features",
+    )
     """The arguments, each also an attribute, that determine the spaces for a given problem."""
     observations: ClassVar[tuple[str, ...]] = ("full", "compact")
     step_episodes: ClassVar[Callable[[StepArrays, int, int], None]]

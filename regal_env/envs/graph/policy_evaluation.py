@@ -80,14 +80,14 @@ def evaluate_policy(
 def _make_batch(env_id: str, num_envs: int, options: Mapping[str, Any]) -> Batch:
     if (family := env_class(env_id).family) != GraphProblem.family:
         raise InputError(f"{env_id} is for {family} problems, and has no graphs to evaluate on")
-    settings = {"info": "numeric", **options, "evaluate": True}
+    settings: dict[str, Any] = {"info": "numeric", **options, "evaluate": True}
     graphs = settings.get("graphs")
     is_named = isinstance(graphs, str) and graphs in SUITES_WITH_SPLITS
     if graphs is None or is_named or settings.get("task") is not None:
         settings.setdefault("split", "validation")
     if gym.spec(env_id).vector_entry_point:
         return gym.make_vec(env_id, num_envs, **settings)
-    shares = [settings | {"evaluate": (env, num_envs)} for env in range(num_envs)]
+    shares: list[Any] = [settings | {"evaluate": (env, num_envs)} for env in range(num_envs)]
     return SyncVectorEnv([partial(gym.make, env_id, **share) for share in shares])
 
 
