@@ -18,7 +18,7 @@ _BITS_OF_ONE = np.float64(1).view(np.uint64)
 
 
 class CannotContinue(RegalError):
-    """Raised when a problem can evaluate no more solutions, for example because the disk is full.
+    """Raised when a problem or an agent can't go on, for example because the disk is full.
 
     `solve` then warns, and returns the best solution so far if there is one.
     """

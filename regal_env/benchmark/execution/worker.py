@@ -23,6 +23,7 @@ from regal_env.benchmark.store.runs import UNUSED_FEATURES, Job, RunRecord, Work
 from regal_env.benchmark.store.versions import versions_for
 from regal_env.core.errors import MissingExtraError, RegalError
 from regal_env.core.family import Family
+from regal_env.core.problem import CannotContinue
 from regal_env.core.solve import InfeasibleWarning, Result, UnusedFeatureWarning, solve
 
 _MAX_MESSAGE = 4000
@@ -77,6 +78,7 @@ def run_job(job: Job) -> RunRecord | None:
     except BaseException as error:
         _open_cached.cache_clear()  # The agent may have left the problem in any state.
         is_refusal = job.is_trial and isinstance(error, RegalError | OSError)
+        is_refusal &= not isinstance(error, CannotContinue)  # Other instances may succeed.
         if is_refusal or isinstance(error, MissingExtraError):
             raise
         digest, bound = instance[1:] if instance else (None, None)

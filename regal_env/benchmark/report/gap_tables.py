@@ -73,6 +73,8 @@ def _gap_sentences(gaps: ProblemGaps, comparison: Comparison, table: pd.DataFram
             f"{gaps.baseline} is a heuristic that reads the cost model. It ran once on each "
             "instance, outside the study and its limits."
         )
+    elif gaps.baseline:
+        yield f"The gain is over the result of {gaps.baseline} without a budget or time limit."
     baseline = gaps.baseline_runs(comparison.instances)
     if not baseline["feasible"].all():
         fits = pluralize(int(baseline["feasible"].sum()), "instance")

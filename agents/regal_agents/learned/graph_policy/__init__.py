@@ -12,7 +12,11 @@ from regal_env.toolkit.files import PathLike
 
 
 def search(
-    evaluator: Evaluator[Any], rng: np.random.Generator, *, policy: PathLike | None = None
+    evaluator: Evaluator[Any],
+    rng: np.random.Generator,
+    *,
+    policy: PathLike | None = None,
+    strict_time_limit: bool = False,
 ) -> None:
     """Build plans with a trained GNN policy: first greedily, then by sampling.
 
@@ -23,11 +27,14 @@ def search(
         rng: The source of all randomness.
         policy: A folder written by `train`. The default is the pretrained policy for the problem's
             objective and memory limit.
+        strict_time_limit: Whether to abandon the episodes in progress when the time is up. The run
+            then fails if it has no plan. Otherwise they are finished, which on thousands of ops
+            takes tens of seconds.
     """
     require_rl_extra()
     from regal_agents.learned.graph_policy import inference
 
-    inference.run(evaluator, rng, policy)
+    inference.run(evaluator, rng, policy, strict_time_limit=strict_time_limit)
 
 
 graph_policy = Agent(
