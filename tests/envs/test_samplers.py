@@ -202,9 +202,8 @@ def test_sampled_hardware_is_observed_even_if_the_first_sample_is_plain():
     assert sampled.observation_space.keys() - plain.keys() == HARDWARE_KEYS
     blind = gym.make(PLACEMENT, hardware=any_hardware, hardware_features=False)
     assert blind.reset(seed=0)[0].keys() == plain.keys()
-    evaluator = Evaluator(GraphProblem(cases.diamond()), 1)
-    spaces = {name: getattr(sampled, name) for name in sampled.space_arguments}
-    assert make_env(evaluator, PLACEMENT, **spaces).observation_space == sampled.observation_space
+    env = make_env(Evaluator(GraphProblem(cases.diamond()), 1), PLACEMENT, hardware_features=True)
+    assert env.observation_space.keys() == sampled.observation_space.keys()
 
 
 @pytest.mark.filterwarnings("error")

@@ -174,7 +174,7 @@ class GraphRecomputeEnv(GraphEnv):
         (True, True, True)
     """
 
-    space_arguments = ("max_ops", "max_tensors", "max_edges", "observation")
+    optional_arguments = ()
     step_episodes = step_episodes
     _state_class = RecomputeState
     _default_graphs = training.NAME
