@@ -33,6 +33,12 @@ _register(
     kwargs={"split": "train"},
 )
 _register(
+    "regal/GraphDispatch-v0",
+    "regal_env.envs.graph.dispatch.env:GraphDispatchEnv",
+    vector_entry_point="regal_env.envs.graph.dispatch.vector:GraphDispatchVectorEnv",
+    kwargs={"split": "train"},
+)
+_register(
     "regal/Sgemm-v0",
     "regal_env.envs.tuning.live:TuningEnv",
     kwargs={"kernel": "sgemm", "size": 512},

@@ -1,0 +1,1 @@
+"""The environment `regal/GraphDispatch-v0`, and the compiled functions that it is built from."""
