@@ -180,5 +180,5 @@ def test_the_tables_that_need_no_traces_outlive_the_store(write_study):
     [{"at_seconds": [0]}, {"at_seconds": 2}, {"at_evaluations": [1.5]}, {"folder": "nowhere"}],
 )
 def test_wrong_arguments_are_refused_by_name(arguments):
-    with pytest.raises(InputError, match="at_seconds|at_evaluations|nowhere"):
+    with pytest.raises(InputError, match=r"at_seconds|at_evaluations|nowhere"):
         Report("runs.db", **arguments)

@@ -59,7 +59,7 @@ def _make_ppo(
             env: The id of the environment to learn in. For `maskable-ppo` the default is
                 GraphSchedule. For `ppo` it is GraphPlacement for a graph, and Sgemm for a kernel.
                 For a runtime problem with recomputation on one device, it is GraphRecompute, and
-                for throughput it is GraphPlacement.
+                for throughput it is GraphPlacement. GraphDispatch is the fastest on large graphs.
             network: `"dense"` for an MLP, or `"graph"` for `GraphPolicy`.
             learning_rate: The optimizer's learning rate.
             ent_coef: The weight of the entropy bonus.

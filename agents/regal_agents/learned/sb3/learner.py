@@ -12,7 +12,8 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from regal_agents.learned.sb3.model import ModelSpec, RolloutSize
-from regal_agents.learned.sb3.search import run_episode
+from regal_agents.learned.sb3.search import run_episode, run_first_episodes
+from regal_agents.sb3.candidate_policy import DISPATCH_ENV
 from regal_agents.training.config import TrainConfig
 from regal_agents.training.graphs import validation_setup
 from regal_agents.training.learner import IterationResult, Learner
@@ -56,7 +57,8 @@ class Sb3Learner(Learner):
             that times kernels on a device.
         algorithm: The name of a Stable-Baselines3 or sb3-contrib algorithm. Only the `sb3` agent
             takes this option.
-        network: `"dense"` for an MLP, or `"graph"` for `GraphPolicy`.
+        network: `"dense"` for an MLP, or `"graph"` for `GraphPolicy`. In GraphDispatch, the MLP
+            of `PPO`, `MaskablePPO` and `A2C` is `CandidatePolicy`.
         **options: Hyperparameters for the algorithm's constructor. `gamma` defaults to 1, and the
             rollout, minibatch and buffer sizes are derived from the run's length and the spaces.
     """
@@ -70,10 +72,16 @@ class Sb3Learner(Learner):
         self._spec, cls = ModelSpec(algorithm, network), env_class(config.env_id)
         # Environments that time kernels in one process would only wait for each other.
         self.default_envs = 1 if is_live(config.env_id) else _DEFAULT_ENVS
-        self._rollout, overrides = RolloutSize.sized_for(config.steps, self.num_envs), {}
+        self._rollout = RolloutSize.sized_for(config.steps, self.num_envs)
+        overrides: dict[str, Any] = {}
+        is_dispatch = config.env_id == DISPATCH_ENV
         is_full = config.env_options.get("observation", "full") == "full"
-        if cls.family == "graph" and network == "dense" and is_full:
+        if is_dispatch:
+            overrides["indices"] = False  # They are only for graph networks.
+        elif cls.family == "graph" and network == "dense" and is_full:
             overrides["observation"] = "compact"  # A dense network can't read the edges.
+        has_real_graphs = is_dispatch or config.env_options.get("task") is not None
+        self._validates_in_batch = has_real_graphs and gym.spec(config.env_id).vector_entry_point
         self._num_validation = 0
         if cls.family == "graph":
             split, self._num_validation = validation_setup(config, self.default_validation_episodes)
@@ -87,7 +95,7 @@ class Sb3Learner(Learner):
             raise
         self.network, self.optimizer = self._model.policy, self._model.policy.optimizer
         sizes = cls.space_arguments if network == "dense" else {"levels"} & {*cls.space_arguments}
-        self.spaces = {name: self._envs.get_attr(name)[0] for name in sizes}
+        self.spaces = {name: self._envs.get_attr(name)[0] for name in sizes if name != "indices"}
         self.architecture = {"algorithm": self._spec.algorithm, "network": network}
 
     def _make_envs(self, count: int, options: dict[str, Any]) -> VecEnv:
@@ -120,6 +128,10 @@ class Sb3Learner(Learner):
     def validate(self) -> float | None:
         if not (graphs := range(self._num_validation)):
             return None
+        if self._validates_in_batch:  # Their episodes are too long to run one at a time.
+            options = self._validation_options | {"evaluate": True}
+            with closing(gym.make_vec(self.config.env_id, len(graphs), **options)) as envs:
+                return fmean(run_first_episodes(self._model.policy, envs))
         with closing(gym.make(self.config.env_id, **self._validation_options)) as env:
             starts = (env.reset(seed=graph, options={"graph": graph})[0] for graph in graphs)
             with torch.no_grad():

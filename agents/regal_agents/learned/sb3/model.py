@@ -17,6 +17,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
+from regal_agents.sb3.candidate_policy import CandidatePolicy, shows_candidates
 from regal_agents.sb3.graph_policy import GraphPolicy
 from regal_agents.training.learner import check_nonnegative, keyword_defaults
 from regal_env import InputError
@@ -28,7 +29,7 @@ _ALGORITHMS: dict[str, Any] = {
     for name, cls in inspect.getmembers(package, inspect.isclass)
     if issubclass(cls, BaseAlgorithm)
 }
-_WITH_GRAPH_POLICY = ("PPO", "MaskablePPO", "A2C")
+_WITH_OWN_POLICIES = ("PPO", "MaskablePPO", "A2C")
 _GRAPH_ONLY_KEYS = ("edges", "edge_mask", "graph_features")
 _RESERVED_OPTIONS = ("policy", "env", "seed", "device", "policy_kwargs", "tensorboard_log")
 _NONNEGATIVE_OPTIONS = ("learning_rate", "ent_coef")
@@ -72,8 +73,8 @@ class ModelSpec:
             raise unknown_name("network", network, ("dense", "graph"))
         self._class, self.network = _ALGORITHMS[key], network
         self.algorithm: str = self._class.__name__
-        if network == "graph" and self.algorithm not in _WITH_GRAPH_POLICY:
-            raise InputError(f"the graph network is for {', '.join(_WITH_GRAPH_POLICY)}")
+        if network == "graph" and self.algorithm not in _WITH_OWN_POLICIES:
+            raise InputError(f"the graph network is for {', '.join(_WITH_OWN_POLICIES)}")
 
     def filter_observations(self, env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
         """Hide the edge lists from a dense network, to which their indices are only noise."""
@@ -98,7 +99,7 @@ class ModelSpec:
         check_nonnegative(**{k: settings[k] for k in settings if k in _NONNEGATIVE_OPTIONS})
         if self.algorithm == "MaskablePPO" and not envs.has_attr("action_masks"):
             raise InputError("MaskablePPO needs action masks, which this environment lacks")
-        policy, layers = self._policy()
+        policy, layers = self._policy(envs.observation_space)
         options = self._default_overrides(envs, rollout) | dict(settings)
         seed = int(rng.integers(2**31))
         try:
@@ -115,9 +116,11 @@ class ModelSpec:
         """Return the algorithm's default hyperparameters, with this package's overrides."""
         return keyword_defaults(self._class) | self._default_overrides(envs, rollout)
 
-    def _policy(self) -> tuple[Any, dict[str, Any]]:
+    def _policy(self, observations: gym.Space[Any]) -> tuple[Any, dict[str, Any]]:
         if self.network == "graph":
             return GraphPolicy, {}
+        if shows_candidates(observations) and self.algorithm in _WITH_OWN_POLICIES:
+            return CandidatePolicy, {}
         for alias in self._class.policy_aliases:
             if alias.startswith("MultiInput"):
                 return alias, {"net_arch": _HIDDEN_LAYERS}

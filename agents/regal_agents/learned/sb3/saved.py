@@ -12,6 +12,7 @@ from stable_baselines3.common.utils import set_random_seed
 from regal_agents.learned.sb3.normalization import normalize_as_trained
 from regal_agents.learned.sb3.recomputation import RECOMPUTE_ENV, supports_recompute_env
 from regal_agents.learned.sb3.search import run_until_budget_spent
+from regal_agents.sb3.candidate_policy import DISPATCH_ENV
 from regal_agents.sb3.graph_policy import GraphPolicy
 from regal_agents.training.policies import Weights, load_weights
 from regal_env import Evaluator, InputError, make_env
@@ -108,7 +109,11 @@ def _matching_env(
     candidates = [each for each in env_ids() if env_class(each).family == family]
     if "state_features" in by_key:  # Only GraphRecompute has this key.
         candidates = [RECOMPUTE_ENV]
-    elif by_key or not supports_recompute_env(evaluator):
+    elif "candidates" in by_key:
+        candidates = [DISPATCH_ENV]
+    elif by_key:
+        candidates = [each for each in candidates if each not in (RECOMPUTE_ENV, DISPATCH_ENV)]
+    elif not supports_recompute_env(evaluator):
         candidates = [each for each in candidates if each != RECOMPUTE_ENV]
     for each in [env_id] if env_id else candidates:
         for options in _candidate_options(each, by_key, actions):
@@ -131,6 +136,9 @@ def _candidate_options(
     env_id: str, by_key: Mapping[str, gym.Space[Any]], actions: gym.Space[Any]
 ) -> Iterator[dict[str, Any]]:
     """Yield the sets of arguments with which an environment might have the model's spaces."""
+    if env_id == DISPATCH_ENV:
+        yield from ({"indices": False}, {"indices": True})
+        return
     cls = env_class(env_id)
     inferred: dict[str, Any] = {
         name: (by_key[key].shape or (0,))[0]

@@ -17,7 +17,7 @@ from regal_agents.training.data_record import note_if_trained_on
 from regal_agents.training.learner import torch_threads
 from regal_agents.training.policies import load_weights, read_policy, training_summary
 from regal_env import Evaluator, GraphProblem, InputError, SearchOver, make_env
-from regal_env.toolkit import check_options
+from regal_env.toolkit import Floats, check_options
 from regal_env.toolkit.envs import env_class
 from regal_env.toolkit.files import PathLike
 
@@ -156,3 +156,18 @@ def run_episode(policy: BasePolicy, env: gym.Env[Any, Any], obs: Any, greedy: bo
         obs, reward, terminated, _, _ = env.step(action)
         total += float(reward)
     return total
+
+
+def run_first_episodes(policy: BasePolicy, envs: Any) -> Floats:
+    """Run each of a vector environment's first episodes greedily, and return their returns."""
+    totals, is_running = np.zeros(envs.num_envs), np.ones(envs.num_envs, dtype=np.bool_)
+    obs, state = envs.reset(seed=0)[0], None
+    while is_running.any():
+        masks: dict[str, Any] = {}
+        if isinstance(policy, MaskableActorCriticPolicy):
+            masks["action_masks"] = envs.action_masks()
+        actions, state = policy.predict(obs, state, deterministic=True, **masks)
+        obs, rewards, terminated, truncated, _ = envs.step(actions)
+        totals += rewards * is_running
+        is_running &= ~(terminated | truncated)
+    return totals
