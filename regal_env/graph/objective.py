@@ -197,11 +197,12 @@ class Scorer:
     Attributes:
         bound: The objective's lower bound.
         limits: `[device]` The memory limits in bytes, infinite for no limit.
+        whole_limits: The same limits as integers, with None for no limit.
     """
 
     def __init__(self, objective: Objective, context: ObjectiveContext) -> None:
         self._cost, self.bound = objective.cost, objective.lower_bound(context)
-        limits = context.hardware.limits
+        self.whole_limits = limits = context.hardware.limits
         self.limits: Floats = np.array([limit or np.inf for limit in limits], np.float64)
         self._limit_list = [limit or 2**63 - 1 for limit in limits]
         self._exact_limits = np.array(self._limit_list)

@@ -219,6 +219,7 @@ class GraphProblem(RandomKeyProblem):
             if name == "tables":
                 protect_indices(value)
                 self._idle_evaluators = []  # They refer to the old tables.
+                vars(self).pop("tight_lower_bound", None)
                 vars(self)["pipeline"] = self.pipeline and self.pipeline.with_tables(value)
         object.__setattr__(self, name, value)
 
@@ -247,11 +248,13 @@ class GraphProblem(RandomKeyProblem):
         """A cost that no feasible plan can beat, which is never below `lower_bound`.
 
         It accounts for transfers, live tensors and memory limits, so it is the bound against which
-        to judge a plan. It is computed on first use, and doesn't affect scores.
+        to judge a plan. It doesn't affect scores, and is computed on first use, in up to about a
+        second for 5,000 ops. For a custom objective it equals `lower_bound`.
         """
         from regal_env.graph.bounds.tight import BoundContext, tight_bound  # Most runs need none.
 
-        order, limits = np.array(self.graph.program_order, dtype=np.int64), self.hardware.limits
+        order = np.array(self.graph.program_order, dtype=np.int64)
+        limits = self._scorer.whole_limits
         context = BoundContext(self.tables, order, limits, self.recomputable, self.recompute)
         return max(self.lower_bound, tight_bound(self.objective, context) or self.lower_bound)
 

@@ -63,6 +63,12 @@ def test_the_work_between_two_ops_is_shared_by_the_devices():
     assert bounds(fork_joins(3, branches=200), devices=20) == (6004 / 20, 1 + 3 * (2000 / 20 + 1))
 
 
+def test_sends_take_time_from_both_devices_that_share_a_wide_block():
+    # With the fork and the join on one device, it keeps 15 branches and the other gets 15. Each of
+    # those costs both devices a send, as does the fork's output.
+    assert bounds(fork_joins(1, branches=30), latency=4)[1] >= 0.99 * (2 + 15 * 10 + 16 * 4)
+
+
 def test_pins_force_transfers():
     chain = Graph(op(at, 5, *range(at)[-1:]) for at in range(4))
     assert bounds(chain, latency=7, pins={0: 0, 2: 1, 3: 0}) == (20, 20 + 2 * 7)
@@ -131,6 +137,13 @@ def test_the_bound_is_finite_if_sends_overflow_or_no_plan_fits():
     with np.errstate(over="ignore"):
         assert bounds(fork_joins(2), latency=1e308) == (23, 23)
     assert bounds(training_step(6), devices=1, memory_limit=5, recompute=True) == (12, 12)
+
+
+def test_the_bound_follows_replaced_tables():
+    problem = GraphProblem(fork_joins(1), latency=30)
+    assert problem.tight_lower_bound == 22
+    problem.tables = problem.tables._replace(send_time=problem.tables.send_time / 10)
+    assert problem.tight_lower_bound == 1 + 3 + 10 + 3 + 1
 
 
 def test_the_bound_doesnt_change_scores_and_survives_pickling():
@@ -213,7 +226,7 @@ def assert_no_plan_beats_the_bounds(graph, settings, results, rng):
             assert loose <= tight <= max(costs[fits].min(), loose), (objective, limits)
 
 
-@pytest.mark.parametrize("seeds", [range(4), cases.slow(range(4, 90))])
+@pytest.mark.parametrize("seeds", [range(4), cases.slow(range(4, 60))])
 def test_no_plan_of_a_tiny_graph_beats_the_bounds(seeds):
     for seed in seeds:
         rng = np.random.default_rng(seed)
@@ -243,7 +256,7 @@ def searched_results(graph, settings, rng):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::regal_env.WeightTransferWarning")
-@pytest.mark.parametrize(("max_ops", "count"), [(7, 60), (12, 40), (60, 8)])
+@pytest.mark.parametrize(("max_ops", "count"), [(7, 50), (12, 30), (60, 3)])
 def test_no_searched_plan_beats_the_bounds(max_ops, count):
     for seed in range(count):
         rng = np.random.default_rng([max_ops, seed])

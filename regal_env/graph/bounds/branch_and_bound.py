@@ -1,7 +1,7 @@
 """Branch and bound over the placements of a segment, within a limit on the effort.
 
-The search tries to refute a goal, by showing that `relax` reaches it under every placement. It
-bisects on the goal, and only a completed refutation raises the bound.
+The search tries to refute a goal, by showing that `relax` or `weighted_load_bound` reaches it under
+every placement. It bisects on the goal, and only a completed refutation raises the bound.
 """
 
 from typing import NamedTuple
@@ -17,9 +17,9 @@ from regal_env.graph.bounds.relaxation import (
     new_relaxation,
     relax,
 )
+from regal_env.graph.bounds.weighted_load import LoadScratch, new_load_scratch, weighted_load_bound
 
 _REFUTED, _REACHED, _GAVE_UP = 0, 1, 2
-_MAX_DEPTH = 256
 _MAX_GOALS = 12
 _TOLERANCE = 1e-3
 
@@ -33,6 +33,8 @@ class _Search(NamedTuple):
     uses: Ints  # [device] the number of branches on the stack that chose it
     twin: Ints  # [device] the previous device that is interchangeable with it, or -1
     priority: Floats  # [node] the undecided node with the highest is branched on next
+    weights: Floats  # [depth, resource] the best so far for `weighted_load_bound`
+    load_scratch: LoadScratch
 
 
 def bound_segment(segment: Segment, twin: Ints, effort: int) -> tuple[float, int]:
@@ -44,8 +46,9 @@ def bound_segment(segment: Segment, twin: Ints, effort: int) -> tuple[float, int
         effort: About the most inner loop iterations to spend.
     """
     (nodes, devices), state = segment.cost.shape, new_relaxation(segment)
-    is_worth_branching = effort > nodes * len(segment.source) * devices
-    depth = min(nodes, _MAX_DEPTH) if is_worth_branching else 0
+    # Each level of the search takes more effort than this, which limits the stack's memory.
+    depth = min(nodes, effort // (len(segment.source) * devices * 100))
+    resources = len(state.jobs.first)
     search = _Search(
         np.zeros((depth + 1, nodes, devices), dtype=np.bool_),
         np.zeros(depth + 1, dtype=np.int64),
@@ -53,23 +56,26 @@ def bound_segment(segment: Segment, twin: Ints, effort: int) -> tuple[float, int
         np.zeros(devices, dtype=np.int64),
         twin,
         np.zeros(nodes),
+        np.zeros((depth + 1, resources)),
+        new_load_scratch(segment, resources),
     )
-    shortest = segment.cost.min(axis=1)
+    priority = _initial_priority(segment)
 
     def refute(goal: float, limit: int) -> tuple[int, float]:
-        search.allowed[0], search.uses[:] = np.isfinite(segment.cost), 0
-        search.priority[:] = shortest / (shortest.max() or 1)
+        search.allowed[0], search.uses[:], search.priority[:] = (
+            np.isfinite(segment.cost),
+            0,
+            priority,
+        )
+        search.weights[0], search.weights[0, :devices] = 0.0, 1 / devices
         return _refute(segment, goal, int(state.effort[0]) + limit, search, state)
 
-    low = refute(np.inf, 0)[1]
-    if not is_worth_branching:
-        return low, int(state.effort[0])
-    outcome, high = refute(np.inf, effort // 2)
-    high = min(high if outcome == _REACHED else np.inf, segment.cost.sum(axis=0).min())
+    high = _serial_time(segment)
+    low = min(high, refute(high, 0)[1])
     # Proving that the best known placement is optimal is often no harder than a lower goal.
     goal, is_attained = high, True
     for _ in range(_MAX_GOALS):
-        if not (low < goal < np.inf and state.effort[0] < effort):
+        if not (depth and low < goal and state.effort[0] < effort):
             break
         outcome, value = refute(goal, (effort - int(state.effort[0])) // (5 if goal == high else 3))
         if outcome == _REFUTED:
@@ -81,6 +87,22 @@ def bound_segment(segment: Segment, twin: Ints, effort: int) -> tuple[float, int
             break
         goal = high if is_attained and (is_close or outcome == _REFUTED) else (low + high) / 2
     return low, int(state.effort[0])
+
+
+def _initial_priority(segment: Segment) -> Floats:
+    """Rank the nodes, from 0 to 1, by their cost plus the time of their possible sends."""
+    sends, time = segment.delay.mean(axis=(1, 2))[segment.tensor], segment.cost.min(axis=1)
+    for ends in (segment.source, segment.target):
+        time += np.bincount(ends, sends, len(time))
+    priority: Floats = time / (time.max() or 1)
+    return priority
+
+
+def _serial_time(segment: Segment) -> float:
+    """Return the best runtime on one device or, if pins allow none, a time that any plan meets."""
+    slowest = segment.cost.max(axis=1, where=np.isfinite(segment.cost), initial=0.0).sum()
+    sends = segment.delay.max(axis=(1, 2))[segment.tensor].sum()
+    return float(min(segment.cost.sum(axis=0).min(), slowest + sends))
 
 
 @compiled
@@ -96,6 +118,12 @@ def _refute(
     depth, conflicts = 0, 1.0
     while True:
         bound = relax(segment, search.allowed[depth], goal, state)
+        if bound < goal:
+            allowed, weights = search.allowed[depth], search.weights[depth]
+            for resource in range(len(weights)):
+                weights[resource] = search.weights[max(depth - 1, 0), resource]
+            load = weighted_load_bound(segment, allowed, goal, state, weights, search.load_scratch)
+            bound = max(bound, load)
         if bound < goal:
             node = _choose_node(search, state)
             if node < 0:

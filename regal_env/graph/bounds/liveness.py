@@ -6,7 +6,7 @@ on the memory of all devices together. Each is the value of a flow whose capacit
 down, which can't exceed the minimum cut.
 """
 
-from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from regal_env.graph.sim.tables import Tables
 
 _MAX_CAPACITY = 2**30 - 1  # SciPy computes flows in 32 bits, and adds opposite edges' capacities.
 _MAX_SWEPT_EDGES = 30_000_000
-_MAX_FLOW_EDGES = 400_000
+_MAX_FLOW_EDGES = 200_000
 _MAX_CUTS = 24
 SOURCE, SINK, FIRST_NODE = 0, 1, 2
 
@@ -40,7 +40,13 @@ class Moment(NamedTuple):
 
 
 class Liveness:
-    """The live tensors of one problem's plans."""
+    """The live tensors of one problem's plans.
+
+    Attributes:
+        tables: The problem's arrays.
+        size: `[tensor]` The size of the smallest copy that the tensor can have.
+        max_cuts: The number of ops for which a minimum cut is affordable.
+    """
 
     def __init__(self, tables: Tables, order: Ints) -> None:
         self.tables, self._order = tables, order
@@ -49,6 +55,7 @@ class Liveness:
         sources = owners(tables.successor_start)
         by_source = self._position[sources].argsort(kind="stable")
         self._sources, self._targets = sources[by_source], tables.successors[by_source]
+        self.max_cuts = min(_MAX_CUTS, _MAX_FLOW_EDGES // (len(order) + len(sources)))
 
     def moment(self, op: int) -> Moment:
         """Find what is certain when an op first starts."""
@@ -91,14 +98,9 @@ class Liveness:
         """Bound the peak of the bytes that aren't persistent, in plans without recomputation."""
         demanding, upper = self.demanding_ops(), self._usage_in_order()
         bound = demanding[0][1]
-        for op in self.worth_cutting(op for op, _ in demanding if upper[op] > bound):
+        for op in islice((op for op, _ in demanding if upper[op] > bound), self.max_cuts):
             bound = max(bound, self._least_live_bytes(self.moment(op)))
         return bound
-
-    def worth_cutting(self, ops: Iterator[int]) -> Iterator[int]:
-        """Yield as many of the ops as the limit on effort allows a minimum cut for."""
-        count = min(_MAX_CUTS, 1 + _MAX_FLOW_EDGES // (3 * len(self._sources) + 1))
-        return (op for _, op in zip(range(count), ops, strict=False))
 
     def _least_live_bytes(self, moment: Moment) -> int:
         """Bound the live bytes by a minimum cut, whose source side is the ops that have started.

@@ -6,6 +6,7 @@ inputs are then needed in turn. With a price per byte kept, the cheapest choice 
 """
 
 import math
+from itertools import islice
 
 import numpy as np
 
@@ -22,9 +23,8 @@ def least_peak_with_recomputation(liveness: Liveness, may_repeat: Bools) -> int:
     """Bound the peak of the bytes that aren't persistent, however much is recomputed."""
     repeat_cost, most = np.where(may_repeat, 0.0, np.inf), float(liveness.size.sum())
     bound = 0
-    for op in liveness.worth_cutting(
-        op for op, certain in liveness.demanding_ops() if certain > bound
-    ):
+    promising = (op for op, certain in liveness.demanding_ops() if certain > bound)
+    for op in islice(promising, liveness.max_cuts):
         moment = liveness.moment(op)
         kept = _cheapest_choice(liveness, moment, repeat_cost, 1.0, most)
         bound = max(bound, _held_bytes(liveness, moment) + int(kept))
@@ -67,8 +67,9 @@ def _best_relaxation(
 def _dissimilar_moments(liveness: Liveness, capacity: int) -> list[Moment]:
     """Choose moments that need too much memory without recomputation, and differ in what for."""
     chosen: list[tuple[Moment, Bools]] = []
+    count = min(_NUM_MOMENTS, liveness.max_cuts // 4)  # Each takes `_NUM_PRICES` cuts.
     for op, certain in liveness.demanding_ops()[: 20 * _NUM_MOMENTS]:
-        if certain <= max(capacity, 0) or len(chosen) == _NUM_MOMENTS:
+        if certain <= max(capacity, 0) or len(chosen) == count:
             break
         moment = liveness.moment(op)
         is_live = moment.is_needed & moment.has_started[liveness.tables.producer]

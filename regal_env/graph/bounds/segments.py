@@ -18,40 +18,43 @@ from regal_env.graph.bounds.relaxation import Segment
 from regal_env.graph.bounds.task_graph import NO_TENSOR, TaskGraph, send_times
 from regal_env.graph.sim.tables import Tables
 
-MAX_DEVICES = 16
-"""With more devices than this, segments aren't bounded."""
+# Segments aren't bounded beyond these sizes.
+_MAX_DEVICES = 16
+_MAX_NODES = 20_000
 
-_SEGMENT_SIZES = (12, 32, 80)
-_MAX_WHOLE_GRAPH = 10_000
-_EFFORT_PER_NODE = 300_000
-_MAX_EFFORT = 200_000_000
+_SEGMENT_SIZES = (12, 32, 80, 200)
+# Effort counts iterations of inner loops, which take a nanosecond or two each.
+_EFFORT_PER_NODE = 700_000
+_EFFORT_PER_NODE_WITH_FREE_SENDS = 30_000
+_MAX_EFFORT = 350_000_000
 
 
-class _Spine(NamedTuple):
+class _CriticalPath(NamedTuple):
     """A critical path, and the place of every node along it."""
 
-    path: Ints
+    nodes: Ints
     after: Ints  # [node] the last position on the path of a proper ancestor
     before: Ints  # [node] the first position on the path of the node itself or a descendant
 
 
 def with_segment_lags(graph: TaskGraph, tables: Tables) -> TaskGraph:
     """Return the graph with an edge across each segment, whose lag bounds the segment's runtime."""
-    if not 1 < graph.cost.shape[1] <= MAX_DEVICES:
+    if not 1 < graph.cost.shape[1] <= _MAX_DEVICES or len(graph.cost) > _MAX_NODES:
         return graph
-    spine, resources = _find_spine(graph), _send_resources(tables)
-    spans = {span for size in _SEGMENT_SIZES for span in _partition(graph, spine, size)}
-    if len(graph.cost) <= _MAX_WHOLE_GRAPH:
-        spans.add((0, len(spine.path) - 1))
+    path, resources = _find_critical_path(graph), _send_resources(tables)
+    spans = {span for size in _SEGMENT_SIZES for span in _partition(graph, path, size)}
+    spans.add((0, len(path.nodes) - 1))
     distinct: dict[tuple[bytes, ...], tuple[Segment, list[tuple[int, int]]]] = {}
     for span in sorted(spans):
-        segment = _extract(graph, tables, spine, span, resources)
+        segment = _extract(graph, tables, path, span, resources)
         key = tuple(array.tobytes() for array in segment)
         distinct.setdefault(key, (segment, []))[1].append(span)
     # Small segments come first, so that the larger ones get the effort that those don't need.
     groups = sorted(distinct.values(), key=lambda group: len(group[0].cost))
     shares = np.array([_importance(segment) * len(own) for segment, own in groups])
-    effort = min(_EFFORT_PER_NODE * len(graph.cost), _MAX_EFFORT)
+    has_delays = any(segment.delay.any() for segment, _ in groups)
+    per_node = _EFFORT_PER_NODE if has_delays else _EFFORT_PER_NODE_WITH_FREE_SENDS
+    effort = min(per_node * len(graph.cost), _MAX_EFFORT)
     found, lags = [], []
     for index, (segment, own) in enumerate(groups):
         share = int(max(effort, 0) * shares[index] / (shares[index:].sum() or 1))
@@ -59,17 +62,17 @@ def with_segment_lags(graph: TaskGraph, tables: Tables) -> TaskGraph:
         effort -= spent
         found += own
         lags += [lag] * len(own)
-    source, target = spine.path[np.array(found, dtype=np.int64).reshape(-1, 2).T]
+    source, target = path.nodes[np.array(found, dtype=np.int64).reshape(-1, 2).T]
     return graph.with_edges(source, target, np.array(lags))
 
 
 def _importance(segment: Segment) -> float:
     """Return a segment's total cost, discounted if it is too large for branching to gain much."""
-    discount = min(1.0, _SEGMENT_SIZES[1] / len(segment.cost)) ** 2
+    discount = min(1.0, _SEGMENT_SIZES[1] / len(segment.cost))
     return float(segment.cost.min(axis=1).sum()) * discount
 
 
-def _find_spine(graph: TaskGraph) -> _Spine:
+def _find_critical_path(graph: TaskGraph) -> _CriticalPath:
     count, shortest = len(graph.cost), graph.cost.min(axis=1).tolist()
     edges = np.stack((graph.source, graph.target), axis=1)[graph.target.argsort(kind="stable")]
     pairs, start, parent = edges.tolist(), [0.0] * count, [0] * count
@@ -85,28 +88,28 @@ def _find_spine(graph: TaskGraph) -> _Spine:
         after[target] = max(after[target], position.get(source, after[source]))
     for source, target in reversed(pairs):
         before[source] = min(before[source], before[target])
-    return _Spine(np.array(path[::-1]), np.array(after), np.array(before))
+    return _CriticalPath(np.array(path[::-1]), np.array(after), np.array(before))
 
 
-def _partition(graph: TaskGraph, spine: _Spine, size: int) -> Iterator[tuple[int, int]]:
+def _partition(graph: TaskGraph, path: _CriticalPath, size: int) -> Iterator[tuple[int, int]]:
     """Cut the path into spans whose segments have at most `size` nodes, and yield those that fork.
 
     Each node off the path and each edge that skips part of it needs a span to be in one piece.
     These requests are granted from the shortest up, as long as the segment stays small enough.
     """
     is_off_path = np.ones(len(graph.cost), dtype=np.bool_)
-    is_off_path[spine.path] = False
+    is_off_path[path.nodes] = False
     skips = ~is_off_path[graph.source] & ~is_off_path[graph.target]
-    firsts = np.concatenate((spine.after[is_off_path], spine.before[graph.source[skips]]))
-    lasts = np.concatenate((spine.before[is_off_path], spine.before[graph.target[skips]]))
+    firsts = np.concatenate((path.after[is_off_path], path.before[graph.source[skips]]))
+    lasts = np.concatenate((path.before[is_off_path], path.before[graph.target[skips]]))
     is_wanted = (lasts - firsts > 1) & (lasts - firsts <= size)
     is_wanted[: is_off_path.sum()] |= (lasts - firsts == 1)[: is_off_path.sum()]
     requests = set(
         zip((lasts - firsts)[is_wanted].tolist(), firsts[is_wanted].tolist(), strict=True)
     )
-    by_end = spine.before.argsort()
-    ends, afters = spine.before[by_end].tolist(), spine.after[by_end]
-    cuts, granted = list(range(len(spine.path))), set()
+    by_end = path.before.argsort()
+    ends, afters = path.before[by_end].tolist(), path.after[by_end]
+    cuts, granted = list(range(len(path.nodes))), set()
     for length, first in sorted(requests):
         left, right = bisect_right(cuts, first) - 1, bisect_left(cuts, first + length)
         inside = afters[bisect_right(ends, cuts[left]) : bisect_right(ends, cuts[right])]
@@ -117,11 +120,11 @@ def _partition(graph: TaskGraph, spine: _Spine, size: int) -> Iterator[tuple[int
 
 
 def _extract(
-    graph: TaskGraph, tables: Tables, spine: _Spine, span: tuple[int, int], resources: Ints
+    graph: TaskGraph, tables: Tables, path: _CriticalPath, span: tuple[int, int], resources: Ints
 ) -> Segment:
     """Build the segment between two positions of the path, in which the two ends cost nothing."""
-    is_member = (spine.after >= span[0]) & (spine.before <= span[1])
-    is_member[spine.path[span[0]]] = True
+    is_member = (path.after >= span[0]) & (path.before <= span[1])
+    is_member[path.nodes[span[0]]] = True
     node, cost = is_member.cumsum() - 1, graph.cost[is_member]
     cost[[0, -1]] = np.where(np.isfinite(cost[[0, -1]]), 0.0, np.inf)
     edges = np.flatnonzero(is_member[graph.source] & is_member[graph.target])
