@@ -9,7 +9,7 @@ import pickle
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from regal_env.core.errors import InputError, did_you_mean
 from regal_env.core.family import AgentUnderTest, Catalog, Family, ProblemLoader
@@ -47,7 +47,7 @@ class GraphLoader(ProblemLoader):
 
     key = "graphs"
     accepts_list = True
-    settings_in_title = ("objective",)
+    settings_in_title: ClassVar[Sequence[str]] = ("objective",)
 
     @classmethod
     def reads(cls, keys: Collection[str]) -> bool:

@@ -119,7 +119,7 @@ def test_the_third_version_of_the_store_reports_without_computing_anything(monke
 def test_a_task_is_run_in_an_old_store_with_one_baseline_for_each_instance(write_study):
     shutil.copy(cases.SAMPLES / "runs-v1.db", "runs.db")
     before = load_results("runs.db")
-    study = write_study(problem=TASK | {"count": 2}, seed=[0, 1])
+    study = write_study(problem=TASK | {"count": 2}, agent="heft", seed=[0, 1])
     assert run_study(study, "runs.db", workers=1).made == 4
     assert query("PRAGMA user_version") == [(3,)]
     pd.testing.assert_frame_equal(load_results("runs.db")[:10], before)

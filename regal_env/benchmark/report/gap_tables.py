@@ -175,7 +175,9 @@ def _shared_sentences(table: pd.DataFrame, run_counts: pd.Series) -> Iterator[st
 
 
 def _cell(row: Mapping[Any, Any], name: str) -> str:
-    return with_interval(row, name) + f" ({row['feasible']:,})" * (row["feasible"] < row["runs"])
+    return with_interval(row, name) + f" ({row['feasible']:,})" * bool(
+        row["feasible"] < row["runs"]
+    )
 
 
 def _label(agent: str, comparison: Comparison | None) -> str:

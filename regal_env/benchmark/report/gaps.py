@@ -95,7 +95,11 @@ class ProblemGaps:
         def gap_to(column: pd.Series) -> Estimate:
             return estimate_gap(self.log_ratios(runs, costs, column), runs, feasible)
 
-        row = {"problem": comparison.problem, "budget": comparison.budget, "agent": agent}
+        row: dict[str, Any] = {
+            "problem": comparison.problem,
+            "budget": comparison.budget,
+            "agent": agent,
+        }
         row |= {"in_study": is_in_study, "runs": len(runs), "feasible": int(feasible.sum())}
         for name in ("best_known", "tight_bound", "bound"):
             row |= estimate_columns(f"{name}_gap", gap_to(self.costs[name]))

@@ -129,7 +129,7 @@ class Sb3Learner(Learner):
         if not (graphs := range(self._num_validation)):
             return None
         if self._validates_in_batch:  # Their episodes are too long to run one at a time.
-            options = self._validation_options | {"evaluate": True}
+            options: dict[str, Any] = self._validation_options | {"evaluate": True}
             with closing(gym.make_vec(self.config.env_id, len(graphs), **options)) as envs:
                 return fmean(run_first_episodes(self._model.policy, envs))
         with closing(gym.make(self.config.env_id, **self._validation_options)) as env:
