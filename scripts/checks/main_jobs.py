@@ -32,6 +32,9 @@ def main() -> None:
     solved = run_command(f"solve {GRAPH} --memory-limit 128MiB --out plan.json --plot plan.png")
     assert run_command(f"evaluate {GRAPH} plan.json")["runtime"] == solved["runtime"]
     assert run_command("solve models-v1/squeezenet-infer --budget 100")["evaluations"] == 100
+    for split in ("train", "validation", "test"):
+        suite = regal_env.load_suite("models-v2", split)
+        assert all(suite.draw(index).num_edges for index in range(len(suite)))
     assert run_command("tune --replay sgemm-cpu-v1 --agent bayes --budget 20")["speedup"] > 1
     for kernel in ("sgemm --size 64", "block-sparse"):
         tuned = run_command(f"tune {kernel} --budget 1 --rounds 1 --store timings.db")

@@ -1,4 +1,4 @@
-"""The networks of `models-v1` that no library supplies, for make_models_suite.py."""
+"""The networks of `models-v1` that no library supplies. `models-v2` varies the recurrent ones."""
 
 import torch
 from torch import Tensor, nn
@@ -53,31 +53,36 @@ class LstmStack(nn.Module):
 class LanguageModel(nn.Module):
     """The large LSTM language model of Zaremba et al. 2014."""
 
-    def __init__(self, words: int = 10_000, width: int = 1500) -> None:
+    def __init__(
+        self, words: int = 10_000, width: int = 1500, layers: int = 2, dropout: float = 0.65
+    ) -> None:
         super().__init__()
         self.embedding = nn.Embedding(words, width)
-        self.lstm = LstmStack(width, width, layers=2, dropout=0.65)
-        self.dropout = nn.Dropout(0.65)
+        self.lstm = LstmStack(width, width, layers, dropout)
+        self.dropout = nn.Dropout(dropout)
         self.head = nn.Linear(width, words)
 
-    def forward(self, tokens: Tensor, labels: Tensor) -> Tensor:
-        states, outputs = [None, None], []
+    def forward(self, tokens: Tensor, labels: Tensor | None = None) -> Tensor:
+        """Return the loss if labels are given, and otherwise the logits."""
+        states, outputs = [None] * len(self.lstm.layers), []
         for embedded in self.embedding(tokens).unbind():
             output, states = self.lstm(embedded, states)
             outputs.append(output)
-        logits = self.head(self.dropout(torch.cat(outputs)))
-        return functional.cross_entropy(logits, labels.flatten())
+        logits: Tensor = self.head(self.dropout(torch.cat(outputs)))
+        return logits if labels is None else functional.cross_entropy(logits, labels.flatten())
 
 
 class Seq2Seq(nn.Module):
     """The translator of Luong et al. 2015, with global dot-product attention and input feeding."""
 
-    def __init__(self, words: int = 50_000, width: int = 1000, layers: int = 4) -> None:
+    def __init__(
+        self, words: int = 50_000, width: int = 1000, layers: int = 4, dropout: float = 0.2
+    ) -> None:
         super().__init__()
         self.source_embedding = nn.Embedding(words, width)
-        self.encoder = LstmStack(width, width, layers, dropout=0.2)
+        self.encoder = LstmStack(width, width, layers, dropout)
         self.target_embedding = nn.Embedding(words, width)
-        self.decoder = LstmStack(2 * width, width, layers, dropout=0.2)
+        self.decoder = LstmStack(2 * width, width, layers, dropout)
         self.attention = nn.Linear(2 * width, width, bias=False)
         self.head = nn.Linear(width, words, bias=False)
 

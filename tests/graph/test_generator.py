@@ -17,6 +17,13 @@ def test_a_seed_gives_one_graph():
     assert generate_graph(3) == generate_graph(3) != generate_graph(4)
 
 
+def test_a_numpy_generator_gives_a_repeatable_stream_of_graphs():
+    streams = [np.random.default_rng(5), np.random.default_rng(5)]
+    first, second = ([generate_graph(rng, size=20) for _ in range(2)] for rng in streams)
+    assert first == second
+    assert first[0] != first[1]
+
+
 def test_edges_go_to_higher_ids_and_the_source_precedes_ops_without_other_inputs(graphs):
     for graph in graphs:
         source, *ops = graph.ops

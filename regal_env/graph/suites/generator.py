@@ -28,7 +28,9 @@ _BELOW_DIAGONAL = np.tri(MAX_OPS, k=-1, dtype=np.bool_)
 _OUTPUT_COUNT_CDF = np.array([0.1, 0.9])
 
 
-def generate_graph(seed: int | Sequence[int], *, size: int | None = None, name: str = "") -> Graph:
+def generate_graph(
+    seed: int | Sequence[int] | np.random.Generator, *, size: int | None = None, name: str = ""
+) -> Graph:
     """Generate a random computation graph, by default of 50 to 200 ops plus a source op.
 
     The topology comes from an Erdős-Rényi, Barabási-Albert, Watts-Strogatz or stochastic block
@@ -36,6 +38,8 @@ def generate_graph(seed: int | Sequence[int], *, size: int | None = None, name: 
 
     Args:
         seed: An integer or a sequence of integers. A seed gives the same graph on every machine.
+            If it is a NumPy `Generator`, a seed is drawn from it, so this function can be an
+            environment's graph sampler.
         size: The exact number of ops, including the source op. It is at least 10. A graph of more
             than 201 ops has as many edges per op as one of 201, which is 2 to 8 on average.
         name: The graph's name.
@@ -52,6 +56,8 @@ def generate_graph(seed: int | Sequence[int], *, size: int | None = None, name: 
         >>> len(generate_graph(0, size=1000).ops)
         1000
     """
+    if isinstance(seed, np.random.Generator):
+        seed = int(seed.integers(2**63))
     rng = RandomState(PCG64(seed))
     count = MIN_OPS + int(rng.random_sample() * (MAX_OPS - MIN_OPS + 1))
     arrays = _sample_arrays(rng, count if size is None else check_size(size) - 1)

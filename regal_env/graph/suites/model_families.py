@@ -32,6 +32,7 @@ class ModelFamilySuite(Suite):
 
     def __init__(self, split: str = "train") -> None:
         if split not in self.splits:
+            _reject_misplaced_graph(split)
             raise unknown_name(f"{NAME} split", split, self.splits)
         self.split = split
         self.name = f"{NAME}/{split}"
@@ -54,6 +55,10 @@ class ModelFamilySuite(Suite):
 
     def hardware_examples(self) -> Sequence[Graph]:
         return []
+
+    def _unknown_graph(self, name: str) -> InputError:
+        _reject_misplaced_graph(name)
+        return super()._unknown_graph(name)
 
     def draw(self, index: int) -> Graph:
         entry = self.entries[index]
@@ -86,6 +91,13 @@ class ModelFamilySuite(Suite):
                 "the suite's index lists. The installation may be damaged"
             )
         return name, data
+
+
+def _reject_misplaced_graph(name: object) -> None:
+    """Raise an `InputError` with a graph's full name, if any split has a graph of this name."""
+    for split, entries in _read_index().items():
+        if any(entry["name"] == name for entry in entries):
+            raise InputError(f"{name} is a graph of the {split} split: {NAME}/{split}/{name}")
 
 
 def _checked_graph(data: bytes, name: str, digest: str) -> Graph:

@@ -136,10 +136,11 @@ class Suite(Sequence[Graph]):
         if not isinstance(index, str):
             return self._load(range(len(self))[index])
         if index not in self.names:
-            raise InputError(
-                f"{self.name} has no graph {index!r}.{did_you_mean(index, self.names)}"
-            )
+            raise self._unknown_graph(index)
         return self._load(self.names.index(index))
+
+    def _unknown_graph(self, name: str) -> InputError:
+        return InputError(f"{self.name} has no graph {name!r}.{did_you_mean(name, self.names)}")
 
     def __repr__(self) -> str:
         return f"<{self.name}: {len(self)} graphs>"
