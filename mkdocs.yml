@@ -49,6 +49,7 @@ nav:
       - pipelines.md
       - recomputation.md
       - graphs.md
+      - tasks.md
       - importers.md
       - pytorch.md
       - onnx.md
