@@ -2,8 +2,8 @@
 
 `from_torch` exports a model and then runs the program under its op recorder. Exporting takes most
 of the time, and a network without data-dependent control flow doesn't need it. This module runs
-the network itself under the same recorder, so the ops and their costs are those of `from_torch`.
-`make_models_v2_suite.py --compare` checks that.
+the network itself under the same recorder, so the ops and their costs are those of `from_torch`,
+except for a few copies in some backward passes. `make_models_v2_suite.py --compare` lists those.
 """
 
 from collections.abc import Hashable, Iterator, Mapping
