@@ -7,7 +7,8 @@ published task must never be replaced, which is why `--out` has no default.
 """
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +24,11 @@ from regal_env.graph.sim.simulator import Steps, simulate
 from regal_env.graph.tasks import data_files
 from regal_env.graph.tasks.distribution import MemoryScale
 from regal_env.graph.tasks.packed_plans import pack_steps
+from regal_env.toolkit import Ints
 
-BISECTIONS = 7
+BISECTIONS = 10
+MIN_SAVING = 0.1
+"""With recomputation, a task omits graphs of whose peak greedy eviction saves less than this."""
 MAX_SLOWDOWN = 2.0
 """Greedy eviction meets a limit only if it needs at most this multiple of the plain time."""
 
@@ -53,22 +57,31 @@ def split_reference(graph: Graph, variants: list[dict[str, Any]]) -> tuple[Steps
     return steps, MemoryScale(peak, peak)
 
 
-def eviction_reference(graph: Graph, keywords: dict[str, Any]) -> tuple[Steps, MemoryScale]:
+def eviction_reference(
+    graph: Graph, keywords: dict[str, Any], headrooms: Sequence[float]
+) -> tuple[Steps, MemoryScale]:
     """Find the tightest limit that greedy eviction meets, by bisection, and its plan."""
     problem = GraphProblem(graph, recompute=True, **keywords)
-    placed = default_placement(problem)
-    best, plain_time = placed.plain, placed.tasks.cost.sum()
-    low, high = int(placed.persistent[0]), problem.baseline_peak
-    for _ in range(BISECTIONS):
-        capacity = placed.capacity(target := (low + high) // 2)
+    placed, plain_peak = default_placement(problem), problem.baseline_peak
+
+    @cache
+    def evict(limit: int) -> Ints | None:
+        capacity = placed.capacity(limit)
         excess, time = placed.rank(sequence := evict_greedily(placed, capacity), capacity)
-        if excess or time > MAX_SLOWDOWN * plain_time:
-            low = target
-        else:
-            best, high = sequence, target
-    outcome = placed.evaluate(best)
-    assert outcome.details["peak_memory"] <= high
-    return problem.steps_of(outcome.solution), MemoryScale(high, problem.baseline_peak - high)
+        return None if excess or time > MAX_SLOWDOWN * placed.tasks.cost.sum() else sequence
+
+    low, high = int(placed.persistent[0]), plain_peak
+    for _ in range(BISECTIONS):
+        middle = (low + high) // 2
+        low, high = (middle, high) if evict(middle) is None else (low, middle)
+    sequence, scale = evict(high), MemoryScale(high, plain_peak - high)
+    assert sequence is not None
+    # Greedy eviction can fail at a limit above one that it meets, and must meet every variant's.
+    while failed := [limit for limit in map(scale.limit, headrooms) if evict(limit) is None]:
+        scale = MemoryScale(max(failed) + 1, max(plain_peak - max(failed) - 1, 0))
+    outcome = placed.evaluate(sequence)
+    assert outcome.details["peak_memory"] <= scale.peak
+    return problem.steps_of(outcome.solution), scale
 
 
 def make_instances(task: Task, folder: Path) -> None:
@@ -80,21 +93,26 @@ def make_instances(task: Task, folder: Path) -> None:
             if task.recompute and entry["mode"] != "training":
                 continue
             key = f"{split}/{entry['name']}"
-            instances[key] = {"digest": entry["digest"][: data_files.DIGEST_LENGTH]}
+            digest = {"digest": entry["digest"][: data_files.DIGEST_LENGTH]}
             draws = [task.draw(key, variant) for variant in range(task.num_variants(split))]
             if draws[0].headroom is None:
+                instances[key] = digest
                 continue
             graph, variants = suite[index], [draw.keywords for draw in draws]
             if task.recompute:
-                steps, scale = eviction_reference(graph, variants[0])
+                headrooms = [each or 0 for each in task.distribution.headrooms]
+                steps, scale = eviction_reference(graph, variants[0], headrooms)
+                if scale.span < MIN_SAVING * (scale.peak + scale.span):
+                    continue
             else:
                 steps, scale = split_reference(graph, variants)
-            instances[key] |= scale._asdict()
+            instances[key] = digest | scale._asdict()
             plans[key] = {"plan": pack_steps(steps, len(graph.ops))}
     data_files.write_entries(folder / data_files.INSTANCES, instances)
     if plans:
         data_files.write_entries(folder / data_files.FEASIBLE_PLANS, plans)
-    data_files.write_entries(folder / data_files.BEST_KNOWN, {})
+    if not (folder / data_files.BEST_KNOWN).exists():
+        data_files.write_entries(folder / data_files.BEST_KNOWN, {})
     print(f"{folder}: {len(instances)} graphs")
 
 

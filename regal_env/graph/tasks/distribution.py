@@ -7,28 +7,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_LIMIT_DIGITS = 3
+_LIMIT_DIGITS = 4
 
 
 class MemoryScale(NamedTuple):
     """The sizes in bytes from which one graph's memory limits are derived.
 
     Attributes:
-        peak: The peak memory of the graph's known feasible plan.
+        peak: A limit that the graph's known feasible plan meets on every variant's hardware.
         span: The amount of which a limit adds a percentage to `peak`.
     """
 
     peak: int
     span: int
 
-    def limit(self, percent: int) -> int:
-        """Return the limit with this much headroom, rounded up to three significant digits."""
-        exact = max(self.peak + self.span * percent // 100, 1)
+    def limit(self, percent: float) -> int:
+        """Return the limit with this much headroom, rounded up to four significant digits."""
+        exact = max(self.peak + int(self.span * percent) // 100, 1)
         unit: int = 10 ** max(len(str(exact)) - _LIMIT_DIGITS, 0)
         return -(-exact // unit) * unit
 
 
-class Draw(NamedTuple):
+class HardwareDraw(NamedTuple):
     """One outcome of a `HardwareDistribution`, whose memory limit still depends on the graph.
 
     Attributes:
@@ -37,7 +37,7 @@ class Draw(NamedTuple):
     """
 
     keywords: dict[str, Any]
-    headroom: int | None
+    headroom: float | None
 
 
 @dataclass(frozen=True)
@@ -47,26 +47,26 @@ class HardwareDistribution:
     Attributes:
         fixed: The hardware keywords that never vary.
         parts: For each part of the hardware, the keywords of each alternative.
-        headrooms: The alternatives for `Draw.headroom`.
+        headrooms: The alternatives for `HardwareDraw.headroom`.
     """
 
     fixed: Mapping[str, Any]
     parts: Sequence[Sequence[Mapping[str, Any]]] = ()
-    headrooms: Sequence[int | None] = (None,)
+    headrooms: Sequence[float | None] = (None,)
 
-    def hashed(self, key: str) -> Draw:
+    def hashed(self, key: str) -> HardwareDraw:
         """Return the outcome for a key. It is the same on every platform and in every release."""
         digest = hashlib.sha256(key.encode()).digest()
         return self._outcome(int.from_bytes(digest[:8], "big"))
 
-    def sample(self, rng: np.random.Generator) -> Draw:
+    def sample(self, rng: np.random.Generator) -> HardwareDraw:
         """Return a random outcome."""
         return self._outcome(int(rng.integers(2**62)))
 
-    def _outcome(self, number: int) -> Draw:
+    def _outcome(self, number: int) -> HardwareDraw:
         """Read a number's digits in a mixed radix, as one choice for each part."""
         keywords = dict(self.fixed)
         for alternatives in self.parts:
             number, choice = divmod(number, len(alternatives))
             keywords.update(alternatives[choice])
-        return Draw(keywords, self.headrooms[number % len(self.headrooms)])
+        return HardwareDraw(keywords, self.headrooms[number % len(self.headrooms)])

@@ -11,7 +11,7 @@ from regal_env.graph.graph import Graph
 from regal_env.graph.hardware import Hardware, merge_hardware
 from regal_env.graph.suites import Suite, load_suite
 from regal_env.graph.tasks import data_files
-from regal_env.graph.tasks.distribution import Draw, HardwareDistribution, MemoryScale
+from regal_env.graph.tasks.distribution import HardwareDistribution, HardwareDraw, MemoryScale
 from regal_env.graph.tasks.task_suite import TaskSuite
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ class Task:
             settings["recompute"] = True
         return settings
 
-    def draw(self, key: str, variant: int) -> Draw:
+    def draw(self, key: str, variant: int) -> HardwareDraw:
         """Return an instance's outcome of the distribution.
 
         Args:
@@ -221,7 +221,7 @@ class Task:
         """
         if (problem.hardware.devices, problem.recompute) != (self.devices, self.recompute):
             return None
-        if problem.objective != "runtime" or len(problem.free_ops) < len(problem.graph.ops):
+        if problem.objective != "runtime" or len(problem.free_ops) < len(problem.tables.cost):
             return None
         split, _, name = self._key_of_graph(problem.graph).partition("/")
         if split not in ("validation", "test") or problem.hardware != self._hardware(split, name):
@@ -253,21 +253,21 @@ class Task:
         peak = self._simulate_peak(graph, key, draw)
         return self._with_limit(draw, MemoryScale(peak, peak))
 
-    def _simulate_peak(self, graph: Graph, key: str, draw: Draw) -> int:
+    def _simulate_peak(self, graph: Graph, key: str, draw: HardwareDraw) -> int:
         from regal_env.graph.problem import GraphProblem
         from regal_env.graph.tasks.packed_plans import unpack_steps
 
-        # The digest ignores the order of the ops, which a packed plan relies on.
+        if not key:
+            limit = GraphProblem(graph, **draw.keywords, memory_limit="auto").hardware.limits[0]
+            return limit or 0
+        # A packed plan relies on the order of the ops, which the digest ignores.
         split, _, name = key.partition("/")
-        if key:
-            problem = GraphProblem(self._graph(split, name), **draw.keywords)
-            outcome = problem.evaluate_steps(unpack_steps(self._feasible_plans[key]["plan"]))
-            return int(outcome.details["peak_memory"])
-        limit = GraphProblem(graph, **draw.keywords, memory_limit="auto").hardware.limits[0]
-        return limit or 0
+        own = self.suite(split).draw(self._names[split].index(name))
+        steps = unpack_steps(self._feasible_plans[key]["plan"])
+        return int(GraphProblem(own, **draw.keywords).evaluate_steps(steps).details["peak_memory"])
 
     @staticmethod
-    def _with_limit(draw: Draw, scale: MemoryScale | None) -> dict[str, Any]:
+    def _with_limit(draw: HardwareDraw, scale: MemoryScale | None) -> dict[str, Any]:
         keywords, headroom = draw
         keywords["memory_limit"] = scale.limit(headroom) if scale and headroom is not None else None
         return keywords
