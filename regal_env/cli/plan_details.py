@@ -21,6 +21,8 @@ def describe(details: Mapping[str, Any], hardware: "Hardware") -> dict[str, Any]
             described["loads"] = _load_table(details, hardware)
         elif key in ("bandwidth", "latency") and isinstance(value, tuple):
             described[key] = _matrix(value)
+        elif key == "tight_lower_bound":
+            described["tight_bound"] = value
         elif key == "bytes_sent":
             described["sent"] = f"{value:,} B, of which weights {details['weight_bytes_sent']:,} B"
         elif key not in (*_LOAD_PARTS, "weight_bytes_sent"):

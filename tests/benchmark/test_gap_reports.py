@@ -12,7 +12,7 @@ from regal_env.benchmark.store.run_store import open_run_store
 from regal_env.core.evaluator import Improvement
 
 BOUND, TIGHT_BOUND = 50.0, 80.0
-TASK = {"task": "slow-links", "split": "validation", "count": 2}
+TASK = {"task": "tight-memory", "split": "validation", "count": 2}
 
 
 @pytest.fixture(autouse=True)
@@ -55,7 +55,7 @@ def test_gaps_are_geometric_means_and_the_baseline_is_no_run_of_the_study(write_
     names = ("best_known_gap", "tight_bound_gap", "bound_gap", "gain")
     assert [ours[name] for name in names] == pytest.approx([1, 200 / 80 - 1, 3, 0.5])
     assert report.markdown(compact=True).splitlines()[:6] == [
-        "## Runtime on slow-links-v1/validation, 5 evaluations",
+        "## Runtime on tight-memory-v1/validation, 5 evaluations",
         "",
         "| Agent | Feasible | Gap to the best known | Gap to the tight bound | Gain over one-pass "
         "| Seconds |",
@@ -87,6 +87,10 @@ def test_a_run_without_a_feasible_plan_counts_as_no_better_than_any_other(
     store(study, lambda job: costs[job.agent.name][job.position])
     gaps = Report("runs.db").gaps.set_index("agent")
     assert gaps.loc["random", "best_known_gap"] == pytest.approx((charged / 100) ** 0.5 - 1)
+    is_failure = isinstance(second, runs.RunRecord)
+    assert (
+        "random failed in 1 run (KeyError)." in Report("runs.db").markdown(compact=True)
+    ) == is_failure
     assert gaps.loc["random", "gain"] <= gaps.loc["brkga", "gain"]
 
 
@@ -157,7 +161,7 @@ def test_every_format_has_the_new_tables_and_their_figure(write_study):
     for name in ("report.html", "report.md", "report.tex"):
         text = Path("out", name).read_text("utf-8")
         for title in ("by limit", "at equal evaluations", "at equal seconds"):
-            assert f"slow-links-v1/validation, {title}" in text
+            assert f"tight-memory-v1/validation, {title}" in text
         assert text.count("Gain over one-pass") == 2
         assert len(re.findall(r"<img|!\[|\\includegraphics", text)) == 3
     labels = re.findall(r"\\label\{(.*)\}", Path("out/report.tex").read_text("utf-8"))

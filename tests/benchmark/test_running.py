@@ -201,7 +201,7 @@ def test_the_first_version_of_the_store_opens_validates_and_resumes():
     ("sample", "change", "message"),
     [
         ("store-v1.db", "SELECT 1", "isn't a store of studies' runs"),
-        ("runs-v1.db", "PRAGMA user_version = 3", "has version 3"),
+        ("runs-v1.db", "PRAGMA user_version = 4", "has version 4"),
         (
             "runs-v1.db",
             "UPDATE agents SET label = 'random' WHERE id = 1",

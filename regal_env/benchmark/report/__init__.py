@@ -165,7 +165,7 @@ class Report:
             for gaps in self._gaps
             for index in range(len(gaps.comparisons))
         ]
-        return self._render("report.md", parts + self._failures(), is_document=False)
+        return self._render("report.md", parts, is_document=False)
 
     def write(self, folder: PathLike) -> list[Path]:
         """Write the report as HTML, Markdown, LaTeX and CSV files, with SVG and PDF figures.
@@ -239,11 +239,9 @@ class Report:
             Section(title, [Block(table, caption=caption)])
             for title, table in tables.scaling_tables(self.scaling)
         ]
-        return found + self._failures()
-
-    def _failures(self) -> list[Section]:
-        table = tables.failure_table(self.results)
-        return [Section("Failed runs", [Block(table)], in_latex=False)] if table else []
+        if failures := tables.failure_table(self.results):
+            found.append(Section("Failed runs", [Block(failures)], in_latex=False))
+        return found
 
     def _render(self, page: str, parts: Sequence[Section], *, is_document: bool) -> str:
         """Render a page's template, escaping every value for the page's format."""

@@ -47,6 +47,8 @@ class _BestSoFar(NamedTuple):
     feasible: Bools
     is_stopped: Bools
     """Whether the run's budget or time limit had ended it before the point."""
+    worst: Floats
+    """`[run]` The highest feasible cost in the run's trace, or NaN."""
 
 
 class Anytime:
@@ -73,17 +75,17 @@ class Anytime:
         if gaps.baseline and gaps.baseline not in states:
             runs = gaps.baseline_runs(list(gaps.costs.index))
             costs, feasible = (np.tile(runs[[c]].to_numpy(), len(at)) for c in ("cost", "feasible"))
-            states = {gaps.baseline: _BestSoFar(runs, costs, feasible, feasible & False)} | states
+            own = runs["cost"].where(runs["feasible"]).to_numpy()
+            state = _BestSoFar(runs, costs, feasible, np.zeros_like(feasible), own)
+            states = {gaps.baseline: state} | states
         # An early solution can be worse than the penalty, and having none must not beat it.
-        worst = pd.concat(
-            pd.DataFrame(np.where(each.feasible, each.costs, math.nan), each.runs["instance"])
-            for each in states.values()
-        )
+        worst = pd.concat(pd.Series(each.worst, each.runs["instance"]) for each in states.values())
         worst = worst.groupby(level=0).max()
         rows, curves = [], []
-        for agent, (runs, costs, feasible, is_stopped) in states.items():
+        for agent, (runs, costs, feasible, is_stopped, _) in states.items():
             costs = gaps.charged(runs, costs, feasible)
-            costs = np.where(feasible, costs, np.fmax(costs, worst.loc[runs["instance"]]))
+            floor = worst.loc[runs["instance"]].to_numpy()[:, None]
+            costs = np.where(feasible, costs, np.fmax(costs, floor))
             logs = gaps.log_ratios(runs, costs, gaps.costs[gaps.target])
             table = pd.DataFrame(
                 {"problem": gaps.comparisons[0].problem, "agent": agent, "against": against}
@@ -129,10 +131,13 @@ class Anytime:
         runs = source.runs_for(agent)
         costs = np.full((len(runs), len(at)), math.nan)
         feasible = np.zeros(costs.shape, dtype=np.bool_)
+        worst = np.full(len(runs), math.nan)
         query = "SELECT trace FROM runs WHERE id = ? AND trace NOT NULL"
         for row, run in enumerate(runs["run"].tolist()):
             for (packed,) in db.execute(query, (run,)).fetchall():
                 trace = unpack_trace(packed)
+                if trace["feasible"].any():
+                    worst[row] = trace["cost"][trace["feasible"]].max()
                 positions = trace[AXES[self.against]].astype(float)
                 slack = _TOLERANCE * (self.against == "seconds")
                 last = np.searchsorted(positions, at * (1 + slack), side="right") - 1
@@ -142,7 +147,7 @@ class Anytime:
         hit_limit = spent["evaluations"] >= (source.budget or math.inf)
         hit_limit |= spent["seconds"] >= (source.max_seconds or math.inf)
         is_stopped = hit_limit[:, None] & (spent[self.against][:, None] < at)
-        return _BestSoFar(runs, costs, feasible, is_stopped)
+        return _BestSoFar(runs, costs, feasible, is_stopped, worst)
 
 
 def _longest_runs(comparisons: Sequence[Comparison], against: str) -> dict[str, Comparison]:

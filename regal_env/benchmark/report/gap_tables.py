@@ -15,12 +15,17 @@ from regal_env.benchmark.report.tables import (
     format_number,
     with_interval,
 )
+from regal_env.benchmark.store.runs import OK
 from regal_env.core.errors import pluralize
 
 _TOLERANCE = 1e-9
 _PENALTY = (
     "An infeasible or failed run counts as the highest feasible cost on its instance, and at least "
     f"{PENALTY_FACTOR} times the lowest."
+)
+_ANYTIME_PENALTY = (
+    "A run without a feasible solution counts as the highest feasible cost in any trace on its "
+    f"instance, and at least {PENALTY_FACTOR} times the lowest."
 )
 _COUNTS = "Parentheses give the number of feasible runs, where that is not all of them."
 _STOPPED = (
@@ -99,6 +104,14 @@ def _gap_sentences(gaps: ProblemGaps, comparison: Comparison, table: pd.DataFram
     yield from gaps.references.notes
 
 
+def failure_sentences(comparison: Comparison) -> Iterator[str]:
+    """Yield a sentence for each agent with failed runs, which gives their most frequent cause."""
+    failed = comparison.runs[comparison.runs["status"] != OK]
+    for agent, messages in failed.groupby("agent", sort=False)["message"]:
+        cause = messages.map(lambda text: text.partition("\n")[0][:200]).mode()[0]
+        yield f"{agent} failed in {pluralize(len(messages), 'run')} ({cause})."
+
+
 def _count_below(comparison: Comparison, costs: pd.Series) -> int:
     runs = comparison.runs
     return int((runs["feasible_cost"] < runs["instance"].map(costs) * (1 - _TOLERANCE)).sum())
@@ -118,7 +131,7 @@ def limits_table(gaps: ProblemGaps) -> ReportTable:
     notes = [
         f"Each entry is the geometric-mean gap to {gaps.target_name} at the end of the runs that "
         "had that limit.",
-        *_shared_sentences(everything, everything.loc[everything["in_study"], "runs"]),
+        *_shared_sentences(everything, everything.loc[everything["in_study"], "runs"], _PENALTY),
     ]
     if everything["overruns"].any():
         notes.append("Some runs exceeded their time limit, as that limit's own table shows.")
@@ -149,7 +162,7 @@ def anytime_table(gaps: ProblemGaps, anytime: Anytime) -> ReportTable:
     notes = [
         f"Each entry is the geometric-mean gap to {gaps.target_name} of the best solutions that "
         "the runs had found by then. A run that had ended keeps its result.",
-        *_shared_sentences(points, points.loc[is_run, "runs"]),
+        *_shared_sentences(points, points.loc[is_run, "runs"], _ANYTIME_PENALTY),
     ]
     if len(gaps.comparisons) > 1:
         notes.append("Each agent is represented by its longest runs.")
@@ -167,9 +180,9 @@ def anytime_table(gaps: ProblemGaps, anytime: Anytime) -> ReportTable:
     return ReportTable(headers, rows, notes, footnotes=[_STOPPED] * bool(points["stopped"].any()))
 
 
-def _shared_sentences(table: pd.DataFrame, run_counts: pd.Series) -> Iterator[str]:
+def _shared_sentences(table: pd.DataFrame, run_counts: pd.Series, penalty: str) -> Iterator[str]:
     if (table["feasible"] < table["runs"]).any():
-        yield from (_COUNTS, _PENALTY)
+        yield from (_COUNTS, penalty)
     if run_counts.nunique() > 1:
         yield "The entries do not all cover the same runs, so they are not all comparable."
 

@@ -68,9 +68,10 @@ def comparison_section(gaps: ProblemGaps, index: int) -> Section:
 
 
 def compact_section(gaps: ProblemGaps, index: int) -> Section:
-    """Lay out only the table of gaps, with the footnotes that explain its marks."""
+    """Lay out only the table of gaps, with what explains its marks and its failed runs."""
     comparison, table = gaps.comparisons[index], gap_tables.gap_table(gaps, index)
-    block = Block(replace(table, footnotes=tables.footnotes_of(comparison)))
+    notes = [*table.notes, *gap_tables.failure_sentences(comparison)]
+    block = Block(replace(table, notes=notes, footnotes=tables.footnotes_of(comparison)))
     return Section(tables.title(comparison), [block])
 
 
