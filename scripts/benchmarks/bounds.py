@@ -55,7 +55,7 @@ def best_known(name: str, split: str) -> Solved:
 
 def published_optima(path: Path) -> Solved:
     for line in path.read_text("utf-8").splitlines():
-        digraph = nx.node_link_graph(json.loads(line), edges="edges")
+        digraph: nx.DiGraph[int] = nx.DiGraph(nx.node_link_graph(json.loads(line), edges="edges"))
         graph = regal_env.from_networkx(digraph)
         for devices, cost in digraph.graph["optimum_by_devices"].items():
             yield (

@@ -112,6 +112,12 @@ def test_a_tensor_or_its_successor_is_live_whichever_branch_runs_first():
     assert bounds(graph, devices=1, objective="peak_memory") == (70, 10 + 1 + 50 + 30)
 
 
+def test_the_last_of_several_branches_runs_while_the_others_results_are_live():
+    branches = [op(at, 1, size=10, temporary_memory=50) for at in range(4)]
+    graph = Graph([*branches, op(4, 1, *range(4))])
+    assert bounds(graph, devices=1, objective="peak_memory") == (60, 4 * 10 + 50)
+
+
 def test_a_limit_forces_the_cheapest_activations_to_be_recomputed():
     graph = training_step(6, costs=[9, 2, 9, 3, 9, 9])
     assert bounds(graph, devices=1, memory_limit=41, recompute=True) == (47, 47 + 2 + 3)

@@ -6,6 +6,7 @@ on the memory of all devices together. Each is the value of a flow whose capacit
 down, which can't exceed the minimum cut.
 """
 
+import heapq
 from itertools import islice
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ _MAX_CAPACITY = 2**30 - 1  # SciPy computes flows in 32 bits, and adds opposite 
 _MAX_SWEPT_EDGES = 30_000_000
 _MAX_FLOW_EDGES = 200_000
 _MAX_CUTS = 24
+_MAX_ORDERED_OPS = 5
 SOURCE, SINK, FIRST_NODE = 0, 1, 2
 
 
@@ -100,7 +102,47 @@ class Liveness:
         bound = demanding[0][1]
         for op in islice((op for op, _ in demanding if upper[op] > bound), self.max_cuts):
             bound = max(bound, self._least_live_bytes(self.moment(op)))
-        return bound
+        # Ordering `k` ops takes up to `k * 2 ** (k - 1)` cuts, and usually half as many.
+        count = min(_MAX_ORDERED_OPS, self.max_cuts.bit_length())
+        independent: list[Moment] = []
+        for op, _ in demanding:
+            if not any(each.has_started[op] or each.is_unfinished[op] for each in independent):
+                independent.append(self.moment(op))
+            if len(independent) >= count:
+                break
+        return self._best_order_peak(independent, bound) if count > 1 else bound
+
+    def _best_order_peak(self, moments: list[Moment], floor: int) -> int:
+        """Raise a bound by trying every order in which some independent ops can start.
+
+        A single cut can avoid the stage at which some branches have run and others haven't, but a
+        plan can't. This is Dijkstra's algorithm for the path with the lowest maximum, over the sets
+        of those ops that have started. A step's cut is found only when the step is next in line.
+        """
+        everything, reached = frozenset(range(len(moments))), set[frozenset[int]]()
+        # An entry has a bound, the number of ops left, the ops started, and whether the last step
+        # is still to be bounded.
+        queue: list[tuple[int, int, tuple[int, ...], bool]] = [(floor, len(moments), (), False)]
+        while True:
+            bound, left, order, is_pending = heapq.heappop(queue)
+            if (started := frozenset(order)) in reached:
+                continue
+            if is_pending:
+                later = [moments[index] for index in everything - started | {order[-1]}]
+                moment = Moment(
+                    moments[order[-1]].op,
+                    np.logical_or.reduce([moments[index].has_started for index in order]),
+                    np.logical_or.reduce([each.is_unfinished for each in later]),
+                    np.logical_or.reduce([each.is_needed for each in later]),
+                )
+                bound = max(bound, self._least_live_bytes(moment))
+                heapq.heappush(queue, (bound, left, order, False))
+            elif started == everything:
+                return bound
+            else:
+                reached.add(started)
+                for index in everything - started:
+                    heapq.heappush(queue, (bound, left - 1, (*order, index), True))
 
     def _least_live_bytes(self, moment: Moment) -> int:
         """Bound the live bytes by a minimum cut, whose source side is the ops that have started.

@@ -10,7 +10,7 @@ from itertools import islice
 
 import numpy as np
 
-from regal_env._jit.arrays import Bools, Floats
+from regal_env._jit.arrays import Bools, Floats, Ints
 from regal_env.graph.bounds.liveness import FIRST_NODE, SINK, SOURCE, Liveness, Moment, maximum_flow
 
 _NUM_MOMENTS = 3
@@ -106,7 +106,7 @@ def _cheapest_choice(
     tensor_node[moment.is_needed] = SOURCE
     tensors = np.flatnonzero(moment.has_started[tables.producer] & ~_is_held(liveness, moment))
     edges = np.flatnonzero(moment.has_started[tables.readers])
-    limited = (
+    limited: tuple[Ints, Ints, Floats] = (
         np.concatenate((tensor_node[tensors], op_node[ops])),
         np.concatenate((op_node[tables.producer[tensors]], np.full(len(ops), SINK))),
         np.concatenate((price * liveness.size[tensors], repeat_cost[ops])),

@@ -40,8 +40,12 @@ class TaskGraph(NamedTuple):
 
     def with_edges(self, source: Ints, target: Ints, lag: Floats) -> Self:
         """Return the graph with further edges, which carry no tensor."""
-        added = source, target, np.full(len(source), NO_TENSOR), lag
-        return type(self)(self.cost, *map(np.concatenate, zip(self[1:], added, strict=True)))
+        return self._replace(
+            source=np.append(self.source, source),
+            target=np.append(self.target, target),
+            tensor=np.append(self.tensor, np.full(len(source), NO_TENSOR)),
+            lag=np.append(self.lag, lag),
+        )
 
 
 def build_task_graph(tables: Tables, cost: Floats, order: Ints, recompute: bool) -> TaskGraph:
