@@ -46,6 +46,7 @@ nav:
   - Graph reference:
       - cost-model.md
       - topologies.md
+      - bounds.md
       - pipelines.md
       - recomputation.md
       - graphs.md
