@@ -18,6 +18,7 @@ from tests.envs.test_vector_envs import assert_same_results
 
 SCHEDULE, PLACEMENT = "regal/GraphSchedule-v0", "regal/GraphPlacement-v0"
 RECOMPUTE, PROPOSAL = "regal/GraphRecompute-v0", "regal/GraphProposal-v0"
+DISPATCH = "regal/GraphDispatch-v0"
 LENGTHS = [3, 1, 6, 2, 5, 4, 2]
 # Each op of a chain costs 10.
 GRAPHS = [replace(cases.chains(1, ops), name=f"g{index}") for index, ops in enumerate(LENGTHS)]
@@ -57,10 +58,12 @@ def test_a_single_environment_goes_through_the_graphs_in_order():
         (PLACEMENT, 7, "numeric"),
         (SCHEDULE, 9, "numeric"),
         (RECOMPUTE, 4, "full"),
+        (DISPATCH, 3, "numeric"),
+        (DISPATCH, 9, "numeric"),
     ],
 )
 def test_a_batch_ends_one_episode_for_each_graph(env_id, count, info, mode):
-    options = OPTIONS | {"info": info}
+    options = ({"graphs": GRAPHS} if env_id == DISPATCH else OPTIONS) | {"info": info}
     native = gym.make_vec(env_id, count, evaluate=True, autoreset_mode=mode, **options)
     ours, theirs = DictInfoToList(native), DictInfoToList(shares(env_id, count, mode, **options))
     assert_same_results(ours.reset(seed=0), theirs.reset(seed=0))
@@ -115,6 +118,14 @@ def test_the_table_has_a_row_for_each_graph(is_native, mode):
     np.testing.assert_array_equal(table["cost"], [30, 10, np.nan, 20, 50, 40, 20])
     assert table["episode_return"][table["feasible"]].tolist() == pytest.approx([-1] * 6)
     assert table[["best_known", "ratio_to_best_known"]].isna().all(axis=None)
+
+
+def test_the_default_environment_is_graph_dispatch():
+    def hardware(rng, graph):  # No other environment allows the number of devices to vary.
+        return {"devices": len(graph.ops)}
+
+    table = evaluate_policy(first_action, graphs=GRAPHS, hardware=hardware, num_envs=3)
+    assert table["cost"].tolist() == [10 * ops for ops in LENGTHS]
 
 
 def test_sampled_hardware_depends_on_the_graph_alone():

@@ -13,6 +13,7 @@ from regal_env import Hardware, InputError, evaluate_policy, load_task
 from regal_env.envs.graph.problem_source import ProblemSource
 from regal_env.envs.sb3 import make_vec_env
 from regal_env.graph.problem import GraphProblem
+from regal_env.graph.tasks import TASKS
 from tests import cases
 
 SCHEDULE, PLACEMENT = "regal/GraphSchedule-v0", "regal/GraphPlacement-v0"
@@ -46,6 +47,18 @@ def test_an_episode_is_an_instance_of_the_task(env_id, task, options):
     assert observation in env.observation_space
     assert env.observation_space == gym.make(env_id, task=task, **options).observation_space
     assert json.loads(env.spec.to_json())["kwargs"]["task"] == task
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_the_first_instance_needs_the_same_observations_as_all_others(name):
+    task = load_task(name)
+    instances = (
+        task.settings(split, index)
+        for split in task.splits
+        for index in range(len(task.suite(split)))
+    )
+    kinds = {(each["transfers"], bool(each["speeds"]), "hosts" in each) for each in instances}
+    assert len(kinds) == 1
 
 
 def test_training_draws_cover_the_variants_without_creating_problems(monkeypatch):
@@ -103,7 +116,8 @@ def test_a_conflict_with_the_task_is_explained(env_id, options, message):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("make", [gym.make_vec, make_vec_env])
 def test_a_curriculum_moves_to_a_task_and_back(make):
-    envs = make(PLACEMENT, 1, graphs=cases.random_graph, devices=4, latency=77, observation="local")
+    spaces = {"devices": 4, "observation": "local", "hardware_features": True}
+    envs = make(PLACEMENT, 1, graphs=cases.random_graph, latency=77, **spaces)
     task, [name] = load_task("slow-links"), smallest("slow-links", "train", 1)
     envs.set_attr("task", "slow-links")
     assert envs.get_attr("graphs")[0].names == task.suite().names
