@@ -2,6 +2,7 @@
 
 from regal_env._jit.csr import invert_lists, owners, starts_of, sum_lists
 from regal_env._jit.decorators import compiled, inner
+from regal_env._jit.intrinsics import nonnegative
 from regal_env._jit.rng import (
     RngState,
     new_rng_state,

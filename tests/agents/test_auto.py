@@ -16,7 +16,7 @@ def recomputing():
 @pytest.mark.parametrize(
     ("make", "agent", "reads_costs"),
     [
-        (lambda: GraphProblem(generate_graph(0)), "list-search", True),
+        cases.slow(lambda: GraphProblem(generate_graph(0)), "local-search", True),
         (lambda: GraphProblem(generate_graph(0), objective="throughput"), "pipeline-search", True),
         (lambda: ReplayProblem("sgemm-cpu-v1"), "bayes", False),
         pytest.param(recomputing, "recompute-search", True, marks=pytest.mark.slow),

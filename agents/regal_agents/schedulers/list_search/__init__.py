@@ -6,7 +6,7 @@ from regal_env import Agent, Evaluator, Plan
 
 
 def search(evaluator: Evaluator[Plan], rng: np.random.Generator) -> None:
-    """Optimise a plan by simulated annealing over list schedules. This is the best graph agent.
+    """Optimise a plan by simulated annealing over list schedules.
 
     Every plan that it builds counts as an evaluation. It stops early if a plan meets the lower
     bound.

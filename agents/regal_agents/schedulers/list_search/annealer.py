@@ -75,6 +75,10 @@ class SearchContext:
     def evaluate(self, rows: Floats) -> None:
         """Evaluate keys. Raise `SearchOver` if the run is over or the lower bound is met."""
         self.evaluator.evaluate_keys(rows)
+        self.stop_if_finished()
+
+    def stop_if_finished(self) -> None:
+        """Raise `SearchOver` if the run is over or the best plan meets the lower bound."""
         best = self.evaluator.trace[-1]
         if not self.evaluator.remaining or (best.feasible and best.score <= 1):
             raise SearchOver
@@ -152,7 +156,9 @@ class Annealer(Generic[P]):
                     self.current, lowest = copy.deepcopy(start), penalized
             self._context.evaluate(rows)
 
-    def anneal(self, allowance: Allowance, initial: float, final: float) -> None:
+    def anneal(
+        self, allowance: Allowance, initial: float, final: float, *, until_feasible: bool = False
+    ) -> None:
         """Spend an allowance on steps, cooling geometrically between the two temperatures."""
         count = min(allowance.evaluations, self._context.evaluator.evaluations_left)
         batch = max(1, min(self._batch, count // _MIN_BATCHES))
@@ -164,6 +170,8 @@ class Annealer(Generic[P]):
             self._run_moves(self._state, self.current, trial, tried, temperature)
             self._context.evaluate(tried)
             self._adapt(len(tried))
+            if until_feasible and self._context.evaluator.trace[-1].feasible:
+                return
 
     def _adapt(self, moves: int) -> None:
         """Update the penalty and the move probabilities after a batch of moves."""

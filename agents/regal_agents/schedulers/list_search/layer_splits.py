@@ -23,7 +23,7 @@ class LayerSplitter:
     ) -> None:
         tables, is_backward = problem.tables, problem.graph.is_backward
         self._distances, self._capacity = distances, device_capacities(problem)
-        self._leader, self._depth = tables.leader, _depths(problem, reduced, order)
+        self._leader, self._depth = tables.leader, layer_depths(problem, reduced, order)
         depth, count = self._depth, int(self._depth.max()) + 1
         low, high = depth[tables.producer], depth[tables.producer]
         np.minimum.at(low, tables.inputs, depth[tables.readers])
@@ -66,7 +66,7 @@ class LayerSplitter:
         return placement
 
 
-def _depths(problem: GraphProblem, reduced: ReducedGraph, order: Ints) -> Ints:
+def layer_depths(problem: GraphProblem, reduced: ReducedGraph, order: Ints) -> Ints:
     """Return each forward op's position, and for any other op that of a related forward op."""
     tables, is_backward = problem.tables, problem.graph.is_backward
     forward = order[~is_backward[order]]

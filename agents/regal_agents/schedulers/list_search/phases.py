@@ -25,7 +25,7 @@ from regal_env.toolkit import Bools, Floats
 _FOR_MEMORY, _FOR_RUNTIME, _UNDER_LIMIT = (3e-3, 3e-4), (1.5e-3, 1e-4), (3e-3, 1e-4)
 
 
-class _Starts(NamedTuple):
+class Starts(NamedTuple):
     """The generators of initial solutions for runtime, and the clusters of any topology."""
 
     baseline_keys: Callable[[], Iterator[Floats]]
@@ -34,13 +34,13 @@ class _Starts(NamedTuple):
     members: Bools | None = None
 
 
-def _runtime_starts(context: SearchContext, *, has_limit: bool) -> _Starts:
+def runtime_starts(context: SearchContext, *, has_limit: bool) -> Starts:
     if has_topology(context.tables):
         topology = TopologyStarts(context, has_limit=has_limit)
-        return _Starts(
+        return Starts(
             topology.baseline_keys, topology.priority_rules, topology.schedules, topology.members
         )
-    return _Starts(
+    return Starts(
         partial(starts.baseline_keys, context),
         partial(starts.priority_rules, context),
         partial(starts.randomized_schedules, context),
@@ -76,7 +76,7 @@ def _minimize_memory(context: SearchContext, fraction: float) -> OrderAnnealer:
 def _minimize_runtime(context: SearchContext) -> None:
     """Minimise runtime. Under a memory limit, low-memory schedules seed the priority rules."""
     energy_fn = new_energy_function(context.problem, for_runtime=True)
-    source = _runtime_starts(context, has_limit=energy_fn.capacity is not None)
+    source = runtime_starts(context, has_limit=energy_fn.capacity is not None)
     by_priority = PriorityAnnealer(context, energy_fn, source.members)
     by_priority.initialize(source.priority_rules([]), Allowance(1))
     context.evaluate(np.array(list(source.baseline_keys())))
@@ -94,7 +94,12 @@ def _minimize_runtime(context: SearchContext) -> None:
             by_priority.anneal(Allowance(steps), *_FOR_RUNTIME)
 
     initial, final = _UNDER_LIMIT
-    references.append(_minimize_memory(context, 0.15).current)
+    memory = _minimize_memory(context, 0.15)
+    if context.evaluator.trace[-1].feasible:
+        references.append(memory.current)
+    else:  # Runtime doesn't count until a plan fits, so this may take the whole run.
+        memory.anneal(context.share(1), *_FOR_MEMORY, until_feasible=True)
+        references += [memory.current, *starts.known_schedules(context)[-1:]]
     by_order = OrderAnnealer(context, energy_fn)
     schedules = chain(references, source.schedules())
     by_order.initialize(schedules, context.share(0.02))
