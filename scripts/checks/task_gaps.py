@@ -7,12 +7,13 @@ It exits with status 1 if `one-pass` misses a memory limit, or if a task's gap i
 
 import argparse
 import sys
+import warnings
 from collections import Counter
 from statistics import geometric_mean
 
 import numpy as np
 
-from regal_env import GraphProblem, Plan, Run, Task, load_task, solve
+from regal_env import GraphProblem, Plan, Run, Task, WeightTransferWarning, load_task, solve
 from regal_env.graph.tasks import TASKS
 
 MIN_GAP = 0.1
@@ -66,6 +67,7 @@ def main() -> None:
     parser.add_argument("tasks", nargs="*", metavar="task", default=list(TASKS))
     parser.add_argument("--split", choices=("validation", "test"), default="test")
     arguments = parser.parse_args()
+    warnings.simplefilter("ignore", WeightTransferWarning)
     passed = [check(load_task(name), arguments.split) for name in arguments.tasks]
     sys.exit(0 if all(passed) else 1)
 

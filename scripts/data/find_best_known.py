@@ -24,6 +24,7 @@ from regal_env import (
     InputError,
     Plan,
     Task,
+    WeightTransferWarning,
     load_results,
     load_task,
     solve,
@@ -85,6 +86,7 @@ def search(task: Task, name: str, file: BestKnownFile, arguments: argparse.Names
     if arguments.resume and (entry := file.entries().get(key)):
         command, start = f"{entry['command']} && {command} --resume", file.plan(key, problem)
     with warnings.catch_warnings(action="ignore", category=InfeasibleWarning):
+        warnings.simplefilter("ignore", WeightTransferWarning)
         result = solve(
             problem,
             arguments.agent,

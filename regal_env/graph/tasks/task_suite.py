@@ -1,7 +1,7 @@
 """The graphs of one split of a task, as a suite whose problems are the task's instances."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from regal_env.graph.graph import Graph
 from regal_env.graph.hardware import HardwareLike
@@ -9,7 +9,20 @@ from regal_env.graph.suites.suite import Size, Suite
 
 if TYPE_CHECKING:
     from regal_env.graph.problem import GraphProblem
-    from regal_env.graph.tasks.task import Task
+
+
+class SuiteOwner(Protocol):
+    """What a `TaskSuite` needs of the `Task` that creates it."""
+
+    name: str
+
+    def suite(self, split: str) -> Suite: ...
+
+    def settings(self, split: str, index: int | str) -> dict[str, Any]: ...
+
+    def problem(
+        self, graph: int | str, split: str, variant: int = 0, **overrides: Any
+    ) -> "GraphProblem": ...
 
 
 class TaskSuite(Suite):
@@ -21,7 +34,7 @@ class TaskSuite(Suite):
         entries: Each graph's metadata, as in the suite that it comes from.
     """
 
-    def __init__(self, task: "Task", split: str, source: Any, names: Sequence[str]) -> None:
+    def __init__(self, task: SuiteOwner, split: str, source: Any, names: Sequence[str]) -> None:
         self.task, self.split, self.name = task, split, f"{task.name}/{split}"
         self._source: Suite = source
         self._names = tuple(names)
