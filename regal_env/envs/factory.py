@@ -95,7 +95,8 @@ def make_env(
     cls: Any = env_class(chosen) if isinstance(chosen, str) else chosen
     if cls.family != family:
         raise InputError(f"{chosen} is for {cls.family} problems, not for {family} problems")
-    for name in options.keys() - {*cls.space_arguments, "info", "render_mode"}:
-        raise unknown_name("option", name, cls.space_arguments)
+    known = (*cls.space_arguments, *getattr(cls, "optional_arguments", ()))
+    for name in options.keys() - {*known, "info", "render_mode"}:
+        raise unknown_name("option", name, known)
     env: gym.Env[Any, Any] = cls.from_evaluator(evaluator, **options)
     return env
