@@ -36,7 +36,7 @@ def estimate_over_instances(
     known = pd.Series(values, index=instances.to_numpy(), dtype=float).dropna()
     if instances.nunique() >= MIN_INSTANCES if by_instance is None else by_instance:
         known = known.groupby(level=0).mean()
-    return estimate_mean(known.to_numpy(dtype=np.float64))
+    return estimate_mean(np.asarray(known, dtype=np.float64))
 
 
 def estimate_mean(values: Floats) -> Estimate:
