@@ -9,6 +9,7 @@ A *deferred* op is a weight or an input. It needs no decision, because it runs j
 op that reads it.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,11 +67,20 @@ TENSOR = _record(
     first_use=_INDEX,  # the edges that read it are a range of `GraphData.uses`
     end_use=_INDEX,
     index=_INDEX,  # its position in `Graph.tensors`
+    # Whether its producer is deferred, takes no time, waits for nothing and may use any device.
+    # If so, `home_bytes` is all that it allocates, and `weight_bytes` its persistent memory.
+    is_free=np.bool_,
+    weight_bytes=_BYTES,
 )
-EDGE = _record(tensor=_INDEX, consumer=_INDEX)
+EDGE = _record(
+    tensor=_INDEX,
+    consumer=_INDEX,
+    path=_RATIO,  # the longest path that starts with the consumer, over the critical path
+)
 TOTALS = _record(
     work=_TIME,
     critical_path=_TIME,
+    inverse_critical_path=_TIME,
     persistent=_BYTES,
     decided_ops=_BYTES,  # the number of ops that aren't deferred
     mean_allocation=_TIME,  # the outputs, temporary and persistent memory, per such op
@@ -137,6 +147,8 @@ OP_STATE = _record(
     group_device=_INDEX,  # for a leader, the device of its group, or -1 if that is still free
     largest_input=_INDEX,  # the two largest of its inputs that exist so far, or -1
     second_input=_INDEX,
+    largest_bytes=_RATIO,  # their sizes, or -1
+    second_bytes=_RATIO,
     **_QUEUED,
 )
 TENSOR_STATE = _record(
@@ -146,6 +158,8 @@ TENSOR_STATE = _record(
     copies=_INDEX,  # the number of devices that have had it
     remaining=_INDEX,  # its consumers that haven't run
     next_use=_INDEX,  # the entry of `GraphData.uses` for the first of those
+    consumer=_INDEX,  # as in that entry's edge
+    path=_RATIO,
     **_QUEUED,
 )
 DEVICE_STATE = _record(
@@ -156,6 +170,7 @@ DEVICE_STATE = _record(
     persistent=_BYTES,
     duplicated=_BYTES,  # the part of `held` that is copies of tensors last used elsewhere
     capacity=_TIME,  # the limit or, if it is the objective and is lower, the peak memory so far
+    inverse_capacity=_TIME,
 )
 LINK_STATE = _record(**_CLOCKED)
 STEP = _record(
@@ -201,6 +216,7 @@ PROGRESS = _record(
     path_bound=_TIME,  # the latest finish of an op plus the path after it
     remaining_work=_TIME,
     runtime_estimate=_TIME,
+    earliest_start=_TIME,  # of the page's runs
     estimated_score=_TIME,
     potential=_TIME,  # minus the sum of the rewards so far
     trial=_BYTES,
@@ -213,6 +229,7 @@ PROGRESS = _record(
     device_page=_INDEX,
     page_ops=_INDEX,  # the entries of `EpisodeState.subjects` that are ops, before the tensors
     page_subjects=_INDEX,
+    runs=_INDEX,  # the candidates that are runs, which come first
     candidates=_INDEX,
     has_next_page=np.bool_,
     has_other_devices=np.bool_,
@@ -267,21 +284,23 @@ def capacity_of(graph: GraphData, hardware: HardwareData) -> Capacity:
     return Capacity(len(graph.ops), len(graph.tensors), len(graph.edges), devices, links)
 
 
-def new_state(capacity: Capacity) -> EpisodeState:
-    """Allocate the arrays of an episode, which `restart` must initialise."""
+def new_state(capacity: Capacity, zeros: Callable[..., Any] = np.zeros) -> EpisodeState:
+    """Allocate the arrays of an episode with `zeros(shape, dtype)`. `restart` initialises them."""
     ops, tensors, edges, devices, links = capacity
     return EpisodeState(
-        ops=np.zeros(ops + 1, OP_STATE),
-        tensors=np.zeros(tensors + 1, TENSOR_STATE),
-        arrival=np.zeros(tensors * devices),
-        devices=np.zeros(devices, DEVICE_STATE),
-        links=np.zeros(links, LINK_STATE),
-        op_keys=np.zeros((ops // BITS_PER_BLOCK + 1, 65), np.int64),
-        tensor_keys=np.zeros((edges // BITS_PER_BLOCK + 1, 65), np.int64),
-        queues=np.zeros(2, QUEUE),
-        steps=np.zeros(ops + tensors * (devices - 1), STEP),
-        subjects=np.zeros(NUM_CANDIDATES, np.int32),
-        candidates=np.zeros(NUM_CANDIDATES, CANDIDATE),
-        previews=np.zeros(NUM_CANDIDATES * devices, PREVIEW),
-        progress=np.zeros(1, PROGRESS),
+        # Every step reads the arrays up to the previews, so they are allocated next to each other.
+        progress=zeros(1, PROGRESS),
+        queues=zeros(2, QUEUE),
+        subjects=zeros(NUM_CANDIDATES, np.int32),
+        devices=zeros(devices, DEVICE_STATE),
+        candidates=zeros(NUM_CANDIDATES, CANDIDATE),
+        previews=zeros(NUM_CANDIDATES * devices, PREVIEW),
+        links=zeros(links, LINK_STATE),
+        op_keys=zeros((ops // BITS_PER_BLOCK + 1, 65), np.int64),
+        tensor_keys=zeros((edges // BITS_PER_BLOCK + 1, 65), np.int64),
+        ops=zeros(ops + 1, OP_STATE),
+        tensors=zeros(tensors + 1, TENSOR_STATE),
+        arrival=zeros((tensors + 1) * devices, np.float64),
+        # Most plans are far shorter than the longest, so most of these pages are never touched.
+        steps=np.empty(ops + tensors * (devices - 1), STEP),
     )

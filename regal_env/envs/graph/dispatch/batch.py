@@ -27,6 +27,13 @@ from regal_env.envs.graph.dispatch.arrays import (
 from regal_env.envs.graph.dispatch.episode import FIRST_PAGE, legal_action, take_action
 from regal_env.envs.graph.dispatch.features import write_indices, write_mask, write_observation
 from regal_env.envs.graph.dispatch.layout import CANDIDATE_FEATURES, GLOBAL_FEATURES, NUM_CANDIDATES
+from regal_env.envs.graph.dispatch.prefetch import (
+    prefetch_inputs,
+    prefetch_lines,
+    prefetch_neighbours,
+    prefetch_page,
+    prefetch_scalars,
+)
 from regal_env.envs.graph.dispatch.transitions import clear_plan, decide, is_complete, is_legal
 
 Observation = dict[str, NDArray[Any]]
@@ -114,13 +121,21 @@ def _advance(
     the time to compile.
     """
     for env in range(first, end):
+        row = first_row + env - first
+        if env + 4 < end:  # Each stage reads what the stage before it loaded.
+            prefetch_scalars(_dispatch_at(handles, env + 4))
+            prefetch_page(_dispatch_at(handles, env + 3))
+            prefetch_neighbours(_dispatch_at(handles, env + 2))
+            prefetch_inputs(_dispatch_at(handles, env + 1))
+        prefetch_lines(candidates, row * candidates.shape[1], 0, 24)
         dispatch, action, reward = _dispatch_at(handles, env), actions[env], 0.0
         if action == FIRST_PAGE or (action >= 0 and not ended[env]):
             if action >= 0:
                 actions[env] = action = legal_action(dispatch, action)
             reward = take_action(dispatch, action)
             ended[env] = is_complete(dispatch)
-        rewards[env], row = reward, first_row + env - first
+        rewards[env] = reward
+        prefetch_lines(candidates, row * candidates.shape[1], 24, 48)
         write_observation(dispatch, candidates[row], global_features[row], masks[row])
 
 
@@ -149,6 +164,28 @@ def _write_indices(handles: HandleRows, first: int, indices: Indices) -> None:
         write_indices(_dispatch_at(handles, first + row), indices[row])
 
 
+@compiled
+def accept_actions(given: Ints, requested: Ints, actions: Ints) -> bool:
+    """Copy a batch's actions twice, and return whether they are all in the action space."""
+    are_valid = True
+    for env in range(len(actions)):
+        actions[env] = requested[env] = action = given[env]
+        are_valid &= (action >= 0) & (action < NUM_CANDIDATES)
+    return are_valid
+
+
+@compiled
+def compare_with_last_step(
+    requested: Ints, actions: Ints, is_replaced: Bools, had_ended: Bools, ended: Bools, out: Bools
+) -> bool:
+    """Flag the replaced actions, and in `out` the new ends. Return whether any has ended."""
+    is_any_ended = False
+    for env in range(len(actions)):
+        is_replaced[env], out[env] = actions[env] != requested[env], ended[env] > had_ended[env]
+        is_any_ended |= ended[env]
+    return is_any_ended
+
+
 class ObservationArrays(NamedTuple):
     """The observations of several episodes, in the layout that compiled code writes."""
 
@@ -167,7 +204,7 @@ class ObservationArrays(NamedTuple):
 
     def by_key(self) -> Observation:
         """Return views of the arrays, as a batch of the observation space."""
-        candidates = self.candidates.reshape(len(self.masks), NUM_CANDIDATES, -1)
+        candidates = self.candidates.reshape(-1, NUM_CANDIDATES, len(CANDIDATE_FEATURES))
         return {
             "action_mask": self.masks,
             "candidates": candidates,
@@ -176,12 +213,11 @@ class ObservationArrays(NamedTuple):
 
 
 NO_DECISIONS = np.zeros((0, 3), np.int64)
-INFO_TYPES: dict[str, type] = {
-    **{"graph_index": np.int64, "memory_limit": np.float64, "lower_bound": np.float64},
-    **{"cost": np.float64, "score": np.float64, "feasible": np.bool_},
-    **{"runtime": np.float64, "peak_memory": np.int64},
-}
-"""The entries of `info` that don't change from step to step."""
+FLOAT_KEYS = ("memory_limit", "lower_bound", "cost", "score", "runtime")
+INTEGER_KEYS = ("graph_index", "peak_memory", "action")
+FLAG_KEYS = ("feasible", "action_replaced")
+INFO_KEYS = FLOAT_KEYS + INTEGER_KEYS + FLAG_KEYS
+_KEYS_AND_MASKS = INFO_KEYS + tuple(f"_{key}" for key in INFO_KEYS)
 
 
 class DispatchBatch:
@@ -194,17 +230,32 @@ class DispatchBatch:
         rewards: `[env]` The last step's rewards.
         ended: `[env]` Whether a step must skip the episode. It is True before the first start.
         elapsed: `[env]` The steps that count towards a vector environment's time limit.
-        info: The value of each key of `INFO_TYPES`, as an array by episode.
+        terminated: `[env]` Space for the flags that `step_results` returns.
+        info: The value of each of `INFO_KEYS`, as an array by episode.
     """
 
     def __init__(self, count: int) -> None:
         self._handles = _GRAPHS.new(count), _HARDWARE.new(count), _STATES.new(count)
         self._references: list[Any] = [None] * count  # These keep the handles' arrays alive.
         self._commands, self._ignored = np.zeros(count, np.int64), np.zeros(count)
-        self.actions, self.rewards = np.zeros(count, np.int64), np.zeros(count)
+        # Each dtype's values are the rows of one array, which a step copies in a single call.
+        self._floats = np.zeros((1 + len(FLOAT_KEYS), count))
+        self._integers = np.zeros((len(INTEGER_KEYS), count), np.int64)
+        self._flags = np.zeros((2 + len(FLAG_KEYS) + len(INFO_KEYS), count), np.bool_)
+        self._flags[-len(INFO_KEYS) :] = True
+        self.rewards, self.terminated = self._floats[0], self._flags[0]
+        columns = *self._floats[1:], *self._integers, *self._flags[2:]
+        self.info = dict(zip(INFO_KEYS, columns, strict=False))
+        self.actions = self.info["action"]
         self.ended, self.elapsed = np.ones(count, np.bool_), np.zeros(count, np.int64)
         self._unstarted = set(range(count))
-        self.info = {key: np.zeros(count, kind) for key, kind in INFO_TYPES.items()}
+
+    def step_results(self) -> tuple[Floats, Bools, Bools, dict[str, Any]]:
+        """Return copies of `rewards` and `terminated`, no truncations, and a vector `info`."""
+        rewards, *floats = self._floats.copy()
+        terminated, truncated, *flags = self._flags.copy()
+        columns = *floats, *self._integers.copy(), *flags
+        return rewards, terminated, truncated, dict(zip(_KEYS_AND_MASKS, columns, strict=True))
 
     def start(
         self,

@@ -16,7 +16,8 @@ from regal_env.envs.arguments import check_keywords
 from regal_env.envs.graph.dispatch import layout
 from regal_env.envs.graph.dispatch.arrays import Indices
 from regal_env.envs.graph.dispatch.batch import DispatchBatch, Observation, ObservationArrays
-from regal_env.envs.graph.dispatch.instances import Instance, InstanceCache
+from regal_env.envs.graph.dispatch.cache import InstanceCache
+from regal_env.envs.graph.dispatch.instances import Instance
 from regal_env.envs.graph.dispatch.member import DispatchMember
 from regal_env.envs.graph.dispatch.replay import actions_for
 from regal_env.envs.graph.dispatch.state import DispatchState

@@ -85,7 +85,9 @@ def _update_estimates(dispatch: Dispatch) -> None:
         peak, overuse = max(peak, own_peak), max(overuse, np.divide(own_peak, device.limit))
     for index in range(len(hardware.devices)):
         limit = hardware.devices[index].limit
-        state.devices[index].capacity = limit if settings.minimizes_runtime else min(limit, peak)
+        used = state.devices[index]
+        used.capacity = limit if settings.minimizes_runtime else min(limit, max(peak, 1.0))
+        used.inverse_capacity = np.divide(1.0, used.capacity)
     runtime = max(max(settings.runtime_bound, progress.runtime), progress.path_bound)
     runtime = max(runtime, np.divide(work, settings.total_speed))
     progress.first_ready = len(graph.ops) - 1

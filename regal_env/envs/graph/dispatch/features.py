@@ -1,6 +1,6 @@
 """Writing GraphDispatch's observation. docs/dispatch.md defines each feature."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,16 +13,20 @@ from regal_env.envs.graph.dispatch.layout import (
     NEXT_PAGE,
     NUM_CANDIDATES,
     OTHER_DEVICES,
-    PLACE,
     RUN,
     SEND,
 )
-from regal_env.envs.graph.dispatch.previews import neighbour_of, next_consumer, peak_with
-from regal_env.envs.graph.dispatch.transitions import copy_index
+from regal_env.envs.graph.dispatch.previews import neighbour_of
 
 WIDTH = len(layout.CANDIDATE_FEATURES)
-_IS_NEXT_PAGE = layout.CANDIDATE_FEATURES.index("is_next_page")
-_IS_OTHER_DEVICES = layout.CANDIDATE_FEATURES.index("is_other_devices")
+# The columns, in the order of `CANDIDATE_FEATURES`.
+IS_RUN, IS_SEND, IS_PLACEMENT, IS_NEXT_PAGE, IS_OTHER_DEVICES = range(5)
+START, WAIT, SENDER_DELAY, TRANSFER_TIME, SHARED_TRANSFER_TIME, DURATION = range(5, 11)
+FINISH_GAP, RUNTIME_CHANGE, SLACK, PATH_GAP, PATH_AFTER, OUTPUT_TRANSFER_TIME = range(11, 17)
+INPUT_AFFINITY, NEIGHBOUR_AFFINITY, SUCCESSOR_WAITING, AGE, LIFETIME = range(17, 22)
+IS_LAST_DEVICE, SPEED, UTILIZATION = range(22, 25)
+MEMORY_CHANGE, MEMORY_CHANGE_ELSEWHERE, PERSISTENT_CHANGE = range(25, 28)
+HEADROOM, PEAK_HEADROOM, RESERVED_HEADROOM, DUPLICATED_MEMORY = range(28, WIDTH)
 _TINY = 1e-30
 
 
@@ -43,8 +47,8 @@ def write_observation(
     _write_candidates(dispatch, candidates)
     _compress(candidates, count * WIDTH)
     clear(candidates[count * WIDTH :])
-    candidates[NEXT_PAGE * WIDTH + _IS_NEXT_PAGE] = progress.has_next_page
-    candidates[OTHER_DEVICES * WIDTH + _IS_OTHER_DEVICES] = progress.has_other_devices
+    candidates[NEXT_PAGE * WIDTH + IS_NEXT_PAGE] = select(progress.has_next_page, 1, 0)
+    candidates[OTHER_DEVICES * WIDTH + IS_OTHER_DEVICES] = select(progress.has_other_devices, 1, 0)
     write_mask(dispatch, mask)
     _write_globals(dispatch, global_features)
     _compress(global_features, len(global_features))
@@ -79,94 +83,117 @@ def _mean_send_time(settings: Any, size: float) -> float:
     return float(settings.mean_latency + size * settings.mean_time_per_byte)
 
 
+class _Units(NamedTuple):
+    """The factors and offsets that all the candidates of a page share."""
+
+    per_time: float
+    per_byte: float
+    per_runtime: float
+    inverse_speed: float
+    longest_path: float
+    reserve: float
+
+
 @inner
 def _write_candidates(dispatch: Dispatch, out: Features) -> None:
     graph, hardware, state = dispatch
     progress, settings = state.progress[0], hardware.settings[0]
-    per_time, per_byte = settings.time_scale, settings.byte_scale
-    per_cost = per_time * settings.inverse_speed
-    per_path = np.divide(1.0, graph.totals[0].critical_path + _TINY)
-    per_runtime = np.divide(1.0, progress.runtime + _TINY)
-    per_op = np.divide(1.0, float(len(graph.ops)))
-    reserve = np.divide(float(progress.weights_to_come), float(len(hardware.devices)))
-    earliest, longest = _page_extremes(dispatch)
-    for slot in range(progress.candidates):
-        candidate = state.candidates[slot]
-        preview, kind = state.previews[nonnegative(candidate.preview)], candidate.kind
-        subject, device = nonnegative(candidate.subject), nonnegative(candidate.device)
-        if kind == RUN:
-            record = graph.ops[subject]
-            path, lifetime = record.path_after, float(record.lifetime)
-            consumer, skipped = int(record.successor), -1
-            age = state.queues[OPS].stamp - state.ops[subject].stamp
-            output_time = select(consumer < 0, 0.0, _mean_send_time(settings, record.read_bytes))
-            duration, whole_path = preview.finish - preview.start, record.cost + path
-        else:
-            consumer, skipped = next_consumer(dispatch, subject), subject
-            path = whole_path = graph.ops[consumer].cost + graph.ops[consumer].path_after
-            lifetime = (consumer - progress.first_ready) * per_op
-            age = state.queues[TENSORS].stamp - state.tensors[subject].stamp
-            output_time = _mean_send_time(settings, float(graph.tensors[subject].copy_bytes))
-            duration = select(kind == SEND, 0.0, preview.finish - preview.start)
-        waiting, affinity = 0, 0.0
-        if consumer >= 0:
-            waiting = state.ops[consumer].waiting
-            neighbour = neighbour_of(dispatch, consumer, skipped)
-            if neighbour >= 0:
-                time = _mean_send_time(settings, float(graph.tensors[neighbour].copy_bytes))
-                is_here = state.arrival[copy_index(dispatch, neighbour, device)] >= 0
-                affinity = select(is_here, time, -time)
-        used, inputs = state.devices[device], preview.local_bytes + preview.remote_bytes
-        per_capacity, peak = np.divide(1.0, used.capacity + _TINY), peak_with(dispatch, preview)
-        in_use = preview.in_use + used.persistent + preview.persistent
-        path_end = preview.finish + path * settings.inverse_speed
-
-        # The order is that of `CANDIDATE_FEATURES`.
-        at = slot * WIDTH
-        out[at], out[at + 1], out[at + 2] = kind == RUN, kind == SEND, kind == PLACE
-        out[at + 3] = out[at + 4] = 0
-        out[at + 5] = (preview.start - earliest) * per_time
-        out[at + 6] = (preview.start - used.clock) * per_time
-        out[at + 7] = preview.sender_delay * per_time
-        out[at + 8] = preview.transfer_time * per_time
-        out[at + 9] = preview.shared_transfer_time * per_time
-        out[at + 10] = duration * per_time
-        out[at + 11] = (preview.finish - candidate.best_finish) * per_time
-        out[at + 12] = (preview.finish - progress.runtime) * per_time
-        out[at + 13] = (progress.runtime_estimate - path_end) * per_time
-        out[at + 14] = (longest - whole_path) * per_cost
-        out[at + 15] = path * per_path
-        out[at + 16] = output_time * per_time
-        out[at + 17] = np.divide(float(preview.local_bytes - preview.remote_bytes), inputs + _TINY)
-        out[at + 18] = affinity * per_time
-        out[at + 19], out[at + 20], out[at + 21] = waiting, age, lifetime
-        out[at + 22] = device == progress.last_device
-        out[at + 23] = hardware.devices[device].speed * settings.inverse_speed
-        out[at + 24] = used.busy * per_runtime
-        out[at + 25] = preview.change * per_byte
-        out[at + 26] = preview.change_elsewhere * per_byte
-        out[at + 27] = preview.persistent * per_byte
-        out[at + 28] = 1 - in_use * per_capacity
-        out[at + 29] = min((used.capacity - peak) * per_byte, 2**MAX_FEATURE)
-        out[at + 30] = 1 - (peak + reserve) * per_capacity
-        out[at + 31] = used.duplicated * per_capacity
+    first = graph.ops[nonnegative(progress.first_ready)]
+    units = _Units(
+        settings.time_scale,
+        settings.byte_scale,
+        np.divide(1.0, progress.runtime + _TINY),
+        settings.inverse_speed,
+        first.cost + first.path_after,
+        np.divide(float(progress.weights_to_come), float(len(hardware.devices))),
+    )
+    for slot in range(progress.runs):
+        _write_run(dispatch, units, slot, out)
+    for slot in range(nonnegative(progress.runs), progress.candidates):
+        _write_send_or_placement(dispatch, units, slot, out)
 
 
 @inner
-def _page_extremes(dispatch: Dispatch) -> tuple[float, float]:
-    """Return the earliest start of the page's runs, and the longest path from a ready op.
+def _write_run(dispatch: Dispatch, units: _Units, slot: int, out: Features) -> None:
+    graph, hardware, state = dispatch
+    at, candidate = slot * WIDTH, state.candidates[slot]
+    preview, op = state.previews[nonnegative(candidate.preview)], nonnegative(candidate.subject)
+    record, settings = graph.ops[op], hardware.settings[0]
+    successor, is_read = nonnegative(max(record.successor, 0)), select(record.successor < 0, 0, 1)
+    inputs = preview.local_bytes + preview.remote_bytes + _TINY
+    output_time = is_read * _mean_send_time(settings, record.read_bytes)
+    out[at + IS_RUN], out[at + IS_SEND], out[at + IS_PLACEMENT] = 1, 0, 0
+    out[at + DURATION] = (preview.finish - preview.start) * units.per_time
+    out[at + OUTPUT_TRANSFER_TIME] = output_time * units.per_time
+    out[at + INPUT_AFFINITY] = np.divide(float(preview.local_bytes - preview.remote_bytes), inputs)
+    out[at + NEIGHBOUR_AFFINITY] = is_read * _affinity(dispatch, successor, -2, candidate.device)
+    out[at + SUCCESSOR_WAITING] = is_read * state.ops[successor].waiting
+    out[at + AGE] = state.queues[OPS].stamp - state.ops[op].stamp
+    out[at + LIFETIME] = record.lifetime
+    _write_common(dispatch, units, slot, record.cost, record.path_after, out)
 
-    On a page without runs, the start is that of its first candidate.
-    """
-    state = dispatch.state
-    progress = state.progress[0]
-    earliest = state.previews[nonnegative(state.candidates[0].preview)].start
-    for slot in range(progress.candidates):
-        candidate = state.candidates[slot]
-        start = state.previews[nonnegative(candidate.preview)].start
-        earliest = min(earliest, select(candidate.kind == RUN, start, earliest))
-    first = dispatch.graph.ops[nonnegative(progress.first_ready)]
-    return earliest, first.cost + first.path_after
+
+@inner
+def _write_send_or_placement(dispatch: Dispatch, units: _Units, slot: int, out: Features) -> None:
+    graph, hardware, state = dispatch
+    at, candidate = slot * WIDTH, state.candidates[slot]
+    preview, tensor = state.previews[nonnegative(candidate.preview)], nonnegative(candidate.subject)
+    record, is_send = state.tensors[tensor], select(candidate.kind == SEND, 1, 0)
+    consumer, size = nonnegative(record.consumer), float(graph.tensors[tensor].copy_bytes)
+    distance = float(consumer - state.progress[0].first_ready)
+    out[at + IS_RUN], out[at + IS_SEND], out[at + IS_PLACEMENT] = 0, is_send, 1 - is_send
+    out[at + DURATION] = (1 - is_send) * (preview.finish - preview.start) * units.per_time
+    out[at + OUTPUT_TRANSFER_TIME] = _mean_send_time(hardware.settings[0], size) * units.per_time
+    out[at + INPUT_AFFINITY] = 0
+    out[at + NEIGHBOUR_AFFINITY] = _affinity(dispatch, consumer, tensor, candidate.device)
+    out[at + SUCCESSOR_WAITING] = state.ops[consumer].waiting
+    out[at + AGE] = state.queues[TENSORS].stamp - record.stamp
+    out[at + LIFETIME] = np.divide(distance, float(len(graph.ops)))
+    _write_common(dispatch, units, slot, 0.0, record.path * graph.totals[0].critical_path, out)
+
+
+@inner
+def _affinity(dispatch: Dispatch, consumer: int, other_than: int, device: int) -> float:
+    """Return the time to send an op's largest other input, negated unless a device has it."""
+    settings = dispatch.hardware.settings[0]
+    size, is_there = neighbour_of(dispatch, consumer, other_than, nonnegative(device))
+    sign = 2 * select(is_there, 1, 0) - select(size < 0, 0, 1)
+    return float(sign * _mean_send_time(settings, size) * settings.time_scale)
+
+
+@inner
+def _write_common(
+    dispatch: Dispatch, units: _Units, slot: int, cost: float, path_after: float, out: Features
+) -> None:
+    """Write the features that every kind of candidate computes in the same way."""
+    graph, hardware, state = dispatch
+    per_time, per_byte, per_runtime, inverse_speed, longest_path, reserve = units
+    at, candidate, progress = slot * WIDTH, state.candidates[slot], state.progress[0]
+    preview, device = state.previews[nonnegative(candidate.preview)], nonnegative(candidate.device)
+    used, start, finish = state.devices[device], preview.start, preview.finish
+    per_capacity, persistent = used.inverse_capacity, used.persistent + preview.persistent
+    in_use, peak = preview.in_use + persistent, max(used.most_held, preview.in_use) + persistent
+    out[at + IS_NEXT_PAGE] = out[at + IS_OTHER_DEVICES] = 0
+    out[at + START] = (start - progress.earliest_start) * per_time
+    out[at + WAIT] = (start - used.clock) * per_time
+    out[at + SENDER_DELAY] = preview.sender_delay * per_time
+    out[at + TRANSFER_TIME] = preview.transfer_time * per_time
+    out[at + SHARED_TRANSFER_TIME] = preview.shared_transfer_time * per_time
+    out[at + FINISH_GAP] = (finish - candidate.best_finish) * per_time
+    out[at + RUNTIME_CHANGE] = (finish - progress.runtime) * per_time
+    out[at + SLACK] = (progress.runtime_estimate - finish - path_after * inverse_speed) * per_time
+    out[at + PATH_GAP] = (longest_path - cost - path_after) * inverse_speed * per_time
+    out[at + PATH_AFTER] = path_after * graph.totals[0].inverse_critical_path
+    out[at + IS_LAST_DEVICE] = select(device == progress.last_device, 1, 0)
+    out[at + SPEED] = hardware.devices[device].speed * inverse_speed
+    out[at + UTILIZATION] = used.busy * per_runtime
+    out[at + MEMORY_CHANGE] = preview.change * per_byte
+    out[at + MEMORY_CHANGE_ELSEWHERE] = preview.change_elsewhere * per_byte
+    out[at + PERSISTENT_CHANGE] = preview.persistent * per_byte
+    out[at + HEADROOM] = 1 - in_use * per_capacity
+    out[at + PEAK_HEADROOM] = (used.capacity - peak) * per_byte
+    out[at + RESERVED_HEADROOM] = 1 - (peak + reserve) * per_capacity
+    out[at + DUPLICATED_MEMORY] = used.duplicated * per_capacity
 
 
 @inner
@@ -178,7 +205,7 @@ def _write_globals(dispatch: Dispatch, out: Features) -> None:
         used = state.devices[index]
         peak = float(used.most_held + used.persistent)
         capacity, free = capacity + used.capacity, free + max(used.capacity - peak, 0.0)
-        memory_use = max(memory_use, np.divide(peak, used.capacity + _TINY))
+        memory_use = max(memory_use, peak * used.inverse_capacity)
     first = graph.ops[nonnegative(progress.first_ready)]
     work, path = max(progress.remaining_work, 0.0), first.cost + first.path_after
     speed = settings.total_speed * settings.inverse_speed

@@ -11,8 +11,11 @@ RUN_SLOTS = 16
 """The most candidates on a page that run an op."""
 DEVICES_PER_OP, DEVICES_PER_TENSOR = 4, 2
 """The most devices with which a page shows one op, and one tensor."""
-FIRST_PAGE_OPS, FIRST_PAGE_TENSOR_SLOTS = 5, 6
-"""The limits of the first page, which every step computes. Later pages use all the slots."""
+FIRST_PAGE_OPS, FIRST_PAGE_TENSOR_SLOTS = 4, 4
+"""The limits of the first page, which every step computes. Later pages use all the slots.
+
+With one or two devices, the first page has one op fewer.
+"""
 
 RUN, SEND, PLACE = 0, 1, 2
 """The kinds of decision: to run an op, to send a tensor, and to place a weight or an input."""

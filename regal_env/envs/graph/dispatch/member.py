@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from operator import gt
 from typing import Any
 
 import gymnasium as gym
@@ -10,14 +9,15 @@ import numpy as np
 
 from regal_env._jit.arrays import Ints
 from regal_env.core.errors import InputError
-from regal_env.envs.graph.dispatch.arrays import Capacity, EpisodeState, new_state
+from regal_env.envs.graph.dispatch.arrays import Capacity, EpisodeState
 from regal_env.envs.graph.dispatch.batch import (
     NO_DECISIONS,
     DispatchBatch,
     ObservationArrays,
     Reference,
 )
-from regal_env.envs.graph.dispatch.instances import Instance, InstanceCache, PlanResult, step_log
+from regal_env.envs.graph.dispatch.cache import InstanceCache
+from regal_env.envs.graph.dispatch.instances import Instance, PlanResult, step_log
 from regal_env.envs.graph.dispatch.layout import NEXT_PAGE, OTHER_DEVICES
 from regal_env.envs.graph.dispatch.state import DispatchState
 from regal_env.envs.graph.source_env import ProblemSourceEnv
@@ -95,12 +95,12 @@ class DispatchMember(ProblemSourceEnv[np.int64]):
         """Start an episode, take decisions, and return whether they were all legal."""
         batch, position = self._batch, self._position
         self._instance = self._problem = None
-        if self._state is None or any(map(gt, instance.capacity, self._capacity)):
-            capacity = Capacity(*map(max, instance.capacity, self._capacity))
-            self._state, self._capacity = Reference(new_state(capacity)), capacity
-        is_legal = batch.start(
-            position, instance.packed.data, instance.data, self._state, decisions
-        )
+        previous = self._capacity, self._state
+        self._capacity, self._state = self._cache.take_state(instance.capacity)
+        references = instance.packed.data, instance.data, self._state
+        is_legal = batch.start(position, *references, decisions)
+        if previous[1]:  # Until now, the batch had a handle to it.
+            self._cache.return_state(previous[0], previous[1])
         self._instance, self._make_problem = instance, make_problem
         self._set_graph_index(self._graph_index)
         batch.info["memory_limit"][position] = instance.memory_limit

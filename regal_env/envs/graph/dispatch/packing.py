@@ -107,6 +107,8 @@ def pack_graph(arrays: GraphArrays, tables: Tables) -> GraphData:
         lifetime=byte_steps / np.maximum(output_size, 1),
         is_deferred=is_deferred,
     )
+    is_instant = (arrays.cost.max(axis=1) == 0) & (tables.num_predecessors == 0)
+    is_free = is_instant & ~is_constrained & ~tables.is_final
     tensors = _records(
         TENSOR,
         len(size),
@@ -117,6 +119,8 @@ def pack_graph(arrays: GraphArrays, tables: Tables) -> GraphData:
         first_use=use_start[:-1],
         end_use=use_start[1:],
         index=tensor_order,
+        is_free=is_free[order][producer] & is_deferred[producer],
+        weight_bytes=ops["persistent"][producer],
     )
     decided, persistent = count - int(is_deferred.sum()), int(tables.persistent.sum())
     totals = _records(
@@ -124,16 +128,18 @@ def pack_graph(arrays: GraphArrays, tables: Tables) -> GraphData:
         1,
         work=cost.sum(),
         critical_path=path.max(),
+        inverse_critical_path=1 / (path.max() or 1.0),
         persistent=persistent,
         decided_ops=decided,
         mean_allocation=(int(ops["allocated"].sum()) + persistent) / decided,
         mean_output=output_size[~is_deferred].mean(),
         has_constraints=is_constrained.any(),
     )
+    shares = path[order] / (path.max() or 1.0)
     return GraphData(
         ops=ops,
         tensors=tensors,
-        edges=_records(EDGE, len(read), tensor=read, consumer=consumer),
+        edges=_records(EDGE, len(read), tensor=read, consumer=consumer, path=shares[consumer]),
         uses=uses.astype(np.int32),
         controlled=number[owners(tables.control_start)[by_tail]].astype(np.int32),
         costs=arrays.cost[order] if arrays.cost.shape[1] > 1 else np.empty((0, 0)),

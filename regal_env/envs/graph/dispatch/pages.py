@@ -75,7 +75,7 @@ def turn_page(dispatch: Dispatch) -> None:
     progress.device_page = 0
     devices, is_first = len(hardware.devices), progress.page == 0
     count, slots, width = 0, 0, min(devices, DEVICES_PER_OP)
-    most_ops = FIRST_PAGE_OPS if is_first else RUN_SLOTS
+    most_ops = FIRST_PAGE_OPS - (devices <= 2) if is_first else RUN_SLOTS
     while ops.shown < ops.members and count < most_ops and slots + width <= RUN_SLOTS:
         state.subjects[count] = op = _list_op(dispatch)
         count, slots = count + 1, slots + (width if fixed_device(dispatch, op) < 0 else 1)
@@ -95,14 +95,18 @@ def choose_devices(dispatch: Dispatch) -> None:
     """Preview the page's ops and tensors on every device, and fill the slots of candidates."""
     graph, hardware, state = dispatch
     progress, devices, end = state.progress[0], len(hardware.devices), 0
-    progress.candidates, progress.has_other_devices = 0, False
+    progress.candidates, progress.has_other_devices, earliest = 0, False, np.inf
     for position in range(progress.page_ops):
         op, first = nonnegative(state.subjects[position]), end
         fixed = fixed_device(dispatch, op)
         for device in range(max(fixed, 0), devices if fixed < 0 else fixed + 1):
-            preview_run(dispatch, op, nonnegative(device), state.previews[nonnegative(end)])
-            end += 1
+            preview = state.previews[nonnegative(end)]
+            preview_run(dispatch, op, nonnegative(device), preview)
+            earliest, end = min(earliest, preview.start), end + 1
         _add_candidates(dispatch, RUN, op, first, end, DEVICES_PER_OP)
+    progress.runs = progress.candidates
+    if progress.page_ops:  # A page without runs keeps the time of the page before it.
+        progress.earliest_start = earliest
     for position in range(progress.page_ops, progress.page_subjects):
         tensor, first = nonnegative(state.subjects[nonnegative(position)]), end
         is_produced = state.tensors[tensor].home >= 0
@@ -129,17 +133,33 @@ def _add_candidates(
     state = dispatch.state
     progress, previews = state.progress[0], state.previews
     first, end, skipped = nonnegative(first), nonnegative(end), progress.device_page * width
+    if (end - first <= 2) & (skipped == 0):
+        # This is the loop below without its branches. Of one preview, the second copy is unused.
+        one, other = previews[first], previews[nonnegative(end - 1)]
+        best = select(other.rank < one.rank, end - 1, first)
+        finish, slot = min(one.finish, other.finish), nonnegative(progress.candidates)
+        _set_candidate(dispatch, slot, kind, subject, best, finish)
+        _set_candidate(dispatch, slot + 1, kind, subject, first + end - 1 - best, finish)
+        progress.candidates += end - first
+        return
     progress.has_other_devices |= end - first > skipped + width
     for place in range(min(skipped + width, end - first)):
-        best, least, best_finish = first, np.inf, np.inf
+        best, least, finish = first, np.inf, np.inf
         for index in range(first, end):
             rank = previews[index].rank
             best, least = select(rank < least, index, best), min(rank, least)
-            best_finish = min(best_finish, previews[index].finish)
-        preview = previews[nonnegative(best)]
-        preview.rank = np.inf
+            finish = min(finish, previews[index].finish)
+        previews[nonnegative(best)].rank = np.inf
         if place >= skipped:
-            candidate = state.candidates[nonnegative(progress.candidates)]
-            candidate.kind, candidate.subject, candidate.device = kind, subject, preview.device
-            candidate.preview, candidate.best_finish = best, best_finish
+            _set_candidate(dispatch, nonnegative(progress.candidates), kind, subject, best, finish)
             progress.candidates += 1
+
+
+@inner
+def _set_candidate(
+    dispatch: Dispatch, slot: int, kind: int, subject: int, preview: int, best_finish: float
+) -> None:
+    candidate = dispatch.state.candidates[slot]
+    candidate.kind, candidate.subject, candidate.preview = kind, subject, preview
+    candidate.device = dispatch.state.previews[nonnegative(preview)].device
+    candidate.best_finish = best_finish

@@ -27,18 +27,21 @@ def peak_with(dispatch: Dispatch, preview: Any) -> int:
 
 
 @inner
-def neighbour_of(dispatch: Dispatch, consumer: int, other_than: int) -> int:
-    """Return the largest input of an op that exists, apart from a given tensor, or -1."""
+def neighbour_of(
+    dispatch: Dispatch, consumer: int, other_than: int, device: int
+) -> tuple[Any, Any]:
+    """Describe the largest input of an op that exists, apart from a given tensor.
+
+    Returns:
+        Its size, which is negative if there is none, and whether it is on a device.
+    """
     record = dispatch.state.ops[consumer]
-    largest = record.largest_input
-    return int(select(largest == other_than, record.second_input, largest))
-
-
-@inner
-def next_consumer(dispatch: Dispatch, tensor: int) -> int:
-    """Return the op of the highest priority that has yet to read a queued tensor."""
-    edge = nonnegative(dispatch.state.tensors[tensor].key)
-    return nonnegative(dispatch.graph.edges[edge].consumer)
+    is_skipped = record.largest_input == other_than
+    tensor = select(is_skipped, record.second_input, record.largest_input)
+    # The array is never empty, so reading its first entries needs no branch.
+    arrival = dispatch.state.arrival[copy_index(dispatch, max(tensor, 0), device)]
+    size = select(is_skipped, record.second_bytes, record.largest_bytes)
+    return size, (arrival >= 0) & (tensor >= 0)
 
 
 @inner
@@ -53,6 +56,10 @@ def preview_run(dispatch: Dispatch, op: int, device: int, preview: Any) -> None:
         tensor = nonnegative(graph.edges[edge].tensor)
         sizes, home = graph.tensors[tensor], int(state.tensors[tensor].home)
         is_last_use = state.tensors[tensor].remaining == 1
+        if home < 0 and sizes.is_free:  # This shortens the next case, for most weights.
+            persistent, received = persistent + sizes.weight_bytes, received + sizes.home_bytes
+            freed += select(is_last_use, sizes.home_bytes, 0)
+            continue
         if home < 0:
             producer = nonnegative(sizes.producer)
             fixed = fixed_device(dispatch, producer)
@@ -111,8 +118,8 @@ def preview_send(dispatch: Dispatch, tensor: int, device: int, preview: Any) -> 
     preview.remote_bytes = size
     # The devices that have the next consumer's other input come first, and then those that would
     # lose the least time.
-    neighbour = neighbour_of(dispatch, next_consumer(dispatch, tensor), tensor)
-    has_neighbour = neighbour >= 0 and state.arrival[copy_index(dispatch, neighbour, device)] >= 0
+    consumer = nonnegative(state.tensors[tensor].consumer)
+    has_neighbour = neighbour_of(dispatch, consumer, tensor, device)[1]
     lost = preview.sender_delay + max(end - state.devices[device].clock, end - start)
     time_scale = hardware.settings[0].time_scale
     preview.rank = lost * time_scale + select(has_neighbour, 0.0, _RANK_WITHOUT_NEIGHBOUR)

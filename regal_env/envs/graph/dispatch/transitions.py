@@ -6,6 +6,8 @@ hasn't run could still need it, so under blocking and staged transfers the count
 
 from typing import Any
 
+import numpy as np
+
 from regal_env._jit.decorators import inner
 from regal_env._jit.intrinsics import nonnegative, select, unlikely
 from regal_env.envs.graph.dispatch.arrays import ABSENT, OPS, RELEASED, TENSORS, Dispatch
@@ -51,6 +53,7 @@ def clear_plan(dispatch: Dispatch) -> None:
         op = state.ops[index]
         op.release, op.waiting, op.key = 0.0, graph.ops[index].predecessors, NOT_QUEUED
         op.device = op.largest_input = op.second_input = -1
+        op.largest_bytes = op.second_bytes = -1.0
         op.group_device = graph.ops[index].pinned
     for index in range(len(graph.ops) - 1, -1, -1):
         if graph.ops[index].predecessors == 0:
@@ -204,28 +207,32 @@ def _produce(dispatch: Dispatch, tensor: int, device: int, time: float, is_defer
     if len(hardware.devices) == 1 or (settings.overlapped and not settings.queued):
         dequeue(state.queues[TENSORS], state.tensors, state.tensor_keys, tensor)
     elif record.remaining and not is_deferred:
-        key = graph.uses[nonnegative(static.first_use)]
-        enqueue(state.queues[TENSORS], state.tensors, state.tensor_keys, tensor, key, True)
+        _enqueue_tensor(dispatch, tensor, True)
     for use in range(static.end_use - 1, static.first_use - 1, -1):
         consumer = nonnegative(graph.edges[nonnegative(graph.uses[nonnegative(use)])].consumer)
-        _note_input(dispatch, state.ops[consumer], tensor)
+        _note_input(state.ops[consumer], tensor, np.float32(static.copy_bytes))
         if not is_deferred:
             _count_input(dispatch, consumer)
 
 
 @inner
-def _note_input(dispatch: Dispatch, consumer: Any, tensor: int) -> None:
+def _note_input(consumer: Any, tensor: int, size: np.float32) -> None:
     """Keep track of the two largest inputs of an op that exist."""
-    tensors = dispatch.graph.tensors
-    size, largest, second = (
-        tensors[tensor].copy_bytes,
-        consumer.largest_input,
-        consumer.second_input,
-    )
-    if largest < 0 or size > tensors[nonnegative(largest)].copy_bytes:
-        consumer.largest_input, consumer.second_input = tensor, largest
-    elif second < 0 or size > tensors[nonnegative(second)].copy_bytes:
-        consumer.second_input = tensor
+    is_largest, is_second = size > consumer.largest_bytes, size > consumer.second_bytes
+    second = select(is_second, tensor, consumer.second_input)
+    consumer.second_input = select(is_largest, consumer.largest_input, second)
+    consumer.largest_input = select(is_largest, tensor, consumer.largest_input)
+    consumer.second_bytes = max(consumer.second_bytes, min(consumer.largest_bytes, size))
+    consumer.largest_bytes = max(consumer.largest_bytes, size)
+
+
+@inner
+def _enqueue_tensor(dispatch: Dispatch, tensor: int, is_new: bool) -> None:
+    graph, _, state = dispatch
+    edge = nonnegative(graph.uses[nonnegative(graph.tensors[tensor].first_use)])
+    record = state.tensors[tensor]
+    record.consumer, record.path = graph.edges[edge].consumer, graph.edges[edge].path
+    enqueue(state.queues[TENSORS], state.tensors, state.tensor_keys, tensor, edge, is_new)
 
 
 @inner
@@ -246,8 +253,7 @@ def _make_ready(dispatch: Dispatch, op: int) -> None:
     tensor = nonnegative(graph.ops[op].first_output)
     static = graph.tensors[tensor]
     if len(hardware.devices) > 1:
-        key = graph.uses[static.first_use]
-        enqueue(state.queues[TENSORS], state.tensors, state.tensor_keys, tensor, key, False)
+        _enqueue_tensor(dispatch, tensor, False)
     for use in range(static.end_use - 1, static.first_use - 1, -1):
         _count_input(dispatch, nonnegative(graph.edges[graph.uses[use]].consumer))
 
@@ -309,6 +315,7 @@ def _finish_use(dispatch: Dispatch, tensor: int, device: int) -> None:
         clear_key(state.tensor_keys, record.key)
         set_key(state.tensor_keys, edge)
         record.key = edge
+        record.consumer, record.path = graph.edges[edge].consumer, graph.edges[edge].path
     if unlikely(graph.totals[0].has_constraints):
         _release_useless_copies(dispatch, tensor)
 

@@ -10,13 +10,20 @@ from gymnasium.vector import AutoresetMode
 from regal_env._jit.arrays import Bools, Ints
 from regal_env._jit.threads import run_in_parts
 from regal_env.envs.graph.dispatch.arrays import Indices
-from regal_env.envs.graph.dispatch.batch import DispatchBatch, ObservationArrays
+from regal_env.envs.graph.dispatch.batch import (
+    DispatchBatch,
+    ObservationArrays,
+    accept_actions,
+    compare_with_last_step,
+)
 from regal_env.envs.graph.dispatch.env import GraphDispatchEnv
 from regal_env.envs.graph.dispatch.layout import NUM_CANDIDATES
 from regal_env.envs.graph.evaluation_pass import FINISHED
 from regal_env.envs.graph.problem_source import SOURCE_ATTRIBUTES
 from regal_env.envs.graph.vector import GraphVectorEnv
 from regal_env.envs.vector import Arrays, Info, StepResult
+
+_INT64 = np.dtype(np.int64)
 
 
 class GraphDispatchVectorEnv(GraphVectorEnv):
@@ -44,6 +51,7 @@ class GraphDispatchVectorEnv(GraphVectorEnv):
             episodes.rewards,
             self._elapsed,
         )
+        self._requested = np.zeros(self.num_envs, np.int64)
         for position, env in enumerate(self._envs):
             env.evaluation_pass = self._passes[position] if self._passes else None
             env._join(episodes, position, env._snapshot())
@@ -104,8 +112,11 @@ class GraphDispatchVectorEnv(GraphVectorEnv):
         return self._info(envs, np.full(len(envs), -1), np.zeros(len(envs), np.bool_))
 
     def _set_actions(self, actions: Ints) -> None:
+        self._requested[:] = self._episodes.actions[:] = actions
+        self._begin_step()
+
+    def _begin_step(self) -> None:
         self._require_episodes()
-        self._requested = self._episodes.actions[:] = actions
         if self.copy:
             self._allocate_observations()
 
@@ -138,22 +149,21 @@ class GraphDispatchVectorEnv(GraphVectorEnv):
         if self._passes or not (is_default and self._has_been_reset):
             return super()._step(actions)
         episodes, count = self._episodes, self.num_envs
-        self._set_actions(self._check_actions(actions))
-        needs_reset = self._ended.copy()
+        is_plain = type(actions) is np.ndarray and actions.dtype is _INT64
+        if not (is_plain and actions.shape == (count,)):
+            actions = self._check_actions(actions)
+        while not accept_actions(actions, self._requested, episodes.actions):
+            self._check_actions(actions)  # This raises the error.
+        self._begin_step()
+        had_ended, is_replaced = self._ended.copy(), episodes.info["action_replaced"]
         run_in_parts(self._step_range, count, self.threads)
-        terminated, taken = self._ended > needs_reset, episodes.actions.copy()
-        is_replaced = taken != self._requested
-        self._finish_episodes(terminated.nonzero()[0])
-        rewards = self._rewards.copy()
-        for env in needs_reset.nonzero()[0].tolist():
-            self._restart(env, None, None)
-            taken[env] = -1
-        values = {key: column.copy() for key, column in episodes.info.items()}
-        values["action"], values["action_replaced"] = taken, is_replaced
-        masks = np.empty((len(values), count), np.bool_)
-        masks.fill(True)
-        info = values | {f"_{key}": mask for key, mask in zip(values, masks, strict=True)}
-        return dict(self._arrays), rewards, terminated, np.zeros(count, np.bool_), info
+        flags = is_replaced, had_ended, self._ended, episodes.terminated
+        if compare_with_last_step(self._requested, episodes.actions, *flags):
+            self._finish_episodes(episodes.terminated.nonzero()[0])
+            for env in had_ended.nonzero()[0].tolist():
+                self._restart(env, None, None)
+                episodes.actions[env] = -1
+        return (dict(self._arrays), *episodes.step_results())
 
     def action_masks(self) -> Bools:
         """Return which actions are legal now.
