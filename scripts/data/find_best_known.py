@@ -107,7 +107,7 @@ def take_from_store(
     for name in names:
         key, problem = f"{arguments.split}/{name}", task.problem(name, arguments.split)
         for run in runs[runs["instance"].str.split("/").str[-1] == name].itertuples():
-            plan = run.solution
+            plan: Any = run.solution
             # A run on other hardware has another cost, so no command here would repeat it.
             outcome = problem.evaluate(plan) if problem.is_valid(plan) else None
             if outcome and outcome.feasible and outcome.cost == run.cost:
