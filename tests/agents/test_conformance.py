@@ -8,7 +8,10 @@ from tests.cases import slow, with_slow_marks
 
 OURS = [each.name for each in AGENTS.installed() if each.module.startswith("regal_agents")]
 # These compile the annealers again for each kind of hardware.
-COMPILE_LONG = ("auto", "list-search", "recompute-search", "recompute-exact")
+COMPILE_LONG = (
+    *("auto", "list-search", "local-search", "one-pass"),
+    *("recompute-search", "recompute-exact"),
+)
 
 
 # A saved model suits the problems that it was trained for, and no others.

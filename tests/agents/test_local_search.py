@@ -63,7 +63,7 @@ def test_after_any_moves_the_plan_is_valid_and_its_heads_and_tails_are_the_oracl
     for walk, hardware in random_walks(transfers, 60):
         sequence, capacity = walk.sequence, np.full(hardware["devices"], 200.0)
         for _ in range(8):
-            energy = Energy(1.0, 0.1, 0.1, 9.0, 1.0, bool(walk.rng.integers(2)))
+            energy = Energy(1.0, 9.0, 1.0, bool(walk.rng.integers(2)))
             walk.move(energy, capacity, 30.0, 5000)
             plan = walk.plan()
             walk.problem.evaluate(plan)  # This checks dependencies, pins and groups.
@@ -92,7 +92,7 @@ def test_at_zero_temperature_no_move_raises_the_oracles_runtime(transfers):
     for walk, hardware in random_walks(transfers, 20):
         runtimes = []
         for _ in range(60):
-            walk.move(Energy(1.0, 0.0, 0.0, 0.0, 0.0, False), np.empty(0), 0.0, 1)
+            walk.move(Energy(1.0, 0.0, 0.0, False), np.empty(0), 0.0, 1)
             steps = oracle.steps_of(walk.plan())
             runtimes.append(oracle.cost(walk.problem.graph, steps, **hardware)[0])
         assert np.diff(runtimes).max() <= 1e-9

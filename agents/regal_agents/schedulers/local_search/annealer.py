@@ -6,11 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regal_agents.schedulers.local_search.edit import new_edit
-from regal_agents.schedulers.local_search.metropolis import (
-    Energy,
-    MoveStatistics,
-    anneal,
-)
+from regal_agents.schedulers.local_search.metropolis import Energy, MoveStatistics, anneal
 from regal_agents.schedulers.local_search.model import build_model
 from regal_agents.schedulers.local_search.moves import NUM_MOVES, SHIFT_FAR
 from regal_agents.schedulers.local_search.sequence import load_plan, new_sequence, plan_steps
@@ -23,12 +19,10 @@ from regal_env.toolkit import Floats, Ints
 from regal_env.toolkit.jit import new_rng_state
 
 # Each kind of move gets a share of the work. Half of it is this prior, and half follows its gains.
-_WORK_SHARES = (2, 1, 2, 3, 1, 1, 1, 1, 1, 0.3)
+_WORK_SHARES = (2, 1, 2, 3, 1, 1, 1.5, 1, 1, 1, 0.3)
 _ADAPTIVE_SHARE, _DECAY = 0.5, 0.9
-# Besides the runtime, these terms favour plans with slack, which leaves room for later moves.
-_MEAN_PATH_WEIGHT, _SENDING_WEIGHT = 0.1, 0.05
 # The penalty rises after each batch that ends over a memory limit, and otherwise falls.
-_INITIAL_PENALTY, _PENALTY_RANGE, _RISE, _FALL = 0.1, (0.02, 1e4), 1.3, 0.9
+_INITIAL_PENALTY, _PENALTY_RANGE, _RISE, _FALL = 0.05, (0.005, 1e4), 1.5, 0.9
 _MEMORY_GOAL = 0.95
 """When peak memory is minimised, all use above this fraction of the best peak is penalised."""
 
@@ -106,8 +100,6 @@ class PlanAnnealer:
         penalty = chain.penalty * runtime
         energy = Energy(
             path=1.0,
-            mean_path=_MEAN_PATH_WEIGHT,
-            sending=_SENDING_WEIGHT,
             peak_excess=penalty,
             step_excess=penalty / self.num_ops**0.5,
             sends_early=self._tables.overlapped and self._has_limit,
@@ -121,7 +113,7 @@ class PlanAnnealer:
     def reduce_memory(self, chain: Chain, temperature: float, work: int) -> None:
         """Run a batch of moves that ignore time, at a temperature that is relative to the peak."""
         per_step = self.num_ops**-0.5
-        energy = Energy(0.0, 0.0, 0.0, 1.0, per_step, self._tables.overlapped)
+        energy = Energy(0.0, 1.0, per_step, self._tables.overlapped)
         goal = self._capacity * self.overuse(chain.best) * _MEMORY_GOAL
         self._run(chain, energy, goal, temperature * per_step, work)
         chain.best = min(chain.best, chain.plan, key=self.overuse)

@@ -11,7 +11,8 @@ from regal_agents.schedulers.local_search.edit import (
     derive_sends,
 )
 from regal_agents.schedulers.local_search.model import SearchModel
-from regal_agents.schedulers.local_search.moves import REACH, propose
+from regal_agents.schedulers.local_search.moves import propose
+from regal_agents.schedulers.local_search.selection import REACH
 from regal_agents.schedulers.local_search.sequence import Sequence, seek
 from regal_agents.schedulers.local_search.span import (
     Span,
@@ -34,7 +35,7 @@ _DISTANT_SAVING, _DISTANT_EXPENSE = 0.7, 0.3
 
 
 class Energy(NamedTuple):
-    """The weight of each field of `SpanCosts` in the energy.
+    """The weights of the fields of `SpanCosts` in the energy.
 
     Attributes:
         sends_early: Whether new sends directly follow their producers. Under overlapped transfers,
@@ -42,8 +43,6 @@ class Energy(NamedTuple):
     """
 
     path: float
-    mean_path: float
-    sending: float
     peak_excess: float
     step_excess: float
     sends_early: bool
@@ -154,7 +153,7 @@ def _try_edit(
         length, sending = apply_edit(tables, model, sequence, edit, span, end)
         new = simulate_span(tables, model, sequence, span, span.order[:length], end, limits)
         work += 2 * length
-        change = _change_in_energy(energy, old, new, sending)
+        change = _change_in_energy(energy, old, new)
         if is_exact and change <= threshold:
             commit_edit(tables, model, sequence, edit, span, end, length)
             return work + length, max(-change, 0.0)
@@ -167,11 +166,9 @@ def _try_edit(
 
 
 @inner
-def _change_in_energy(energy: Energy, old: SpanCosts, new: SpanCosts, sending: float) -> float:
+def _change_in_energy(energy: Energy, old: SpanCosts, new: SpanCosts) -> float:
     return (
         energy.path * (new.path - old.path)
-        + energy.mean_path * (new.mean_path - old.mean_path)
-        + energy.sending * sending
         + energy.peak_excess * (new.peak_excess - old.peak_excess)
         + energy.step_excess * (new.step_excess - old.step_excess)
     )

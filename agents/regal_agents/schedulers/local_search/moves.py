@@ -4,6 +4,14 @@ import math
 
 from regal_agents.schedulers.local_search.edit import ADJACENT, Edit, SendPolicy, mark_changed
 from regal_agents.schedulers.local_search.model import SearchModel
+from regal_agents.schedulers.local_search.selection import (
+    REACH,
+    grow_component,
+    grow_subgraph,
+    grow_tree,
+    random_neighbour,
+    select_interval,
+)
 from regal_agents.schedulers.local_search.sequence import Sequence
 from regal_env.graph.builders import Tables
 from regal_env.toolkit.jit import (
@@ -16,10 +24,8 @@ from regal_env.toolkit.jit import (
 )
 
 SHIFT, SHIFT_FAR, PLACE_OP, PLACE_TREE, PLACE_TREE_FAR, PLACE_SUBGRAPH = range(6)
-PLACE_INTERVAL, PLACE_LONG_INTERVAL, PLACE_LAYERS, PLACE_WEIGHT = range(6, 10)
-NUM_MOVES = 10
-REACH = 32
-"""The number of positions that a short move spans at most."""
+PLACE_COMPONENT, PLACE_INTERVAL, PLACE_LONG_INTERVAL, PLACE_LAYERS, PLACE_WEIGHT = range(6, 11)
+NUM_MOVES = 11
 _MAX_DRAGGED = 64
 
 
@@ -41,30 +47,34 @@ def propose(
     steps, length = sequence.steps, sequence.length[0]
     reach = length if move in (SHIFT_FAR, PLACE_TREE_FAR, PLACE_LONG_INTERVAL) else REACH
     policy = SendPolicy(math.inf, math.inf, False, random_uniform(rng_state) < 0.9)
-    op, is_shift = sequence.order[position], move <= SHIFT_FAR
+    op, is_shift, new, min_size = sequence.order[position], move <= SHIFT_FAR, -1, 0.0
     if op >= len(tables.cost):
         if is_shift:
             _shift_sends(tables, sequence, edit, rng_state, position, reach)
             return True, policy
-        op = _end_of_send(tables, sequence, rng_state, op, position)
+        min_size, is_component = steps[op]["allocated"], move == PLACE_COMPONENT
+        op, new = _end_of_send(tables, sequence, rng_state, op, length if is_component else reach)
         position = steps[op]["position"]
-    old = new = steps[op]["device"]
-    if not is_shift:
+    old = steps[op]["device"]
+    if not is_shift and (new < 0 or random_uniform(rng_state) < 0.3):
         new = _other_device(model, sequence, rng_state, op)
     if move == PLACE_WEIGHT:
         return _place_weight(tables, model, sequence, edit, rng_state, op, new), policy
     if move >= PLACE_INTERVAL:
-        _select_interval(tables, model, sequence, edit, rng_state, move, op, new, reach)
+        by_layer = move == PLACE_LAYERS
+        select_interval(tables, model, sequence, edit, rng_state, by_layer, op, new, reach)
     else:
         mark_changed(steps, edit, op)
         if move == PLACE_SUBGRAPH:
-            _grow_subgraph(model, sequence, edit, rng_state, position)
+            grow_subgraph(model, sequence, edit, rng_state, position)
+        elif move == PLACE_COMPONENT:
+            grow_component(tables, model, sequence, edit, rng_state, min_size)
         elif move != PLACE_OP and (not is_shift or random_index(rng_state, 2)):
-            _grow_tree(model, sequence, edit, rng_state, position)
+            grow_tree(model, sequence, edit, rng_state, position)
     selected = edit.num_changed[0]
     last_input, first_output = _external_neighbours(model, sequence, edit, position, reach)
     meeting = -1.0 if is_shift else _nearby_send(tables, sequence, rng_state, position, new)
-    if is_shift or (move < PLACE_INTERVAL and random_uniform(rng_state) < 0.6):
+    if is_shift or (move < PLACE_COMPONENT and random_uniform(rng_state) < 0.6):
         choice = random_index(rng_state, 4)
         distance = random_log_uniform(rng_state, reach) * (2 * random_index(rng_state, 2) - 1)
         target = position + distance + (distance > 0)
@@ -80,10 +90,10 @@ def propose(
         return False, policy
     input_key = _send_key(rng_state, last_input + ADJACENT, meeting, position, reach)
     output_key = _send_key(rng_state, first_output - ADJACENT, meeting, position, reach)
-    if move >= PLACE_INTERVAL or reach > REACH:
+    if move >= PLACE_COMPONENT or reach > REACH:
         input_key = input_key if random_index(rng_state, 2) else math.inf
         output_key = output_key if random_index(rng_state, 2) else math.inf
-    moves_existing = move < PLACE_INTERVAL and random_uniform(rng_state) < 0.4
+    moves_existing = move < PLACE_COMPONENT and random_uniform(rng_state) < 0.4
     return True, SendPolicy(input_key, output_key, moves_existing, policy.moves_weights)
 
 
@@ -121,29 +131,28 @@ def _shift_sends(
 
 @inner
 def _end_of_send(
-    tables: Tables, sequence: Sequence, rng_state: RngState, send: int, position: int
-) -> int:
-    """Return a send's producer, if it is near, or else the next op in the sequence."""
-    producer = tables.producer[sequence.steps[send]["tensor"]]
-    is_near = sequence.steps[producer]["position"] >= max(position - REACH, 0)
-    if is_near and random_index(rng_state, 2):
-        return int(producer)
+    tables: Tables, sequence: Sequence, rng_state: RngState, send: int, reach: int
+) -> tuple[int, int]:
+    """Choose an op to move because of a send.
+
+    Returns:
+        The send's producer or a consumer, and the device at the send's other end. If neither is
+        within reach, they are the next op in the sequence and -1.
+    """
+    steps, step = sequence.steps, sequence.steps[send]
+    tensor, position, op, device = step["tensor"], step["position"], -1, -1
+    for edge in range(tables.consumer_start[tensor], tables.consumer_start[tensor + 1]):
+        consumer = steps[tables.consumers[edge]]
+        if consumer["device"] == step["device"] and consumer["position"] <= position + reach:
+            op, device = tables.consumers[edge], step["source"]
+    is_near = steps[tables.producer[tensor]]["position"] >= max(position - reach, 0)
+    if is_near and (op < 0 or random_index(rng_state, 2)):
+        return tables.producer[tensor], step["device"]
+    if op >= 0:
+        return op, device
     while sequence.order[position] >= len(tables.cost):
         position += 1
-    return int(sequence.order[position])
-
-
-@inner
-def _random_neighbour(model: SearchModel, rng_state: RngState, op: int) -> int:
-    """Return one of an op's predecessors and successors, or the op itself if it has none."""
-    first, later = model.predecessor_start[op], model.successor_start[op]
-    before, after = model.predecessor_start[op + 1] - first, model.successor_start[op + 1] - later
-    if before + after == 0:
-        return op
-    draw = random_index(rng_state, before + after)
-    if draw < before:
-        return int(model.predecessors[first + draw])
-    return int(model.successors[later + draw - before])
+    return sequence.order[position], -1
 
 
 @inner
@@ -151,7 +160,7 @@ def _other_device(model: SearchModel, sequence: Sequence, rng_state: RngState, o
     """Choose another device for an op: a neighbour's, that of a nearby step, or any."""
     steps, count, own = sequence.steps, len(sequence.held), sequence.steps[op]["device"]
     if count > 2:
-        device = steps[_random_neighbour(model, rng_state, op)]["device"]
+        device = steps[random_neighbour(model, rng_state, op)]["device"]
         if device != own and random_uniform(rng_state) < 0.7:
             return int(device)
         nearby = steps[op]["position"] + random_index(rng_state, 2 * REACH) - REACH
@@ -174,70 +183,6 @@ def _nearby_send(
         if index >= len(tables.cost) and device in (step["device"], step["source"]):
             return float(other)
     return -1.0
-
-
-@inner
-def _grow_tree(
-    model: SearchModel, sequence: Sequence, edit: Edit, rng_state: RngState, position: int
-) -> None:
-    """Add the ops that feed only the selection, those that only it feeds, or both."""
-    steps, kind, number = sequence.steps, random_index(rng_state, 3), 0
-    max_ops, device = 1 + random_log_uniform(rng_state, REACH), steps[edit.changed[0]]["device"]
-    while number < edit.num_changed[0] < max_ops:
-        op, number = edit.changed[number], number + 1
-        for edge in range(model.predecessor_start[op], model.predecessor_start[op + 1]):
-            other = model.predecessors[edge]
-            is_near = steps[other]["position"] > position - 2 * REACH
-            is_joined = kind != 0 and model.sole_successor[other] == op
-            if is_joined and is_near and steps[other]["device"] == device:
-                mark_changed(steps, edit, other)
-        for edge in range(model.successor_start[op], model.successor_start[op + 1]):
-            other = model.successors[edge]
-            is_near = steps[other]["position"] < position + 2 * REACH
-            is_joined = kind != 1 and model.sole_predecessor[other] == op
-            if is_joined and is_near and steps[other]["device"] == device:
-                mark_changed(steps, edit, other)
-
-
-@inner
-def _grow_subgraph(
-    model: SearchModel, sequence: Sequence, edit: Edit, rng_state: RngState, position: int
-) -> None:
-    """Add random neighbours of the selection that are on its device, and usually near it."""
-    steps = sequence.steps
-    reach = REACH if random_uniform(rng_state) < 0.9 else sequence.length[0]
-    device = steps[edit.changed[0]]["device"]
-    for _ in range(1 + random_log_uniform(rng_state, REACH)):
-        member = edit.changed[random_index(rng_state, edit.num_changed[0])]
-        other = _random_neighbour(model, rng_state, member)
-        if steps[other]["device"] == device and abs(steps[other]["position"] - position) <= reach:
-            mark_changed(steps, edit, other)
-
-
-@inner
-def _select_interval(
-    tables: Tables,
-    model: SearchModel,
-    sequence: Sequence,
-    edit: Edit,
-    rng_state: RngState,
-    move: int,
-    op: int,
-    device: int,
-    reach: int,
-) -> None:
-    """Select a range's ops on `op`'s device and, to exchange the two devices, those on `device`."""
-    steps, order, length = sequence.steps, sequence.order, sequence.length[0]
-    own, seed = steps[op]["device"], steps[op]["position"]
-    if move == PLACE_LAYERS:
-        order, length, seed = model.by_layer, len(model.by_layer), model.layer_rank[op]
-        reach = length // 4
-    other = device if random_uniform(rng_state) < 0.6 else own
-    count = random_log_uniform(rng_state, 2 * reach)
-    first = seed if random_index(rng_state, 2) else seed - count
-    for index in order[max(first, 0) : min(first + count + 1, length)]:
-        if index < len(tables.cost) and steps[index]["device"] in (own, other):
-            mark_changed(steps, edit, index)
 
 
 @inner

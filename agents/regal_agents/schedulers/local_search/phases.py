@@ -13,6 +13,7 @@ from regal_agents.schedulers.list_search import phases as list_search_phases
 from regal_agents.schedulers.list_search.annealer import SearchContext
 from regal_agents.schedulers.local_search.annealer import Chain, PlanAnnealer, SimulatedPlan
 from regal_agents.schedulers.local_search.budget import WorkBudget
+from regal_agents.schedulers.local_search.device_swaps import device_swaps
 from regal_agents.schedulers.local_search.model import is_supported
 from regal_agents.schedulers.local_search.starts import StartSampler
 from regal_env import Evaluator, GraphProblem, Plan
@@ -65,7 +66,7 @@ class _Search:
     def __init__(self, context: SearchContext) -> None:
         self._annealer = PlanAnnealer(context.problem, context.reduced, context.rng)
         self._budget = WorkBudget(context, self._annealer.num_ops)
-        self._evaluator = context.evaluator
+        self._evaluator, self._swaps = context.evaluator, device_swaps(context.problem)
         self._is_for_runtime = context.problem.objective == "runtime"
 
     @property
@@ -102,11 +103,27 @@ class _Search:
         lowest, highest = _INITIAL_RANGE
         degrees = fraction * self._budget.work_left / self._annealer.num_ops / _WORK_PER_DEGREE
         initial = max(candidate.temperature_scale * min(degrees, highest), lowest)
-        chain = Chain(candidate.plan, candidate.plan)
+        chain = self._swap_devices(candidate.plan)
         for work, progress in self._budget.batches(fraction):
             self._annealer.reduce_runtime(chain, initial * (_FINAL / initial) ** progress, work)
             self._budget.submit(chain.best)
         return candidate._replace(plan=chain.best)
+
+    def _swap_devices(self, plan: SimulatedPlan) -> Chain:
+        """Start a chain after trying each exchange of devices once, and keeping those that help."""
+
+        def penalized(plan: SimulatedPlan) -> float:
+            overuse, runtime = self._annealer.rank(plan)
+            return runtime * overuse**3
+
+        chain = Chain(plan, plan)
+        for swap in self._swaps:
+            item, device = chain.plan.steps
+            swapped = self._annealer.simulate(Steps(item, swap[device]))
+            self._budget.submit(swapped)
+            chain.plan = min(chain.plan, swapped, key=penalized)
+            chain.best = min(chain.best, swapped, key=self._annealer.rank)
+        return chain
 
     def _cool_for_memory(self, candidate: _Candidate, fraction: float) -> _Candidate:
         if self._has_met_limit():

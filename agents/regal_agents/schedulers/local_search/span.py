@@ -47,14 +47,12 @@ class SpanCosts(NamedTuple):
     Attributes:
         path: The longest path through the span. This is the runtime, unless a longer path skips the
             span along a single edge, and then the edit doesn't affect that path.
-        mean_path: The mean over the devices of the longest path that leaves the span on the device.
         sending: The total duration of the span's sends.
         peak_excess: The sum over the devices of the fraction by which the peak exceeds capacity.
         step_excess: The sum of the same fraction over the span's steps.
     """
 
     path: float
-    mean_path: float
     sending: float
     peak_excess: float
     step_excess: float
@@ -109,7 +107,7 @@ def simulate_span(
     for device in range(len(capacity)):
         held[device] = sequence.held[device] + sequence.persistent[device]
         peak[device] = sequence.peak[device] + sequence.persistent[device]
-    path = mean_path = sending = peak_excess = step_excess = 0.0
+    path = sending = peak_excess = step_excess = 0.0
     for number in range(len(indices)):
         index = nonnegative(indices[number])
         step = sequence.steps[index]
@@ -125,12 +123,10 @@ def simulate_span(
             held[nonnegative(step["source"])] -= step["freed"]
     for resource in range(len(clock)):
         path = max(path, clock[resource] + span.tail[resource])
-    for device in range(len(held)):
-        mean_path += clock[device] + span.tail[device]
     for device in range(len(capacity)):
         highest = max(peak[device], held[device] + span.rise[device])
         peak_excess += max(highest / capacity[device] - 1, 0.0)
-    return SpanCosts(path, mean_path / len(held), sending, peak_excess, step_excess)
+    return SpanCosts(path, sending, peak_excess, step_excess)
 
 
 @inner
