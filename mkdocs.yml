@@ -57,6 +57,7 @@ nav:
       - plans.md
       - running-plans.md
       - splitting-models.md
+      - dispatch.md
       - graph-environments.md
       - vector-environments.md
   - Kernel reference:
