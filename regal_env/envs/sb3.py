@@ -25,7 +25,7 @@ def make_vec_env(env_id: str, n_envs: int = 1, seed: int | None = None, **option
     """Create a native vector environment for Stable-Baselines3, wrapped in a `VecMonitor`.
 
     Args:
-        env_id: The id of GraphSchedule, GraphPlacement, GraphRecompute or a replay environment.
+        env_id: The id of a graph environment other than GraphProposal, or of a replay.
         n_envs: The number of environments.
         seed: The seed of the first reset. Environment `i` gets `seed + i`.
         **options: The single environment's arguments, `threads` and `max_episode_steps`.

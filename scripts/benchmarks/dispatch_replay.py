@@ -2,7 +2,7 @@
 
 The exit status is 1 if a replay loses more than 2%, or breaks a limit that its plan met.
 
-    python scripts/benchmarks/dispatch_replay.py --agent local-search --budget 20000
+    python scripts/benchmarks/dispatch_replay.py --agent local-search --budget 3000
 """
 
 import argparse
@@ -15,6 +15,7 @@ import numpy as np
 
 import regal_env
 
+DISPATCH = "regal/GraphDispatch-v0"
 SETS = ("slow-links", "tight-memory", "cluster", "models-v1")
 MOST_LOSS = 0.02
 
@@ -28,8 +29,10 @@ class Replay(NamedTuple):
 
 
 def replays(name: str, agent: str, budget: int, every: int) -> Iterator[Replay]:
-    options = {"graphs": name} if name == "models-v1" else {"task": name, "split": "validation"}
-    env: Any = gym.make("regal/GraphDispatch-v0", **options)
+    options: Any = {"task": name, "split": "validation"}
+    env: Any = (
+        gym.make(DISPATCH, graphs=name) if name == "models-v1" else gym.make(DISPATCH, **options)
+    )
     for index in range(0, len(env.graphs), every):
         observation, _ = env.reset(options={"graph": index})
         result = regal_env.solve(env.problem, agent, budget=budget, seed=0)
@@ -46,7 +49,7 @@ def replays(name: str, agent: str, budget: int, every: int) -> Iterator[Replay]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--agent", default="local-search")
-    parser.add_argument("--budget", type=int, default=20_000)
+    parser.add_argument("--budget", type=int, default=3000)
     parser.add_argument("--only", nargs="+", choices=SETS, default=SETS)
     parser.add_argument("--every", type=int, default=1, help="use only every nth graph")
     arguments = parser.parse_args()

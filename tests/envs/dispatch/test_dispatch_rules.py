@@ -1,12 +1,17 @@
 """GraphDispatch's times, memory and candidates, against the oracle and the definition of a plan."""
 
+import json
 import math
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 from regal_env import Graph, Op, Plan, Run, Send, Tensor
 from tests import cases, oracle
+from tests.envs.dispatch import seeded_episodes
 from tests.envs.dispatch.problems import (
     TRANSFERS,
     feature,
@@ -201,3 +206,16 @@ def test_a_weight_costs_an_action_only_if_it_is_stored_elsewhere():
     graph = Graph([weight, Op(1, cost=3, inputs=(Tensor(0),))])
     assert len(replay(make(graph)[0], Plan([Run(0, 1), Run(1, 1)]))) == 1
     assert len(replay(make(graph)[0], Plan([Run(0, 0), Send((0, 0), 1), Run(1, 1)]))) == 2
+
+
+def test_plain_python_gives_the_results_of_compiled_code():
+    """NumPy then checks every index too."""
+    printed = subprocess.run(
+        [sys.executable, "-m", seeded_episodes.__name__],
+        env=os.environ | {"NUMBA_DISABLE_JIT": "1"},
+        cwd=cases.ROOT,
+        capture_output=True,
+        text=True,
+    )
+    assert printed.returncode == 0, printed.stderr
+    assert json.loads(printed.stdout) == pytest.approx(seeded_episodes.results(), abs=1e-4)

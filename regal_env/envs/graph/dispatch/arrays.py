@@ -35,6 +35,7 @@ _INDEX, _BYTES, _TIME, _RATIO = np.int32, np.int64, np.float64, np.float32
 
 def _record(**fields: type) -> np.dtype[Any]:
     """Return a structured dtype whose fields are attributes, in Python as in compiled code."""
+    assert not fields.keys() & dir(np.record), "Python would read NumPy's own attribute"
     return np.dtype((np.record, np.dtype(list(fields.items()), align=True)))
 
 
@@ -143,7 +144,7 @@ _CLOCKED = {"clock": _TIME, "trial_clock": _TIME, "trial": _BYTES}
 OP_STATE = _record(
     release=_TIME,  # when its control inputs have finished
     waiting=_INDEX,  # its predecessors that haven't run, or aren't ready if they are deferred
-    device=_INDEX,  # -1 until it has run
+    device_id=_INDEX,  # -1 until it has run
     group_device=_INDEX,  # for a leader, the device of its group, or -1 if that is still free
     largest_input=_INDEX,  # the two largest of its inputs that exist so far, or -1
     second_input=_INDEX,
@@ -177,7 +178,7 @@ STEP = _record(
     start=_TIME,
     end=_TIME,
     subject=_INDEX,  # the op, or the tensor of a send
-    device=np.int16,
+    device_id=np.int16,
     is_send=np.bool_,
     is_chosen=np.bool_,  # whether an action named it, as opposed to needing it
 )
@@ -194,13 +195,13 @@ PREVIEW = _record(
     persistent=_BYTES,
     local_bytes=_BYTES,
     remote_bytes=_BYTES,
-    device=_BYTES,
+    device_id=_BYTES,
 )
 CANDIDATE = _record(
     best_finish=_TIME,  # of the same op or tensor, on any device
     kind=_INDEX,
     subject=_INDEX,  # the op of a run, and otherwise the tensor
-    device=_INDEX,
+    device_id=_INDEX,
     preview=_INDEX,  # its position in `EpisodeState.previews`
 )
 QUEUE = _record(
@@ -218,10 +219,12 @@ PROGRESS = _record(
     runtime_estimate=_TIME,
     earliest_start=_TIME,  # of the page's runs
     estimated_score=_TIME,
+    loss=_TIME,  # that score, or its logarithm
     potential=_TIME,  # minus the sum of the rewards so far
     trial=_BYTES,
     weights_to_come=_BYTES,
     ops_run=_INDEX,
+    runs_to_come=_INDEX,  # the ops that haven't run and aren't deferred
     steps=_INDEX,
     last_device=_INDEX,
     first_ready=_INDEX,  # the ready op of the highest priority, or the last op at the end

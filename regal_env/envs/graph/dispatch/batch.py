@@ -278,11 +278,11 @@ class DispatchBatch:
             Whether all the decisions were legal. If not, the episode continues before the first
             that wasn't.
         """
-        self.ended[env], references = True, (graph, hardware, state)
+        self.ended[env] = True
         self._unstarted.add(env)  # If this is interrupted, no step may follow the handles.
-        self._references[env] = references
-        for rows, reference in zip(self._handles, references, strict=True):
-            rows[env] = reference.handle
+        self._references[env] = graph, hardware, state
+        graphs, hardwares, states = self._handles
+        graphs[env], hardwares[env], states[env] = graph.handle, hardware.handle, state.handle
         is_legal = bool(_take_decisions(self._handles, env, decisions))
         self._command(FIRST_PAGE, env, env + 1, ObservationArrays.new(1), 0)
         self._unstarted.remove(env)

@@ -112,9 +112,11 @@ class InstanceCache:
     def evaluate(self, instance: Instance, state: EpisodeState, steps: Steps) -> PlanResult:
         """Find the exact peak memory and the score of a finished episode, whose steps are given."""
         ops, _, _, devices, _ = instance.capacity
-        # The memory pass reads no time from the tables, and only the shape of the costs.
+        # The memory pass reads only the shape of the costs, and whether to go in order of time.
         costs: Floats = np.empty((ops, devices))
-        tables = instance.packed.tables._replace(cost=costs, overlapped=instance.overlapped)
+        tables = instance.packed.tables._replace(
+            cost=costs, overlapped=instance.overlapped, queued=False, staged=False
+        )
         simulation = self._simulation_for(tables)
         _simulate_memory(tables, steps, step_log(state), simulation)
         peaks = (simulation.machine.most_held + simulation.machine.persistent).tolist()
@@ -130,8 +132,8 @@ class InstanceCache:
             if fits and len(old.in_use) >= max_steps(tables):
                 return old
             ops, tensors = max(ops, len(old.ended)), max(tensors, len(old.last_use))
-        sizes = {"cost": np.empty((ops, devices)), "size": np.empty(tensors, np.int64)}
-        largest = tables._replace(**sizes, overlapped=True, queued=False, staged=False)  # type: ignore[arg-type]
+        costs, sizes = np.empty((ops, devices)), np.empty(tensors, np.int64)
+        largest = tables._replace(cost=costs, size=sizes, overlapped=True)
         self._simulations[devices] = new_simulation(largest)
         return self._simulations[devices]
 

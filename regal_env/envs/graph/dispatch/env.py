@@ -78,7 +78,8 @@ class GraphDispatchEnv(DispatchMember):
 
     An episode's rewards sum to minus the natural logarithm of the plan's score or, with
     `reward="score"`, to minus the score. Each step earns the change in an estimate of that sum, and
-    the last step corrects the estimate's error.
+    the last step corrects the estimate's error. The estimate includes the share of the ops that
+    remain, so the first step earns about -1, and the runs earn that back.
 
     ## Starting state
 

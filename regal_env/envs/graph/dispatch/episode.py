@@ -53,23 +53,29 @@ def take_action(dispatch: Dispatch, action: int) -> float:
     The last step's reward uses the estimated score, so the caller must correct it with the exact
     one.
     """
-    progress, reward = dispatch.state.progress[0], 0.0
+    progress = dispatch.state.progress[0]
     if action < NEXT_PAGE:
         if action == FIRST_PAGE:
             progress.estimated_score = -1.0
         else:
             candidate = dispatch.state.candidates[nonnegative(action)]
-            decide(dispatch, candidate.kind, candidate.subject, candidate.device)
-        before = progress.potential
+            decide(dispatch, candidate.kind, candidate.subject, candidate.device_id)
         _update_estimates(dispatch)
-        reward = before - progress.potential
         rewind_pages(dispatch)
     if action == OTHER_DEVICES:
         progress.device_page += 1
     else:
         turn_page(dispatch)
     choose_devices(dispatch)
-    return reward
+    # The ops that remain are expected to lose something too. Without that, no reward would be
+    # positive, and a learner that discounts would postpone them by turning pages.
+    remaining = np.divide(float(progress.runs_to_come), float(dispatch.graph.totals[0].decided_ops))
+    is_at_start = action == FIRST_PAGE and progress.steps == 0
+    before, progress.potential = (
+        progress.potential,
+        0.0 if is_at_start else progress.loss + remaining,
+    )
+    return float(before - progress.potential)
 
 
 @inner
@@ -103,6 +109,4 @@ def _update_estimates(dispatch: Dispatch) -> None:
         score = settings.penalty * overuse
     if score != progress.estimated_score:
         progress.estimated_score = score
-        progress.potential = math.log(score) if settings.has_log_rewards else score
-    if progress.steps == 0:
-        progress.estimated_score, progress.potential = -1.0, 0.0
+        progress.loss = math.log(score) if settings.has_log_rewards else score

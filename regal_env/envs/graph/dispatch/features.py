@@ -126,7 +126,7 @@ def _write_run(dispatch: Dispatch, units: _Units, slot: int, out: Features) -> N
     out[at + DURATION] = (preview.finish - preview.start) * units.per_time
     out[at + OUTPUT_TRANSFER_TIME] = output_time * units.per_time
     out[at + INPUT_AFFINITY] = np.divide(float(preview.local_bytes - preview.remote_bytes), inputs)
-    out[at + NEIGHBOUR_AFFINITY] = is_read * _affinity(dispatch, successor, -2, candidate.device)
+    out[at + NEIGHBOUR_AFFINITY] = is_read * _affinity(dispatch, successor, -2, candidate.device_id)
     out[at + SUCCESSOR_WAITING] = is_read * state.ops[successor].waiting
     out[at + AGE] = state.queues[OPS].stamp - state.ops[op].stamp
     out[at + LIFETIME] = record.lifetime
@@ -145,7 +145,7 @@ def _write_send_or_placement(dispatch: Dispatch, units: _Units, slot: int, out: 
     out[at + DURATION] = (1 - is_send) * (preview.finish - preview.start) * units.per_time
     out[at + OUTPUT_TRANSFER_TIME] = _mean_send_time(hardware.settings[0], size) * units.per_time
     out[at + INPUT_AFFINITY] = 0
-    out[at + NEIGHBOUR_AFFINITY] = _affinity(dispatch, consumer, tensor, candidate.device)
+    out[at + NEIGHBOUR_AFFINITY] = _affinity(dispatch, consumer, tensor, candidate.device_id)
     out[at + SUCCESSOR_WAITING] = state.ops[consumer].waiting
     out[at + AGE] = state.queues[TENSORS].stamp - record.stamp
     out[at + LIFETIME] = np.divide(distance, float(len(graph.ops)))
@@ -169,7 +169,10 @@ def _write_common(
     graph, hardware, state = dispatch
     per_time, per_byte, per_runtime, inverse_speed, longest_path, reserve = units
     at, candidate, progress = slot * WIDTH, state.candidates[slot], state.progress[0]
-    preview, device = state.previews[nonnegative(candidate.preview)], nonnegative(candidate.device)
+    preview, device = (
+        state.previews[nonnegative(candidate.preview)],
+        nonnegative(candidate.device_id),
+    )
     used, start, finish = state.devices[device], preview.start, preview.finish
     per_capacity, persistent = used.inverse_capacity, used.persistent + preview.persistent
     in_use, peak = preview.in_use + persistent, max(used.most_held, preview.in_use) + persistent
@@ -243,4 +246,4 @@ def write_indices(dispatch: Dispatch, out: Indices) -> None:
         op = candidate.subject
         if candidate.kind != RUN:
             out[slot, 1], op = graph.tensors[op].index, graph.tensors[op].producer
-        out[slot, 0], out[slot, 2] = graph.ops[op].index, candidate.device
+        out[slot, 0], out[slot, 2] = graph.ops[op].index, candidate.device_id

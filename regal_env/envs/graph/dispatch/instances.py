@@ -103,7 +103,7 @@ class Instance:
         """Return the steps that an episode of this instance has taken."""
         log = step_log(state)
         items = self.packed.items[log["subject"] + self.capacity.ops * log["is_send"]]
-        return Steps(items, log["device"].astype(np.int64))
+        return Steps(items, log["device_id"].astype(np.int64))
 
     def decisions_of(self, steps: Steps) -> Ints:
         """Return `[step, 3]` the kind, the subject and the device of the decision for each step."""

@@ -161,5 +161,5 @@ def _set_candidate(
 ) -> None:
     candidate = dispatch.state.candidates[slot]
     candidate.kind, candidate.subject, candidate.preview = kind, subject, preview
-    candidate.device = dispatch.state.previews[nonnegative(preview)].device
+    candidate.device_id = dispatch.state.previews[nonnegative(preview)].device_id
     candidate.best_finish = best_finish

@@ -22,7 +22,7 @@ def _new_trial(dispatch: Dispatch) -> int:
 @inner
 def peak_with(dispatch: Dispatch, preview: Any) -> int:
     """Return the peak memory of a preview's device, if the decision were taken."""
-    memory = dispatch.state.devices[nonnegative(preview.device)]
+    memory = dispatch.state.devices[nonnegative(preview.device_id)]
     return int(max(memory.most_held, preview.in_use) + memory.persistent + preview.persistent)
 
 
@@ -90,7 +90,7 @@ def preview_run(dispatch: Dispatch, op: int, device: int, preview: Any) -> None:
         ready = max(ready, arrival)
     preview.start, preview.finish = time_op(dispatch, op, device, ready, trial)
     preview.sender_delay, preview.transfer_time = sender_delay, transfer_time
-    preview.shared_transfer_time, preview.device = shared_transfer_time, device
+    preview.shared_transfer_time, preview.device_id = shared_transfer_time, device
     preview.in_use = state.devices[device].held + received + record.allocated
     preview.change, preview.change_elsewhere = received + record.kept - freed, elsewhere
     preview.persistent = persistent
@@ -109,7 +109,7 @@ def preview_send(dispatch: Dispatch, tensor: int, device: int, preview: Any) -> 
     produced = state.arrival[copy_index(dispatch, tensor, home)]
     start, end = time_send(dispatch, tensor, home, device, produced, trial)
     size, sender = graph.tensors[tensor].copy_bytes, state.devices[home]
-    preview.start, preview.finish, preview.device = start, end, device
+    preview.start, preview.finish, preview.device_id = start, end, device
     preview.sender_delay, preview.transfer_time = free_at(sender, trial) - sender.clock, end - start
     preview.shared_transfer_time = select(state.tensors[tensor].remaining > 1, end - start, 0.0)
     preview.in_use, preview.change = state.devices[device].held + size, size
@@ -134,7 +134,7 @@ def preview_placement(dispatch: Dispatch, tensor: int, device: int, preview: Any
     preview.start, preview.finish = time_op(dispatch, op, device, 0.0, _new_trial(dispatch))
     preview.sender_delay = preview.transfer_time = preview.shared_transfer_time = 0.0
     preview.in_use = state.devices[device].held + record.allocated
-    preview.change, preview.persistent, preview.device = record.kept, record.persistent, device
+    preview.change, preview.persistent, preview.device_id = record.kept, record.persistent, device
     preview.change_elsewhere = preview.local_bytes = preview.remote_bytes = 0
     # The devices with the most free memory come first. Without a limit, those that use the least.
     preview.rank = peak_with(dispatch, preview) - min(hardware.devices[device].limit, 2.0**50)

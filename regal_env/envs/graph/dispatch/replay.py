@@ -244,7 +244,7 @@ def _next_action(dispatch: Dispatch, target: _Target) -> int:
     progress = state.progress[0]
     for slot in range(progress.candidates):
         shown = state.candidates[slot]
-        if _follows_plan(dispatch, target, shown.kind, shown.subject, shown.device, True):
+        if _follows_plan(dispatch, target, shown.kind, shown.subject, shown.device_id, True):
             return slot
     for position in range(progress.page_subjects if progress.has_other_devices else 0):
         subject, kind = state.subjects[position], RUN

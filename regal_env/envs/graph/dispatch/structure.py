@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from regal_env._jit.arrays import Bools, Ints
 from regal_env._jit.csr import owners
@@ -42,9 +43,9 @@ class GraphStructure(NamedTuple):
     link_features: Features
 
 
-def _compress(*columns: object) -> Features:
+def _compress(*columns: ArrayLike) -> Features:
     """Stack columns of values that aren't negative, and scale them as `features.py` does."""
-    values = np.minimum(np.stack(np.broadcast_arrays(*columns), axis=-1), 2**MAX_FEATURE - 1)  # type: ignore[call-overload]
+    values = np.minimum(np.stack(np.broadcast_arrays(*columns), axis=-1), 2**MAX_FEATURE - 1)
     mantissa, exponent = np.frexp(1 + values)
     compressed: Features = (exponent + 2 * mantissa - 2).astype(np.float32)
     return compressed

@@ -35,7 +35,7 @@ def clear_plan(dispatch: Dispatch) -> None:
     progress.runtime = progress.path_bound = 0.0
     progress.remaining_work, progress.weights_to_come = totals.work, totals.persistent
     progress.ops_run = progress.steps = progress.trial = 0
-    progress.last_device = -1
+    progress.runs_to_come, progress.last_device = totals.decided_ops, -1
     for index in range(len(hardware.devices)):
         device = state.devices[index]
         device.clock = device.busy = 0.0
@@ -52,7 +52,7 @@ def clear_plan(dispatch: Dispatch) -> None:
     for index in range(len(graph.ops)):
         op = state.ops[index]
         op.release, op.waiting, op.key = 0.0, graph.ops[index].predecessors, NOT_QUEUED
-        op.device = op.largest_input = op.second_input = -1
+        op.device_id = op.largest_input = op.second_input = -1
         op.largest_bytes = op.second_bytes = -1.0
         op.group_device = graph.ops[index].pinned
     for index in range(len(graph.ops) - 1, -1, -1):
@@ -144,6 +144,7 @@ def _run_with_inputs(dispatch: Dispatch, op: int, device: int) -> None:
         ready = max(ready, state.arrival[copy_index(dispatch, tensor, device)])
     dequeue(state.queues[OPS], state.ops, state.op_keys, op)
     _run(dispatch, op, device, ready)
+    state.progress[0].runs_to_come -= 1
     for edge in range(first, end):
         _finish_use(dispatch, nonnegative(graph.edges[edge].tensor), device)
 
@@ -154,7 +155,7 @@ def _record_step(
 ) -> None:
     progress = dispatch.state.progress[0]
     step = dispatch.state.steps[nonnegative(progress.steps)]
-    step.subject, step.device, step.start, step.end = subject, device, start, end
+    step.subject, step.device_id, step.start, step.end = subject, device, start, end
     step.is_send, step.is_chosen = is_send, False
     progress.steps += 1
     progress.runtime = max(progress.runtime, end)
@@ -173,7 +174,7 @@ def _run(dispatch: Dispatch, op: int, device: int, ready: float) -> None:
     record, memory, progress = graph.ops[op], state.devices[device], state.progress[0]
     start, end = time_op(dispatch, op, device, ready, COMMIT)
     _record_step(dispatch, op, device, False, start, end)
-    state.ops[op].device = device
+    state.ops[op].device_id = device
     if unlikely(record.leader >= 0):
         state.ops[record.leader].group_device = device
     _allocate(memory, record.allocated)
@@ -308,7 +309,7 @@ def _finish_use(dispatch: Dispatch, tensor: int, device: int) -> None:
         return
     _mark_latest(dispatch, tensor, device)
     edge = nonnegative(graph.uses[nonnegative(record.next_use)])
-    while state.ops[nonnegative(graph.edges[edge].consumer)].device >= 0:
+    while state.ops[nonnegative(graph.edges[edge].consumer)].device_id >= 0:
         record.next_use += 1
         edge = nonnegative(graph.uses[nonnegative(record.next_use)])
     if record.key != NOT_QUEUED:
@@ -331,7 +332,7 @@ def _release_useless_copies(dispatch: Dispatch, tensor: int) -> None:
         is_needed = state.arrival[copy_index(dispatch, tensor, holder)] < 0
         for use in range(record.next_use, end):
             consumer = graph.edges[graph.uses[use]].consumer
-            if state.ops[consumer].device < 0:
+            if state.ops[consumer].device_id < 0:
                 device = fixed_device(dispatch, consumer)
                 is_needed |= device in (-1, holder) or (
                     holder == record.home
