@@ -18,12 +18,13 @@ from regal_env.graph.builders import Steps, simulate, worst_memory
 from regal_env.toolkit import Floats, Ints
 from regal_env.toolkit.jit import new_rng_state
 
-# Each kind of move gets a share of the work. Half of it is this prior, and half follows its gains.
-_WORK_SHARES = (2, 1, 2, 3, 1, 1, 1.5, 1, 1, 1, 0.3)
+# Each kind of move gets a share of the work. For runtime, half of it follows the kind's gains.
+_RUNTIME_SHARES = (2, 1, 2, 3, 1, 1, 1.5, 1, 1, 1, 0.3)
+_MEMORY_SHARES = (3, 8, 2, 0.5, 3, 0.3, 0.3, 0.2, 0.3, 0.3, 0.2)
 _ADAPTIVE_SHARE, _DECAY = 0.5, 0.9
 # The penalty rises after each batch that ends over a memory limit, and otherwise falls.
 _INITIAL_PENALTY, _PENALTY_RANGE, _RISE, _FALL = 0.05, (0.005, 1e4), 1.5, 0.9
-_MEMORY_GOAL = 0.95
+_MEMORY_GOAL = 0.85
 """When peak memory is minimised, all use above this fraction of the best peak is penalised."""
 
 
@@ -71,9 +72,6 @@ class PlanAnnealer:
         self._capacity = device_capacities(problem)
         self._has_limit = bool(problem.limits.min() < worst_memory(problem.tables))
         self._rng_state, self._focus = new_rng_state(rng), 0.0
-        self._prior = np.array(_WORK_SHARES, dtype=np.float64)
-        if problem.hardware.devices == 1:
-            self._prior[SHIFT_FAR + 1 :] = 0
         self._statistics = MoveStatistics(*np.zeros((4, NUM_MOVES)))
 
     def simulate(self, steps: Steps) -> SimulatedPlan:
@@ -105,6 +103,7 @@ class PlanAnnealer:
             sends_early=self._tables.overlapped and self._has_limit,
         )
         capacity = self._capacity if self._has_limit else None
+        self._update_move_probs(_RUNTIME_SHARES, _ADAPTIVE_SHARE)
         self._run(chain, energy, capacity, temperature * runtime / self.num_ops, work)
         chain.best = min(chain.best, chain.plan, key=self.rank)
         factor = _RISE if self.rank(chain.plan)[0] > 1 else _FALL
@@ -115,6 +114,7 @@ class PlanAnnealer:
         per_step = self.num_ops**-0.5
         energy = Energy(0.0, 1.0, per_step, self._tables.overlapped)
         goal = self._capacity * self.overuse(chain.best) * _MEMORY_GOAL
+        self._update_move_probs(_MEMORY_SHARES, 0.0)
         self._run(chain, energy, goal, temperature * per_step, work)
         chain.best = min(chain.best, chain.plan, key=self.overuse)
 
@@ -127,22 +127,23 @@ class PlanAnnealer:
             # The sequence only estimates memory under overlapped transfers, so its error is offset.
             error = chain.plan.peaks - sequence.persistent - sequence.rise
             available = np.maximum(capacity - error, 1.0)
-        self._update_move_probs()
         state = sequence, *self._scratch, self._statistics, self._rng_state
         ops_per_time = self.num_ops / (chain.plan.runtime or 1.0) * energy.path
         settings = energy, available, temperature, self._focus, ops_per_time, work
         self._focus = anneal(tables, self._model, *state, *settings)
         chain.plan = self.simulate(plan_steps(tables, sequence, self._static_ops))
 
-    def _update_move_probs(self) -> None:
+    def _update_move_probs(self, prior: tuple[float, ...], adaptive_share: float) -> None:
         """Divide the work among the kinds of moves, partly by their recent gains per work."""
         cumulative, tries, work, gains = self._statistics
         for total in (tries, work, gains):
             total *= _DECAY
         tries += 1  # This is the prior for a kind of move that hasn't been tried lately.
         work += 100
-        shares, rates = self._prior / self._prior.sum(), gains / work
+        shares, rates = np.array(prior) / sum(prior), gains / work
+        if len(self._capacity) == 1:
+            shares[SHIFT_FAR + 1 :] = 0
         if rates.any():
-            shares = (1 - _ADAPTIVE_SHARE) * shares + _ADAPTIVE_SHARE * rates / rates.sum()
+            shares = (1 - adaptive_share) * shares + adaptive_share * rates / rates.sum()
         probs = (shares * tries / work).cumsum()
         cumulative[:] = probs / probs[-1]

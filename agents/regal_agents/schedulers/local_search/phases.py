@@ -4,8 +4,8 @@ These settings were chosen on validation graphs.
 """
 
 import math
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,15 +19,17 @@ from regal_agents.schedulers.local_search.starts import StartSampler
 from regal_env import Evaluator, GraphProblem, Plan
 from regal_env.graph.builders import Steps
 
-# The shares of the run that sample starting plans.
-_GREEDY_ORDERS, _LIST_SCHEDULES = 0.03, 0.1
+# The shares of the run that sample starting plans and, for low memory, anneal the best of them.
+_LOW_MEMORY_ORDERS, _LIST_SCHEDULES = (0.02, 0.1), 0.1
 # The list scheduler's inputs are annealed too, if the run has this many evaluations for each op.
 _ANNEALED_LIST_SCHEDULES, _MIN_EVALUATIONS_PER_OP = 0.25, 15
 # The number of chains is the work for each op divided by the first of these.
 _WORK_PER_CHAIN, _MAX_CHAINS = 4e4, 8
 # A long run can recover from more disorder, so the initial temperature grows with the work per op.
 _WORK_PER_DEGREE, _INITIAL_RANGE, _FINAL = 2e4, (0.03, 3.0), 0.01
-_FOR_MEMORY = 0.03, 0.002
+_MEMORY_WORK_PER_DEGREE, _MEMORY_INITIAL_RANGE, _MEMORY_COOLING = 4e5, (0.02, 0.4), 0.17
+_MEMORY_ROUNDS = 0.03, 1 / 3, 1 / 2, 1.0
+"""The fraction of what is left for each cooling. The first is short, to meet an easy limit."""
 _TEMPERATURE_SCALES = 1.0, 0.1
 """Each starting plan has a chain that explores, and a colder one that stays close to it."""
 
@@ -49,19 +51,19 @@ def run(evaluator: Evaluator[Plan], rng: np.random.Generator) -> None:
         return
     search = _Search(sampler)
     if evaluator.problem.objective == "peak_memory":
-        search.minimize_memory([*starts, sampler.for_memory(_GREEDY_ORDERS)])
+        search.minimize_memory([*starts, sampler.for_memory(*_LOW_MEMORY_ORDERS)])
         return
-    is_long = search.evaluations_per_op > _MIN_EVALUATIONS_PER_OP and evaluator.trace[-1].feasible
-    starts += sampler.for_runtime(_LIST_SCHEDULES, _ANNEALED_LIST_SCHEDULES * is_long)
     if not evaluator.trace[-1].feasible:
         # Runtime doesn't count until a plan fits, so this may take the whole run.
-        search.minimize_memory([sampler.best_so_far(), sampler.for_memory(_GREEDY_ORDERS)])
+        search.minimize_memory([*starts, sampler.for_memory(*_LOW_MEMORY_ORDERS)])
         starts.append(sampler.best_so_far())
+    is_long = search.evaluations_per_op > _MIN_EVALUATIONS_PER_OP
+    starts += sampler.for_runtime(_LIST_SCHEDULES, _ANNEALED_LIST_SCHEDULES * is_long)
     search.minimize_runtime(starts)
 
 
 class _Search:
-    """Successive halving over annealing chains, each of which cools once in every round."""
+    """The annealing phases of one run."""
 
     def __init__(self, context: SearchContext) -> None:
         self._annealer = PlanAnnealer(context.problem, context.reduced, context.rng)
@@ -71,37 +73,49 @@ class _Search:
 
     @property
     def evaluations_per_op(self) -> float:
-        return self._budget.work_left / self._budget.work_per_evaluation / self._annealer.num_ops
-
-    def minimize_runtime(self, starts: Iterable[Steps]) -> None:
-        self._halve(starts, self._annealer.rank, self._cool_for_runtime)
+        return self._work_per_op(1.0) / self._budget.work_per_evaluation
 
     def minimize_memory(self, starts: Iterable[Steps]) -> None:
         """Minimise peak memory or, if the objective is runtime, search until a plan fits."""
-        self._halve(starts, self._annealer.overuse, self._cool_for_memory)
+        plan = min(map(self._annealer.simulate, starts), key=self._annealer.overuse)
+        lowest, highest = _MEMORY_INITIAL_RANGE
+        for fraction in _MEMORY_ROUNDS:
+            if self._has_met_limit():
+                return
+            initial = np.clip(
+                self._work_per_op(fraction) / _MEMORY_WORK_PER_DEGREE, lowest, highest
+            )
+            chain = Chain(plan, plan)
+            for work, progress in self._budget.batches(fraction):
+                self._annealer.reduce_memory(chain, initial * _MEMORY_COOLING**progress, work)
+                self._budget.submit(plan := chain.best)
+                if self._has_met_limit():
+                    return
 
-    def _halve(
-        self,
-        starts: Iterable[Steps],
-        rank: Callable[[SimulatedPlan], Any],
-        cool: Callable[[_Candidate, float], _Candidate],
-    ) -> None:
+    def _has_met_limit(self) -> bool:
+        return self._is_for_runtime and self._evaluator.trace[-1].feasible
+
+    def minimize_runtime(self, starts: Iterable[Steps]) -> None:
+        """Run successive halving over chains, each of which cools once in every round."""
+        rank = self._annealer.rank
         plans = sorted(map(self._annealer.simulate, starts), key=rank)
-        count = self._budget.work_left / self._annealer.num_ops / _WORK_PER_CHAIN
+        affordable = self._work_per_op(1.0) / _WORK_PER_CHAIN
         candidates = [
             _Candidate(plans[index // 2 % len(plans)], _TEMPERATURE_SCALES[index % 2])
-            for index in range(int(np.clip(count, 1, _MAX_CHAINS)))
+            for index in range(int(np.clip(affordable, 1, _MAX_CHAINS)))
         ]
         while (count := len(candidates)) > 1:
             # The rounds get equal shares of what is left, except that the last gets half more.
             parts = (math.ceil(math.log2(count)) + 1.5) * count
-            cooled = [cool(each, 1 / (parts - index)) for index, each in enumerate(candidates)]
+            cooled = [
+                self._cool(each, 1 / (parts - index)) for index, each in enumerate(candidates)
+            ]
             candidates = sorted(cooled, key=lambda each: rank(each.plan))[: count // 2]
-        cool(candidates[0], 1.0)
+        self._cool(candidates[0], 1.0)
 
-    def _cool_for_runtime(self, candidate: _Candidate, fraction: float) -> _Candidate:
+    def _cool(self, candidate: _Candidate, fraction: float) -> _Candidate:
         lowest, highest = _INITIAL_RANGE
-        degrees = fraction * self._budget.work_left / self._annealer.num_ops / _WORK_PER_DEGREE
+        degrees = self._work_per_op(fraction) / _WORK_PER_DEGREE
         initial = max(candidate.temperature_scale * min(degrees, highest), lowest)
         chain = self._swap_devices(candidate.plan)
         for work, progress in self._budget.batches(fraction):
@@ -125,16 +139,5 @@ class _Search:
             chain.best = min(chain.best, swapped, key=self._annealer.rank)
         return chain
 
-    def _cool_for_memory(self, candidate: _Candidate, fraction: float) -> _Candidate:
-        if self._has_met_limit():
-            return candidate
-        (initial, final), chain = _FOR_MEMORY, Chain(candidate.plan, candidate.plan)
-        for work, progress in self._budget.batches(fraction):
-            self._annealer.reduce_memory(chain, initial * (final / initial) ** progress, work)
-            self._budget.submit(chain.best)
-            if self._has_met_limit():
-                break
-        return candidate._replace(plan=chain.best)
-
-    def _has_met_limit(self) -> bool:
-        return self._is_for_runtime and self._evaluator.trace[-1].feasible
+    def _work_per_op(self, fraction: float) -> float:
+        return fraction * self._budget.work_left / self._annealer.num_ops

@@ -1,6 +1,7 @@
 """The initial plans of the local search: the best plan from each of several heuristics."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -17,7 +18,8 @@ from regal_env.toolkit import Floats
 
 _ONE_PASS_TIME = 0.4
 """The share of a time limit after which no further one-pass heuristic is started."""
-_TEMPERATURES = 2e-3, 1e-4
+# The initial and final temperatures, in units of relative change in cost.
+_FOR_MEMORY, _FOR_RUNTIME = (3e-3, 3e-4), (2e-3, 1e-4)
 
 
 class StartSampler(SearchContext):
@@ -53,10 +55,15 @@ class StartSampler(SearchContext):
         assert self.evaluator.best
         return self.problem.steps_of_keys(self.problem.encode(self.evaluator.best.solution))
 
-    def for_memory(self, share: float) -> Steps:
-        """Return the best of many greedy orders for low memory."""
+    def for_memory(self, share: float, annealing_share: float) -> Steps:
+        """Anneal the best of many greedy orders for low memory. For runtime, stop once one fits."""
         annealer = OrderAnnealer(self, new_energy_function(self.problem, for_runtime=False))
-        annealer.initialize(initial_solutions.randomized_schedules(self), self.share(share))
+        known = initial_solutions.known_schedules(self)
+        annealer.initialize(
+            chain(known, initial_solutions.randomized_schedules(self)), self.share(share)
+        )
+        is_for_runtime = self.problem.objective == "runtime"
+        annealer.anneal(self.share(annealing_share), *_FOR_MEMORY, until_feasible=is_for_runtime)
         return self._take_best()
 
     def for_runtime(self, share: float, annealing_share: float) -> Iterator[Steps]:
@@ -72,5 +79,5 @@ class StartSampler(SearchContext):
         by_priority = PriorityAnnealer(self, energy_fn, source.members)
         by_priority.initialize(source.priority_rules(references), self.share(share))
         if annealing_share:
-            by_priority.anneal(self.share(annealing_share), *_TEMPERATURES)
+            by_priority.anneal(self.share(annealing_share), *_FOR_RUNTIME)
         yield self._take_best()
