@@ -51,6 +51,7 @@ READERS = {
     "study-v1.toml": study,
     "study-v2.toml": study,
     "policy-v2/policy.json": read_metadata,
+    "policy-v3/policy.json": read_metadata,
 }
 JSON = [name for name in READERS if name.endswith(".json")]
 ODD_NUMBERS = ["NaN", "Infinity", "-1", "1e999", "1e30", "0.5", "9" * 30, "9" * 5000, '""', "[]"]

@@ -12,7 +12,8 @@ from regal_env._io.documents import read_json
 from regal_env._io.files import PathLike, check_size, user_path, write_atomic
 
 FORMAT = "regal-env-policy"
-VERSION = 2
+VERSION = 3
+"""The latest version, which is written only if a value of `spaces` is a boolean."""
 METADATA_FILE = "policy.json"
 """The name of the metadata file in a policy's folder."""
 WEIGHTS_FILE = "weights.safetensors"
@@ -35,7 +36,7 @@ class PolicyMetadata:
 
     agent: str
     env: str
-    spaces: dict[str, int | str]
+    spaces: dict[str, bool | int | str]
     training: dict[str, Any]
     weights_sha256: str = ""
     network: dict[str, Any] = field(default_factory=dict)
@@ -50,7 +51,8 @@ def save_policy(folder: PathLike, metadata: PolicyMetadata, weights: bytes) -> N
         weights: The network's weights, serialized in the safetensors format.
     """
     hashed = replace(metadata, weights_sha256=hashlib.sha256(weights).hexdigest())
-    record = {"format": FORMAT, "version": VERSION, **asdict(hashed)}
+    has_flag = any(isinstance(value, bool) for value in metadata.spaces.values())
+    record = {"format": FORMAT, "version": VERSION if has_flag else 2, **asdict(hashed)}
     text = f"{json.dumps(record, indent=2)}\n"
     _write_together(user_path(folder), {WEIGHTS_FILE: weights, METADATA_FILE: text.encode()})
 

@@ -106,7 +106,7 @@ class GraphEnv(BatchMember):
     space_arguments = ("max_ops", "max_tensors", "max_edges", "observation")
     """The arguments, each also an attribute, that determine the spaces for a given problem."""
     optional_arguments: ClassVar[tuple[str, ...]] = ("hardware_features",)
-    """Further arguments that `make_env` accepts, and that a saved policy doesn't record."""
+    """Further such arguments, which are None unless they override what the problem needs."""
     observations: ClassVar[tuple[str, ...]] = ("full", "compact")
     step_episodes: ClassVar[Callable[[StepArrays, int, int], None]]
     """The compiled function that steps a batch's environments from `first` up to `end`."""
@@ -162,6 +162,7 @@ class GraphEnv(BatchMember):
         self.evaluation_pass = EvaluationPass.from_argument(evaluate)
         if hardware_features is None and source.hardware_sampler:
             hardware_features = True  # Any later sample may need them.
+        self.hardware_features = hardware_features
         sizes = None if observation == "local" else (max_ops, max_tensors, max_edges)
         self._cache = ProblemCache(
             source,

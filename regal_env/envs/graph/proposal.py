@@ -125,7 +125,7 @@ class GraphProposalEnv(ProblemSourceEnv[Any]):
         self.levels = whole_number("levels", levels, minimum=2, maximum=_MAX_LEVELS)
         self._inner, self.observation = inner, inner.observation
         self.max_ops, self.max_tensors, self.max_edges = inner.capacity
-        self.num_devices = inner.num_devices
+        self.num_devices, self.hardware_features = inner.num_devices, inner.hardware_features
         assert isinstance(inner.observation_space, spaces.Dict)
         boxes = {k: box for k, box in inner.observation_space.items() if k not in _OMITTED_KEYS}
         self._keys = tuple(boxes)

@@ -95,7 +95,11 @@ class Sb3Learner(Learner):
             raise
         self.network, self.optimizer = self._model.policy, self._model.policy.optimizer
         sizes = cls.space_arguments if network == "dense" else {"levels"} & {*cls.space_arguments}
-        self.spaces = {name: self._envs.get_attr(name)[0] for name in sizes if name != "indices"}
+        spaces = {name: self._envs.get_attr(name)[0] for name in sizes if name != "indices"}
+        for name in getattr(cls, "optional_arguments", ()) if network == "dense" else ():
+            if (flag := self._envs.get_attr(name)[0]) is not None:
+                spaces[name] = bool(flag)
+        self.spaces = spaces
         self.architecture = {"algorithm": self._spec.algorithm, "network": network}
 
     def _make_envs(self, count: int, options: dict[str, Any]) -> VecEnv:

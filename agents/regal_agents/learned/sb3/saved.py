@@ -116,7 +116,7 @@ def _matching_env(
     elif not supports_recompute_env(evaluator):
         candidates = [each for each in candidates if each != RECOMPUTE_ENV]
     for each in [env_id] if env_id else candidates:
-        for options in _candidate_options(each, by_key, actions):
+        for options in _with_hardware_features(each, by_key, actions):
             try:
                 env = make_env(evaluator, each, **{**options, **env_options})
             except InputError as error:
@@ -130,6 +130,17 @@ def _matching_env(
             if env.observation_space == observations and env.action_space == actions:
                 return each, env
     raise InputError(f"{path}: this model wasn't trained for such a problem: {cause}")
+
+
+def _with_hardware_features(
+    env_id: str, by_key: Mapping[str, gym.Space[Any]], actions: gym.Space[Any]
+) -> Iterator[dict[str, Any]]:
+    """Yield the candidate arguments, and then those of a model that observes any hardware."""
+    candidates = list(_candidate_options(env_id, by_key, actions))
+    yield from candidates
+    is_optional = "hardware_features" in getattr(env_class(env_id), "optional_arguments", ())
+    if is_optional and (not by_key or by_key.keys() >= {"op_costs", "link_features"}):
+        yield from (each | {"hardware_features": True} for each in candidates)
 
 
 def _candidate_options(
