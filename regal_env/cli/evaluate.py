@@ -56,8 +56,7 @@ def command(
     saved = splitting.save(problem, outcome.solution) and saved
     found = {name: value for name, value in outcome.details.items() if name != "lower_bound"}
     found |= {"feasible": outcome.feasible, **problem.hardware.to_dict()}
-    if task_flags.task:
-        found |= {"tight_lower_bound": problem.tight_lower_bound, **task_flags.describe(problem)}
+    found |= task_flags.describe(problem)
     if not as_json:
         found = plan_details.describe(found, problem.hardware)
     text = format_result(found, as_json=as_json)

@@ -4,7 +4,7 @@ import gc
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -15,11 +15,7 @@ from regal_env.cli.search import SearchSettings, format_search
 from regal_env.cli.splitting_flags import SplittingFlags, warn_if_for_another_graph
 from regal_env.cli.task_flags import TaskFlags
 
-if TYPE_CHECKING:
-    from regal_env.graph.problem import GraphProblem
-
 DEFAULT_BUDGET = 5000
-_MAX_OPS_FOR_TIGHT_BOUND = 10_000
 
 
 @flags.flag_groups(
@@ -94,9 +90,7 @@ def command(
     saved = splitting.save(problem, result.solution) and saved
     found = {"objective": problem.objective, **result.details, "feasible": result.feasible}
     if not stopped:
-        with announcing_compilation():
-            found = _with_tight_bound(found, problem)
-    found |= task_flags.describe(problem)
+        found |= task_flags.describe(problem)
     if not as_json:
         found = plan_details.describe(found, problem.hardware)
     found["score"] = result.score
@@ -104,14 +98,3 @@ def command(
         text = result.solution.to_json()
         found["plan"] = json.loads(text) if as_json else text.rstrip()
     return format_search(found, result, stopped, as_json, saved=saved)
-
-
-def _with_tight_bound(found: dict[str, Any], problem: "GraphProblem") -> dict[str, Any]:
-    """Insert the tight bound after `lower_bound`, unless the graph is so large that it is slow."""
-    if len(problem.graph.ops) > _MAX_OPS_FOR_TIGHT_BOUND:
-        return found
-    items = list(found.items())
-    items.insert(
-        list(found).index("lower_bound") + 1, ("tight_lower_bound", problem.tight_lower_bound)
-    )
-    return dict(items)

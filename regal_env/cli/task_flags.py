@@ -1,4 +1,4 @@
-"""The flags with which `solve` and `evaluate` take their hardware from a task."""
+"""The flags with which `solve` and `evaluate` use a task's hardware and reference costs."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from regal_env.cli.hardware_flags import HardwareFlags
-from regal_env.cli.printing import eprint
+from regal_env.cli.printing import announcing_compilation, eprint
 from regal_env.core.errors import InputError, did_you_mean, unknown_name
 
 if TYPE_CHECKING:
@@ -33,6 +33,13 @@ class TaskFlags:
             help="The task's split that has GRAPH. [default: any for a name, test for an index]"
         ),
     ] = None
+    tight_bound: Annotated[
+        bool,
+        Option(
+            "--tight-bound",
+            help="Also compute the tight lower bound, which can take seconds. --task implies it.",
+        ),
+    ] = False
 
     def open_problem(
         self,
@@ -93,12 +100,16 @@ class TaskFlags:
         raise InputError(f"{graph} is neither a file nor a graph of {where}.{hint}")
 
     def describe(self, problem: "GraphProblem") -> dict[str, Any]:
-        """Return the task's name and the problem's best known cost, for the command's result."""
+        """Return what the flags add to a result: the tight bound, the task and its best cost."""
+        found: dict[str, Any] = {}
+        if self.tight_bound or self.task:
+            with announcing_compilation():
+                found["tight_lower_bound"] = problem.tight_lower_bound
         if self.task is None:
-            return {}
+            return found
         from regal_env.graph.tasks import best_known_cost, load_task
 
-        return {"task": load_task(self.task).name, "best_known": best_known_cost(problem)}
+        return found | {"task": load_task(self.task).name, "best_known": best_known_cost(problem)}
 
 
 def _find_by_digest(task: "Task", digest: str) -> tuple[str, int] | None:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from regal_env import load_task, save_graph
+from regal_env import GraphProblem, load_task, save_graph
 
 SOLVE = "solve --agent random --budget 2 --task"
 
@@ -46,6 +46,19 @@ def test_another_graph_gets_a_fixed_draw_of_the_hardware(run, answer):
     drawn = answer("evaluate diamond.pbtxt plan.json --task cluster")
     assert recorded["devices"] == 8
     assert recorded.items() <= drawn.items()
+
+
+def test_the_tight_bound_is_computed_only_on_request(answer, monkeypatch):
+    calls = []
+    monkeypatch.setattr(GraphProblem, "tight_lower_bound", property(lambda _: calls.append(1) or 7))
+    for line in (
+        "solve diamond.pbtxt --agent random --budget 2 --out plan.json",
+        "evaluate diamond.pbtxt plan.json",
+    ):
+        calls.clear()
+        assert "tight_lower_bound" not in answer(line)
+        assert not calls
+        assert answer(f"{line} --tight-bound")["tight_lower_bound"] == 7
 
 
 def test_a_compact_report_has_only_the_gaps(run, answer):
