@@ -248,7 +248,7 @@ class DispatchBatch:
         self.info = dict(zip(INFO_KEYS, columns, strict=False))
         self.actions = self.info["action"]
         self.ended, self.elapsed = np.ones(count, np.bool_), np.zeros(count, np.int64)
-        self._unstarted = set(range(count))
+        self._unstarted, self._unused = set(range(count)), ObservationArrays.new(1)
 
     def step_results(self) -> tuple[Floats, Bools, Bools, dict[str, Any]]:
         """Return copies of `rewards` and `terminated`, no truncations, and a vector `info`."""
@@ -284,7 +284,7 @@ class DispatchBatch:
         graphs, hardwares, states = self._handles
         graphs[env], hardwares[env], states[env] = graph.handle, hardware.handle, state.handle
         is_legal = bool(_take_decisions(self._handles, env, decisions))
-        self._command(FIRST_PAGE, env, env + 1, ObservationArrays.new(1), 0)
+        self._command(FIRST_PAGE, env, env + 1, self._unused, 0)
         self._unstarted.remove(env)
         return is_legal
 

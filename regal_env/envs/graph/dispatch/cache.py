@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from regal_env._jit.arrays import Floats
+from regal_env._jit.arrays import Floats, Ints
 from regal_env._jit.decorators import compiled
+from regal_env._jit.intrinsics import nonnegative
 from regal_env.core.errors import InputError
 from regal_env.envs.graph.dispatch.arena import Arena
 from regal_env.envs.graph.dispatch.arrays import Capacity, EpisodeState, Records, new_state
@@ -31,12 +32,17 @@ _BYTES_PER_GRAPH, _BYTES_PER_ITEM, _BYTES_PER_INSTANCE = 12_000, 130, 3_000
 
 
 @compiled
-def _simulate_memory(tables: Tables, steps: Steps, log: Records, simulation: Simulation) -> None:
-    """Run the simulator's memory pass, on the times that the episode has already computed."""
-    for step in range(len(log)):
-        simulation.times[2 * step], simulation.times[2 * step + 1] = log[step].start, log[step].end
-        if not log[step].is_send:
-            simulation.machine.placement[steps.item[step]] = steps.device[step]
+def _simulate_memory(
+    tables: Tables, log: Records, items: Ints, steps: Steps, starts: Floats, simulation: Simulation
+) -> None:
+    """Fill `steps` and `starts`, and run the simulator's memory pass on the episode's own times."""
+    for index in range(len(log)):
+        step = log[index]
+        item = items[nonnegative(step.subject + len(tables.cost) * step.is_send)]
+        steps.item[index], steps.device[index], starts[index] = item, step.device_id, step.start
+        simulation.times[2 * index], simulation.times[2 * index + 1] = step.start, step.end
+        if not step.is_send:
+            simulation.machine.placement[nonnegative(item)] = step.device_id
     simulate_memory(tables, steps, simulation)
 
 
@@ -109,20 +115,22 @@ class InstanceCache:
         """Keep a result of `take_state` for another episode."""
         self._idle_states[capacity].append(state)
 
-    def evaluate(self, instance: Instance, state: EpisodeState, steps: Steps) -> PlanResult:
-        """Find the exact peak memory and the score of a finished episode, whose steps are given."""
+    def evaluate(self, instance: Instance, state: EpisodeState) -> tuple[PlanResult, Steps, Floats]:
+        """Return a finished episode's exact results, its steps and their start times."""
         ops, _, _, devices, _ = instance.capacity
         # The memory pass reads only the shape of the costs, and whether to go in order of time.
         costs: Floats = np.empty((ops, devices))
         tables = instance.packed.tables._replace(
             cost=costs, overlapped=instance.overlapped, queued=False, staged=False
         )
-        simulation = self._simulation_for(tables)
-        _simulate_memory(tables, steps, step_log(state), simulation)
+        simulation, log = self._simulation_for(tables), step_log(state)
+        steps = Steps(np.empty(len(log), np.int64), np.empty(len(log), np.int64))
+        starts = np.empty(len(log))
+        _simulate_memory(tables, log, instance.packed.items, steps, starts, simulation)
         peaks = (simulation.machine.most_held + simulation.machine.persistent).tolist()
         runtime = state.progress["runtime"].item()
         score, cost, feasible = instance.scorer.score_plan(runtime, peaks)
-        return PlanResult(float(cost), score, feasible, runtime, max(peaks))
+        return PlanResult(float(cost), score, feasible, runtime, max(peaks)), steps, starts
 
     def _simulation_for(self, tables: Tables) -> Simulation:
         """Return working arrays that are large enough, reusing those of earlier plans."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -37,8 +38,7 @@ class DispatchMember(ProblemSourceEnv[np.int64]):
     _graph_index: int | None = None
     _problem: GraphProblem | None = None
     _result = _NO_RESULT
-    last_plan: Plan | None = None
-    """The plan of the episode that ended most recently."""
+    _last_plan: Plan | Callable[[], Plan] | None = None
 
     def _join(self, batch: DispatchBatch, position: int, snapshot: DispatchState | None) -> None:
         """Take a position in a batch, and continue any earlier episode there."""
@@ -80,6 +80,14 @@ class DispatchMember(ProblemSourceEnv[np.int64]):
             if self._problem is None:
                 self._problem = self._make_problem()
             return self._problem
+
+    @property
+    def last_plan(self) -> Plan | None:
+        """The plan of the episode that ended most recently. It is created when it is first read."""
+        with self.lock:
+            if callable(self._last_plan):
+                self._last_plan = self._last_plan()
+            return self._last_plan
 
     @property
     def graph_index(self) -> int | None:
@@ -145,11 +153,10 @@ class DispatchMember(ProblemSourceEnv[np.int64]):
     def _finish_episode(self) -> None:
         """Evaluate the finished plan, and correct the last reward with its exact score."""
         instance, state = self._current()
-        steps, starts = instance.steps_of(state), step_log(state)["start"]
-        result = self._cache.evaluate(instance, state, steps)
+        result, steps, starts = self._cache.evaluate(instance, state)
         exact = math.log(result.score) if self._cache.log_rewards else result.score
         self._batch.rewards[self._position] += state.progress["potential"].item() - exact
-        self.last_plan = to_plan(instance.packed.graph, instance.hardware, steps, starts)
+        self._last_plan = partial(to_plan, instance.packed.graph, instance.hardware, steps, starts)
         self._set_result(result)
 
     def _plot(self) -> Any:

@@ -159,7 +159,8 @@ class GraphDispatchVectorEnv(GraphVectorEnv):
         run_in_parts(self._step_range, count, self.threads)
         flags = is_replaced, had_ended, self._ended, episodes.terminated
         if compare_with_last_step(self._requested, episodes.actions, *flags):
-            self._finish_episodes(episodes.terminated.nonzero()[0])
+            for env in episodes.terminated.nonzero()[0].tolist():
+                self._envs[env]._finish_episode()
             for env in had_ended.nonzero()[0].tolist():
                 self._restart(env, None, None)
                 episodes.actions[env] = -1
