@@ -147,6 +147,20 @@ def test_a_run_that_overruns_is_named_and_gets_no_credit_at_equal_seconds(write_
     assert (last["agent"], last["at"], last["feasible"]) == ("random", 2, 1)
 
 
+def test_an_agent_that_usually_ends_by_itself_is_represented_by_its_highest_limit(write_study):
+    def outcome(job):
+        if job.position < 2:  # These runs end by themselves, by chance later under the lower limit.
+            return record((1, 0.1, 100), seconds=0.2 if job.max_seconds == 1 else 0.1)
+        if job.max_seconds == 1:
+            return record((1, 0.1, 800), seconds=1.0)
+        return record((1, 0.1, 800), (9, 3.0, 100), evaluations=9, seconds=3.0)
+
+    study = write_study(problem=TASK | {"count": 3}, budget="none", max_seconds=[1, 5])
+    store(study, outcome, one_pass=(200, 200, 200))
+    rows = Report("runs.db", at_evaluations=[9], at_seconds=[5]).anytime.query("agent == 'random'")
+    assert (rows["gap"].tolist(), rows["stopped"].tolist()) == ([0, 0], [0, 0])
+
+
 def test_budgets_are_compared_in_one_table(write_study):
     store(write_study(problem=TASK, budget=[1000, 10]), lambda job: 100 + 1000 // job.budget)
     expected = "| Agent | 10 evaluations | 1,000 evaluations |\n|---|--:|--:|\n"

@@ -54,8 +54,8 @@ class _BestSoFar(NamedTuple):
 class Anytime:
     """The gaps that one problem's runs had reached at points of one axis, from their traces.
 
-    An agent that ran under several limits is represented by its longest runs, among those that
-    cover the most instances.
+    An agent that ran under several limits is represented by the highest, among those that cover the
+    most instances. Between a budget and a time limit, the longer runs are chosen.
 
     Attributes:
         against: The axis, which is a key of `AXES`.
@@ -151,16 +151,25 @@ class Anytime:
 
 
 def _longest_runs(comparisons: Sequence[Comparison], against: str) -> dict[str, Comparison]:
-    def extent(runs: pd.DataFrame) -> tuple[int, float]:
-        return runs["instance"].nunique(), runs[against].astype(float).fillna(0).median()
+    sources = {}
+    for agent in dict.fromkeys(agent for each in comparisons for agent in each.agents):
+        runs = {each: each.runs_for(agent) for each in comparisons if agent in each.agents}
+        most = max(each["instance"].nunique() for each in runs.values())
+        widest = [each for each in runs if runs[each]["instance"].nunique() == most]
+        # Most runs of a heuristic end by themselves, so their lengths can't rank their limits.
+        loosest = [each for each in widest if not any(_allows_more(o, each) for o in widest)]
+        lengths = [runs[each][against].astype(float).fillna(0).median() for each in loosest]
+        sources[agent] = loosest[int(np.argmax(lengths))]
+    return sources
 
-    return {
-        agent: max(
-            (each for each in comparisons if agent in each.agents),
-            key=lambda each: extent(each.runs_for(agent)),
-        )
-        for agent in dict.fromkeys(agent for each in comparisons for agent in each.agents)
-    }
+
+def _allows_more(first: Comparison, second: Comparison) -> bool:
+    """Return whether the first has a higher limit than the second, and no lower one."""
+    ours, theirs = (
+        np.array([each.budget or math.inf, each.max_seconds or math.inf], dtype=float)
+        for each in (first, second)
+    )
+    return bool((ours >= theirs).all() and (ours > theirs).any())
 
 
 def _column_means(values: Floats, runs: pd.DataFrame) -> Any:

@@ -20,12 +20,12 @@ from regal_env.core.errors import pluralize
 
 _TOLERANCE = 1e-9
 _PENALTY = (
-    "An infeasible or failed run counts as the highest feasible cost on its instance, and at least "
-    f"{PENALTY_FACTOR} times the lowest."
+    "An infeasible or failed run counts as the highest of its own cost, any feasible cost on its "
+    f"instance, and {PENALTY_FACTOR} times the lowest feasible cost."
 )
 _ANYTIME_PENALTY = (
-    "A run without a feasible solution counts as the highest feasible cost in any trace on its "
-    f"instance, and at least {PENALTY_FACTOR} times the lowest."
+    "A run without a feasible solution counts as the highest of its own cost, any feasible cost in "
+    f"a trace on its instance, and {PENALTY_FACTOR} times the lowest feasible cost."
 )
 _COUNTS = "Parentheses give the number of feasible runs, where that is not all of them."
 _STOPPED = (
@@ -165,7 +165,7 @@ def anytime_table(gaps: ProblemGaps, anytime: Anytime) -> ReportTable:
         *_shared_sentences(points, points.loc[is_run, "runs"], _ANYTIME_PENALTY),
     ]
     if len(gaps.comparisons) > 1:
-        notes.append("Each agent is represented by its longest runs.")
+        notes.append("Each agent is represented by its runs with the highest limit.")
     if not is_run.all():
         took = gaps.references.table[anytime.against].median()
         amount = f"{format_number(took, 2)} seconds" if is_time else pluralize(round(took), unit)
