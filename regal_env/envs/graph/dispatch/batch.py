@@ -28,8 +28,7 @@ from regal_env.envs.graph.dispatch.episode import FIRST_PAGE, legal_action, take
 from regal_env.envs.graph.dispatch.features import write_indices, write_mask, write_observation
 from regal_env.envs.graph.dispatch.layout import CANDIDATE_FEATURES, GLOBAL_FEATURES, NUM_CANDIDATES
 from regal_env.envs.graph.dispatch.prefetch import (
-    prefetch_inputs,
-    prefetch_lines,
+    prefetch_consumers,
     prefetch_neighbours,
     prefetch_page,
     prefetch_scalars,
@@ -122,12 +121,11 @@ def _advance(
     """
     for env in range(first, end):
         row = first_row + env - first
-        if env + 4 < end:  # Each stage reads what the stage before it loaded.
+        if env + 4 < end:  # These read what was prefetched for that episode before.
             prefetch_scalars(_dispatch_at(handles, env + 4))
             prefetch_page(_dispatch_at(handles, env + 3))
             prefetch_neighbours(_dispatch_at(handles, env + 2))
-            prefetch_inputs(_dispatch_at(handles, env + 1))
-        prefetch_lines(candidates, row * candidates.shape[1], 0, 24)
+            prefetch_consumers(_dispatch_at(handles, env + 2))
         dispatch, action, reward = _dispatch_at(handles, env), actions[env], 0.0
         if action == FIRST_PAGE or (action >= 0 and not ended[env]):
             if action >= 0:
@@ -135,7 +133,6 @@ def _advance(
             reward = take_action(dispatch, action)
             ended[env] = is_complete(dispatch)
         rewards[env] = reward
-        prefetch_lines(candidates, row * candidates.shape[1], 24, 48)
         write_observation(dispatch, candidates[row], global_features[row], masks[row])
 
 

@@ -35,17 +35,17 @@ compile_as(
 
 
 @inner
-def prefetch_lines(array: Any, index: int, first: int, end: int) -> None:
-    """Prefetch a range of the cache lines that follow an entry of a contiguous array."""
-    for line in range(first, end):
-        _prefetch(array, index, line * _LINE)
+def _prefetch_lines(array: Any, count: int) -> None:
+    """Prefetch the first cache lines from the start of an array."""
+    for line in range(count):
+        _prefetch(array, 0, line * _LINE)
 
 
 @inner
 def prefetch_scalars(dispatch: Dispatch) -> None:
     """Prefetch the small arrays that every step reads."""
     graph, hardware, state = dispatch
-    prefetch_lines(state.progress, 0, 0, 12)  # `new_state` allocates the others after `progress`.
+    _prefetch_lines(state.progress, 12)  # `new_state` allocates the others after `progress`.
     _prefetch(hardware.settings, 0, 0)
     _prefetch(hardware.settings, 0, _LINE)
     _prefetch(hardware.devices, 0, 0)
@@ -80,7 +80,7 @@ def prefetch_page(dispatch: Dispatch) -> None:
     for position in range(_SUBJECTS):
         _prefetch_op(dispatch, subjects[nonnegative(max(min(position, ops - 1), 0))])
         _prefetch_tensor(dispatch, subjects[nonnegative(min(ops + position, len(subjects) - 1))])
-    prefetch_lines(state.previews, 0, 0, 10)
+    _prefetch_lines(state.previews, 10)
     _prefetch(state.steps, progress.steps, 0)
     _prefetch(state.op_keys, progress.first_ready >> 6, 0)
 
@@ -98,11 +98,14 @@ def prefetch_neighbours(dispatch: Dispatch) -> None:
 
 
 @inner
-def prefetch_inputs(dispatch: Dispatch) -> None:
-    """Prefetch the first and last inputs of the page's ops."""
+def prefetch_consumers(dispatch: Dispatch) -> None:
+    """Prefetch the next consumers of the page's tensors, and their places in the queue."""
     graph, _, state = dispatch
-    ops, last_edge = state.progress[0].page_ops, len(graph.edges) - 1
-    for position in range(_SUBJECTS if ops and last_edge >= 0 else 0):
-        op = graph.ops[nonnegative(state.subjects[nonnegative(min(position, ops - 1))])]
-        for edge in (min(op.first_input, last_edge), max(op.end_input - 1, 0)):
-            _prefetch_tensor(dispatch, graph.edges[nonnegative(edge)].tensor)
+    first, end = state.progress[0].page_ops, state.progress[0].page_subjects
+    for position in range(_SUBJECTS if end > first else 0):
+        tensor = nonnegative(state.subjects[nonnegative(min(first + position, end - 1))])
+        record = state.tensors[tensor]
+        _prefetch(state.ops, record.consumer, 0)
+        _prefetch(graph.edges, record.key, 0)
+        _prefetch(state.tensor_keys, record.key >> 6, 0)
+        _prefetch(graph.ops, graph.tensors[tensor].producer, 0)
