@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from regal_agents.schedulers.local_search import annealer
+from regal_agents.schedulers.local_search.device_swaps import device_swaps
 from regal_agents.schedulers.local_search.edit import new_edit
 from regal_agents.schedulers.local_search.metropolis import Energy, MoveStatistics, anneal
 from regal_agents.schedulers.local_search.model import build_model, is_supported
@@ -137,6 +139,43 @@ def test_a_limit_that_is_a_tenth_above_its_own_lowest_peak_is_met(agent):
 def test_it_spends_exactly_its_budget(budget, settings):
     problem = GraphProblem(generate_graph(0), bandwidth=0.5, **settings)
     assert solve(problem, "local-search", budget=budget).evaluations == budget
+
+
+def test_it_adds_no_repeats_to_a_problem_that_allows_them():
+    problem = GraphProblem(cases.training_chain(8), devices=1, memory_limit="60%", recompute=True)
+    with pytest.warns(UserWarning, match="can't recompute"):
+        assert not solve(problem, "local-search", budget=100).solution.recomputes
+
+
+@pytest.mark.parametrize("limits", [(None, 10**6), (10**6, 2 * 10**6)])
+def test_unequal_limits_that_dont_bind_barely_change_the_lowest_peak(limits):
+    problems = (
+        GraphProblem(generate_graph(0), objective="peak_memory", memory_limit=each)
+        for each in (None, limits)
+    )
+    unlimited, limited = (solve(each, "local-search", budget=1500).cost for each in problems)
+    assert limited < 1.15 * unlimited
+
+
+def run_one_batch(has_time, work):
+    problem, rng = GraphProblem(generate_graph(0), bandwidth=0.5), np.random.default_rng(0)
+    search = annealer.PlanAnnealer(problem, reduce_graph(problem), rng, has_time)
+    plan = search.simulate(problem.greedy_steps())
+    search.reduce_runtime(chain := annealer.Chain(plan, plan), 1.0, work)
+    return np.array(chain.plan.steps).tolist()
+
+
+def test_a_batch_ends_when_the_time_is_up_and_checking_the_time_changes_no_move(monkeypatch):
+    work = annealer._WORK_PER_CALL
+    whole = run_one_batch(lambda: True, work)
+    assert run_one_batch(iter([True, False]).__next__, 20 * work) == whole
+    monkeypatch.setattr(annealer, "_WORK_PER_CALL", work // 37)
+    assert run_one_batch(lambda: True, work) == whole
+
+
+def test_only_unlike_devices_without_pins_are_exchanged():
+    problem = GraphProblem(Graph([Op(0, cost=6)]), speeds=(1, 2, 1, 3), pins={0: 3})
+    assert np.array(device_swaps(problem)).tolist() == [[1, 0, 2, 3], [0, 2, 1, 3]]
 
 
 def test_under_staged_transfers_it_is_list_search():

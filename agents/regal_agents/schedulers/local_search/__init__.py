@@ -10,8 +10,8 @@ def search(evaluator: Evaluator[Plan], rng: np.random.Generator) -> None:
 
     A move changes the devices or the order of a few ops and sends, and only the part of the plan
     around it is simulated again. Moves are charged to the budget by their work, so that an
-    evaluation takes about as long as one of `list-search`. Under staged transfers, and on queued
-    routes of more than two links, it runs `list-search` instead.
+    evaluation takes about as long as one of `list-search`. Under staged transfers, on queued
+    routes of more than two links, and with more than 62 devices, it runs `list-search` instead.
 
     Args:
         evaluator: The evaluator of a graph problem.

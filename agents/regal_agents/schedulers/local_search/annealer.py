@@ -1,5 +1,6 @@
 """Simulated annealing of plans in batches of moves, with an exact simulation after each batch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -26,6 +27,8 @@ _ADAPTIVE_SHARE, _DECAY = 0.5, 0.9
 _INITIAL_PENALTY, _PENALTY_RANGE, _RISE, _FALL = 0.05, (0.005, 1e4), 1.5, 0.9
 _MEMORY_GOAL = 0.85
 """When peak memory is minimised, all use above this fraction of the best peak is penalised."""
+_WORK_PER_CALL = 500_000
+"""The time is checked after this much work, which is slow where ops have thousands of edges."""
 
 
 class SimulatedPlan(NamedTuple):
@@ -60,9 +63,13 @@ class PlanAnnealer:
     """
 
     def __init__(
-        self, problem: GraphProblem, reduced: ReducedGraph, rng: np.random.Generator
+        self,
+        problem: GraphProblem,
+        reduced: ReducedGraph,
+        rng: np.random.Generator,
+        has_time: Callable[[], bool],
     ) -> None:
-        self._tables, self._rng = problem.tables, rng
+        self._tables, self._rng, self._has_time = problem.tables, rng, has_time
         self._model = model = build_model(problem, reduced)
         self._sequence = sequence = new_sequence(problem.tables, model)
         self._scratch = new_edit(sequence), new_span(sequence)
@@ -71,6 +78,9 @@ class PlanAnnealer:
         self.num_ops = len(model.by_layer)
         self._capacity = device_capacities(problem)
         self._has_limit = bool(problem.limits.min() < worst_memory(problem.tables))
+        # Under unequal limits, the lowest peak isn't the lowest fraction of a device's capacity.
+        self._limits, is_unequal = problem.limits, problem.limits.min() < problem.limits.max()
+        self._levels_peaks = problem.objective == "peak_memory" and bool(is_unequal)
         self._rng_state, self._focus = new_rng_state(rng), 0.0
         self._statistics = MoveStatistics(*np.zeros((4, NUM_MOVES)))
 
@@ -91,6 +101,12 @@ class PlanAnnealer:
     def rank(self, plan: SimulatedPlan) -> tuple[float, float]:
         """Order plans by their excess over the limits, and then by runtime."""
         return max(self.overuse(plan), 1.0) if self._has_limit else 1.0, plan.runtime
+
+    def memory_rank(self, plan: SimulatedPlan) -> tuple[float, int]:
+        """Order plans by `overuse`, but those that fit by their peak if that is the cost."""
+        if self._levels_peaks and (plan.peaks <= self._limits).all():
+            return 0.0, int(plan.peaks.max())
+        return self.overuse(plan), 0
 
     def reduce_runtime(self, chain: Chain, temperature: float, work: int) -> None:
         """Run a batch of moves, at a temperature that is relative to the runtime per op."""
@@ -114,9 +130,11 @@ class PlanAnnealer:
         per_step = self.num_ops**-0.5
         energy = Energy(0.0, 1.0, per_step, self._tables.overlapped)
         goal = self._capacity * self.overuse(chain.best) * _MEMORY_GOAL
+        if peak := self.memory_rank(chain.best)[1]:
+            goal = np.minimum(self._limits, peak * _MEMORY_GOAL)
         self._update_move_probs(_MEMORY_SHARES, 0.0)
         self._run(chain, energy, goal, temperature * per_step, work)
-        chain.best = min(chain.best, chain.plan, key=self.overuse)
+        chain.best = min(chain.best, chain.plan, key=self.memory_rank)
 
     def _run(
         self, chain: Chain, energy: Energy, capacity: Floats | None, temperature: float, work: int
@@ -129,8 +147,11 @@ class PlanAnnealer:
             available = np.maximum(capacity - error, 1.0)
         state = sequence, *self._scratch, self._statistics, self._rng_state
         ops_per_time = self.num_ops / (chain.plan.runtime or 1.0) * energy.path
-        settings = energy, available, temperature, self._focus, ops_per_time, work
-        self._focus = anneal(tables, self._model, *state, *settings)
+        while work > 0 and self._has_time():
+            settings = energy, available, temperature, self._focus, ops_per_time
+            before = self._statistics.work.sum()
+            self._focus = anneal(tables, self._model, *state, *settings, min(work, _WORK_PER_CALL))
+            work -= round(self._statistics.work.sum() - before)
         chain.plan = self.simulate(plan_steps(tables, sequence, self._static_ops))
 
     def _update_move_probs(self, prior: tuple[float, ...], adaptive_share: float) -> None:

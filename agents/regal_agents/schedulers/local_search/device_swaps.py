@@ -13,7 +13,12 @@ _MAX_SWAPS = 64
 
 def device_swaps(problem: GraphProblem) -> list[Ints]:
     """Return permutations that exchange two hosts or two devices, where that can change a cost."""
-    return list(islice(filter(lambda swap: _matters(problem, swap), _swaps(problem)), _MAX_SWAPS))
+    # Devices with equal costs get equal labels, so that no swap has to compare all the costs.
+    columns = [column.tobytes() for column in problem.tables.cost.T]
+    label = np.array([columns.index(column) for column in columns])
+    pins = np.unique(problem.tables.pinned[problem.tables.pinned >= 0])
+    allowed = (swap for swap in _swaps(problem) if (swap[pins] == pins).all())
+    return list(islice((swap for swap in allowed if _matters(problem, label, swap)), _MAX_SWAPS))
 
 
 def _swaps(problem: GraphProblem) -> Iterator[Ints]:
@@ -25,13 +30,10 @@ def _swaps(problem: GraphProblem) -> Iterator[Ints]:
         yield swap
 
 
-def _matters(problem: GraphProblem, swap: Ints) -> bool:
-    tables, pins = problem.tables, problem.tables.pinned[problem.tables.pinned >= 0]
-    if (swap[pins] != pins).any():
-        return False
-    links = tables.pair_costs
+def _matters(problem: GraphProblem, cost_label: Ints, swap: Ints) -> bool:
+    links = problem.tables.pair_costs
     return not (
-        np.array_equal(tables.cost[:, swap], tables.cost)
+        np.array_equal(cost_label[swap], cost_label)
         and np.array_equal(problem.limits[swap], problem.limits)
         and (not len(links) or np.array_equal(links[swap][:, swap], links))
     )

@@ -66,7 +66,12 @@ class _Search:
     """The annealing phases of one run."""
 
     def __init__(self, context: SearchContext) -> None:
-        self._annealer = PlanAnnealer(context.problem, context.reduced, context.rng)
+        self._annealer = PlanAnnealer(
+            context.problem,
+            context.reduced,
+            context.rng,
+            lambda: context.evaluator.seconds_left > 0,
+        )
         self._budget = WorkBudget(context, self._annealer.num_ops)
         self._evaluator, self._swaps = context.evaluator, device_swaps(context.problem)
         self._is_for_runtime = context.problem.objective == "runtime"
@@ -77,7 +82,7 @@ class _Search:
 
     def minimize_memory(self, starts: Iterable[Steps]) -> None:
         """Minimise peak memory or, if the objective is runtime, search until a plan fits."""
-        plan = min(map(self._annealer.simulate, starts), key=self._annealer.overuse)
+        plan = min(map(self._annealer.simulate, starts), key=self._annealer.memory_rank)
         lowest, highest = _MEMORY_INITIAL_RANGE
         for fraction in _MEMORY_ROUNDS:
             if self._has_met_limit():

@@ -43,7 +43,7 @@ class StartSampler(SearchContext):
 
     def one_pass(self) -> Steps:
         """Run the one-pass heuristics, and return the best plan so far, without needless sends."""
-        for _, run in applicable_heuristics(self.evaluator, self.rng):
+        for _, run in applicable_heuristics(self.evaluator, self.rng, with_repeats=False):
             run()
             self.stop_if_finished()
             if self.evaluator.fraction_of_time_spent > _ONE_PASS_TIME:

@@ -23,11 +23,12 @@ _MAX_HEFT_CLUSTERS = 2
 
 
 def applicable_heuristics(
-    evaluator: Evaluator[Plan], rng: np.random.Generator
+    evaluator: Evaluator[Plan], rng: np.random.Generator, *, with_repeats: bool = True
 ) -> Iterator[tuple[str, Callable[[], None]]]:
     """Yield each heuristic's name, and a function that evaluates its plans.
 
     Those that most often give a good feasible plan come first, for the sake of small budgets.
+    Without `with_repeats`, those that recompute are left out.
     """
     problem = evaluator.problem
     assert isinstance(problem, GraphProblem)
@@ -41,7 +42,7 @@ def applicable_heuristics(
         for row in rows:
             evaluator.evaluate_keys(row[None])
 
-    if problem.recompute:
+    if problem.recompute and with_repeats:
         yield "greedy-eviction", partial(greedy_eviction, evaluator, rng)
         yield "sqrt-checkpointing", partial(sqrt_checkpointing, evaluator, rng)
     if needs_memory:
