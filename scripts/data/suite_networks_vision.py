@@ -79,7 +79,7 @@ def inception(depth: int, width: int) -> nn.Module:
         short, long = ([5], [3, 3]) if stage == 0 else ([(1, 7), (7, 1)], [(7, 1), (1, 7)] * 2)
         for _ in range(blocks):
             pooled = nn.Sequential(nn.AvgPool2d(3, 1, 1), conv_norm(channels, branch))
-            chains = [chain(channels, branch, *kernels) for kernels in ([], short, long)]  # type: ignore[misc]
+            chains = [chain(channels, branch, *kernels) for kernels in ([], short, long)]
             layers.append(Branches([*chains, pooled]))
             channels = 4 * branch
     return nn.Sequential(*layers, *_head(channels))
@@ -140,7 +140,7 @@ class ShuffleUnit(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         kept, changed = x.chunk(2, dim=1) if self.shortcut is None else (self.shortcut(x), x)
         joined = torch.cat([kept, self.branch(changed)], dim=1)
-        return joined.unflatten(1, (2, -1)).transpose(1, 2).flatten(1, 2)
+        return torch.unflatten(joined, 1, (2, -1)).transpose(1, 2).flatten(1, 2)
 
 
 def shufflenet(depth: int, width: int) -> nn.Module:

@@ -42,7 +42,7 @@ def trace(
         for tensor in _tensors(value):
             recorder.declare_input(name, tensor)
 
-    with torch.set_grad_enabled(training), _ShapeCache(), recorder:  # type: ignore[no-untyped-call]
+    with torch.set_grad_enabled(training), _ShapeCache(), recorder:
         with as_if_exporting(), _module_scopes(model, recorder), _ForwardMode(recorder):
             results = _tensors(model(**inputs))
         if training:
@@ -111,7 +111,7 @@ class _ForwardMode(TorchFunctionMode):
         return result
 
 
-class _DeviceRecorder(OpRecorder):
+class _DeviceRecorder(OpRecorder):  # type: ignore[no-untyped-call]
     """A recorder that ignores views, which add no op, and the host's scalars, as in LayerDrop."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -158,7 +158,8 @@ def _signature(value: Any) -> Hashable:
         return _layout(value), value.is_meta
     if isinstance(value, list | tuple):
         return tuple(map(_signature, value))
-    return type(value), value
+    signature: tuple[Any, Any] = type(value), value
+    return signature
 
 
 def _layout(tensor: Tensor | None) -> Any:

@@ -110,7 +110,7 @@ def _sole_neighbours(ops: Ints, neighbours: Ints, count: int) -> Ints:
 def _send_resources(tables: Tables) -> tuple[Ints, int]:
     devices = tables.cost.shape[1]
     if not tables.overlapped:
-        return np.stack(np.indices((devices, devices), dtype=np.int64), axis=-1), devices + 1
+        return np.indices((devices, devices), np.int64).transpose(1, 2, 0).copy(), devices + 1
     if not tables.queued:
         return np.full((devices, devices, 2), devices, dtype=np.int64), devices + 1
     routes = tables.routes[..., [0, -1]]

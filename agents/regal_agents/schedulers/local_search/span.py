@@ -60,8 +60,9 @@ class SpanCosts(NamedTuple):
 
 def new_span(sequence: Sequence) -> Span:
     """Allocate the working arrays for any span of a sequence."""
-    like = sequence.order, sequence.clock, sequence.held, sequence.peak, sequence.tail
-    return Span(*map(np.zeros_like, like), np.zeros_like(sequence.rise))
+    clock, tail = np.zeros((2, len(sequence.clock)))
+    held, peak, rise = np.zeros((3, len(sequence.held)))
+    return Span(np.zeros_like(sequence.order), clock, held, peak, tail, rise)
 
 
 @inner
