@@ -336,3 +336,23 @@ def test_sb3_trains_in_one_line_and_its_model_runs_as_an_agent(algorithm, tmp_pa
     model.save(tmp_path / "model.zip")
     problem = regal_env.GraphProblem(cases.diamond(), devices=3)
     assert regal_env.solve(problem, "sb3-model", model=tmp_path / "model.zip", budget=2).feasible
+
+
+def test_compiled_code_relies_on_nothing_that_users_can_edit():
+    envs, control = (gym.make_vec(DISPATCH, 2, graphs=cases.diamond(), copy=False) for _ in "ab")
+    observations, _ = envs.reset(seed=0)
+    control.reset(seed=0)
+    envs.num_envs = 10**6
+    for array in observations.values():
+        array.shape = (1, -1)
+    with pytest.raises(InputError, match="shape"):
+        envs.step(np.zeros(10**6, int))
+    ours, expected = (each.step(np.zeros(2, int))[0] for each in (envs, control))
+    assert all((ours[key].ravel() == expected[key].ravel()).all() for key in expected)
+    assert (len(envs.action_masks()), len(envs.candidate_indices())) == (2, 2)
+
+
+def test_a_copy_has_its_own_progress_through_an_evaluation():
+    env = gym.make(DISPATCH, graphs=small_graphs(), evaluate=True)
+    env.reset(seed=0)
+    assert [each.reset()[1]["graph_index"] for each in (copy.copy(env), env)] == [1, 1]

@@ -203,9 +203,9 @@ class ObservationArrays(NamedTuple):
         """Return views of the arrays, as a batch of the observation space."""
         candidates = self.candidates.reshape(-1, NUM_CANDIDATES, len(CANDIDATE_FEATURES))
         return {
-            "action_mask": self.masks,
+            "action_mask": self.masks[:],
             "candidates": candidates,
-            "globals": self.global_features,
+            "globals": self.global_features[:],
         }
 
 

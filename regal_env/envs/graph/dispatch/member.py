@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -59,7 +60,8 @@ class DispatchMember(ProblemSourceEnv[np.int64]):
     def __getstate__(self) -> tuple[dict[str, Any], DispatchState | None]:
         with self.lock:
             snapshot = self._snapshot()
-            return {k: v for k, v in vars(self).items() if k not in _NOT_COPIED}, snapshot
+            attributes = {k: v for k, v in vars(self).items() if k not in _NOT_COPIED}
+            return attributes | {"evaluation_pass": copy(self.evaluation_pass)}, snapshot
 
     def __setstate__(self, state: tuple[dict[str, Any], DispatchState | None]) -> None:
         """Allocate the copy's own arrays, and replay the episode's steps in them."""

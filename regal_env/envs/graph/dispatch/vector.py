@@ -45,13 +45,11 @@ class GraphDispatchVectorEnv(GraphVectorEnv):
     _envs: tuple[Any, ...]
 
     def _attach(self) -> None:
-        self._episodes = episodes = DispatchBatch(self.num_envs)
-        self._ended, self._rewards, episodes.elapsed = (
-            episodes.ended,
-            episodes.rewards,
-            self._elapsed,
-        )
-        self._requested = np.zeros(self.num_envs, np.int64)
+        # Users can assign `num_envs`, so no size that compiled code relies on comes from it.
+        self._episodes = episodes = DispatchBatch(len(self._envs))
+        self._ended, self._rewards = episodes.ended, episodes.rewards
+        episodes.elapsed = self._elapsed
+        self._requested = np.zeros(len(self._envs), np.int64)
         for position, env in enumerate(self._envs):
             env.evaluation_pass = self._passes[position] if self._passes else None
             env._join(episodes, position, env._snapshot())
@@ -63,10 +61,10 @@ class GraphDispatchVectorEnv(GraphVectorEnv):
 
     def _allocate_observations(self) -> None:
         """Give the next observations arrays of their own, which spares copying them."""
-        self._out = ObservationArrays.new(self.num_envs)
+        self._out = ObservationArrays.new(len(self._envs))
         self._arrays = self._out.by_key()
         if self._envs[0]._has_indices:
-            self._arrays["indices"] = np.empty((self.num_envs, NUM_CANDIDATES, 3), np.int32)
+            self._arrays["indices"] = np.empty((len(self._envs), NUM_CANDIDATES, 3), np.int32)
 
     def _write_indices(self, first: int, end: int) -> None:
         if "indices" in self._arrays:
@@ -97,8 +95,8 @@ class GraphDispatchVectorEnv(GraphVectorEnv):
             self._allocate_observations()
         observations, info = super()._reset(seed, options)
         self._require_episodes()
-        self._episodes.observe(0, self.num_envs, self._out, 0)
-        self._write_indices(0, self.num_envs)
+        self._episodes.observe(0, len(self._envs), self._out, 0)
+        self._write_indices(0, len(self._envs))
         return observations, info
 
     def _restart(self, env: int, seed: int | None, options: Info | None) -> None:
@@ -148,7 +146,7 @@ class GraphDispatchVectorEnv(GraphVectorEnv):
         is_default = self.autoreset_mode is AutoresetMode.NEXT_STEP and not self._max_episode_steps
         if self._passes or not (is_default and self._has_been_reset):
             return super()._step(actions)
-        episodes, count = self._episodes, self.num_envs
+        episodes, count = self._episodes, len(self._envs)
         is_plain = type(actions) is np.ndarray and actions.dtype is _INT64
         if not (is_plain and actions.shape == (count,)):
             actions = self._check_actions(actions)
@@ -174,7 +172,7 @@ class GraphDispatchVectorEnv(GraphVectorEnv):
         """
         with self.lock:
             self._require_episodes()
-            return self._episodes.masks(0, self.num_envs)
+            return self._episodes.masks(0, len(self._envs))
 
     def candidate_indices(self) -> Indices:
         """Return what each action's candidate is about, as `GraphDispatchEnv` does.
@@ -184,4 +182,4 @@ class GraphDispatchVectorEnv(GraphVectorEnv):
         """
         with self.lock:
             self._require_episodes()
-            return self._episodes.indices(0, self.num_envs)
+            return self._episodes.indices(0, len(self._envs))
