@@ -57,10 +57,12 @@ def test_sb3s_checker_passes(env):
 @pytest.mark.slow
 def test_ppo_trains_under_subproc_vec_env(id_and_arguments):
     env_id, arguments = id_and_arguments
+    steps = 2 if arguments else 256
+    if "GraphDispatch" in env_id:  # An episode of a real model would outlast the training.
+        arguments = {"graphs": cases.diamond()}
     envs = make_vec_env(
         f"regal_env:{env_id}", 2, 0, env_kwargs=arguments, vec_env_cls=SubprocVecEnv
     )
-    steps = 2 if arguments else 256
     model = PPO("MultiInputPolicy", envs, n_steps=steps, batch_size=2 * steps, n_epochs=1, seed=0)
     before = model.policy.parameters_to_vector()
     model.learn(2 * steps)

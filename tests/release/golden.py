@@ -140,6 +140,8 @@ def all_cases():
             f"GraphProposal {hardware}",
             partial(episodes, "regal/GraphProposal-v0", budget=300, **settings),
         )
+        dispatch = partial(episodes, "regal/GraphDispatch-v0", graphs="synthetic-v1", **settings)
+        yield f"GraphDispatch {hardware}", dispatch
         problem = partial(graph_problem, hardware)
         for agent in (
             "random",

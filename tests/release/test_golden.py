@@ -5,7 +5,7 @@ import pytest
 from tests import cases
 from tests.release import golden
 
-SLOW = ("ppo", "maskable-ppo", "sb3", "cp-sat")
+SLOW = ("ppo", "maskable-ppo", "sb3", "cp-sat", "GraphDispatch")
 
 
 @pytest.mark.parametrize(
