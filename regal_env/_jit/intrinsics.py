@@ -35,6 +35,12 @@ def nonnegative(index: Any) -> int:
 
     This removes the wraparound check that numba adds to every signed array index. A negative index
     raises an `IndexError` in plain Python, and is undefined behaviour in compiled code.
+
+    Args:
+        index: An integer that is 0 or more.
+
+    Returns:
+        The same integer.
     """
     if index < 0:
         raise IndexError(f"the index {index} is negative; -1 stands for an op that isn't placed")
