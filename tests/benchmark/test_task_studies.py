@@ -99,7 +99,7 @@ def test_another_family_may_still_use_the_key_task(monkeypatch):
 def test_only_the_full_standard_study_of_a_task_uses_its_test_split(name):
     for study, split in ((name, "test"), (f"{name}-small", "validation")):
         [[table]] = (template.merged() for template in read_study(find_study(study))[1])
-        assert (table["problem"]["split"], table["max_seconds"]) == (split, 2)
+        assert (table["problem"]["split"], table["max_seconds"]) == (split, 1)
         assert load_task(table["problem"]["task"]) == load_task(name.removesuffix("-task"))
 
 

@@ -139,7 +139,7 @@ def test_an_agent_with_an_option_of_the_same_name_still_gets_it():
 
 
 SEARCHES = [
-    *((agent, graph, 1200) for agent in ("random", "brkga", "annealing", "list-search", "auto")),
+    *((agent, graph, 1200) for agent in ("random", "brkga", "annealing", "list-search")),
     ("list-search", lambda: graph(objective="peak_memory"), 1200),
     ("list-search", lambda: graph(memory_limit="auto"), 1200),
     *((agent, replay, 15) for agent in ("random", "brkga", "annealing", "optuna", "bayes")),
@@ -163,8 +163,23 @@ def test_an_agent_uses_all_of_its_time_and_no_more(time, agent, make, ticks):
     assert ticks - 3 <= result.evaluations <= ticks
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", [{"memory_limit": "auto"}, {"objective": "peak_memory"}])
+def test_auto_uses_its_time_when_its_moves_take_time_too(time, monkeypatch, settings):
+    from regal_agents.schedulers.local_search import annealer
+
+    def timed_moves(*arguments, anneal=annealer.anneal):
+        time.now += TICK * arguments[-1] / 3000  # The last argument is the work.
+        return anneal(*arguments)
+
+    monkeypatch.setattr(annealer, "anneal", timed_moves)
+    solve(time.charge(graph(**settings)), "auto", max_seconds=1200 * TICK)
+    # A batch of moves is at least 80,000 units of work, which is 27 ticks.
+    assert 1200 - 30 <= time.now / TICK <= 1200 + 30
+
+
 @pytest.mark.filterwarnings("ignore::regal_env.InfeasibleWarning")
-@pytest.mark.parametrize(("agent", "make", "ticks"), SEARCHES)
+@pytest.mark.parametrize(("agent", "make", "ticks"), [*SEARCHES, cases.slow("auto", graph, 1200)])
 def test_a_distant_time_limit_changes_nothing(time, agent, make, ticks):
     budget = min(ticks, 300)
     timed = solve(time.charge(make()), agent, budget=budget, max_seconds=1e9)
