@@ -24,9 +24,19 @@ def greedy_keys(context: SearchContext) -> Floats:
 def baseline_keys(context: SearchContext) -> Iterator[Floats]:
     """Yield the keys of the single-device plans, HEFT's plans and the greedy plan.
 
-    One single-device plan uses the device with the most pinned ops, or else the fastest. Another
-    uses the device with the most memory, if that differs. Under a memory limit the greedy plan is
-    omitted, because the search has already evaluated it.
+    Under a memory limit the greedy plan is omitted, because the search has already evaluated it.
+    """
+    yield from single_device_keys(context)
+    yield from heft_keys(context.problem)
+    if context.problem.memory_limit is None:
+        yield greedy_keys(context)
+
+
+def single_device_keys(context: SearchContext) -> Iterator[Floats]:
+    """Yield the keys of plans that run the ops on one device, in an order for low memory.
+
+    One plan uses the device with the most pinned ops, or else the fastest. Another uses the device
+    with the most memory, if that differs.
     """
     problem, tables, reduced = context.problem, context.tables, context.reduced
     count, devices = tables.cost.shape
@@ -37,9 +47,6 @@ def baseline_keys(context: SearchContext) -> Iterator[Floats]:
     ranked = np.lexsort((tables.cost.sum(axis=0), -pins))
     for device in dict.fromkeys((ranked[0], ranked[problem.limits[ranked].argmax()])):
         yield problem.key_layout.join(np.arange(devices) == device, priority, 1.0)
-    yield from heft_keys(problem)
-    if problem.memory_limit is None:
-        yield greedy_keys(context)
 
 
 def known_schedules(context: SearchContext) -> list[OpSchedule]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from regal_agents.schedulers.greedy_orders import greedy_order
 from regal_agents.schedulers.memory_greedy import device_capacities
 from regal_agents.schedulers.reduced_graph import ReducedGraph
 from regal_env import GraphProblem
@@ -64,6 +65,13 @@ class LayerSplitter:
             pending += [(devices[:left], first, cut), (devices[left:], cut, end)]
         placement: Ints = device_at[self._depth[self._leader]]
         return placement
+
+
+def orders_to_split(problem: GraphProblem, reduced: ReducedGraph) -> tuple[Ints, Ints]:
+    """Return the active ops in the graph's own order, and in a greedy order for low memory."""
+    own = np.array(problem.graph.program_order, dtype=np.int64)
+    greedy = greedy_order(problem.tables, reduced, np.zeros(len(own)), backwards=True)
+    return own[np.isin(own, reduced.active)], greedy
 
 
 def layer_depths(problem: GraphProblem, reduced: ReducedGraph, order: Ints) -> Ints:

@@ -11,11 +11,10 @@ from regal_agents.schedulers.device_clusters import (
     device_path,
     pair_distances,
 )
-from regal_agents.schedulers.greedy_orders import greedy_order
 from regal_agents.schedulers.heft import heft_keys
 from regal_agents.schedulers.list_search import initial_solutions
 from regal_agents.schedulers.list_search.annealer import SearchContext
-from regal_agents.schedulers.list_search.layer_splits import LayerSplitter
+from regal_agents.schedulers.list_search.layer_splits import LayerSplitter, orders_to_split
 from regal_agents.schedulers.list_search.priority_rule import PriorityRule
 from regal_agents.schedulers.send_scheduler import OpSchedule
 from regal_env.toolkit import Floats, Ints
@@ -45,11 +44,7 @@ class TopologyStarts:
         self._cluster_of = np.array(
             [[row_of[(label == own).tobytes()] for own in label] for label in levels]
         )
-        in_program = np.array(problem.graph.program_order, dtype=np.int64)
-        self._orders = [
-            in_program[np.isin(in_program, reduced.active)],
-            greedy_order(context.tables, reduced, np.zeros(len(in_program)), backwards=True),
-        ]
+        self._orders = orders_to_split(problem, reduced)
         self._splitters = [
             LayerSplitter(problem, reduced, order, self._distances) for order in self._orders
         ]

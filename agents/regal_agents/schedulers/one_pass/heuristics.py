@@ -7,13 +7,13 @@ import numpy as np
 
 from regal_agents.schedulers.heft import heft_keys
 from regal_agents.schedulers.list_search.annealer import SearchContext
+from regal_agents.schedulers.list_search.initial_solutions import single_device_keys
 from regal_agents.schedulers.memory_greedy import memory_greedy
 from regal_agents.schedulers.one_device import one_device
 from regal_agents.schedulers.one_pass.list_passes import ListPasses, clusters_by_speed
 from regal_agents.schedulers.one_pass.splits import (
     even_split_keys,
     fastest_devices_split_keys,
-    single_device_keys,
 )
 from regal_agents.schedulers.recompute import greedy_eviction, sqrt_checkpointing
 from regal_env import Evaluator, GraphProblem, Plan
@@ -50,7 +50,7 @@ def applicable_heuristics(
     elif passes:
         yield "list-scheduling", passes.by_critical_path
     yield "one-device", partial(one_device, evaluator, rng)
-    yield "one-device", partial(evaluate, single_device_keys(problem, context.reduced))
+    yield "one-device", partial(evaluate, single_device_keys(context))
     yield "heft", partial(evaluate, _heft_keys(problem))
     if not problem.pipeline:
         yield "greedy", partial(evaluate, _greedy_keys(problem))

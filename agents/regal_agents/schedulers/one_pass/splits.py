@@ -1,12 +1,11 @@
-"""Plans that give each device a consecutive part of the graph, or one device all of it."""
+"""Plans that give each device a consecutive part of the graph."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from regal_agents.schedulers.device_clusters import pair_distances
-from regal_agents.schedulers.greedy_orders import greedy_order
-from regal_agents.schedulers.list_search.layer_splits import LayerSplitter
+from regal_agents.schedulers.list_search.layer_splits import LayerSplitter, orders_to_split
 from regal_agents.schedulers.memory_greedy import device_capacities
 from regal_agents.schedulers.reduced_graph import ReducedGraph
 from regal_agents.schedulers.send_scheduler import OpSchedule, new_send_scheduler, schedule_sends
@@ -31,18 +30,6 @@ class _ProportionalSplitter(LayerSplitter):
             cuts.append(low + np.lexsort((distance, self._crossing[low : high + 1]))[0])
         placement: Ints = path[np.searchsorted(np.sort(cuts), self._depth[self._leader], "right")]
         return placement
-
-
-def single_device_keys(problem: GraphProblem, reduced: ReducedGraph) -> Iterator[Floats]:
-    """Yield a low-memory order on the fastest device, and on the one with the most memory."""
-    tables, order = problem.tables, _orders(problem, reduced)[1]
-    count, devices = tables.cost.shape
-    priority = np.ones(count)
-    priority[order] = 1 - np.arange(1, len(order) + 1) / (len(order) + 1)
-    pins = np.bincount(tables.pinned[tables.pinned >= 0], minlength=devices)
-    ranked = np.lexsort((tables.cost.sum(axis=0), -pins))
-    for device in dict.fromkeys((ranked[0], ranked[problem.limits[ranked].argmax()])):
-        yield problem.key_layout.join(np.arange(devices) == device, priority, 1.0)
 
 
 def even_split_keys(problem: GraphProblem, reduced: ReducedGraph) -> Iterator[Floats]:
@@ -72,20 +59,13 @@ def fastest_devices_split_keys(problem: GraphProblem, reduced: ReducedGraph) -> 
             yield keys_of_schedule(problem, reduced, schedule, capacity)
 
 
-def _orders(problem: GraphProblem, reduced: ReducedGraph) -> tuple[Ints, Ints]:
-    """Return the active ops in the graph's own order, and in a greedy order for low memory."""
-    own = np.array(problem.graph.program_order, dtype=np.int64)
-    greedy = greedy_order(problem.tables, reduced, np.zeros(len(own)), backwards=True)
-    return own[np.isin(own, reduced.active)], greedy
-
-
 def _splitters(
     problem: GraphProblem, reduced: ReducedGraph
 ) -> list[tuple[Ints, _ProportionalSplitter]]:
     distances = pair_distances(problem)
     return [
         (order, _ProportionalSplitter(problem, reduced, order, distances))
-        for order in _orders(problem, reduced)
+        for order in orders_to_split(problem, reduced)
     ]
 
 
