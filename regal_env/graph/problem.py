@@ -247,9 +247,9 @@ class GraphProblem(RandomKeyProblem):
     def tight_lower_bound(self) -> float:
         """A cost that no feasible plan can beat, which is never below `lower_bound`.
 
-        It accounts for transfers, live tensors and memory limits, so it is the bound against which
-        to judge a plan. It doesn't affect scores, and is computed on first use, in up to about a
-        second for 5,000 ops. For a custom objective it equals `lower_bound`.
+        It accounts for transfers, live tensors and memory limits, so it gives a plan's smallest
+        proved optimality gap. It doesn't affect scores, and is computed on first use, in up to
+        about a second for 5,000 ops. For a custom objective it equals `lower_bound`.
         """
         from regal_env.graph.bounds.tight import BoundContext, tight_bound  # Most runs need none.
 
