@@ -67,7 +67,8 @@ def run_training(
                 (folder / checkpoint.FILE).unlink(missing_ok=True)
             learner.extra_record |= _describe_graphs(learner, settings, earlier)
             folder.mkdir(parents=True, exist_ok=True)  # Fail early if the folder is unusable.
-            _TrainingLoop(learner, state, folder).run(progress)
+            cpu_seconds = earlier.get("cpu_seconds", state.seconds) if resumes else 0.0
+            _TrainingLoop(learner, state, folder, cpu_seconds).run(progress)
     return load_policy(folder)[0].training
 
 
@@ -101,9 +102,12 @@ def _seed(*entropy: int) -> np.random.Generator:
 
 
 class _TrainingLoop:
-    def __init__(self, learner: Learner, state: checkpoint.TrainState, folder: Path) -> None:
+    def __init__(
+        self, learner: Learner, state: checkpoint.TrainState, folder: Path, cpu_seconds: float
+    ) -> None:
         self._learner, self._state, self._folder = learner, state, folder
         self._start_time = time.perf_counter() - state.seconds
+        self._start_cpu_time = time.process_time() - cpu_seconds
         self._returns: deque[float] = deque(maxlen=_RECENT_ITERATIONS)
 
     def run(self, progress: Callable[[int], None] | None) -> None:
@@ -140,6 +144,7 @@ class _TrainingLoop:
         record = {
             "steps": state.steps,
             "seconds": round(state.seconds, 1),
+            "cpu_seconds": round(time.process_time() - self._start_cpu_time, 1),
             "torch_device": learner.device.type,
             "recent_mean_return": fmean(self._returns) if self._returns else None,
             "validation_return": state.best_return,

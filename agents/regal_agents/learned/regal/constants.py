@@ -1,3 +1,3 @@
-"""The agent's registered name, and the environment that it uses."""
+"""The registered names of the two agents, and the environment that they use."""
 
-NAME, ENV_ID = "regal", "regal/GraphProposal-v0"
+NAME, REINFORCE_NAME, ENV_ID = "regal", "regal-reinforce", "regal/GraphProposal-v0"

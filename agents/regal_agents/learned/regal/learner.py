@@ -9,16 +9,14 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch
 from scipy.stats import rankdata
 
-from regal_agents.learned.graph_network.proposals import ProposalNetwork
-from regal_agents.learned.regal.constants import ENV_ID, NAME
+from regal_agents.learned.regal.base_learner import ProposalLearner
+from regal_agents.learned.regal.constants import NAME
 from regal_agents.training.config import TrainConfig
-from regal_agents.training.graphs import require_env, validation_setup, variant_options
-from regal_agents.training.learner import IterationResult, Learner, check_nonnegative
+from regal_agents.training.learner import IterationResult, check_nonnegative
 from regal_env import GraphProblem
 from regal_env.toolkit import Floats, Ints, whole_number
 from regal_env.toolkit.brkga import KeySampler, beta_parameters, proposal_indices
@@ -26,7 +24,7 @@ from regal_env.toolkit.brkga import KeySampler, beta_parameters, proposal_indice
 _EPSILON = 1e-7
 
 
-class RegalLearner(Learner):
+class RegalLearner(ProposalLearner):
     """The REINFORCE trainer of the `regal` agent. One training step is one graph.
 
     Each iteration takes one gradient step on `envs` graphs (2 by default).
@@ -47,7 +45,6 @@ class RegalLearner(Learner):
             former name, `turns`, is also accepted.
     """
 
-    network: ProposalNetwork
     default_envs = 2
 
     def __init__(
@@ -62,18 +59,10 @@ class RegalLearner(Learner):
         rounds: int = 3,
         env_variants: Sequence[Mapping[str, Any]] = (),
     ) -> None:
-        super().__init__(config)
-        require_env(NAME, config, ENV_ID)
+        super().__init__(NAME, config, env_variants, width=width, rounds=rounds)
         check_nonnegative(rank_exponent=rank_exponent, ent_coef=ent_coef)
         self._rank_exponent, self._ent_coef = rank_exponent, ent_coef
         self._samples = whole_number("samples", samples, minimum=2)
-        variants = variant_options(config, env_variants)
-        self._envs: list[Any] = [gym.make(ENV_ID, **each) for each in variants]
-        options, self._num_validation = validation_setup(config, self.default_validation_episodes)
-        self._validation_env = gym.make(ENV_ID, **options)
-        self.spaces = {"levels": self._validation_env.get_wrapper_attr("levels")}
-        self.architecture = {**self.spaces, "width": width, "rounds": rounds}
-        self.network = ProposalNetwork(**self.architecture)
         self.set_up_optimizer(learning_rate)
 
     def learn(self, rng: np.random.Generator, steps_done: int) -> IterationResult:
@@ -116,10 +105,3 @@ class RegalLearner(Learner):
             for each in (samples, 1 - samples)
         ]
         return np.array(sums), float(scores.min())
-
-    def validate(self) -> float | None:
-        env, returns = self._validation_env, []
-        for graph in range(self._num_validation):
-            observation, _ = env.reset(seed=graph, options={"graph": graph})
-            returns.append(float(env.step(self.network.greedy_action(observation))[1]))
-        return fmean(returns) if returns else None
