@@ -94,19 +94,23 @@ def read_metadata(path: PathLike) -> PolicyMetadata:
     return metadata
 
 
-def load_policy(path: PathLike) -> tuple[PolicyMetadata, bytes]:
+def load_policy(path: PathLike, agent: str | None = None) -> tuple[PolicyMetadata, bytes]:
     """Read a policy's metadata and weights, and verify the weights' checksum.
 
     Args:
         path: The policy's folder, or one of the two files in it.
+        agent: The agent that the policy must be for, or None for any.
 
     Returns:
         The metadata, and the weights in the safetensors format.
 
     Raises:
-        InputError: The metadata is missing or invalid, or the weights don't match the checksum.
+        InputError: The metadata is missing, invalid or for another agent, or the weights don't
+            match the checksum.
     """
     metadata, file = read_metadata(path), policy_folder(path) / WEIGHTS_FILE
+    if agent not in (None, metadata.agent):
+        raise InputError(f"{path}: this policy is for the agent {metadata.agent}, not {agent}")
     check_size(file, file.stat().st_size)
     weights = file.read_bytes()
     if hashlib.sha256(weights).hexdigest() != metadata.weights_sha256:

@@ -6,7 +6,7 @@ from typing import Any
 
 from regal_env import Evaluator, GraphProblem, InputError, load_task
 from regal_env.toolkit.envs import resolve_graphs
-from regal_env.toolkit.files import user_path
+from regal_env.toolkit.files import PolicyMetadata, user_path
 
 TRAINING_DIGESTS, VALIDATION_DIGESTS = "graph_digests", "validation_graph_digests"
 DIGEST_KEYS = (TRAINING_DIGESTS, VALIDATION_DIGESTS)
@@ -40,8 +40,11 @@ def merge_digests(records: Iterable[Mapping[str, Any]]) -> dict[str, list[str]]:
     return {key: sorted(digests) for key, digests in merged.items() if digests}
 
 
-def note_if_trained_on(evaluator: Evaluator[Any], record: Mapping[str, Any]) -> None:
-    """Set the note `trained_on_this` if a policy was trained on the evaluator's graph."""
+def note_training(evaluator: Evaluator[Any], metadata: PolicyMetadata) -> None:
+    """Note how a policy was trained and, as `trained_on_this`, if on the evaluator's graph."""
+    record = metadata.training
+    summary = {key: value for key, value in record.items() if key not in DIGEST_KEYS}
+    evaluator.notes["trained_beforehand"] = {"env": metadata.env, **summary}
     problem, known = evaluator.problem, record.get(TRAINING_DIGESTS)
     if (
         known

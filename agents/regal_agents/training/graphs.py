@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from regal_agents.training.config import SHIPPED_POLICIES, TrainConfig, refuse_test_split
-from regal_agents.training.data_record import note_if_trained_on
+from regal_agents.training.data_record import note_training
 from regal_agents.training.learner import keyword_defaults
-from regal_agents.training.policies import N, load_network, training_summary
+from regal_agents.training.policies import N, load_network
 from regal_env import Evaluator, GraphProblem, InputError, load_suite, load_task
 from regal_env.graph.builders import THROUGHPUT
 from regal_env.toolkit import check_options
@@ -102,6 +102,5 @@ def load_graph_policy(
     metadata, network = load_network(path, agent, build)
     if metadata.env not in ids:
         raise InputError(f"{path}: {agent} doesn't support {metadata.env}")
-    evaluator.notes["trained_beforehand"] = training_summary(metadata)
-    note_if_trained_on(evaluator, metadata.training)
+    note_training(evaluator, metadata)
     return metadata.env, network

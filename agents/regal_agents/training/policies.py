@@ -6,7 +6,6 @@ from typing import TypeVar
 import safetensors.torch
 import torch
 
-from regal_agents.training.data_record import DIGEST_KEYS
 from regal_env import InputError
 from regal_env.toolkit import check_options
 from regal_env.toolkit.files import PathLike, PolicyMetadata, load_policy
@@ -22,9 +21,7 @@ def weights_of(network: torch.nn.Module) -> dict[str, torch.Tensor]:
 
 def read_policy(path: PathLike, agent: str) -> tuple[PolicyMetadata, Weights]:
     """Return a saved policy's description and weights, after checking that it is for `agent`."""
-    metadata, content = load_policy(path)
-    if metadata.agent != agent:
-        raise InputError(f"{path}: this policy is for the agent {metadata.agent}, not {agent}")
+    metadata, content = load_policy(path, agent)
     try:
         return metadata, safetensors.torch.load(content)
     except safetensors.SafetensorError as error:
@@ -55,9 +52,3 @@ def load_network(path: PathLike, agent: str, build: Callable[..., N]) -> tuple[P
         network = build(**metadata.network)
     load_weights(network, weights, path)
     return metadata, network
-
-
-def training_summary(metadata: PolicyMetadata) -> dict[str, object]:
-    """Return how a policy was trained, for a result's `notes["trained_beforehand"]`."""
-    record = {key: value for key, value in metadata.training.items() if key not in DIGEST_KEYS}
-    return {"env": metadata.env, **record}

@@ -10,8 +10,9 @@ from regal_agents.learned.learned_tuner.constants import DIGEST_LENGTH, DIGESTS_
 from regal_agents.learned.learned_tuner.network import DEFAULT_LENGTH_SCALE, PriorNetwork
 from regal_agents.learned.learned_tuner.surrogate import TransferSurrogate
 from regal_agents.training.config import SHIPPED_POLICIES
+from regal_agents.training.data_record import note_training
 from regal_agents.training.learner import torch_threads
-from regal_agents.training.policies import load_network, training_summary
+from regal_agents.training.policies import load_network
 from regal_agents.tuners.bayes import bayes
 from regal_agents.tuners.bayes.loop import run_search_loop
 from regal_env import Evaluator, InputError, ReplayProblem, TuningProblem
@@ -38,7 +39,7 @@ def run(evaluator: Evaluator[Any], rng: np.random.Generator, policy: PathLike | 
         evaluator.notes["untrained"] = "this kernel has no pretrained policy, so `bayes` was used"
         bayes(evaluator, rng)
         return
-    evaluator.notes["trained_beforehand"] = training_summary(metadata)
+    note_training(evaluator, metadata)
     digests = metadata.training.get(DIGESTS_KEY, ())
     if isinstance(problem, ReplayProblem) and problem.recording.digest[:DIGEST_LENGTH] in digests:
         evaluator.notes["trained_on_this"] = problem.recording.name

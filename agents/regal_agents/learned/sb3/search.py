@@ -13,9 +13,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from regal_agents.learned.sb3.model import ModelSpec, RolloutSize
 from regal_agents.learned.sb3.recomputation import RECOMPUTE_ENV
-from regal_agents.training.data_record import note_if_trained_on
+from regal_agents.training.data_record import note_training
 from regal_agents.training.learner import torch_threads
-from regal_agents.training.policies import load_weights, read_policy, training_summary
+from regal_agents.training.policies import load_weights, read_policy
 from regal_env import Evaluator, GraphProblem, InputError, SearchOver, make_env
 from regal_env.toolkit import Floats, check_options
 from regal_env.toolkit.envs import env_class
@@ -129,8 +129,7 @@ def run_trained_policy(
         f"its environment's options were {description.training.get('env_options')}"
     )
     load_weights(policy, weights, path, mismatch)
-    evaluator.notes["trained_beforehand"] = training_summary(description)
-    note_if_trained_on(evaluator, description.training)
+    note_training(evaluator, description)
     run_until_budget_spent(policy, env, evaluator, rng)
 
 
