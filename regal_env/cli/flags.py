@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from typer import Option
 
@@ -43,10 +43,10 @@ RecordedObjective = Annotated[
 Case = Annotated[str | None, Option(help="Select a store's case by the start of its id.")]
 
 
-Command = Callable[..., str]
+T = TypeVar("T")
 
 
-def flag_groups(**groups: Callable[..., Any]) -> Callable[[Command], Command]:
+def flag_groups(**groups: Callable[..., Any]) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """Return a decorator that lets several commands share one definition of a group of flags.
 
     Args:
@@ -55,9 +55,9 @@ def flag_groups(**groups: Callable[..., Any]) -> Callable[[Command], Command]:
     """
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
-    def decorate(command: Command) -> Command:
+    def decorate(command: Callable[..., T]) -> Callable[..., T]:
         @wraps(command)
-        def run(**values: Any) -> str:
+        def run(**values: Any) -> T:
             for name, group in groups.items():
                 values[name] = group(**{flag: values.pop(flag) for flag in members[name]})
             return command(**values)

@@ -1,23 +1,20 @@
 """`regal-env train`."""
 
+import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 from regal_env._io.policy import METADATA_FILE
-from regal_env.cli import flags, graph_flags, output_files
-from regal_env.cli.hardware_flags import HardwareFlags, hardware_flags
+from regal_env.cli import flags, output_files
+from regal_env.cli.env_flags import EnvFlags, env_flags
 from regal_env.cli.printing import announcing_compilation, eprint, format_result, progress_bar
 from regal_env.core.errors import InputError, pluralize
 from regal_env.envs.training import default_steps, train
 
 
-@flags.flag_groups(
-    objective_settings=graph_flags.objective_flags,
-    hardware=hardware_flags,
-    constraints=graph_flags.constraint_flags,
-)
+@flags.flag_groups(environment=env_flags)
 def command(
     *,
     env: Annotated[
@@ -33,26 +30,7 @@ def command(
         int | None, Option(help="Environment steps. [default: 100000, or 256 on a device]")
     ] = None,
     seed: flags.Seed = 0,
-    task: Annotated[
-        str | None,
-        Option(help="A task from `regal-env list`, which sets the graphs and the hardware."),
-    ] = None,
-    split: Annotated[str | None, Option(help="The split to train on. [default: train]")] = None,
-    graphs: Annotated[
-        str | None, Option(help="A suite, a graph file or a folder. [default: the environment's]")
-    ] = None,
-    objective_settings: dict[str, Any],
-    hardware: HardwareFlags,
-    constraints: dict[str, Any],
-    size: flags.Size = None,
-    device: flags.Device = None,
-    replay: Annotated[
-        list[str] | None, Option(metavar="RECORDING", help="A recording to train on. Repeatable.")
-    ] = None,
-    env_option: Annotated[
-        list[str] | None,
-        Option(metavar="NAME=VALUE", help="Any other argument of the environment. Repeatable."),
-    ] = None,
+    environment: EnvFlags,
     option: flags.AgentOptions = None,
     envs: Annotated[
         int | None, Option(help="Parallel environments. [default: the agent's]")
@@ -78,28 +56,21 @@ def command(
     In environments the memory limit is `auto` unless it is given, and in `solve` it is none.
     GraphRecompute's default is 50%.
     """
-    env = env or _env_of_task(task)
-    output_files.check_output(out / METADATA_FILE, None, hardware.file)
+    env = env or _env_of_task(environment.task)
+    output_files.check_output(out / METADATA_FILE, None, environment.hardware_file)
     if resume and overwrite:
         raise InputError("give --resume or --overwrite, not both")
     if (out / METADATA_FILE).exists() and not (overwrite or resume):
         raise InputError(
             f"{out} already holds a policy; add --overwrite to replace it, or --resume to continue"
         )
-    env_options = flags.parse_options(env_option) | hardware.keywords() | constraints
-    env_options |= objective_settings | flags.given(
-        graphs=graphs,
-        size=flags.parse_size(size),
-        device=device,
-        recordings=replay,
-    )
     steps = default_steps(env) if steps is None else steps
     arguments = flags.given(
         steps=steps,
         seed=seed,
-        env_options=env_options,
-        task=task,
-        split=split,
+        env_options=environment.options,
+        task=environment.task,
+        split=environment.split,
         envs=envs,
         checkpoints=checkpoints,
         validation_episodes=validation_episodes,
@@ -117,9 +88,7 @@ def command(
             raise
     found = {"policy": str(out), "env": env, "agent": agent, **record}
     if not as_json:
-        found |= {
-            key: pluralize(len(found[key]), "graph") for key in found if "graph_digests" in key
-        }
+        found |= {key: _count_graphs(found[key]) for key in found if "graph_digests" in key}
     return format_result(found, as_json=as_json)
 
 
@@ -129,3 +98,10 @@ def _env_of_task(task: str | None) -> str:
     from regal_env.graph.tasks import load_task
 
     return f"regal/Graph{'Recompute' if load_task(task).recompute else 'Dispatch'}-v0"
+
+
+def _count_graphs(entries: list[str]) -> str:
+    """Summarize a record's list of graphs, whose entries are digests or the names of splits."""
+    names = [entry for entry in entries if not re.fullmatch("[0-9a-f]+", entry)]
+    count = len(entries) - len(names)
+    return ", ".join([pluralize(count, "graph"), *names] if count else names)

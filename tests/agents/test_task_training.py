@@ -65,9 +65,8 @@ def test_a_policy_records_its_graphs_resumes_and_runs_on_other_hardware(tmp_path
     )
     assert resumed["steps"] >= 96
     options |= {"env_options": {"graphs": "synthetic-v1"}, "start": tmp_path / "a"}
-    assert train(DISPATCH, tmp_path / "b", steps=32, **options)["graph_digests"] == sorted(
-        digests("train")
-    )
+    started = train(DISPATCH, tmp_path / "b", steps=32, **options)
+    assert started["graph_digests"] == sorted({*digests("train"), "synthetic-v1/train"})
 
 
 @pytest.mark.slow

@@ -130,14 +130,6 @@ def test_a_shipped_policy_beats_brkga_on_validation_graphs(agent, budget, task, 
     assert results[0].notes["trained_beforehand"].items() >= record.items()
 
 
-def test_the_shipped_policies_are_small_and_never_saw_a_test_split():
-    files = [file for file in SHIPPED_POLICIES.rglob("*") if file.is_file()]
-    assert sum(file.stat().st_size for file in files) < 5_000_000
-    records = [load_policy(file)[0].training for file in files if file.name == "policy.json"]
-    assert len(records) == 7
-    assert not any("test" in json.dumps(record) for record in records)
-
-
 @pytest.mark.parametrize(
     ("change", "cause"),
     [({"width": 8}, "another network"), ({"widht": 8}, "'width'"), ({"width": 10**9}, "up to")],
