@@ -67,7 +67,15 @@ def _are_contiguous_floats(*arrays: Any) -> bool:
 
 
 def _type_dense_block(
-    typing: Any, inputs: Any, weights: Any, bias: Any, out: Any, *scalars: Any
+    typing: Any,
+    inputs: Any,
+    weights: Any,
+    bias: Any,
+    out: Any,
+    row: Any,
+    other_row: Any,
+    column: Any,
+    floor: Any,
 ) -> Any:
     if not _are_contiguous_floats(inputs, weights, bias, out):
         return None
