@@ -72,6 +72,7 @@ nav:
       - schedulers.md
       - pipeline-search.md
       - learning.md
+      - datasets.md
       - studies.md
       - reports.md
       - clusters.md

@@ -29,6 +29,8 @@ from .core.solve import Result as Result
 from .core.solve import UnusedFeatureWarning as UnusedFeatureWarning
 from .core.solve import solve as solve
 from .envs.arguments import IgnoredAttributeWarning as IgnoredAttributeWarning
+from .envs.datasets.collection import SkippedEpisodeWarning as SkippedEpisodeWarning
+from .envs.datasets.collection import collect_dataset as collect_dataset
 from .envs.factory import make_env as make_env
 from .envs.graph.policy_evaluation import evaluate_policy as evaluate_policy
 from .envs.training import train as train

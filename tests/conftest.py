@@ -14,6 +14,14 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 threadpool_limits(1)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _minari_folder(tmp_path_factory):
+    """Keep the data sets that examples write out of the user's home folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MINARI_DATASETS_PATH", str(tmp_path_factory.mktemp("minari")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of files written by other tools, which aren't ours to ship."""

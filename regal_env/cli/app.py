@@ -16,6 +16,7 @@ from regal_env._io.files import user_path
 from regal_env.cli import (
     bench,
     check_agent,
+    collect,
     convert,
     devices,
     evaluate,
@@ -83,6 +84,7 @@ app.command("evaluate")(_with_output(evaluate.command))
 app.command("measure")(_with_output(measure.command))
 app.command("tune")(_with_output(tune.command))
 app.command("train")(_with_output(train.command))
+app.command("collect")(_with_output(collect.command))
 app.command("bench")(_with_output(bench.command))
 app.command("report")(_with_output(report.command))
 app.command("validate")(_with_output(validate.command))
