@@ -166,18 +166,30 @@ def test_a_plan_that_graph_placement_would_make_worse_needs_permission(root):
     assert about["score"] / about["agent_score"] == pytest.approx(70 / 45)
 
 
+def test_an_episode_that_is_better_than_the_plan_is_marked():
+    def agent(evaluator, rng):
+        evaluator.evaluate(Plan([Run(1, 0), Send((1, 0), 1), Run(2, 0), Run(3, 0), Run(4, 0)]))
+
+    save_graph(cases.diamond(), "diamond.json")
+    options = {"graphs": "diamond.json", "memory_limit": None, "latency": 7}
+    with pytest.warns(UserWarning, match="1 of the episodes .* score better"):
+        assert collect_dataset(ID, agent, env_options=options)["approximate_episodes"] == 1
+    [(_, about)] = described()
+    # GraphDispatch leaves out the send, which no op needs.
+    assert about["approximate"]
+    assert about["score"] / about["agent_score"] == pytest.approx(70 / 77)
+
+
 @pytest.mark.slow
 def test_graph_recompute_follows_the_plan_of_an_agent_that_evicts():
     collect_dataset(ID, env_id=RECOMPUTE, env_options={"observation": "compact"}, episodes=4)
     assert (ours()["agent"], ours()["skipped"]) == ("greedy-eviction", 0)
-    exact = 0
     for env, _, about in replays():
         plan = solve(env.problem, "greedy-eviction", budget=1)
         assert env.last_plan.recomputes
         assert about["feasible"]
-        assert about["cost"] <= plan.cost
-        exact += env.last_plan == plan.solution
-    assert exact == 4
+        assert env.last_plan == plan.solution
+        assert not about["approximate"]
 
 
 @pytest.mark.slow

@@ -90,7 +90,7 @@ def collect_dataset(
 
     Returns:
         A summary with `dataset_id`, `path`, `env`, `agent`, `split`, `has_test_graphs`, `episodes`,
-            `steps`, `skipped` and `megabytes`.
+            `steps`, `skipped`, `approximate_episodes` and `megabytes`.
 
     Raises:
         InputError: An argument is wrong, the data set exists, or the environment can express none
@@ -164,7 +164,7 @@ def _summarize(folder: Path, metadata: Mapping[str, Any]) -> dict[str, Any]:
         **{key: ours[key] for key in ("env", "agent", "split", "has_test_graphs")},
         "episodes": metadata["total_episodes"],
         "steps": metadata["total_steps"],
-        "skipped": ours["skipped"],
+        **{key: ours[key] for key in ("skipped", "approximate_episodes")},
         "megabytes": metadata["dataset_size"],
     }
 
@@ -195,7 +195,7 @@ def _run(
                 warnings.warn(f"no episode for {reason}", SkippedEpisodeWarning, stacklevel=3)
         else:
             was_marked = done.has_test_graphs
-            done.count_episode(facts.get("split"))
+            done.count_episode(facts)
             if done.has_test_graphs and not was_marked:
                 message = "this data set has graphs of a test split: don't train or select on it"
                 warnings.warn(message, stacklevel=3)
@@ -207,6 +207,12 @@ def _run(
     if done.runs == done.skipped:
         raise InputError(
             f"nothing was written, as {recipe.env} can express no plan of {recipe.agent}. {reason}"
+        )
+    if done.approximate_episodes and not recipe.approximate:
+        warnings.warn(
+            f"{done.approximate_episodes:,} of the episodes follow the agent's plan only in part, "
+            "and score better than it does. Their metadata marks them as approximate",
+            stacklevel=3,
         )
 
 

@@ -1,5 +1,6 @@
 """The entry `regal_env` of a data set's metadata, which says how the data set was made."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from importlib import metadata
 from pathlib import Path
@@ -36,18 +37,21 @@ class Progress:
     Attributes:
         runs: The number of finished runs of the agent.
         skipped: How many of those have no episode.
+        approximate_episodes: How many episodes have another score than the agent's plan.
         split: The split of the episodes' graphs, `"mixed"` for several, or None if they have none.
         has_test_graphs: Whether any of those graphs is from a test split.
     """
 
     runs: int = 0
     skipped: int = 0
+    approximate_episodes: int = 0
     split: str | None = None
     has_test_graphs: bool = False
 
-    def count_episode(self, split: str | None) -> None:
-        """Count a run whose episode is on a graph of this split."""
-        is_first = self.runs == self.skipped
+    def count_episode(self, facts: Mapping[str, Any]) -> None:
+        """Count a run whose episode has this metadata."""
+        split, is_first = facts.get("split"), self.runs == self.skipped
+        self.approximate_episodes += facts.get("approximate", False)
         self.split = split if is_first or split == self.split else "mixed"
         self.has_test_graphs |= (split or "").startswith("test")
         self.runs += 1

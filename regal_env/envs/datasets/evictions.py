@@ -100,7 +100,8 @@ def _in_program_order(problem: GraphProblem, runs: Ints) -> Ints:
 def evictions_for(env: GraphRecomputeEnv, plan: Plan) -> list[int]:
     """Return the actions that come closest to a plan, from the start of the current episode.
 
-    They rebuild the plan itself if any order does, and otherwise the plan with the best score.
+    They rebuild the plan itself if any order does. Otherwise they give the nearest score, and if
+    possible one that is no worse.
 
     Raises:
         InexpressibleError: No order of evictions can follow the plan to its end.
@@ -118,7 +119,8 @@ def evictions_for(env: GraphRecomputeEnv, plan: Plan) -> list[int]:
         raise InexpressibleError(
             "GraphRecompute has to evict a tensor at a point where the plan keeps all of them"
         )
-    return min(attempts)[1]
+    score = env.problem.evaluate(plan).score
+    return min(attempts, key=lambda each: (each[0] > score, abs(each[0] - score)))[1]
 
 
 def _follow(

@@ -1,5 +1,6 @@
 """The episode that builds an agent's best plan for one of a graph environment's problems."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -64,8 +65,8 @@ class GraphEpisodes:
         assert episode.terminated
         assert not any(episode.infos["action_replaced"])
         score = episode.infos["score"][-1]
-        is_worse = bool(score > result.score * (1 + _TOLERANCE))
-        if is_worse and not self._approximate:
+        differs = not math.isclose(score, result.score, rel_tol=_TOLERANCE)
+        if differs and score > result.score and not self._approximate:
             raise InexpressibleError(
                 f"{name}: {_WHY_WORSE.get(env.spec.id, 'the replay differs')}, which gives a score "
                 f"of {score:.6g} where the agent's is {result.score:.6g}. To keep such episodes, "
@@ -80,7 +81,7 @@ class GraphEpisodes:
             "score": score,
             "feasible": episode.infos["feasible"][-1],
             "agent_score": result.score,
-            "approximate": is_worse,
+            "approximate": differs,
             "evaluations": result.evaluations,
         }
 
