@@ -78,6 +78,13 @@ def test_a_resumed_log_drops_what_was_logged_after_the_checkpoint(tmp_path):
     assert logged(tmp_path, "return") == [(10, 1.0), (20, 2.0)]
 
 
+@pytest.mark.parametrize("device", ["meta", "hpu", "vulkan", "gpu"])
+def test_an_unusable_torch_device_gets_a_short_error_before_any_file_is_written(device, tmp_path):
+    with pytest.raises(InputError, match=f"^torch can't use the device '{device}': .{{1,250}}$"):
+        train("graph-policy", tmp_path / "policy", torch_device=device)
+    assert not (tmp_path / "policy").exists()
+
+
 def test_paths_may_begin_with_a_tilde(tmp_path, monkeypatch):
     for name in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(name, str(tmp_path / "home"))

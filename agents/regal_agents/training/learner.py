@@ -117,9 +117,13 @@ def choose_device(name: str) -> torch.device:
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(f"torch can't use the device {name!r}: {error}") from None
+        probe = torch.zeros(1, device=name)
+        probe.item()  # The device "meta" allocates tensors, but holds no values.
+    except (RuntimeError, AssertionError, ImportError) as error:
+        # For a backend that it was built without, torch lists all of its others.
+        cause = str(error).partition("\n")[0].partition(". ")[0]
+        raise InputError(f"torch can't use the device {name!r}: {cause}") from None
+    return probe.device
 
 
 @contextmanager
