@@ -38,7 +38,7 @@ def dataset_folder(dataset_id: str) -> Path:
             f"a data set's id is NAME-vN or NAMESPACE/NAME-vN, such as cluster/heft-v0, not "
             f"{dataset_id!r}. The variable MINARI_DATASETS_PATH sets the folder for data sets"
         ) from None
-    return get_dataset_path(dataset_id).absolute()
+    return Path(get_dataset_path(dataset_id)).absolute()
 
 
 def read_metadata(folder: Path) -> dict[str, Any] | None:
