@@ -49,6 +49,7 @@ nav:
       - bounds.md
       - pipelines.md
       - recomputation.md
+      - eviction-policy.md
       - graphs.md
       - tasks.md
       - importers.md

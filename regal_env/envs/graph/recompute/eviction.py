@@ -25,24 +25,57 @@ THRASHING_LIMIT = 20
 _UNLIMITED = 2**62
 
 # The entries of `EvictionEpisode.counts`.
-POSITION, DEPTH, RUNS, PENDING, ACTIONS = range(5)
+POSITION = 0
+"""The number of first runs that are done."""
+DEPTH = 1
+"""The number of ops on the stack."""
+RUNS = 2
+"""The number of runs that are done, with the recomputations."""
+PENDING = 3
+"""The number of pending ops."""
+ACTIONS = 4
+"""The number of actions that have been taken."""
 
 
 class EvictionProblem(NamedTuple):
-    """The data that is constant during an episode. None of the `_unit` fields is zero."""
+    """The data that is constant during an episode. None of the `_unit` fields is zero.
+
+    Attributes:
+        tables: The graph and its device.
+        order: `[op]` The order of the ops' first runs.
+        repeatable: `[op]` Whether the op may run again.
+        retained: `[tensor]` Whether the tensor stays in memory when no pending op reads it.
+        capacity: The memory limit less all persistent memory, in bytes.
+        time_unit: The time to run every op once.
+        cost_unit: The mean cost of the repeatable ops.
+        size_unit: The mean size of their outputs.
+        memory_unit: The capacity or, without a limit, the memory that the graph needs.
+        max_chain: 0 in the environment. Any other number makes decisions faster, by leaving out the
+            tensors whose `find_ancestors` lists more ops, unless no other can be recomputed. That
+            search then ends at pending ops, so `recompute_time` leaves out their ancestors.
+    """
 
     tables: Tables
-    order: Ints  # [op] the order of the ops' first runs
-    repeatable: Bools  # [op] whether the op may run again
-    retained: Bools  # [tensor] whether it stays in memory when no pending op reads it
-    capacity: int  # the memory limit less all persistent memory, in bytes
-    time_unit: float  # the time to run every op once
-    cost_unit: float  # the mean cost of the repeatable ops
-    size_unit: float  # the mean size of their outputs
-    memory_unit: float  # the capacity or, without a limit, the memory that the graph needs
+    order: Ints
+    repeatable: Bools
+    retained: Bools
+    capacity: int
+    time_unit: float
+    cost_unit: float
+    size_unit: float
+    memory_unit: float
+    max_chain: int = 0
 
     @classmethod
     def from_problem(cls, problem: GraphProblem) -> Self:
+        """Describe a problem for compiled code.
+
+        Args:
+            problem: A problem with one device and `recompute=True`.
+
+        Returns:
+            The description.
+        """
         tables = problem.tables
         persistent = int(tables.persistent.sum())
         limit = min(problem.hardware.limits[0] or _UNLIMITED, _UNLIMITED)
@@ -71,28 +104,54 @@ def _mean_of_positive(values: Floats | Ints) -> float:
 
 
 class EvictionEpisode(NamedTuple):
-    """One episode's mutable arrays, which are reused from one episode to the next."""
+    """One episode's mutable arrays, which are reused from one episode to the next.
+
+    Attributes:
+        machine: The device's memory.
+        counts: The numbers of first runs done, ops on the stack, runs, pending ops and actions.
+        extra_time: `[1]` The time of all recomputations, including the pending ones.
+        runs: The ops that have run, in order.
+        actions: The actions that have been taken, in order.
+        stack: The op whose first run is next, and above it those that recompute its inputs.
+        pending: `[op]` Whether the op is certain to run, for the first time or again.
+        demand: `[tensor]` The number of pending ops that read the tensor.
+        locks: `[tensor]` The number of ops on the stack that read it.
+        resident: `[tensor]` Whether it is in memory.
+        evictable: `[tensor]` Whether evicting it is a legal action.
+        recompute_time: `[tensor]` The time to recompute an evictable tensor right now.
+        added_time: `[tensor]` The part of that time whose ops aren't pending already.
+        next_use: `[tensor]` Scratch space for observations.
+        ancestors: `[op]` The queue of `find_ancestors`, and its result.
+        visited: `[op]` Marks that are all False between calls of `find_ancestors`.
+    """
 
     machine: Machine
-    counts: Ints  # the first runs done, the stack's depth, and the runs, pending ops and actions
-    extra_time: Floats  # [1] the time of all recomputations, including the pending ones
-    runs: Ints  # the ops that have run, in order
-    actions: Ints  # the actions that have been taken, in order
-    stack: Ints  # the op whose first run is next, and above it those that recompute its inputs
-    pending: Bools  # [op]
-    demand: Ints  # [tensor] the number of pending ops that read it
-    locks: Ints  # [tensor] the number of ops on the stack that read it
-    resident: Bools  # [tensor] whether it is in memory
-    evictable: Bools  # [tensor]
-    recompute_time: Floats  # [tensor] the time to recompute an evictable tensor right now
-    added_time: Floats  # [tensor] the part of that time whose ops aren't pending already
-    next_use: Ints  # [tensor] scratch space for observations
-    ancestors: Ints  # [op] the queue of `_find_ancestors`, and its result
-    visited: Bools  # [op] all False between calls of `_find_ancestors`
+    counts: Ints
+    extra_time: Floats
+    runs: Ints
+    actions: Ints
+    stack: Ints
+    pending: Bools
+    demand: Ints
+    locks: Ints
+    resident: Bools
+    evictable: Bools
+    recompute_time: Floats
+    added_time: Floats
+    next_use: Ints
+    ancestors: Ints
+    visited: Bools
 
     @classmethod
     def new(cls, largest: Tables) -> Self:
-        """Allocate the arrays for problems up to the size of `largest`."""
+        """Allocate the arrays.
+
+        Args:
+            largest: The tables of the largest problem that the arrays will be used for.
+
+        Returns:
+            An episode that must be started before it is used.
+        """
         ops, tensors = len(largest.cost), len(largest.size)
         return cls(
             machine=new_machine(largest),
@@ -116,8 +175,13 @@ class EvictionEpisode(NamedTuple):
 
 
 @inner
-def start(problem: EvictionProblem, episode: EvictionEpisode) -> None:
-    """Start an episode, and run ops up to its first decision."""
+def start_episode(problem: EvictionProblem, episode: EvictionEpisode) -> None:
+    """Start an episode, and run ops up to its first decision.
+
+    Args:
+        problem: The problem.
+        episode: The episode.
+    """
     tables, machine = problem.tables, episode.machine
     machine.held[0] = machine.most_held[0] = machine.persistent[0] = 0
     clear(machine.placement)
@@ -135,6 +199,14 @@ def start(problem: EvictionProblem, episode: EvictionEpisode) -> None:
 
 @inner
 def all_have_run(episode: EvictionEpisode) -> bool:
+    """Tell whether an episode has no decision left.
+
+    Args:
+        episode: The episode.
+
+    Returns:
+        True if no op is pending.
+    """
     return bool(episode.counts[PENDING] == 0)
 
 
@@ -147,6 +219,11 @@ def has_ended(episode: EvictionEpisode) -> bool:
 @inner
 def take_action(problem: EvictionProblem, episode: EvictionEpisode, action: int) -> int:
     """Evict the first evictable tensor at or after `action`, and run ops up to the next decision.
+
+    Args:
+        problem: The problem.
+        episode: The episode.
+        action: A tensor's index, which isn't negative.
 
     Returns:
         The tensor, or 0 if the episode has no decision.
@@ -165,7 +242,15 @@ def take_action(problem: EvictionProblem, episode: EvictionEpisode, action: int)
 
 @inner
 def shortfall(problem: EvictionProblem, episode: EvictionEpisode) -> int:
-    """Return the bytes that must be freed for the op on top of the stack to fit."""
+    """Measure how far the op on top of the stack is from fitting.
+
+    Args:
+        problem: The problem.
+        episode: The episode.
+
+    Returns:
+        The bytes that must be freed.
+    """
     if not episode.counts[DEPTH]:
         return 0
     tables, op = problem.tables, episode.stack[episode.counts[DEPTH] - 1]
@@ -251,7 +336,7 @@ def _evict(problem: EvictionProblem, episode: EvictionEpisode, tensor: int) -> N
     if not episode.demand[tensor]:
         return
     episode.extra_time[0] += episode.added_time[tensor]
-    for index in range(_find_ancestors(problem, episode, tensor)):
+    for index in range(find_ancestors(problem, episode, tensor, 0)):
         op = episode.ancestors[index]
         if not episode.pending[op]:
             episode.pending[op] = True
@@ -263,17 +348,30 @@ def _evict(problem: EvictionProblem, episode: EvictionEpisode, tensor: int) -> N
 @inner
 def _mark_evictable(problem: EvictionProblem, episode: EvictionEpisode, next_op: int) -> bool:
     """Find the tensors that may be evicted and their costs, and return whether there are any."""
-    tables, counts, found = problem.tables, episode.counts, False
+    tables, counts = problem.tables, episode.counts
     if counts[RUNS] + counts[PENDING] >= THRASHING_LIMIT * len(tables.cost):
         return False
     if counts[ACTIONS] >= THRASHING_LIMIT * len(tables.size):
         return False
+    limit = problem.max_chain
+    while not _mark_within(problem, episode, next_op, limit):
+        if not limit:
+            return False
+        limit = 0
+    return True
+
+
+@inner
+def _mark_within(
+    problem: EvictionProblem, episode: EvictionEpisode, next_op: int, limit: int
+) -> bool:
+    tables, found = problem.tables, False
     for tensor in range(len(tables.size)):
         if not episode.resident[tensor] or episode.locks[tensor] or not tables.size[tensor]:
             continue
         if tables.producer[tensor] == next_op or tables.is_final[tables.producer[tensor]]:
             continue
-        count = _find_ancestors(problem, episode, tensor) if episode.demand[tensor] else 0
+        count = find_ancestors(problem, episode, tensor, limit) if episode.demand[tensor] else 0
         if count >= 0:
             total = added = 0.0
             for index in range(count):
@@ -281,21 +379,35 @@ def _mark_evictable(problem: EvictionProblem, episode: EvictionEpisode, next_op:
                 total += tables.cost[op, 0]
                 added += 0.0 if episode.pending[op] else tables.cost[op, 0]
             episode.recompute_time[tensor], episode.added_time[tensor] = total, added
-            episode.evictable[tensor] = found = True
+            episode.evictable[tensor] = True
+            # Dropping a tensor that can't be recomputed may be worse than evicting any other.
+            found |= count > 0 or not limit
     return found
 
 
 @inner
-def _find_ancestors(problem: EvictionProblem, episode: EvictionEpisode, tensor: int) -> int:
+def find_ancestors(
+    problem: EvictionProblem, episode: EvictionEpisode, tensor: int, limit: int
+) -> int:
     """List the ops that recompute a tensor from resident ones, by breadth-first search.
 
+    Args:
+        problem: The problem.
+        episode: The episode.
+        tensor: The tensor's index.
+        limit: The most ops to list, or 0 for any number.
+
     Returns:
-        The number of ops in `episode.ancestors`, or -1 if one of them isn't repeatable.
+        The number of ops in `episode.ancestors`, or -1 if there are too many or one of them isn't
+            repeatable.
     """
     tables, queue, visited = problem.tables, episode.ancestors, episode.visited
     queue[0], done, count = tables.producer[tensor], 0, 1
-    while done < count and problem.repeatable[queue[done]]:
+    most = limit if limit else len(queue)
+    while done < count <= most and problem.repeatable[queue[done]]:
         op, done = queue[done], done + 1
+        if problem.max_chain and episode.pending[op]:
+            continue
         for edge in range(tables.input_start[op], tables.input_start[op + 1]):
             producer = tables.producer[tables.inputs[edge]]
             if not (episode.resident[tables.inputs[edge]] or visited[producer]):

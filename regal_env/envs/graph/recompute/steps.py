@@ -13,7 +13,7 @@ from regal_env.envs.graph.recompute.eviction import (
     EvictionProblem,
     all_have_run,
     has_ended,
-    start,
+    start_episode,
     take_action,
 )
 from regal_env.envs.graph.recompute.observation import (
@@ -62,7 +62,7 @@ def load_episode(
     """
     _put_problem(batch.static[0], problem)
     _put_arrays(batch.states[0], arrays)
-    start(problem, arrays.episode)
+    start_episode(problem, arrays.episode)
     for action in actions:
         if has_ended(arrays.episode) or action < 0:
             return False
