@@ -1,5 +1,6 @@
 """Running the source of a compiled function as plain Python, where NumPy checks every index."""
 
+import dis
 from collections.abc import Callable, Mapping
 from functools import wraps
 from types import FunctionType
@@ -47,7 +48,8 @@ def without_compiled_calls(function: Callable[..., Any]) -> Callable[..., Any]:
         The copy. Its code object is the original's, so tracebacks and breakpoints work.
     """
     namespace = dict(function.__globals__)
-    for name in function.__code__.co_names:
+    # The code's own list of names has attributes too, and a field may be named like a function.
+    for name in {x.argval for x in dis.get_instructions(function) if x.opname == "LOAD_GLOBAL"}:
         if source := getattr(namespace.get(name), "py_func", None):
             namespace[name] = without_compiled_calls(source)
     return FunctionType(
