@@ -91,15 +91,25 @@ TOTALS = _record(
 
 
 class GraphData(NamedTuple):
-    """A graph with its pins and groups."""
+    """A graph with its pins and groups.
 
-    ops: Records  # [op] of OP
-    tensors: Records  # [tensor] of TENSOR
-    edges: Records  # [edge] of EDGE, the data edges in the order of their consumers
-    uses: Indices  # [edge] the same edges, grouped by tensor
-    controlled: Indices  # the heads of the control edges, grouped by their tails
-    costs: Floats  # [op, device] at speed 1, or empty if no op has a cost for each device
-    totals: Records  # [1] of TOTALS
+    Attributes:
+        ops: `[op]` Records of `OP`.
+        tensors: `[tensor]` Records of `TENSOR`.
+        edges: `[edge]` Records of `EDGE`: the data edges, in the order of their consumers.
+        uses: `[edge]` The same edges, grouped by tensor.
+        controlled: The heads of the control edges, grouped by their tails.
+        costs: `[op, device]` The costs at speed 1. It is empty if no op has a cost for each device.
+        totals: `[1]` A record of `TOTALS`.
+    """
+
+    ops: Records
+    tensors: Records
+    edges: Records
+    uses: Indices
+    controlled: Indices
+    costs: Floats
+    totals: Records
 
 
 DEVICE = _record(speed=_TIME, limit=_TIME)
@@ -126,12 +136,19 @@ SETTINGS = _record(
 
 
 class HardwareData(NamedTuple):
-    """A problem's devices and links, and its units and bounds."""
+    """A problem's devices and links, and its units and bounds.
 
-    devices: Records  # [device] of DEVICE
-    pairs: Records  # [source * devices + target] of PAIR, or [1] if all pairs are alike
-    routes: Ints  # as in `Tables`
-    settings: Records  # [1] of SETTINGS
+    Attributes:
+        devices: `[device]` Records of `DEVICE`.
+        pairs: `[source * devices + target]` Records of `PAIR`, or one if all pairs are alike.
+        routes: As in `Tables`.
+        settings: `[1]` A record of `SETTINGS`.
+    """
+
+    devices: Records
+    pairs: Records
+    routes: Ints
+    settings: Records
 
 
 # A queue links its members from the newest to the oldest, in a ring through the array's last entry.
@@ -237,8 +254,10 @@ PROGRESS = _record(
     has_next_page=np.bool_,
     has_other_devices=np.bool_,
 )
-OPS, TENSORS = 0, 1
-"""The indices of `EpisodeState.queues`."""
+OPS = 0
+"""The index of the ready ops in `EpisodeState.queues`."""
+TENSORS = 1
+"""The index there of the tensors that can be sent or placed."""
 
 
 class Capacity(NamedTuple):
@@ -273,7 +292,13 @@ class EpisodeState(NamedTuple):
 
 
 class Dispatch(NamedTuple):
-    """Everything that the compiled functions need to play one episode."""
+    """Everything that the compiled functions need to play one episode.
+
+    Attributes:
+        graph: The graph.
+        hardware: The hardware.
+        state: The partial plan and its page.
+    """
 
     graph: GraphData
     hardware: HardwareData

@@ -29,7 +29,11 @@ FIRST_PAGE = -1
 
 @inner
 def restart(dispatch: Dispatch) -> None:
-    """Start an episode, and show its first page."""
+    """Start an episode, and show its first page.
+
+    Args:
+        dispatch: The episode.
+    """
     clear_plan(dispatch)
     take_action(dispatch, FIRST_PAGE)
 
@@ -50,8 +54,13 @@ def legal_action(dispatch: Dispatch, action: int) -> int:
 def take_action(dispatch: Dispatch, action: int) -> float:
     """Take a legal action, show the resulting page, and return the reward.
 
-    The last step's reward uses the estimated score, so the caller must correct it with the exact
-    one.
+    Args:
+        dispatch: The episode.
+        action: The action.
+
+    Returns:
+        The reward. The last step's uses the estimated score, so the caller must correct it with
+            the exact one.
     """
     progress = dispatch.state.progress[0]
     if action < NEXT_PAGE:
@@ -76,6 +85,21 @@ def take_action(dispatch: Dispatch, action: int) -> float:
         0.0 if is_at_start else progress.loss + remaining,
     )
     return float(before - progress.potential)
+
+
+@inner
+def show_ops(dispatch: Dispatch, count: int) -> None:
+    """Show a page of the caller's choice, which has no sends or placements and no next page.
+
+    Args:
+        dispatch: The episode, whose `state.subjects` starts with distinct ready ops.
+        count: The number of those ops, from 1 to 5.
+    """
+    _update_estimates(dispatch)
+    progress = dispatch.state.progress[0]
+    progress.page_ops = progress.page_subjects = count
+    progress.page, progress.device_page, progress.has_next_page = 0, 0, False
+    choose_devices(dispatch)
 
 
 @inner

@@ -45,13 +45,13 @@ def write_observation(
     progress = dispatch.state.progress[0]
     count = nonnegative(progress.candidates)
     _write_candidates(dispatch, candidates)
-    _compress(candidates, count * WIDTH)
+    compress_features(candidates, count * WIDTH)
     clear(candidates[count * WIDTH :])
     candidates[NEXT_PAGE * WIDTH + IS_NEXT_PAGE] = select(progress.has_next_page, 1, 0)
     candidates[OTHER_DEVICES * WIDTH + IS_OTHER_DEVICES] = select(progress.has_other_devices, 1, 0)
     write_mask(dispatch, mask)
     _write_globals(dispatch, global_features)
-    _compress(global_features, len(global_features))
+    compress_features(global_features, len(global_features))
 
 
 @inner
@@ -65,10 +65,14 @@ def write_mask(dispatch: Dispatch, mask: Mask) -> None:
 
 
 @inner
-def _compress(values: Features, count: int) -> None:
+def compress_features(values: Features, count: int) -> None:
     """Replace each x by sign(x) log2(1 + |x|), interpolated linearly between powers of two.
 
     That is the identity from -1 to 1. A float's bits are such a logarithm, so the loop vectorises.
+
+    Args:
+        values: A contiguous array.
+        count: The number of its first entries to replace.
     """
     one, largest = np.float32(1), np.float32(2**MAX_FEATURE - 1)
     for index in range(count):

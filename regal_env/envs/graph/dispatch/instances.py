@@ -91,22 +91,48 @@ class Instance:
 
     @classmethod
     def of(cls, problem: GraphProblem, log_rewards: bool = True) -> Self:
-        """Create the instance of a problem whose objective is runtime or peak memory."""
+        """Create the instance of a problem whose objective is runtime or peak memory.
+
+        Args:
+            problem: The problem.
+            log_rewards: As for the constructor.
+
+        Returns:
+            The instance.
+        """
         objective = problem.objective_definition
         return cls(PackedGraph(problem), objective, context_of(problem), log_rewards)
 
     def new_dispatch(self) -> Dispatch:
-        """Allocate an episode for the functions of `episode.py`, which must `restart` it."""
+        """Allocate an episode for the compiled functions, which must `restart` it.
+
+        Returns:
+            The episode's arrays.
+        """
         return Dispatch(self.packed.data.value, self.data.value, new_state(self.capacity))
 
     def steps_of(self, state: EpisodeState) -> Steps:
-        """Return the steps that an episode of this instance has taken."""
+        """Return the steps that an episode of this instance has taken.
+
+        Args:
+            state: The episode's state.
+
+        Returns:
+            The steps, in the graph's own numbering.
+        """
         log = step_log(state)
         items = self.packed.items[log["subject"] + self.capacity.ops * log["is_send"]]
         return Steps(items, log["device_id"].astype(np.int64))
 
     def decisions_of(self, steps: Steps) -> Ints:
-        """Return `[step, 3]` the kind, the subject and the device of the decision for each step."""
+        """Convert the steps of a plan to decisions.
+
+        Args:
+            steps: The steps, in the graph's own numbering.
+
+        Returns:
+            `[step, 3]` The kind, the subject and the device of the decision for each step.
+        """
         ops, subjects = self.packed.data.value.ops, self.packed.positions[steps.item]
         kinds = np.where(steps.item < len(ops), RUN, SEND)
         runs = np.flatnonzero(kinds == RUN)

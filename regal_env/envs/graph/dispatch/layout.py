@@ -17,8 +17,10 @@ FIRST_PAGE_OPS, FIRST_PAGE_TENSOR_SLOTS = 4, 4
 With one or two devices, the first page has one op fewer.
 """
 
-RUN, SEND, PLACE = 0, 1, 2
-"""The kinds of decision: to run an op, to send a tensor, and to place a weight or an input."""
+RUN = 0
+"""The kind of decision that runs an op."""
+SEND, PLACE = 1, 2
+"""The other kinds of decision: to send a tensor, and to place a weight or an input."""
 
 CANDIDATE_FEATURES = (
     *("is_run", "is_send", "is_placement", "is_next_page", "is_other_devices"),

@@ -42,7 +42,15 @@ def clear_key(keys: Ints, key: int) -> None:
 
 @inner
 def next_key(keys: Ints, first: int) -> int:
-    """Return the lowest key of a bitset that is at least `first`. There must be one."""
+    """Find the next key of a bitset. There must be one.
+
+    Args:
+        keys: The bitset, such as `EpisodeState.op_keys`, whose keys are the ready ops.
+        first: The lowest key to consider.
+
+    Returns:
+        The lowest key that is at least `first`.
+    """
     first = nonnegative(first)
     block, word = first >> 12, first >> 6 & 63
     bits = keys[block, word] & (-1 << (first & 63))

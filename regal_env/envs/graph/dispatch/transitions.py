@@ -62,7 +62,14 @@ def clear_plan(dispatch: Dispatch) -> None:
 
 @inner
 def is_complete(dispatch: Dispatch) -> bool:
-    """Return whether every op has run."""
+    """Return whether every op has run.
+
+    Args:
+        dispatch: The episode.
+
+    Returns:
+        True if the plan is finished.
+    """
     return bool(dispatch.state.progress[0].ops_run == len(dispatch.graph.ops))
 
 
@@ -75,13 +82,31 @@ def fixed_device(dispatch: Dispatch, op: int) -> int:
 
 @inner
 def copy_index(dispatch: Dispatch, tensor: int, device: int) -> int:
-    """Return the position in `EpisodeState.arrival` of a device's copy of a tensor."""
+    """Locate a device's copy of a tensor.
+
+    Args:
+        dispatch: The episode.
+        tensor: The tensor.
+        device: The device.
+
+    Returns:
+        Its position in `EpisodeState.arrival`.
+    """
     return nonnegative(tensor * len(dispatch.hardware.devices) + device)
 
 
 @inner
 def copy_bytes(dispatch: Dispatch, tensor: int, device: int) -> int:
-    """Return the memory that a device frees with its copy of a tensor that has been produced."""
+    """Return the memory that a device frees with its copy of a tensor that has been produced.
+
+    Args:
+        dispatch: The episode.
+        tensor: The tensor.
+        device: The device.
+
+    Returns:
+        The size in bytes.
+    """
     sizes, is_home = dispatch.graph.tensors[tensor], dispatch.state.tensors[tensor].home == device
     return int(select(is_home, sizes.home_bytes, sizes.copy_bytes))
 
