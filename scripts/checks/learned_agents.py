@@ -23,7 +23,7 @@ TASKS: dict[str, dict[str, Any]] = {
     "peak-memory": {"objective": "peak_memory", "memory_limit": None},
     "memory-limit": {"memory_limit": "auto"},
 }
-BUDGETS = {"brkga": 5000, "regal": 5000, "graph-policy": 16}
+BUDGETS = {"brkga": 5000, "regal": 5000, "regal-reinforce": 5000, "graph-policy": 16}
 HEADER = (
     "| Task | Agent | Feasible | Improvement over `brkga` | Wins / ties / losses "
     "| Time relative to `brkga` |\n|---|---|--:|--:|--:|--:|"

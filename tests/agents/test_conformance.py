@@ -10,6 +10,7 @@ OURS = [each.name for each in AGENTS.installed() if each.module.startswith("rega
 # These compile the annealers again for each kind of hardware.
 COMPILE_LONG = (
     *("auto", "list-search", "local-search", "one-pass"),
+    *("dispatch-policy", "guided-search", "eviction-policy"),
     *("recompute-search", "recompute-exact"),
 )
 

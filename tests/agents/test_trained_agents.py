@@ -37,6 +37,27 @@ def test_regal_learns_to_guide_brkga(tmp_path):
     assert costs[1] < 0.85 * min(costs[0], mean_over_seeds("cost", problem, "brkga", 50))
 
 
+@pytest.mark.slow
+def test_reinforce_learns_from_the_rewards_of_whole_searches(tmp_path):
+    graph, agent = cases.chains(8, 6), "regal-reinforce"
+    options = {"graphs": graph, "objective": "peak_memory", "memory_limit": None, "budget": 50}
+    problem, costs = GraphProblem(graph, objective="peak_memory"), []
+    for steps in (1, 1600):
+        settings = {"steps": steps, "envs": 2, "rounds": 1, "learning_rate": 0.003}
+        out = tmp_path / str(steps)
+        find_agent(agent).train("regal/GraphProposal-v0", out, env_options=options, **settings)
+        costs.append(mean_over_seeds("cost", problem, agent, 50, policy=out))
+    assert costs[1] < 0.9 * min(costs[0], mean_over_seeds("cost", problem, "brkga", 50))
+
+
+def test_the_shipped_reinforce_policy_doesnt_use_the_smoothing_rule(monkeypatch):
+    monkeypatch.setattr("regal_agents.learned.graph_network.proposals.placement_priors", None)
+    problem = GraphProblem(cases.chains())
+    assert solve(problem, "regal-reinforce", budget=50).evaluations == 50
+    with pytest.raises(TypeError, match="not callable"):
+        solve(problem, "regal", budget=50)
+
+
 @pytest.mark.parametrize("name", [cases.slow("Schedule"), "Placement"])
 @pytest.mark.slow
 def test_graph_policy_learns_to_reach_the_bound(name, tmp_path):

@@ -55,7 +55,7 @@ def greedy_schedules(
     shares = capacity / capacity.sum()
     for backwards in (True, False):
         order = greedy_order(tables, reduced, bias, backwards=backwards)
-        live, weights = _live_bytes(tables, order)
+        live, weights = live_bytes(tables, order)
         # A load of `rise + fall` puts the boundary near the peak, which divides the live tensors.
         rise = np.diff(np.maximum.accumulate(live), prepend=0)
         fall = -np.diff(np.maximum.accumulate(live[::-1])[::-1], append=0)
@@ -65,7 +65,7 @@ def greedy_schedules(
         yield OpSchedule(order, _partition(tables, order, weights, shares, 1))
 
 
-def _live_bytes(tables: Tables, order: Ints) -> tuple[Floats, Floats]:
+def live_bytes(tables: Tables, order: Ints) -> tuple[Floats, Floats]:
     """Return the live bytes at each position, and the persistent bytes first needed there."""
     position = np.full(len(tables.cost), len(order))
     position[order] = np.arange(len(order))

@@ -50,11 +50,13 @@ def make_train_function(agent: str, learner: str, **fixed: Any) -> Callable[...,
             env_id: The id of the environment to train on.
             out: The output folder, which is created if necessary.
             steps: The number of steps to train for, rounded up to whole iterations. A step is one
-                graph for `regal`, one configuration for `learned-tuner`, and one action for the
+                graph for `regal`, one configuration for `learned-tuner`, one episode for
+                `regal-reinforce`, `dispatch-policy` and `eviction-policy`, and one action for the
                 other agents.
             env_options: Keyword arguments for the environment, such as the graphs and the hardware.
             progress: A function that is called after each iteration with the steps done so far.
-            **options: The options below. Every agent takes those up to `threads`.
+            **options: The options below. Every agent takes those up to `threads`. The manual lists
+                those of `regal-reinforce`, `dispatch-policy` and `eviction-policy`.
 
         Other Parameters:
             seed (int): The random seed, 0 by default. On a CPU, a seed determines the weights.

@@ -54,11 +54,12 @@ class Learner(ABC):
     def num_envs(self) -> int:
         return self.config.envs or self.default_envs
 
-    def set_up_optimizer(self, learning_rate: float) -> None:
-        """Move the network to the training device, and create Adam with this peak learning rate."""
+    def set_up_optimizer(self, learning_rate: float, weight_decay: float = 0.0) -> None:
+        """Move the network to the training device, and create AdamW with a peak learning rate."""
         check_nonnegative(learning_rate=learning_rate)
         self._learning_rate = learning_rate
-        self.optimizer = torch.optim.Adam(self.network.to(self.device).parameters())
+        parameters = self.network.to(self.device).parameters()
+        self.optimizer = torch.optim.AdamW(parameters, weight_decay=weight_decay)
 
     def default_settings(self) -> dict[str, Any]:
         """Return the default value of each of the learner's own options."""

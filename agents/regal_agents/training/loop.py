@@ -67,7 +67,9 @@ def run_training(
                 (folder / checkpoint.FILE).unlink(missing_ok=True)
             learner.extra_record |= _describe_graphs(learner, settings, earlier)
             folder.mkdir(parents=True, exist_ok=True)  # Fail early if the folder is unusable.
-            cpu_seconds = earlier.get("cpu_seconds", state.seconds) if resumes else 0.0
+            cpu_seconds = earlier.get("cpu_seconds")
+            if not (resumes and isinstance(cpu_seconds, float)):
+                cpu_seconds = state.seconds
             _TrainingLoop(learner, state, folder, cpu_seconds).run(progress)
     return load_policy(folder)[0].training
 
@@ -81,7 +83,8 @@ def _describe_graphs(
         return {}
     validation, count = validation_setup(config, learner.default_validation_episodes)
     default = {"graphs": default_graphs(config.env_id)}
-    records = [earlier, {VALIDATION_DIGESTS: graph_digests(default | validation, count)}]
+    records = [earlier, learner.extra_record]
+    records += [{VALIDATION_DIGESTS: graph_digests(default | validation, count)}]
     for options in variant_options(config, settings.get("env_variants", ())):
         records.append({TRAINING_DIGESTS: graph_digests(default | options)})
     task = config.env_options.get("task")

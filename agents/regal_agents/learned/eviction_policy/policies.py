@@ -3,14 +3,9 @@
 from regal_agents.learned.eviction_policy.constants import NAME
 from regal_agents.learned.eviction_policy.features import CONTEXT_FEATURES, FEATURES
 from regal_agents.learned.scorer.weights import ScorerWeights, load_scorer
-from regal_agents.training.config import SHIPPED_POLICIES
-from regal_env.toolkit.files import PathLike, PolicyMetadata, user_path
-
-_PRETRAINED = ("mlp", "linear")
+from regal_env.toolkit.files import PathLike, PolicyMetadata
 
 
 def load(policy: PathLike | None) -> tuple[PolicyMetadata, ScorerWeights]:
     """Load a folder's policy, the pretrained policy of that name, or for None the default."""
-    if policy is None or (str(policy) in _PRETRAINED and not user_path(policy).exists()):
-        policy = SHIPPED_POLICIES / NAME / (policy or _PRETRAINED[0])
     return load_scorer(policy, NAME, len(FEATURES), len(CONTEXT_FEATURES))

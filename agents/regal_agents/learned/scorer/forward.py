@@ -29,9 +29,15 @@ def new_buffers(weights: ScorerWeights, candidates: int) -> ScorerBuffers:
 @inner
 def score_candidates(weights: ScorerWeights, buffers: ScorerBuffers, count: int) -> None:
     """Standardise the context and the first `count` rows in place, and write the rows' scores."""
+    _standardize(buffers.rows, count, weights.shift, weights.scale)
+    _standardize(buffers.context, 1, weights.context_shift, weights.context_scale)
+    score_standardized(weights, buffers, count)
+
+
+@inner
+def score_standardized(weights: ScorerWeights, buffers: ScorerBuffers, count: int) -> None:
+    """Write the scores of the first `count` rows, which are standardised like the context."""
     rows, context, bias, hidden, last_hidden, scores = buffers
-    _standardize(rows, count, weights.shift, weights.scale)
-    _standardize(context, 1, weights.context_shift, weights.context_scale)
     dense_layer(context, 1, weights.context, weights.first_bias, -np.inf, bias)
     dense_layer(rows, count, weights.first, bias[0], 0.0, hidden)
     dense_layer(hidden, count, weights.second, weights.second_bias, 0.0, last_hidden)

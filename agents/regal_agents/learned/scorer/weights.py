@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import safetensors.numpy
 
+from regal_agents.training.config import SHIPPED_POLICIES
 from regal_env import InputError
 from regal_env.toolkit import whole_number
-from regal_env.toolkit.files import PathLike, PolicyMetadata, load_policy
+from regal_env.toolkit.files import PathLike, PolicyMetadata, load_policy, user_path
 from regal_env.toolkit.jit import Floats32
 
 _WIDTH_STEP, _MAX_WIDTH, _FEATURE_STEP = 32, 256, 8
+_PRETRAINED = ("mlp", "linear")
 
 
 class ScorerWeights(NamedTuple):
@@ -71,13 +73,18 @@ def unflatten(vector: Floats32, like: ScorerWeights) -> ScorerWeights:
 
 
 def load_scorer(
-    path: PathLike, agent: str, features: int, context_features: int
+    path: PathLike | None, agent: str, features: int, context_features: int
 ) -> tuple[PolicyMetadata, ScorerWeights]:
     """Load a saved policy of an agent whose scorer has these numbers of features.
+
+    `path` is a policy's folder, or the name of one of the agent's pretrained policies, of which
+    None selects `"mlp"`.
 
     Raises:
         InputError: The policy is damaged, or is for another agent or another network.
     """
+    if path is None or (str(path) in _PRETRAINED and not user_path(path).exists()):
+        path = SHIPPED_POLICIES / agent / (path or _PRETRAINED[0])
     metadata, content = load_policy(path, agent)
     try:
         arrays = safetensors.numpy.load(content)

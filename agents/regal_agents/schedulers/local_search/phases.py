@@ -20,7 +20,7 @@ from regal_env import Evaluator, GraphProblem, Plan
 from regal_env.graph.builders import Steps
 
 # The shares of the run that sample starting plans and, for low memory, anneal the best of them.
-_LOW_MEMORY_ORDERS, _LIST_SCHEDULES = (0.02, 0.1), 0.1
+LOW_MEMORY_ORDERS, _LIST_SCHEDULES = (0.02, 0.1), 0.1
 # The list scheduler's inputs are annealed too, if the run has this many evaluations for each op.
 _ANNEALED_LIST_SCHEDULES, _MIN_EVALUATIONS_PER_OP = 0.25, 15
 # The number of chains is the work for each op divided by the first of these.
@@ -49,20 +49,20 @@ def run(evaluator: Evaluator[Plan], rng: np.random.Generator) -> None:
     starts = [sampler.one_pass()]
     if not len(sampler.reduced.active):
         return
-    search = _Search(sampler)
+    search = AnnealingPhases(sampler)
     if evaluator.problem.objective == "peak_memory":
-        search.minimize_memory([*starts, sampler.for_memory(*_LOW_MEMORY_ORDERS)])
+        search.minimize_memory([*starts, sampler.for_memory(*LOW_MEMORY_ORDERS)])
         return
     if not evaluator.trace[-1].feasible:
         # Runtime doesn't count until a plan fits, so this may take the whole run.
-        search.minimize_memory([*starts, sampler.for_memory(*_LOW_MEMORY_ORDERS)])
+        search.minimize_memory([*starts, sampler.for_memory(*LOW_MEMORY_ORDERS)])
         starts.append(sampler.best_so_far())
     is_long = search.evaluations_per_op > _MIN_EVALUATIONS_PER_OP
     starts += sampler.for_runtime(_LIST_SCHEDULES, _ANNEALED_LIST_SCHEDULES * is_long)
     search.minimize_runtime(starts)
 
 
-class _Search:
+class AnnealingPhases:
     """The annealing phases of one run."""
 
     def __init__(self, context: SearchContext) -> None:

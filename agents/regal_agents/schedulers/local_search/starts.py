@@ -30,11 +30,15 @@ class StartSampler(SearchContext):
         self._best: tuple[float, Floats] | None = None
 
     def evaluate(self, rows: Floats) -> None:
+        self.best_score_of(rows)
+
+    def best_score_of(self, rows: Floats) -> float:
         """Evaluate keys, and remember the best row since the last call of `_take_best`."""
         scores = self.evaluator.evaluate_keys(rows)
         if self._best is None or scores.min() < self._best[0]:
             self._best = scores.min(), rows[scores.argmin()].copy()
         self.stop_if_finished()
+        return float(scores.min())
 
     def _take_best(self) -> Steps:
         assert self._best

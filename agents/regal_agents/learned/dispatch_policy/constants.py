@@ -1,0 +1,3 @@
+"""The agent's registered name, and the environment that it uses."""
+
+NAME, ENV_ID = "dispatch-policy", "regal/GraphDispatch-v0"

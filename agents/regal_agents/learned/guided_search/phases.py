@@ -1,0 +1,48 @@
+"""The phases of the guided search. Their shares were chosen on validation graphs."""
+
+import numpy as np
+
+from regal_agents.learned.dispatch_policy.inference import PolicySearch
+from regal_agents.schedulers.list_search import phases as list_search_phases
+from regal_agents.schedulers.local_search.model import is_supported
+from regal_agents.schedulers.local_search.phases import LOW_MEMORY_ORDERS, AnnealingPhases
+from regal_agents.schedulers.local_search.starts import StartSampler
+from regal_env import Evaluator, Plan
+from regal_env.graph.builders import Steps
+from regal_env.toolkit.files import PathLike
+
+_POLICY_SHARE = 0.25
+_LIST = 0.0
+_ONE = 1
+_EVALUATIONS_PER_ROLLOUT = 16
+"""A rollout takes about as long as this many evaluations, so a budget pays for fewer of them."""
+
+
+class _GuidedSampler(StartSampler):
+    def from_policy(self, search: PolicySearch, share: float) -> Steps:
+        """Play rollouts for a share of the run, and return the best of their plans."""
+        allowance = self.share(share)
+        rollouts = max(allowance.evaluations // _EVALUATIONS_PER_ROLLOUT, 1)
+        for _ in self.batches(allowance._replace(evaluations=rollouts), largest=1):
+            search.step(lambda steps: self.best_score_of(self.problem.encode_steps(steps)[None]))
+        return self._take_best()
+
+
+def run(evaluator: Evaluator[Plan], rng: np.random.Generator, policy: PathLike | None) -> None:
+    """Run the search. Whichever phase exhausts the budget or the time raises `SearchOver`."""
+    sampler = _GuidedSampler(evaluator, rng)
+    problem = sampler.problem
+    starts = [sampler.from_policy(PolicySearch(evaluator, rng, policy), _POLICY_SHARE)]
+    if _ONE or not evaluator.trace[-1].feasible: starts.append(sampler.one_pass())
+    if not is_supported(problem.tables):
+        list_search_phases.run(sampler)
+        return
+    if not len(sampler.reduced.active):
+        return
+    phases = AnnealingPhases(sampler)
+    if problem.objective == "peak_memory" or not evaluator.trace[-1].feasible:
+        phases.minimize_memory([*starts, sampler.for_memory(*LOW_MEMORY_ORDERS)])
+        starts.append(sampler.best_so_far())
+    if problem.objective == "runtime":
+        if _LIST: starts += sampler.for_runtime(_LIST, 0.25 * (phases.evaluations_per_op > 15))
+        phases.minimize_runtime(starts)
