@@ -53,8 +53,10 @@ class PolicySearch:
 
 
 def run(evaluator: Evaluator[Any], rng: np.random.Generator, policy: PathLike | None) -> None:
-    """Play rollouts until the budget or the time is spent."""
+    """Play rollouts until the budget or the time is spent, or a plan meets the lower bound."""
     problem, search = evaluator.problem, PolicySearch(evaluator, rng, policy)
     assert isinstance(problem, GraphProblem)
     while evaluator.remaining:
         search.step(lambda steps: evaluator.evaluate_keys(problem.encode_steps(steps)[None])[0])
+        if (best := evaluator.trace[-1]).feasible and best.score <= 1:
+            return

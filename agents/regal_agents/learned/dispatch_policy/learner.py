@@ -87,7 +87,7 @@ class DispatchLearner(Learner):
         self.spaces, self.architecture = {}, {"width": width}
         self.network = ScorerNetwork(len(FEATURES), len(CONTEXT_FEATURES), width)
         self.set_up_optimizer(learning_rate, _WEIGHT_DECAY)
-        self._noise_std = noise_std * relative_noise(self.network.to_weights())
+        self._noise_std = float(noise_std) * relative_noise(self.network.to_weights())
         variants = variant_options(config, env_variants)
         typical_ops = whole_number("typical_ops", typical_ops)
         self._stream = InstanceStream(variants, config.seed, typical_ops, augment, wide_graphs)
