@@ -355,6 +355,8 @@ def test_the_sample_of_the_format_loads_and_replays(root):
     [
         ({"dataset_id": "no-version"}, "NAME-vN"),
         ({"dataset_id": "../up-v0"}, "NAME-vN"),
+        ({"dataset_id": "a/b-v0"}, "a namespace has at least two"),
+        ({"dataset_id": "lr0.1-v0"}, "letters, digits, - and _"),
         ({"agent": "hetf"}, "Did you mean 'heft'"),
         ({"agent": "heft"}, "doesn't support kernel problems"),
         ({"colour": 1}, "option 'colour'"),

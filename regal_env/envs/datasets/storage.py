@@ -36,7 +36,8 @@ def dataset_folder(dataset_id: str) -> Path:
     except (ValueError, TypeError):  # Minari raises a `TypeError` if the version is missing.
         raise InputError(
             f"a data set's id is NAME-vN or NAMESPACE/NAME-vN, such as cluster/heft-v0, not "
-            f"{dataset_id!r}. The variable MINARI_DATASETS_PATH sets the folder for data sets"
+            f"{dataset_id!r}. Its parts consist of letters, digits, - and _, and a namespace has "
+            "at least two. The variable MINARI_DATASETS_PATH sets the folder for data sets"
         ) from None
     return Path(get_dataset_path(dataset_id)).absolute()
 
