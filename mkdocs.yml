@@ -73,6 +73,7 @@ nav:
       - schedulers.md
       - pipeline-search.md
       - learning.md
+      - dispatch-policy.md
       - datasets.md
       - studies.md
       - reports.md

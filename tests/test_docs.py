@@ -8,7 +8,9 @@ from tests import cases
 
 PAGES = [cases.ROOT / "README.md", *sorted((cases.ROOT / "docs").rglob("*.md"))]
 ON_A_DEVICE = re.compile("KernelProblem|Sgemm-v0|BlockSparse-v0")
-SLOW = re.compile(rf"{ON_A_DEVICE.pattern}|run_study|import torch|models-v1|\.learn\(|\.train\(")
+COMPILE_LONG = r'"auto", (budget|max_seconds)|dispatch-policy|eviction-policy'
+TRAIN_OR_TRACE = r"import torch|models-v1|\.learn\(|\.train\("
+SLOW = re.compile(f"{ON_A_DEVICE.pattern}|{COMPILE_LONG}|{TRAIN_OR_TRACE}|run_study")
 
 
 def examples(page):

@@ -18,10 +18,10 @@ def choose_agent(problem: Problem[Any]) -> str:
 
     Returns:
         `recompute-search` for a graph with recomputation, `pipeline-search` for throughput,
-            `placement-search` for runtime or memory under `ModuleGroups`, `local-search` for any
-            other graph with a built-in objective, and `bayes` for a kernel with an enumerated
-            search space. For the remaining graphs and kernels it is `annealing`, and for other
-            families `brkga`.
+            `placement-search` for runtime or memory under `ModuleGroups`, `guided-search` for
+            either on several devices, `local-search` for any other graph with a built-in
+            objective, and `bayes` for a kernel with an enumerated search space. For the remaining
+            graphs and kernels it is `annealing`, and for other families `brkga`.
 
     Examples:
         >>> choose_agent(regal_env.ReplayProblem("sgemm-cpu-v1"))
@@ -33,6 +33,8 @@ def choose_agent(problem: Problem[Any]) -> str:
             return "recompute-search"
         if problem.grouped_by_module and problem.objective in ("runtime", "peak_memory"):
             return "placement-search"
+        if problem.objective in ("runtime", "peak_memory") and problem.hardware.devices > 1:
+            return "guided-search"
         for name in ("local-search", "pipeline-search"):
             if find_agent(name).supports_objective(problem.objective):
                 return name
@@ -43,7 +45,7 @@ def choose_agent(problem: Problem[Any]) -> str:
 
 
 def search(evaluator: Evaluator[Any], rng: np.random.Generator) -> None:
-    """Run the best agent for the problem, such as local-search, recompute-search or bayes.
+    """Run the best agent for the problem, such as guided-search, recompute-search or bayes.
 
     The result's `notes` name the `agent`, and say whether the run `reads_costs`. For a graph with a
     custom objective, annealing starts from the best plan of the scheduling heuristics.

@@ -164,6 +164,9 @@ class Graph(Deferrable):
     @cached_property
     def program_order(self) -> tuple[int, ...]:
         """The indices of `ops` in their listed order, with each op delayed until it is ready."""
+        index_of = self.index_of
+        if all(index_of[x] < at for at, op in enumerate(self.ops) for x in op.predecessors):
+            return tuple(range(len(self.ops)))
         sorter = TopologicalSorter(
             {at: map(self.index_of.__getitem__, op.predecessors) for at, op in enumerate(self.ops)}
         )

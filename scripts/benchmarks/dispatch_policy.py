@@ -36,12 +36,13 @@ FOLDER_HARDWARE: tuple[dict[str, Any], ...] = (
 
 def rollout_agents(policies: Sequence[str]) -> dict[str, tuple[dict[str, Any], int]]:
     """Return each row's agent and budget. Further policies get one rollout each."""
-    policy = {"name": "dispatch-policy"}
-    rows: dict[str, tuple[dict[str, Any], int]] = {"`one-pass`": ({"name": "one-pass"}, 100)}
-    rows["Linear weights"] = policy | {"options": {"policy": "linear"}}, 1
-    rows |= {Path(each).name: (policy | {"options": {"policy": each}}, 1) for each in policies}
-    rows["One rollout"] = policy, 1
-    return rows | {f"{count} rollouts": (policy, count) for count in (4, 32)}
+    default: dict[str, Any] = {"name": "dispatch-policy", "label": "dispatch-policy"}
+    rows: dict[str, tuple[dict[str, Any], int]] = {}
+    rows["`one-pass`"] = {"name": "one-pass", "label": "one-pass"}, 100
+    others = {"Linear weights": "linear"} | {f"`{Path(each).name}`": each for each in policies}
+    for name, policy in others.items():
+        rows[name] = default | {"options": {"policy": policy}, "label": name}, 1
+    return rows | {"One rollout": (default, 1)} | {f"{n} rollouts": (default, n) for n in (4, 32)}
 
 
 def problems_of(name: str, split: str) -> Iterator[dict[str, Any]]:
@@ -71,8 +72,8 @@ def distinct_graph_files(folder: Path) -> Iterator[str]:
 def run(problems: list[dict[str, Any]], arguments: argparse.Namespace) -> None:
     cases = []
     if "rollouts" in arguments.tables:
-        rows = rollout_agents(arguments.policies).items()
-        cases += [{"agent": agent | {"label": name}, "budget": n} for name, (agent, n) in rows]
+        rows = rollout_agents(arguments.policies).values()
+        cases += [{"agent": agent, "budget": budget} for agent, budget in rows]
     if "searches" in arguments.tables:
         cases.append({"agent": list(SEARCHES), "max_seconds": list(SECONDS)})
     templates = {str(index): case | {"problem": problems} for index, case in enumerate(cases)}
@@ -114,9 +115,9 @@ def print_rollouts(sets: dict[str, pd.DataFrame], policies: Sequence[str]) -> No
     print("| Problems | Method | Feasible | Gap | Gap closed | With `one-pass` as the fallback |")
     print("|---|---|--:|--:|--:|--:|")
     for name, runs in sets.items():
-        baseline = runs.loc[runs["agent"] == "`one-pass`", "gap"].to_numpy()
-        for row, label in enumerate(rollout_agents(policies)):
-            own = runs[runs["agent"] == label]
+        baseline = runs.loc[runs["agent"] == "one-pass", "gap"].to_numpy()
+        for row, (label, (agent, budget)) in enumerate(rollout_agents(policies).items()):
+            own = runs[(runs["agent"] == agent["label"]) & (runs["budget"] == budget)]
             gaps, feasible = own["gap"].to_numpy(), own["feasible"].to_numpy()
             closed = [share_closed(x, baseline) for x in (gaps, np.where(feasible, gaps, baseline))]
             cells = ["" if row else f"`{name}`", label, f"{feasible.sum()} of {len(own)}"]

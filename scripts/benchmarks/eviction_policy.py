@@ -36,7 +36,7 @@ SEARCH_SECONDS = 1.99
 
 
 def plain_plan(graph: Graph) -> Plan:
-    return Plan([Run(graph.ops[op].id, 0) for op in graph.program_order])
+    return Plan(tuple(Run(graph.ops[op].id, 0) for op in graph.program_order))
 
 
 def play_greedy_action(evaluator: Evaluator[Plan], rng: np.random.Generator) -> None:

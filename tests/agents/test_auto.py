@@ -16,7 +16,8 @@ def recomputing():
 @pytest.mark.parametrize(
     ("make", "agent", "reads_costs"),
     [
-        cases.slow(lambda: GraphProblem(generate_graph(0)), "local-search", True),
+        cases.slow(lambda: GraphProblem(generate_graph(0)), "guided-search", True),
+        cases.slow(lambda: GraphProblem(generate_graph(0), devices=1), "local-search", True),
         (lambda: GraphProblem(generate_graph(0), objective="throughput"), "pipeline-search", True),
         (lambda: ReplayProblem("sgemm-cpu-v1"), "bayes", False),
         pytest.param(recomputing, "recompute-search", True, marks=pytest.mark.slow),

@@ -144,11 +144,12 @@ def test_a_shortcut_is_a_chain_that_joins_the_main_branch():
     assert (chains.exit_time[shortcut], chains.join_slack[shortcut]) == (0.4, 40 - 5)
 
 
-def test_the_forecast_follows_the_graphs_order_unless_another_needs_less():
+def test_the_forecast_leaves_the_graphs_order_for_one_that_needs_less_memory():
     graph, forecast, _ = residual_block()
     order = graph.ops["index"][forecast.order].tolist()
-    # In the graph's own order, op 2 runs while the shortcut's input is still live: 10 + 30 + 10.
-    assert (order, forecast.growth[0]) in [([0, 1, 2, 4, 5], 50), ([0, 4, 1, 2, 5], 44)]
+    # The graph's own order needs 10 + 30 + 10 during op 2. Running the shortcut first needs 44.
+    assert order.index(4) < order.index(2)
+    assert forecast.growth[0] == 44
     assert forecast.largest_op[0] == 40
     assert forecast.total_work[-1] == 48
 

@@ -106,7 +106,7 @@ class GraphPolicy(MaskedPolicy):
 
     def _make_network(self) -> nn.Module:
         if isinstance(self.action_space, spaces.MultiDiscrete):
-            return ProposalNetwork(int(self.action_space.nvec[0]), **self._sizes)
+            return ProposalNetwork(int(self.action_space.nvec[0]), priors=True, **self._sizes)
         return (EvictionNetwork if self._evicts else ActionNetwork)(**self._sizes)
 
     def _checked_arrays(self, obs: PyTorchObs) -> dict[str, Any]:

@@ -118,7 +118,8 @@ class InstanceStream:
 
     def _graph_of(self, draw: Any) -> Graph:
         """Return a draw's graph from a cache, as a graph keeps the orders that it has computed."""
-        graph: Graph = self._graphs.pop(draw.graph_key, None) or draw.graph
+        is_cached = draw.graph_key in self._graphs
+        graph: Graph = self._graphs.pop(draw.graph_key) if is_cached else draw.graph
         if draw.graph_key is not None:
             self._graphs[draw.graph_key] = graph
         if len(self._graphs) > _MAX_GRAPHS:

@@ -68,7 +68,8 @@ class _NetworkBuilder:
         rng = self._rng
         branches = int(self._log_uniform(1, _MAX_BRANCHES))
         length = self._log_uniform(1, max(_MAX_BRANCH_OPS / branches, 3))
-        ends, scale = [], self._noise()
+        ends: list[int] = []
+        scale = self._noise()
         for _ in range(branches):
             last = self.add_input() if rng.random() < 0.1 else int(rng.choice(sources))
             for position in range(max(round(length * self._noise() ** 0.5), 1)):

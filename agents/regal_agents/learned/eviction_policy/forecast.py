@@ -64,7 +64,8 @@ class Forecast(NamedTuple):
         first_repeat, last_repeat = np.full((2, tensors), -1, dtype=np.int64)
         feeds_repeat, due = np.zeros(tensors, dtype=np.bool_), np.zeros(ops, dtype=np.int64)
         by_tensor = next_use, last_use, feeds_repeat, first_repeat, last_repeat, np.zeros(tensors)
-        return cls(*by_tensor, due, *np.zeros((7, ops + 1)), np.zeros((ops, LARGEST + 1)))
+        by_position = *np.zeros((7, ops + 1)), np.zeros((ops, LARGEST + 1))
+        return cls(*by_tensor, due, *by_position)
 
 
 @inner

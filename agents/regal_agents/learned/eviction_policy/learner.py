@@ -112,7 +112,7 @@ class EvictionLearner(Learner):
                 f"none of the {count} problems drawn has a tensor to evict, so there is nothing to "
                 "learn. Give a lower memory limit, or graphs whose ops can be recomputed"
             )
-        return np.array(weights) / sum(weights)
+        return np.asarray(np.divide(weights, sum(weights)))
 
     def _initialize_network(self) -> None:
         """Make the network the greedy rule, and standardise the features that this rule meets."""
@@ -187,7 +187,7 @@ def _checked_shares(shares: Any, count: int) -> Floats:
         )
     for share in shares:
         check_nonnegative(shares=share)
-    return np.array(shares or [1] * count) / (sum(shares) or count)
+    return np.asarray(np.divide(shares or [1] * count, sum(shares) or count))
 
 
 def _problems_of(

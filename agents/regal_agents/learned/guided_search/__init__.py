@@ -13,7 +13,7 @@ def search(
     """Improve the plans of a trained policy by local search. It doesn't need torch.
 
     Part of the run is the search of `dispatch-policy`, which perturbs the policy's weights. Its
-    best plan replaces the randomised list schedules of `local-search` as a start for annealing.
+    best plan is a start for annealing. Only a long run also samples list schedules.
 
     Args:
         evaluator: The evaluator of a graph problem.

@@ -12,8 +12,9 @@ from regal_env.graph.builders import Steps
 from regal_env.toolkit.files import PathLike
 
 _POLICY_SHARE = 0.25
-_LIST = 0.0
-_ONE = 1
+# The list scheduler's inputs are sampled and annealed too, if the run has this many evaluations for
+# each op. On small graphs without the structure of a network, that gives the best start.
+_LIST_SCHEDULES, _MIN_EVALUATIONS_PER_OP = (0.05, 0.2), 30
 _EVALUATIONS_PER_ROLLOUT = 16
 """A rollout takes about as long as this many evaluations, so a budget pays for fewer of them."""
 
@@ -31,9 +32,8 @@ class _GuidedSampler(StartSampler):
 def run(evaluator: Evaluator[Plan], rng: np.random.Generator, policy: PathLike | None) -> None:
     """Run the search. Whichever phase exhausts the budget or the time raises `SearchOver`."""
     sampler = _GuidedSampler(evaluator, rng)
-    problem = sampler.problem
-    starts = [sampler.from_policy(PolicySearch(evaluator, rng, policy), _POLICY_SHARE)]
-    if _ONE or not evaluator.trace[-1].feasible: starts.append(sampler.one_pass())
+    problem, search = sampler.problem, PolicySearch(evaluator, rng, policy)
+    starts = [sampler.one_pass(), sampler.from_policy(search, _POLICY_SHARE)]
     if not is_supported(problem.tables):
         list_search_phases.run(sampler)
         return
@@ -44,5 +44,6 @@ def run(evaluator: Evaluator[Plan], rng: np.random.Generator, policy: PathLike |
         phases.minimize_memory([*starts, sampler.for_memory(*LOW_MEMORY_ORDERS)])
         starts.append(sampler.best_so_far())
     if problem.objective == "runtime":
-        if _LIST: starts += sampler.for_runtime(_LIST, 0.25 * (phases.evaluations_per_op > 15))
+        if phases.evaluations_per_op > _MIN_EVALUATIONS_PER_OP:
+            starts += sampler.for_runtime(*_LIST_SCHEDULES)
         phases.minimize_runtime(starts)
