@@ -6,6 +6,7 @@ Each time is that of a whole `solve` on a new problem, so it includes the analys
 the evaluation of the plan. Loading the graph and creating the problem aren't included.
 """
 
+import gc
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -33,6 +34,7 @@ def milliseconds_per_1000_ops(agent: str, makers: Sequence[Callable[[], GraphPro
     for make in makers:
         problem = make()
         ops += len(problem.graph.ops)
+        gc.collect()  # Otherwise a small problem may pay for the garbage of the earlier ones.
         began = time.process_time()
         solve(problem, agent, budget=AGENTS[agent])
         seconds += time.process_time() - began

@@ -34,7 +34,7 @@ from regal_env.graph.builders import Steps
 from regal_env.toolkit import Floats, whole_number
 from regal_env.toolkit.jit import Floats32, new_rng_state
 
-METHODS = ("parameter-noise", "action-noise", "self-labelling", "evolution")
+METHODS = ("parameter-noise", "action-noise", "evolution")
 # Training starts from a list scheduler that follows the reference order and avoids overflows.
 _INITIAL_WEIGHTS = {"finish_gap": -1, "transfer_time": -1, "input_affinity": 0.5}
 _INITIAL_WEIGHTS |= {"is_next_in_order": 1, "overflow": -4, "total_risk": -1, "largest_op_risk": -1}
@@ -155,8 +155,6 @@ class DispatchLearner(Learner):
         """Compare the `[instance, sample]` losses with the others on the same instance."""
         gains = losses.mean(axis=1, keepdims=True) - losses
         advantages: Floats = gains / (losses.std(axis=1, keepdims=True) + _MIN_LOSS_STD)
-        if self._method == "self-labelling":
-            advantages *= losses == losses.min(axis=1, keepdims=True)
         return advantages
 
     def _preference_loss(self, episodes: Sequence[Deviations], advantages: Floats) -> torch.Tensor:
