@@ -21,7 +21,7 @@ _SIZE_EXPONENT, _MAX_DRAWS, _MAX_GRAPHS = 1.5, 50, 2000
 
 
 class TrainingInstance:
-    """A problem, with what is needed to play it and to judge a plan."""
+    """A problem, with what is needed to play it and to evaluate a plan."""
 
     def __init__(self, problem: GraphProblem) -> None:
         self.player = Player(problem)
